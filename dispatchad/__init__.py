@@ -1,0 +1,80 @@
+"""Exact derivatives of unmodified NumPy and SciPy code."""
+
+from dispatchad import overloads as _overloads  # noqa: F401  (they register themselves)
+from dispatchad.backends import available_backends, use_backend
+from dispatchad.errors import (
+    BackendError,
+    DispatchADError,
+    InputError,
+    NoRuleError,
+    NotLinearError,
+    StaleTapeError,
+    TapeTooLongError,
+    UntrackedError,
+)
+from dispatchad.operators import (
+    derivative,
+    derivative_,
+    gradient,
+    gradient_,
+    hessian,
+    hessian_,
+    hvp,
+    jacobian,
+    jacobian_,
+    jvp,
+    value_and_gradient,
+    vjp,
+)
+from dispatchad.results import DiffResult, GradientResult, HessianResult, JacobianResult
+from dispatchad.seeding.handles import deriv, value
+from dispatchad.tape import limits
+from dispatchad.tapes import (
+    CompiledTape,
+    DerivativeTape,
+    GradientTape,
+    HessianTape,
+    JacobianTape,
+    compile,
+)
+from dispatchad.tracking import TrackedArray, TrackedReal
+
+__all__ = [
+    "BackendError",
+    "CompiledTape",
+    "DerivativeTape",
+    "DiffResult",
+    "DispatchADError",
+    "GradientResult",
+    "GradientTape",
+    "HessianResult",
+    "HessianTape",
+    "InputError",
+    "JacobianResult",
+    "JacobianTape",
+    "NoRuleError",
+    "NotLinearError",
+    "StaleTapeError",
+    "TapeTooLongError",
+    "TrackedArray",
+    "TrackedReal",
+    "UntrackedError",
+    "available_backends",
+    "compile",
+    "deriv",
+    "derivative",
+    "derivative_",
+    "gradient",
+    "gradient_",
+    "hessian",
+    "hessian_",
+    "hvp",
+    "jacobian",
+    "jacobian_",
+    "jvp",
+    "limits",
+    "use_backend",
+    "value",
+    "value_and_gradient",
+    "vjp",
+]

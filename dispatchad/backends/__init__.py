@@ -1,0 +1,75 @@
+"""Choosing a back end. Each is imported at its first use."""
+
+import contextlib
+import importlib
+import importlib.util
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from dispatchad.errors import BackendError
+from dispatchad.transforms.program import Program
+
+# Each back end's name, and the package that it needs.
+_REQUIRES = {"native": "llvmlite", "numpy": "numpy", "jax": "jax"}
+_innermost: ContextVar[str | None] = ContextVar("dispatchad_backend", default=None)
+backend_in_context = _innermost.get
+
+
+class Runner(Protocol):
+    """A compiled program with its own workspace, for one call at a time."""
+
+    # The results of the last run, valid until the next.
+    outputs: Sequence[Any]
+
+    @property
+    def run(self) -> Callable[..., bool]:
+        """Takes the program's inputs, and returns False if a guard fails."""
+
+
+def available_backends() -> list[str]:
+    """The names of the back ends that can run here."""
+    return [name for name, package in _REQUIRES.items() if importlib.util.find_spec(package)]
+
+
+def named_backend(name: Any) -> str:
+    if not isinstance(name, str) or name not in _REQUIRES:
+        names = ", ".join(map(repr, _REQUIRES))
+        raise BackendError(f"there is no back end {name!r}; choose one of {names}")
+    return name
+
+
+def chosen_backend(keyword: Any) -> str | None:
+    """The back end that the caller asked for, by keyword or by `use_backend`."""
+    return _innermost.get() if keyword is None else named_backend(keyword)
+
+
+@contextlib.contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Within the block, run operators on this back end unless a keyword says otherwise."""
+    token = _innermost.set(named_backend(name))
+    try:
+        yield
+    finally:
+        _innermost.reset(token)
+
+
+def _module(name: str) -> Any:
+    try:
+        return importlib.import_module(f"dispatchad.backends.{name}")
+    except ImportError as error:
+        raise BackendError(
+            f"the {name} back end needs {_REQUIRES[name]}, which failed to import ({error}). "
+            "Install it, or pass backend='numpy'"
+        ) from error
+
+
+def build(name: str, program: Program, once: bool = False) -> Callable[[], Runner]:
+    """Compile `program`, and return what makes runners of it. `once`: it will run one time."""
+    new_runner: Callable[[], Runner] = _module(name).build(program, once)
+    return new_runner
+
+
+def like_jax_array(array: Any, like: Any) -> Any:
+    """A NumPy array as a `jax.Array` on the device of `like`."""
+    return _module("jax").to_device(array, like)

@@ -1,0 +1,66 @@
+"""The package's exceptions. Each names the line of the user's code that led to it."""
+
+import os
+import sys
+import sysconfig
+from types import FrameType
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_LIBRARIES = frozenset({"numpy", "scipy", "pandas", "plum"})
+
+
+def _is_users(frame: FrameType) -> bool:
+    path = frame.f_code.co_filename
+    if path.startswith(_PACKAGE):
+        return False
+    if path.startswith(_STANDARD_LIBRARY) and "site-packages" not in path:
+        return False
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+
+
+def user_line() -> tuple[str, int]:
+    """The file and line of the innermost running frame that is the user's own."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not _is_users(frame):
+        frame = frame.f_back
+    return ("<unknown>", 0) if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
+class DispatchADError(Exception):
+    """The base of every error that dispatchad raises."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.filename, self.lineno = user_line()
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} (at {self.filename}:{self.lineno})"
+
+
+class InputError(DispatchADError, ValueError):
+    """`x`, `result`, a seed, the output or an option does not fit."""
+
+
+class UntrackedError(DispatchADError, TypeError):
+    """A tracked value would lose its derivative."""
+
+
+class NoRuleError(DispatchADError, NotImplementedError):
+    """A function has no derivative rule."""
+
+
+class StaleTapeError(DispatchADError, RuntimeError):
+    """A tape disagrees with its function, or a value from an earlier recording was used."""
+
+
+class TapeTooLongError(DispatchADError, RuntimeError):
+    """A recording passed the limit that `limits` sets."""
+
+
+class BackendError(DispatchADError, RuntimeError):
+    """A back end or device is unavailable."""
+
+
+class NotLinearError(DispatchADError, ValueError):
+    """A function that must be linear is not."""

@@ -1,0 +1,112 @@
+"""Reading `x`, seeds and the function's output."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.errors import InputError
+from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.layout import reshape_to
+from dispatchad.tape import Instruction, Shape, Value
+from dispatchad.tape.recording import outlived
+from dispatchad.tracking import strong_operand
+from dispatchad.tracking.exits import PLAIN, status
+
+FLOAT = np.dtype(float)
+
+
+def read_numbers(x: Any, what: str) -> Value:
+    """`x` as real floats: a plain array or scalar, which may be `x` itself, or an instruction."""
+    if isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
+        raise InputError(f"{what} has masked entries; fill or drop them first")
+    try:
+        is_plain = status(x) is PLAIN
+        value = np.asarray(x) if is_plain else None
+        if value is None or value.dtype.kind == "O":
+            value = outlived(strong_operand(x if value is None else value))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{what} must be a number, an array or a rectangular list of numbers, not this "
+            f"{type(x).__name__} ({error})"
+        ) from None
+    if value.dtype.kind == "c":
+        raise InputError(
+            f"{what} is complex, but derivatives are taken between real values. Use the real and "
+            "imaginary parts as separate real numbers"
+        )
+    if value.dtype.kind not in "biuf":
+        raise InputError(f"{what} must hold real numbers, not {type(x).__name__} ({value.dtype})")
+    return cast(value, np.dtype(value.dtype.char) if value.dtype.kind == "f" else FLOAT)
+
+
+def read_point(x: Any) -> list[Value]:
+    """One value for each input that `x` stands for."""
+    if type(x) is not tuple:
+        return [read_numbers(x, "x")]
+    if not x:
+        raise InputError("x is an empty tuple; give at least one input")
+    return [read_numbers(one, f"x[{i}]") for i, one in enumerate(x)]
+
+
+def read_seeds(seed: Any, like: Sequence[Value], is_tuple: bool, name: str) -> list[Value]:
+    if is_tuple and (type(seed) is not tuple or len(seed) != len(like)):
+        raise InputError(
+            f"x is a tuple of {len(like)} inputs, so {name} must be a tuple of as many"
+        )
+    pairs = zip(seed if is_tuple else (seed,), like, strict=True)
+    return [fit_seed(read_numbers(one, name), x.shape, x.dtype, name) for one, x in pairs]
+
+
+def fit_seed(seed: Value, shape: Shape, dtype: np.dtype[Any], name: str) -> Value:
+    size = int(np.prod(shape))
+    if seed.shape not in (shape, (size,)) and (seed.shape, size) != ((), 1):
+        raise InputError(f"{name} has shape {seed.shape}, but it must have shape {shape}")
+    seed = reshape_to(cast(seed, dtype), shape)
+    return seed if type(seed) is Instruction else np.array(seed, order="C")[()]
+
+
+def read_output(y: Any) -> Value:
+    if y is None:
+        raise InputError(
+            "the function returned None. Return its value, or if it writes into an array `y`, "
+            "use jacobian(f_, y, x)"
+        )
+    return read_numbers(y, "the function's output")
+
+
+def read_args(args: Any) -> tuple[Any, ...]:
+    """As in SciPy, anything but a tuple is a single argument."""
+    return args if isinstance(args, tuple) else () if args is None else (args,)
+
+
+def check_arity(f: Callable[..., Any], inputs: int, extras: int) -> None:
+    """Explain a TypeError from calling `f` on a splatted tuple, if the count is its cause."""
+    try:
+        signature = inspect.signature(f)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*range(inputs + extras))
+    except TypeError:
+        raise InputError(
+            f"x is a tuple, so the function is called with its {inputs} entries as separate "
+            f"arguments, which does not fit {signature}. To pass them as one array, use a list"
+        ) from None
+
+
+def check_callable(f: Any) -> None:
+    if not callable(f):
+        raise InputError(
+            f"f must be a function, a tape or a compiled tape, not a {type(f).__name__}. In the "
+            "forms with an underscore the result comes first: gradient_(result, f, x)"
+        )
+
+
+def check_writable_output(y: Any) -> None:
+    if not isinstance(y, np.ndarray) or y.dtype.kind != "f" or not y.flags.writeable:
+        raise InputError(
+            "in the form (f_, y, x), y must be a writeable array of floats. To pass further "
+            "arguments to f(x), use args=(...)"
+        )

@@ -1,0 +1,112 @@
+"""The operators. In each, `f` is a function, a tape or a compiled tape.
+
+`args` are passed on as `f(x, *args)` and are not differentiated. A tuple `x` is splatted, and
+gives one result for each input. A name that ends in `_` fills its first argument and returns it.
+"""
+
+from typing import Any
+
+from dispatchad.errors import InputError
+from dispatchad.evaluation.eager import evaluate
+from dispatchad.evaluation.inputs import check_callable, read_args
+from dispatchad.evaluation.request import (
+    DERIVATIVE,
+    GRADIENT,
+    HESSIAN,
+    HVP,
+    JACOBIAN,
+    JVP,
+    NEW,
+    VJP,
+    Request,
+)
+from dispatchad.tapes import Replayable
+from dispatchad.tapes.kinds import split_y_x
+from dispatchad.tapes.replayable import writing
+from dispatchad.tracking.calls import OPERATORS
+
+
+def _answer(request: Request, f: Any, args: Any, backend: Any) -> Any:
+    if isinstance(f, Replayable):
+        return f.answer(request, args, backend)
+    check_callable(f)
+    if request.y is None:
+        return evaluate(request, f, read_args(args), backend)
+    return evaluate(request, writing(f, request.x), (request.y, *read_args(args)), backend)
+
+
+def derivative(f: Any, t: Any, *, args: Any = None, backend: Any = None) -> Any:
+    """The derivative of `f` at the scalar `t`, in the shape of `f(t)`."""
+    return _answer(Request(DERIVATIVE, NEW, t), f, args, backend)
+
+
+def derivative_(result: Any, f: Any, t: Any, *, args: Any = None, backend: Any = None) -> Any:
+    """Fill `result` with the derivative of `f` at the scalar `t`."""
+    return _answer(Request(DERIVATIVE, result, t), f, args, backend)
+
+
+def gradient(f: Any, x: Any, *, args: Any = None, backend: Any = None) -> Any:
+    """The gradient of a real scalar function, in the shape of `x`."""
+    return _answer(Request(GRADIENT, NEW, x), f, args, backend)
+
+
+def gradient_(result: Any, f: Any, x: Any, *, args: Any = None, backend: Any = None) -> Any:
+    """Fill `result` with the gradient of a real scalar function."""
+    return _answer(Request(GRADIENT, result, x), f, args, backend)
+
+
+def value_and_gradient(
+    f: Any, x: Any, *, args: Any = None, has_aux: bool = False, backend: Any = None
+) -> Any:
+    """`(y, gradient)`. With `has_aux`, `f` returns `(y, aux)` and this `((y, aux), gradient)`."""
+    request = Request(GRADIENT, NEW, x, with_value=True)
+    if not has_aux:
+        return _answer(request, f, args, backend)
+    if isinstance(f, Replayable):
+        raise InputError("a tape holds no auxiliary output; pass the function itself with has_aux")
+    check_callable(f)
+    return evaluate(request, f, read_args(args), backend, has_aux=True)
+
+
+def jacobian(f: Any, *y_x: Any, x: Any = None, args: Any = None, backend: Any = None) -> Any:
+    """`jacobian(f, x)`: the `(y.size, x.size)` matrix, with both flattened in C order.
+
+    `jacobian(f_, y, x)`: the same for `f_(y, x)`, which writes into `y`. `y` receives the value.
+    """
+    return jacobian_(NEW, f, *y_x, x=x, args=args, backend=backend)
+
+
+def jacobian_(
+    result: Any, f: Any, *y_x: Any, x: Any = None, args: Any = None, backend: Any = None
+) -> Any:
+    """Fill `result` with the Jacobian: `jacobian_(result, f, x)` or `(result, f_, y, x)`."""
+    y, x = split_y_x(y_x, x)
+    return _answer(Request(JACOBIAN, result, x, y=y), f, args, backend)
+
+
+def hessian(f: Any, x: Any, *, args: Any = None, backend: Any = None) -> Any:
+    """The `(x.size, x.size)` Hessian of a real scalar function; for a tuple, its blocks."""
+    return _answer(Request(HESSIAN, NEW, x), f, args, backend)
+
+
+def hessian_(result: Any, f: Any, x: Any, *, args: Any = None, backend: Any = None) -> Any:
+    """Fill `result` with the Hessian of a real scalar function."""
+    return _answer(Request(HESSIAN, result, x), f, args, backend)
+
+
+def jvp(f: Any, x: Any, v: Any, *, args: Any = None, backend: Any = None) -> Any:
+    """`(y, J v)`, where `v` is shaped like `x`."""
+    return _answer(Request(JVP, NEW, x, v, with_value=True), f, args, backend)
+
+
+def vjp(f: Any, x: Any, w: Any, *, args: Any = None, backend: Any = None) -> Any:
+    """`(y, wᵀ J)`, where `w` is shaped like `y`."""
+    return _answer(Request(VJP, NEW, x, w, with_value=True), f, args, backend)
+
+
+def hvp(f: Any, x: Any, v: Any, *, args: Any = None, backend: Any = None) -> Any:
+    """The Hessian of a real scalar function times `v`, in the shape of `x`."""
+    return _answer(Request(HVP, NEW, x, v), f, args, backend)
+
+
+OPERATORS.update(jacobian=jacobian, jvp=jvp, vjp=vjp)

@@ -1,0 +1,137 @@
+"""The attributes and methods of ndarray, on tracked values and on plain arrays that meet them."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.overloads.numpy import creation, shapes
+from dispatchad.tracking import Tracked, TrackedArray, TrackedReal, as_tracked_array, method, plain
+from dispatchad.tracking.calls import call_function, call_on_plain
+from dispatchad.tracking.elementwise import as_number
+from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, status
+from dispatchad.tracking.rewriting.callables import BOUND_METHODS
+from dispatchad.tracking.rewriting.promotion import note_fresh
+from dispatchad.tracking.values import constant
+
+# Methods that take the arguments of the NumPy function with the same name.
+_AS_FUNCTIONS = (
+    "all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max mean "
+    "min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
+)
+
+
+def _as_method(function: Any) -> Callable[..., Any]:
+    return lambda self, /, *args, **kwargs: call_function(function, (self, *args), kwargs)
+
+
+for _name in _AS_FUNCTIONS.split():
+    method(_name)(_as_method(getattr(np, _name)))
+
+
+def attribute(name: str, getter: Callable[[Any], Any]) -> None:
+    setattr(Tracked, name, property(getter))
+
+
+def _flags(a: Any) -> Any:
+    flags = shapes.memory_layout(as_tracked_array(a)).view()
+    if type(a) is TrackedArray and a.writeable and not flags.flags.writeable:
+        flags = flags.copy("K")
+    flags.flags.writeable = type(a) is TrackedArray and a.writeable
+    return flags.flags
+
+
+attribute("T", lambda a: shapes.transpose(a) if a.shape else a)
+attribute("mT", lambda a: shapes.swapaxes(a, -1, -2))
+attribute("real", np.real)
+attribute("imag", np.imag)
+attribute("itemsize", lambda a: a.dtype.itemsize)
+attribute("nbytes", lambda a: a.size * a.dtype.itemsize)
+attribute("device", lambda a: "cpu")
+attribute("strides", lambda a: shapes.memory_layout(as_tracked_array(a)).strides)
+attribute("flags", _flags)
+method("conj", "conjugate")(lambda a: np.conjugate(a) if a.dtype.kind == "c" else a)
+method("flatten")(lambda a, order="C": creation.copy(shapes.ravel(a, order)))
+
+
+@method()
+def reshape(a: Any, *shape: Any, **kwargs: Any) -> Any:
+    return shapes.reshape(a, shape[0] if len(shape) == 1 else shape, **kwargs)
+
+
+@method()
+def transpose(a: Any, *axes: Any) -> Any:
+    return shapes.transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@method()
+def fill(a: Any, value: Any) -> None:
+    a[...] = value
+
+
+@method()
+def item(a: Any, *index: Any) -> Any:
+    a.peek().item(*plain(index)) if hasattr(a.peek(), "item") else None  # raises for a bad index
+    index = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
+    return as_number(a[index] if len(index) > 1 else shapes.reshaped(a, (a.size,))[index or 0])
+
+
+@method()
+def tolist(a: Any) -> Any:
+    if status(a) <= CONSTANT:
+        return np.asarray(a.peek()).tolist()
+    return (
+        [tolist(row) if isinstance(row, Tracked) else row.tolist() for row in a]
+        if a.shape
+        else item(a)
+    )
+
+
+def _untracked_attribute(name: str, a: Any) -> Any:
+    """An attribute of ndarray that has no tracked form."""
+    if status(a) is ACTIVE:
+        if callable(getattr(np.ndarray, name)):
+            return functools.partial(_refuse, name)
+        _refuse(name)
+    return getattr(plain(a), name)
+
+
+def _refuse(name: str, *args: Any, **kwargs: Any) -> None:
+    raise no_rule(f"ndarray.{name}")
+
+
+for _name in dir(np.ndarray):
+    if not _name.startswith("_") and not hasattr(TrackedArray, _name):
+        setattr(TrackedArray, _name, property(functools.partial(_untracked_attribute, _name)))
+
+# NumPy calls these on the elements of an object array.
+for _name, _ufunc in vars(np).items():
+    if isinstance(_ufunc, np.ufunc) and _ufunc.nin == 1 and not hasattr(np.ndarray, _name):
+        setattr(TrackedReal, _name, functools.partialmethod(lambda x, ufunc: ufunc(x), _ufunc))
+
+_MUTATING = frozenset({"fill", "put", "sort", "partition", "resize", "setfield", "__setitem__"})
+
+
+def _call_plain_method(bound: types.BuiltinMethodType, /, *args: Any, **kwargs: Any) -> Any:
+    """A method of a plain array, such as `A.dot(x)`."""
+    array, name = bound.__self__, bound.__name__
+    assert isinstance(array, np.ndarray)
+    if array.dtype.kind == "O" and name == "astype" and status(array) is not PLAIN:
+        return creation.astype(as_tracked_array(array), *args, **kwargs)
+    level = status((args, kwargs))
+    if level is PLAIN:
+        if name == "copy" and type(array) is np.ndarray:
+            return constant(bound(*args, **kwargs))
+        return note_fresh([bound(*args, **kwargs)])
+    if level is CONSTANT or name in _MUTATING or array.dtype.kind not in "biufc":
+        return call_on_plain(bound, args, kwargs)
+    return getattr(as_tracked_array(array), name)(*args, **kwargs)
+
+
+BOUND_METHODS[np.ndarray] = lambda bound: (
+    functools.partial(_call_plain_method, bound)
+    if type(bound) is types.BuiltinMethodType
+    else bound
+)

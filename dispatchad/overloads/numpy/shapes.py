@@ -1,0 +1,183 @@
+"""Functions that give another view of an array's elements."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from dispatchad.primitives import layout
+from dispatchad.tape import Shape
+from dispatchad.tracking import TrackedArray, as_tracked_array, overload, plain
+from dispatchad.tracking.exits import map_tracked
+from dispatchad.tracking.storage import positions
+
+viewing = functools.partial(overload, on_constants=True)
+
+
+def as_shape(shape: Any) -> Shape:
+    shape = plain(shape)
+    return tuple(
+        map(operator.index, shape if isinstance(shape, Iterable) and np.ndim(shape) else (shape,))
+    )
+
+
+def reshaped(a: Any, shape: Shape, writeable: bool = True) -> TrackedArray:
+    """A view in another shape, whatever the memory layout."""
+    a = as_tracked_array(a)
+    steps = () if shape == a.shape else ((layout.reshape, {"old": a.shape, "new": shape}),)
+    view: TrackedArray = a.view_by(steps, shape, writeable)
+    return view
+
+
+def memory_layout(a: TrackedArray) -> Any:
+    """A plain array with the strides that `a` would have in NumPy."""
+    stored = getattr(a.storage.value, "value", a.storage.value)
+    # The tape keeps a repeated value compactly where NumPy would hold a full array.
+    return np.asarray(positions(stored.shape, a.steps)) if 0 in stored.strides else a.peek()
+
+
+def _index_order(a: TrackedArray, order: Any) -> str:
+    if order in ("A", "a"):
+        return "F" if memory_layout(a).flags.fnc else "C"
+    if order not in ("C", "F", "c", "f", None):
+        raise ValueError(f"order must be one of 'C', 'F' or 'A' (got {order!r})")
+    return str(order or "C").upper()
+
+
+@viewing(np.reshape)
+def reshape(
+    a: Any, /, shape: Any = None, order: Any = "C", *, copy: Any = None, newshape: Any = None
+) -> Any:
+    a = as_tracked_array(a)
+    shape = as_shape(newshape if shape is None else shape)
+    if _index_order(a, order) == "F":
+        return transpose(reshape(transpose(a), shape[::-1], copy=copy))
+    before = memory_layout(a)
+    after = before.reshape(shape)
+    if not copy and (before.flags.c_contiguous or np.may_share_memory(before, after)):
+        return reshaped(a, after.shape)
+    if copy is False:
+        raise ValueError("Unable to avoid creating a copy while reshaping.")
+    return reshaped(np.copy(a, order="C"), after.shape)
+
+
+@viewing(np.ravel)
+def ravel(a: Any, order: Any = "C") -> Any:
+    a = as_tracked_array(a)
+    if order in ("K", "k"):
+        strides = memory_layout(a).strides
+        a = transpose(a, sorted(range(a.ndim), key=lambda axis: -abs(strides[axis])))
+    elif _index_order(a, order) == "F":
+        a = transpose(a)
+    return reshaped(a if memory_layout(a).flags.c_contiguous else np.copy(a, order="C"), (a.size,))
+
+
+@viewing(np.transpose)
+def transpose(a: Any, axes: Any = None) -> Any:
+    a = as_tracked_array(a)
+    order = (
+        tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(as_shape(axes), a.ndim)
+    )
+    if len(order) != a.ndim:
+        raise ValueError("axes don't match array")
+    steps = () if list(order) == sorted(order) else ((layout.transpose, {"order": order}),)
+    return a.view_by(steps, tuple(a.shape[axis] for axis in order))
+
+
+@viewing(np.swapaxes)
+def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+    order = list(range(np.ndim(a)))
+    i, j = (normalize_axis_index(axis, len(order)) for axis in (axis1, axis2))
+    order[i], order[j] = j, i
+    return transpose(a, order)
+
+
+@viewing(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    # NumPy can work out the order on an empty array whose lengths number its axes.
+    numbered = np.empty(range(np.ndim(a)))
+    return transpose(a, np.moveaxis(numbered, source, destination).shape)
+
+
+@viewing(np.squeeze)
+def squeeze(a: Any, axis: Any = None) -> Any:
+    a = as_tracked_array(a)
+    return reshaped(a, a.peek().squeeze(axis).shape)
+
+
+@viewing(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Any:
+    a = as_tracked_array(a)
+    return reshaped(a, np.expand_dims(a.peek(), axis).shape)
+
+
+def _at_least(function: Callable[..., Any], *arrays: Any) -> Any:
+    tracked = [
+        as_tracked_array(a) if isinstance(a, list | tuple) or hasattr(a, "node") else a
+        for a in arrays
+    ]
+    results = [
+        reshaped(a, function(a.peek()).shape) if type(a) is TrackedArray else function(a)
+        for a in tracked
+    ]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    viewing(_function)(functools.partial(_at_least, _function))
+
+
+@viewing(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+    a = as_tracked_array(array)
+    shape = np.broadcast_to(a.peek(), as_shape(shape)).shape
+    a = reshaped(a, (1,) * (len(shape) - a.ndim) + a.shape, writeable=False)
+    steps = () if a.shape == shape else ((layout.broadcast, {"old": a.shape, "new": shape}),)
+    return a.view_by(steps, shape)
+
+
+@viewing(np.diagonal)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    a = as_tracked_array(a)
+    count = a.peek().diagonal(offset, axis1, axis2).shape[-1]
+    a = moveaxis(a, (axis1, axis2), (-2, -1))
+    rows, columns = a.shape[-2:]
+    start = offset if offset >= 0 else -offset * columns
+    flat = reshaped(a, (*a.shape[:-2], rows * columns), writeable=False)
+    return flat[..., start : start + count * (columns + 1) : columns + 1]
+
+
+@viewing(np.diag)
+def diag(v: Any, k: int = 0) -> Any:
+    v = as_tracked_array(v)
+    if v.ndim == 2:
+        return diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError("Input must be 1- or 2-d.")
+    size = len(v) + abs(k)
+    flat = as_tracked_array(np.zeros(size * size, v.dtype))
+    flat[(k if k >= 0 else -k * size) :: size + 1][: len(v)] = v
+    return reshaped(flat, (size, size))
+
+
+def _about_layout(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that reads only shapes and dtypes."""
+    args, kwargs = map_tracked(lambda x: x.peek(), (args, kwargs))
+    return function(*args, **kwargs)
+
+
+for _function in (
+    np.shape,
+    np.ndim,
+    np.size,
+    np.result_type,
+    np.iscomplexobj,
+    np.isrealobj,
+    np.can_cast,
+    np.common_type,
+    np.isscalar,
+):
+    viewing(_function)(functools.partial(_about_layout, _function))

@@ -1,0 +1,1 @@
+"""SciPy, with one module or package for each of its subpackages."""

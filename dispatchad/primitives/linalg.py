@@ -1,0 +1,134 @@
+"""Matrix products, linear systems and the Cholesky factor. Operands are stacks of matrices."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dispatchad.primitives.arithmetic import conj, where
+from dispatchad.primitives.elementwise import broadcast_shapes
+from dispatchad.primitives.layout import swap_last
+from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
+from dispatchad.tape import Shape, Value
+
+
+def adjoint(a: Value) -> Value:
+    return conj(swap_last(a))
+
+
+def _product_type(a: Value, b: Value, **params: Any) -> tuple[Shape, np.dtype[Any]]:
+    stack = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return (*stack, a.shape[-2], b.shape[-1]), np.result_type(a.dtype, b.dtype)
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    if a.shape[-1] == 1 == b.shape[-2]:
+        return a * b
+    # A stack against one matrix is one large product, not many small ones.
+    if b.ndim == 2 < a.ndim:
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return (rows @ b).reshape(*a.shape[:-1], b.shape[-1])
+    if a.ndim == 2 < b.ndim and b.shape[-1] == 1:
+        return _matmul(b.swapaxes(-1, -2), a.T).swapaxes(-1, -2)
+    # NumPy would not give a broadcast operand to BLAS.
+    return np.matmul(*[m.copy() if 0 in m.strides[-2:] else m for m in (a, b)])
+
+
+matmul = Operation(
+    "matmul",
+    _matmul,
+    _product_type,
+    [
+        Transpose(lambda cotangent, a, b: matmul(cotangent, swap_last(b))),
+        Transpose(lambda cotangent, a, b: matmul(swap_last(a), cotangent)),
+    ],
+    lambda: [
+        sample(draw(3, 4), draw(4, 2)),
+        sample(draw(2, 1, 3, 4), draw(3, 4, 2)),
+        sample(draw(12, 11), draw(11, 1)),
+        sample(draw(3, 0), draw(0, 2)),
+    ],
+    broadcasts=True,
+)
+
+
+def _by_columns(solver: Any, a: Any, b: Any) -> Any:
+    """Solve a stack of right-hand sides against one matrix with one factorisation."""
+    if a.ndim > 2 or b.ndim == 2 or not b.size:
+        return solver(a, b)
+    columns = np.moveaxis(b, -2, 0)
+    solved = solver(a, columns.reshape(len(columns), -1))
+    return np.moveaxis(solved.reshape(columns.shape), 0, -2)
+
+
+def _system_samples(**params: Any) -> list[Sample]:
+    dominant = draw(2, 3, 3) + 4 * np.eye(3)
+    return [sample(dominant[0], draw(3, 2), **params), sample(dominant, draw(3, 1), **params)]
+
+
+solve = Operation(
+    "solve",
+    lambda a, b: _by_columns(np.linalg.solve, a, b),
+    _product_type,
+    [
+        Pushforward(lambda tangent, y, a, b: -solve(a, matmul(tangent, y))),
+        Transpose(lambda cotangent, a, b: solve(swap_last(a), cotangent)),
+    ],
+    _system_samples,
+    broadcasts=True,
+    can_fail=True,
+)
+
+
+def triangle(a: Value, lower: bool) -> Value:
+    mask = np.tri(a.shape[-1], dtype=bool)
+    return where(mask if lower else mask.T, a, 0)
+
+
+def _solve_triangular(a: Any, b: Any, *, lower: bool) -> Any:
+    from scipy import linalg  # slow to import, and most functions never need it
+
+    if a.ndim > 2 or not b.size:
+        return np.linalg.solve(np.tril(a) if lower else np.triu(a), b)
+    return _by_columns(
+        lambda a, b: linalg.solve_triangular(a, b, lower=lower, check_finite=False), a, b
+    )
+
+
+def _push_triangular(tangent: Value, y: Value, a: Value, b: Value, *, lower: bool) -> Value:
+    return -solve_triangular(a, matmul(triangle(tangent, lower), y), lower=lower)
+
+
+def _pull_triangular(cotangent: Value, a: Value, b: Value, *, lower: bool) -> Value:
+    return solve_triangular(swap_last(a), cotangent, lower=not lower)
+
+
+solve_triangular = Operation(
+    "solve_triangular",
+    _solve_triangular,
+    _product_type,
+    [Pushforward(_push_triangular), Transpose(_pull_triangular)],
+    lambda: _system_samples(lower=True) + _system_samples(lower=False),
+    broadcasts=True,
+    can_fail=True,
+)
+
+
+def _push_cholesky(tangent: Value, factor: Value, a: Value) -> Value:
+    """From dA = dL Lᴴ + L dLᴴ: L⁻¹ dL is the lower half of L⁻¹ dA L⁻ᴴ."""
+    size, dtype = a.shape[-1], a.dtype
+    lower_half = (np.tri(size) - 0.5 * np.eye(size)).astype(dtype)
+    half = tangent * lower_half
+    one_side = solve_triangular(factor, half + adjoint(half), lower=True)
+    whitened = solve_triangular(factor, adjoint(one_side), lower=True)
+    return matmul(factor, whitened * lower_half)
+
+
+cholesky = Operation(
+    "cholesky",
+    np.linalg.cholesky,
+    lambda a: (a.shape, a.dtype),
+    [Pushforward(_push_cholesky)],
+    lambda: [sample(s.operands[0]) for s in _system_samples()],
+    can_fail=True,
+)

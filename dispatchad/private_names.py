@@ -1,0 +1,45 @@
+"""Every use of another package's private names. tests/test_private_names.py holds each."""
+
+import ast
+import ctypes
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+# Returns an object that NumPy replaces whenever `np.errstate` or `np.seterr` changes a setting.
+# It is ten times cheaper than `np.geterr`, which matters once per instruction.
+error_state_token: Callable[[], object] = importlib.import_module(
+    "numpy._core.umath"
+)._extobj_contextvar.get
+
+# The default of NumPy's `keepdims`, `initial` and their kin.
+NO_VALUE: object = vars(np)["_NoValue"]
+
+# Where an ndarray keeps its data pointer: straight after the object header.
+ARRAY_DATA_OFFSET = object.__basicsize__
+
+
+def python_implementation(function: object) -> Any:
+    """The function behind NumPy's `__array_function__` dispatcher, or None."""
+    return getattr(function, "_implementation", None)
+
+
+def rewrite_asserts(tree: ast.Module, source: str, namespace: Mapping[str, Any]) -> bool:
+    """Change `tree` as pytest did when it imported the module. False if it did not."""
+    rewriter = namespace.get("@pytest_ar")
+    if rewriter is None:
+        return False
+    config = getattr(namespace.get("__loader__"), "config", None)
+    rewriter.rewrite_asserts(tree, source.encode(), namespace.get("__file__"), config)
+    return True
+
+
+def blas_address(name: str) -> int:
+    """The address of a routine in the BLAS that SciPy links, such as "dgemm"."""
+    capsule = importlib.import_module("scipy.linalg.cython_blas").__pyx_capi__[name]
+    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))

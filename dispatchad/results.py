@@ -1,0 +1,110 @@
+"""Storage for a value together with its derivatives."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from dispatchad.errors import InputError
+
+_FORMAT = 1
+
+
+class DiffResult:
+    """A value and its derivatives, first order first. Arrays are wrapped, not copied."""
+
+    __slots__ = ("derivs", "value")
+
+    def __init__(self, value: Any, *derivs: Any) -> None:
+        self.value = value
+        self.derivs = derivs
+
+    def _order(self, order: int) -> Any:
+        if order > len(self.derivs):
+            raise AttributeError(f"this DiffResult holds no derivative of order {order}")
+        return self.derivs[order - 1]
+
+    def _set_order(self, order: int, new: Any) -> None:
+        self._order(order)
+        self.derivs = (*self.derivs[: order - 1], new, *self.derivs[order:])
+
+    derivative = gradient = jacobian = property(
+        lambda self: self._order(1),
+        lambda self, new: self._set_order(1, new),
+        doc="The first derivative.",
+    )
+    hessian = property(
+        lambda self: self._order(2),
+        lambda self, new: self._set_order(2, new),
+        doc="The second derivative.",
+    )
+
+    def copy(self) -> "DiffResult":
+        """An equal result with storage of its own."""
+        return copy.deepcopy(self)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, DiffResult):
+            return NotImplemented
+        return _equal((self.value, *self.derivs), (other.value, *other.derivs))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(value={self.value!r}, derivs={self.derivs!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {"format": _FORMAT, "value": self.value, "derivs": self.derivs}
+        return {**state, "attributes": vars(self)} if hasattr(self, "__dict__") else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format(state, _FORMAT)
+        self.value, self.derivs = state["value"], state["derivs"]
+        for name, attribute in state.get("attributes", {}).items():
+            setattr(self, name, attribute)
+
+
+# Pickles name the public module, which leaves this file free to move.
+DiffResult.__module__ = "dispatchad"
+
+
+def check_format(state: dict[str, Any], newest: int) -> None:
+    if state["format"] > newest:
+        raise InputError(
+            f"this pickle has format {state['format']}, but this release reads up to {newest}. "
+            "Upgrade dispatchad"
+        )
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and all(map(_equal, a, b))
+    return bool(np.array_equal(a, b))
+
+
+def _zeros(x: Any, shape: tuple[int, ...] | None = None) -> Any:
+    """Zeros in the precision of `x`, by default in its shape too."""
+    example = x if hasattr(x, "dtype") and hasattr(x, "shape") else np.asarray(x)
+    if example.dtype.kind not in "biuf":
+        raise InputError(f"a result needs an example of real numbers, not of dtype {example.dtype}")
+    dtype = example.dtype if example.dtype.kind == "f" else np.float64
+    return np.zeros(example.shape if shape is None else shape, dtype)[()]
+
+
+def _each(x: Any, make: Any) -> Any:
+    return tuple(map(make, x)) if type(x) is tuple else make(x)
+
+
+def GradientResult(x: Any) -> DiffResult:
+    """A result for the value and gradient of a function of inputs like `x`."""
+    return DiffResult(0.0, _each(x, _zeros))
+
+
+def JacobianResult(y: Any, x: Any = None) -> DiffResult:
+    """A result for the value and Jacobian of a function from `x` to `y`, or from `y` to `y`."""
+    x = y if x is None else x
+    return DiffResult(_zeros(y), _each(x, lambda one: _zeros(one, (np.size(y), np.size(one)))))
+
+
+def HessianResult(x: Any) -> DiffResult:
+    """A result for the value, gradient and Hessian of a function of inputs like `x`."""
+    blocks = _each(x, lambda a: _each(x, lambda b: _zeros(b, (np.size(a), np.size(b)))))
+    return DiffResult(0.0, _each(x, _zeros), blocks)

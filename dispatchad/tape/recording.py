@@ -1,0 +1,149 @@
+"""A tape that computes as it records, and the rules for values from other recordings."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from dispatchad.errors import DispatchADError, InputError, StaleTapeError, TapeTooLongError
+from dispatchad.tape.instruction import Instruction, Value
+from dispatchad.tape.tape import Tape
+
+_DEFAULT_LIMIT = 4_000_000
+_limit = ContextVar("dispatchad_max_instructions", default=_DEFAULT_LIMIT)
+_current: ContextVar["Recording | None"] = ContextVar("dispatchad_recording", default=None)
+current_recording = _current.get
+
+
+class Recording(Tape):
+    """One run of a function. `kept` says that it may be replayed, and so needs guards."""
+
+    def __init__(self, *, kept: bool = False) -> None:
+        self.parent = current_recording()
+        super().__init__(0 if self.parent is None else self.parent.level + 1)
+        self.kept: bool = kept or (self.parent is not None and self.parent.kept)
+        self.limit = sys.maxsize
+        self.reusable = True
+        self.refusal: DispatchADError | None = None
+        # Scratch space for the layers above, such as their copies of plain arrays.
+        self.notes: dict[Any, Any] = {}
+
+    def record(self, primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]) -> Value:
+        active = False
+        values = []
+        for operand in operands:
+            if type(operand) is Instruction:
+                values.append(operand.value)
+                active = active or operand.active
+            else:
+                values.append(operand)
+        try:
+            value = primitive.evaluate(*values, **params)
+        except Exception:
+            self.use_once()
+            raise
+        dtype = value.dtype
+        active = active and primitive.differentiable and dtype.kind in "fc"
+        entry = Instruction(self, primitive, operands, params, value, value.shape, dtype, active)
+        self.instructions.append(entry)
+        if len(self.instructions) > self.limit:
+            raise refuse(_too_long(self.limit))
+        return entry
+
+    def use_once(self) -> None:
+        """Note that no guard can tell when this run's path applies again."""
+        self.reusable = False
+        if self.parent is not None:
+            self.parent.use_once()
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The context in which the user's function runs."""
+        token = _current.set(self)
+        self.limit = _limit.get()
+        try:
+            yield
+        except Exception as error:
+            # NumPy turns some refusals into errors of its own, which name no way out.
+            if self.refusal is None or self.refusal is error:
+                raise
+        finally:
+            self.limit = sys.maxsize
+            _current.reset(token)
+        if self.refusal is not None:
+            # The function caught it, and so took a path that it would not take on plain values.
+            raise refuse(self.refusal)
+
+    def release(self) -> None:
+        super().release()
+        self.notes = {}
+        self.refusal = None
+
+
+def refuse(error: DispatchADError) -> DispatchADError:
+    """Return `error` for raising, and make sure that it ends the recording even if caught."""
+    recording = current_recording()
+    if recording is not None and recording.refusal is None:
+        recording.refusal = error
+    return error
+
+
+def _too_long(limit: int) -> TapeTooLongError:
+    return TapeTooLongError(
+        f"the recording passed {limit:,} instructions. If the loop is meant to run this long, "
+        "raise the limit with `with ad.limits(max_instructions=n):`"
+    )
+
+
+@contextlib.contextmanager
+def limits(*, max_instructions: int) -> Iterator[None]:
+    """Within the block, stop any recording that passes `max_instructions`."""
+    if not isinstance(max_instructions, int | np.integer) or max_instructions < 1:
+        raise InputError(f"max_instructions must be a positive integer, not {max_instructions!r}")
+    token = _limit.set(int(max_instructions))
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+def stale_value_error() -> DispatchADError:
+    return refuse(
+        StaleTapeError(
+            "this value was computed from the input of another recording, so its derivative "
+            "here is unknown. Clear the cache or attribute that kept it, or store "
+            "`ad.value(v)` if it is meant as a constant"
+        )
+    )
+
+
+def outlived(value: Value) -> Value:
+    """`value`, or its plain numbers if its recording has ended."""
+    if type(value) is not Instruction or not value.tape.closed:
+        return value
+    if value.active and current_recording() is not None:
+        raise stale_value_error()
+    return value.value
+
+
+def record_across_tapes(
+    primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]
+) -> Value:
+    """Record on the innermost of the operands' tapes. To it, the others' values are constants."""
+    operands = tuple(map(outlived, operands))
+    tapes = {operand.tape for operand in operands if type(operand) is Instruction}
+    if not tapes:
+        return primitive.evaluate(*operands, **params)
+    innermost = max(tapes, key=lambda tape: tape.level)
+    for tape in tapes - {innermost}:
+        if isinstance(innermost, Recording) and not _encloses(tape, innermost):
+            raise stale_value_error()
+        innermost.reads_outer = True
+    return innermost.record(primitive, operands, params)
+
+
+def _encloses(outer: Tape, inner: Recording) -> bool:
+    return inner.parent is not None and (inner.parent is outer or _encloses(outer, inner.parent))

@@ -1,0 +1,73 @@
+"""A flat list of instructions in single-assignment form."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dispatchad.tape.instruction import Instruction, Shape, Value, shape_of
+
+# A tape of shapes takes every operation that touches it, whatever else is recording.
+_ABOVE_EVERY_RECORDING = 1 << 30
+
+
+class Tape:
+    """A tape that holds shapes and dtypes but computes nothing."""
+
+    def __init__(self, level: int = _ABOVE_EVERY_RECORDING) -> None:
+        self.level = level
+        self.inputs: list[Instruction] = []
+        self.instructions: list[Instruction] = []
+        self.closed = False
+        self.reads_outer = False
+
+    def add_input(
+        self, shape: Shape, dtype: np.dtype[Any], active: bool, value: Any = None
+    ) -> Instruction:
+        self.inputs.append(Instruction(self, None, (), {}, value, shape, dtype, active))
+        return self.inputs[-1]
+
+    def record(self, primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]) -> Value:
+        shape, dtype = primitive.infer(*operands, **params)
+        return self.append(primitive, operands, params, shape, dtype)
+
+    def append(
+        self,
+        primitive: Any,
+        operands: tuple[Value, ...],
+        params: dict[str, Any],
+        shape: Shape,
+        dtype: np.dtype[Any],
+    ) -> Instruction:
+        active = False
+        if primitive.differentiable and dtype.kind in "fc":
+            for operand in operands:
+                if type(operand) is Instruction and operand.active and operand.tape is self:
+                    active = True
+                    break
+        instruction = Instruction(self, primitive, operands, params, None, shape, dtype, active)
+        self.instructions.append(instruction)
+        return instruction
+
+    def release(self) -> None:
+        """Break the cycle between a tape and its instructions, so that arrays go at once."""
+        self.closed = True
+        self.inputs, self.instructions = [], []
+
+    def __len__(self) -> int:
+        return len(self.instructions)
+
+    def listing(self) -> Iterator[str]:
+        """One line of text for each input and instruction."""
+        names = {entry: f"v{i}" for i, entry in enumerate(self.inputs + self.instructions)}
+        for entry, name in names.items():
+            parts = [_describe(operand, names) for operand in entry.operands]
+            parts += [f"{key}={value}" for key, value in entry.params.items()]
+            call = f"{entry.primitive}({', '.join(parts)})" if entry.primitive else "input"
+            yield f"{name}: {entry.dtype}{list(entry.shape)} = {call}"
+
+
+def _describe(operand: Value, names: dict[Instruction, str]) -> str:
+    if type(operand) is Instruction:
+        return names.get(operand, "outer")
+    return f"constant{list(operand.shape)}" if shape_of(operand) else str(operand)

@@ -1,0 +1,125 @@
+"""Splitting `args` into numbers that may change freely and a signature that must not."""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import types
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dispatchad.seeding.dispatch import JaxArray
+from dispatchad.tracking import Tracked
+
+_BY_VALUE = frozenset({int, bool, str, bytes, type(None), range})
+_BY_IDENTITY = (type, types.ModuleType, np.ufunc, enum.Enum)
+
+
+def is_free(x: Any) -> bool:
+    """Whether `x` can take new values without a new recording."""
+    kind = type(x)
+    if kind is np.ndarray:
+        return bool(x.dtype.kind in "biufc" and x.dtype.isnative)
+    return kind is float or kind is complex or isinstance(x, np.inexact | JaxArray)
+
+
+def _members(x: Any) -> tuple[Hashable, list[Any]] | None:
+    """For a container: what identifies its form, and what it holds."""
+    kind = type(x)
+    if kind is tuple or kind is list or (isinstance(x, tuple) and hasattr(x, "_make")):
+        return kind, list(x)
+    if kind is dict:
+        return (kind, *[fingerprint(key) for key in x]), list(x.values())
+    return None
+
+
+def split(x: Any, free: list[Any]) -> Hashable:
+    """The signature of `x`. What is free within it is appended to `free`."""
+    kind = type(x)
+    if kind in _BY_VALUE:
+        return (kind, x)
+    if isinstance(x, Tracked):
+        return split(x.peek(), free)  # it has outlived its recording
+    if is_free(x):
+        array = x if kind is np.ndarray else np.asarray(x)
+        free.append(array)
+        return (kind, array.shape, array.dtype)
+    container = _members(x)
+    if container is None:
+        return fingerprint(x)
+    return (container[0], *[split(member, free) for member in container[1]])
+
+
+def substitute(x: Any, stand_ins: Iterator[Any]) -> Any:
+    """`x` with each free part replaced. A stand-in is a function of the part that it replaces."""
+    if isinstance(x, Tracked):
+        x = x.peek()
+    if is_free(x):
+        return next(stand_ins)(x)
+    container = None if type(x) in _BY_VALUE else _members(x)
+    if container is None:
+        return x
+    members = [substitute(member, stand_ins) for member in container[1]]
+    if all(new is old for new, old in zip(members, container[1], strict=True)):
+        return x  # the function may mean to append to it
+    if type(x) is dict:
+        return dict(zip(x, members, strict=True))
+    return x._make(members) if hasattr(x, "_make") else type(x)(members)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Itself:
+    """Equal only for the very same object, which it keeps alive."""
+
+    target: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Itself) and other.target is self.target
+
+    def __hash__(self) -> int:
+        return id(self.target)
+
+
+def fingerprint(x: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Hashable:
+    """A value that is equal for objects with equal content."""
+    kind = type(x)
+    if kind in _BY_VALUE:
+        return (kind, x)
+    if kind is float or kind is complex:
+        return (kind, repr(x))
+    if isinstance(x, _BY_IDENTITY) or kind is types.CodeType:
+        return _Itself(x)
+    if (kind is np.ndarray or isinstance(x, np.generic)) and not x.dtype.hasobject:
+        return (kind, x.dtype, x.shape, hashlib.blake2b(x.tobytes()).digest())
+    seen = {} if seen is None else seen
+    if id(x) in seen:
+        return seen[id(x)][0]
+    seen[id(x)] = (len(seen), x)
+    parts = _parts(x)
+    return _Itself(x) if parts is None else (kind, *[fingerprint(part, seen) for part in parts])
+
+
+def _parts(x: Any) -> Any:
+    """The objects that make up the content of `x`, or None if it cannot be read."""
+    if type(x) in (tuple, list, set, frozenset):
+        return x
+    if type(x) is dict:
+        return [*x, *x.values()]
+    if isinstance(x, Tracked):
+        return [x.peek()]
+    if isinstance(x, types.FunctionType):
+        cells = [cell.cell_contents for cell in x.__closure__ or () if cell != types.CellType()]
+        return [x.__code__, x.__defaults__, x.__kwdefaults__, cells, vars(x)]
+    if isinstance(x, types.MethodType):
+        return [x.__func__, x.__self__]
+    if isinstance(x, functools.partial):
+        return [x.func, x.args, x.keywords]
+    try:
+        reduced = x.__reduce_ex__(4)
+    except Exception:  # it holds a file, a lock or the like; its attributes may still be read
+        return [id(x), vars(x)] if hasattr(x, "__dict__") else None
+    if isinstance(reduced, str):
+        return None
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]

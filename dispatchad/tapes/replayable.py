@@ -1,0 +1,175 @@
+"""What tapes and compiled tapes share: finding the version that fits a call, or making one."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.errors import InputError
+from dispatchad.evaluation.eager import answer_from, eager_backend, evaluate
+from dispatchad.evaluation.inputs import read_args, read_point
+from dispatchad.evaluation.request import Request
+from dispatchad.evaluation.run import Run
+from dispatchad.tape import Value, current_recording
+from dispatchad.tape.instruction import concrete
+from dispatchad.tapes.arguments import split
+from dispatchad.tapes.versions import Version, Versions, record
+from dispatchad.tracking import as_tracked_array, see
+from dispatchad.transforms.derivatives import Operator
+
+# What a version's replay gives when the call leaves its path.
+MISSED: Any = object()
+
+
+class Call:
+    """The inputs of one call: their numbers, and the signature that a version must share."""
+
+    __slots__ = ("args", "free", "is_tuple", "point", "signature")
+
+    def __init__(self, x: Any, args: tuple[Any, ...]) -> None:
+        self.point: list[Value] = read_point(x)
+        self.is_tuple = type(x) is tuple
+        self.args = args
+        self.free: list[Any] = []
+        shapes = [(one.shape, one.dtype) for one in self.point]
+        self.signature: Hashable = (self.is_tuple, *shapes, split(args, self.free) if args else ())
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """What was recorded: enough to record it again."""
+
+    f: Callable[..., Any]
+    x: Any
+    args: tuple[Any, ...]
+    operator: Operator
+    y: Any = None  # in the writing form, the content of the array that `f` writes into
+
+
+class Writing:
+    """`f_(y, x, *args)` as a function `(x, y, *args)` that returns a written copy of `y`."""
+
+    def __init__(self, f_: Callable[..., Any], inputs: int) -> None:
+        self.f_, self.inputs = f_, inputs
+
+    def __call__(self, *arguments: Any) -> Any:
+        y = as_tracked_array(arguments[self.inputs]).copy()
+        see(self.f_)(y, *arguments[: self.inputs], *arguments[self.inputs + 1 :])
+        return y
+
+
+def writing(f_: Callable[..., Any], x: Any) -> Writing:
+    return Writing(f_, len(x) if type(x) is tuple else 1)
+
+
+class Replayable:
+    """A function's recordings, with the means to answer an operator from them."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._versions = Versions()
+
+    @property
+    def recordings(self) -> int:
+        """How many times the function has been recorded, the first included."""
+        return self._versions.recordings
+
+    def reset(self) -> None:
+        """Forget every recording, so that the next call sees changes to captured data."""
+        self._versions.clear()
+
+    def __len__(self) -> int:
+        return len(self._latest().tape)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        return "\n".join([repr(self), *self._latest().tape.listing()])
+
+    def __repr__(self) -> str:
+        name = getattr(self._subject.f, "__qualname__", type(self._subject.f).__name__)
+        return f"<{type(self).__name__} of {name}: {len(self)} instructions>"
+
+    def _latest(self) -> Version:
+        if self._versions.latest is None:
+            subject = self._subject
+            request = Request(subject.operator, None, subject.x)
+            call = Call(subject.x, self._arguments(None, None))
+            request.check_point(call.point)
+            self._record(request, call).tape.release()
+        assert self._versions.latest is not None
+        return self._versions.latest
+
+    def _function(self, x: Any) -> Callable[..., Any]:
+        return self._subject.f if self._subject.y is None else writing(self._subject.f, x)
+
+    def _arguments(self, args: Any, y: Any) -> tuple[Any, ...]:
+        subject = self._subject
+        if y is not None and subject.y is None:
+            raise InputError("this tape was recorded from f(x), so it takes no `y` to write into")
+        args = subject.args if args is None else read_args(args)
+        return args if subject.y is None else (subject.y if y is None else y, *args)
+
+    def _record(self, request: Request, call: Call) -> Run:
+        run = record(self._function(request.x), call.point, call.is_tuple, call.args, call.free)
+        try:
+            request.read_seeds(run.variables, run.output)
+            self._versions.add(Version(run, call.signature))
+        except BaseException:
+            run.tape.release()
+            raise
+        return run
+
+    def _check_kind(self, wanted: Operator) -> None:
+        own = self._subject.operator.name
+        if wanted.name not in (own, "jvp", "vjp", "hvp"):
+            raise InputError(
+                f"this is a {own.capitalize()}Tape, which {wanted.name} cannot use. Record the "
+                f"function with ad.{wanted.name.capitalize()}Tape"
+            )
+
+    def answer(self, request: Request, args: Any, backend: Any) -> Any:
+        """Give what a fresh call of the function would."""
+        self._check_kind(request.operator)
+        args = self._arguments(args, request.y)
+        if current_recording() is not None:  # its inputs, args or closure may be tracked now
+            return evaluate(request, self._function(request.x), args, backend)
+        backend = self._backend(backend, request.x)
+        call = Call(request.x, args)
+        request.check_point(call.point)
+        self._versions.calls += 1
+        versions = self._versions.matching(call.signature)
+        for version in versions:
+            if (filled := self._replay(version, request, call, backend)) is not MISSED:
+                if version is not self._versions.latest:
+                    self._versions.prefer(version)
+                return filled
+        self._explain_misses(versions, call)
+        if self._versions.keeps_changing(versions):
+            return evaluate(request, self._function(request.x), args, "numpy")
+        return self._finish(self._record(request, call), request, "numpy")
+
+    def _explain_misses(self, versions: list[Version], call: Call) -> None:
+        """Make sure that the versions know which of their guards failed."""
+
+    def _backend(self, keyword: Any, x: Any) -> str:
+        return eager_backend(keyword, x)
+
+    def _replay(self, version: Version, request: Request, call: Call, backend: str) -> Any:
+        run = version.rerun(call.point, call.free)
+        return MISSED if run is None else self._finish(run, request, backend)
+
+    @staticmethod
+    def _finish(run: Run, request: Request, backend: str) -> Any:
+        try:
+            return answer_from(run, request, backend)[0]
+        finally:
+            run.tape.release()
+
+
+def example_of(x: Any) -> Any:
+    """A plain copy of `x`, from which to record."""
+    point = [np.array(concrete(one))[()] for one in read_point(x)]
+    return tuple(point) if type(x) is tuple else point[0]

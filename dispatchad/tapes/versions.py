@@ -1,0 +1,152 @@
+"""The recordings that one tape keeps: one for each path, shape and dtype that it has met."""
+
+import copy
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.errors import user_line
+from dispatchad.evaluation.run import Run, add_input, call, start, track
+from dispatchad.tape import GuardFailedError, Instruction, Tape, Value
+from dispatchad.tapes.arguments import substitute
+from dispatchad.tracking import TrackedArray, TrackedNumber
+from dispatchad.tracking.storage import Storage
+from dispatchad.transforms.derivatives import is_variable
+from dispatchad.transforms.replay import replay
+
+MOST_VERSIONS = 16
+# Each call forgives this much of one recording, so that a path that settles is kept again.
+_FORGIVEN_PER_CALL = 0.02
+
+
+def record(
+    f: Callable[..., Any], point: Sequence[Value], is_tuple: bool, args: Any, free: Sequence[Any]
+) -> Run:
+    """Run `f` with the free parts of `args` as further inputs."""
+    run = start(point, kept=True)
+    entries = [add_input(run, x, active=False) for x in free]
+    tracked_args = substitute(args, (functools.partial(_stand_in, entry) for entry in entries))
+    call(run, f, tracked_args, is_tuple)
+    return run
+
+
+def _stand_in(entry: Instruction, original: Any) -> Any:
+    if type(original) in (float, complex):
+        return TrackedNumber(entry)
+    if type(original) is np.ndarray:
+        return TrackedArray(Storage(entry), (), entry.shape)
+    return track(entry)
+
+
+class Version:
+    """A recording without its numbers. It shares nothing with the run that it was copied from."""
+
+    def __init__(self, run: Run, signature: Hashable) -> None:
+        self.signature = signature
+        self.is_constant = not is_variable(run.output, run.tape)
+        self.reusable = run.tape.reusable and not run.is_nested
+        self.tape = tape = Tape()
+        copies = {x: tape.add_input(x.shape, x.dtype, x.active) for x in run.tape.inputs}
+        for entry in run.tape.instructions:
+            operands = tuple(
+                [copies.get(x, x) if type(x) is Instruction else x for x in entry.operands]
+            )
+            copies[entry] = Instruction(
+                tape,
+                entry.primitive,
+                operands,
+                entry.params,
+                None,
+                entry.shape,
+                entry.dtype,
+                entry.active,
+            )
+            tape.instructions.append(copies[entry])
+        self.output = (
+            copies.get(run.output, run.output) if type(run.output) is Instruction else run.output
+        )
+        # What has been compiled from it, by operator and back end.
+        self.compiled: dict[Hashable, Any] = {}
+        self.failed_at: str | None = None
+
+    def rerun(self, point: Sequence[Value], free: Sequence[Any]) -> Run | None:
+        """A run at other numbers, or None if they leave this version's path."""
+        run = start(point)
+        for x in free:
+            add_input(run, x, active=False)
+        values: dict[Instruction, Value] = dict(zip(self.tape.inputs, run.tape.inputs, strict=True))
+        try:
+            with np.errstate(all="ignore"):
+                replay(self.tape.instructions, values)
+        except Exception as error:  # only the function itself can say what follows from it
+            self.failed_at = str(error) if isinstance(error, GuardFailedError) else None
+            run.tape.release()
+            return None
+        run.output = values[self.output] if type(self.output) is Instruction else self.output
+        return run
+
+
+class Versions:
+    """A bounded collection, most recently used first."""
+
+    def __init__(self) -> None:
+        self.kept: tuple[Version, ...] = ()
+        self.latest: Version | None = None
+        self.recordings = 0
+        self.calls = 0
+        self._churn, self._calls_forgiven, self._has_warned = 0.0, 0, False
+        self._lock = threading.Lock()
+
+    def matching(self, signature: Hashable) -> list[Version]:
+        return [version for version in self.kept if version.signature == signature]
+
+    def prefer(self, version: Version) -> None:
+        with self._lock:
+            others = [other for other in self.kept if other is not version]
+            self.kept, self.latest = (version, *others[: MOST_VERSIONS - 1]), version
+
+    def add(self, version: Version) -> None:
+        with self._lock:
+            self.recordings += 1
+            self._churn += version.reusable
+            self.latest = self.latest or version
+        if version.reusable:
+            self.prefer(version)
+
+    def inherit(self, other: "Versions") -> None:
+        """Start from the recordings of `other`, but with none of its kernels."""
+        self.kept = tuple(map(copy.copy, other.kept))
+        for version in self.kept:
+            version.compiled = {}
+        self.latest = self.kept[0] if self.kept else other.latest
+        self.recordings = other.recordings
+
+    def clear(self) -> None:
+        with self._lock:
+            self.kept, self.latest, self._churn = (), None, 0.0
+
+    def keeps_changing(self, tried: Sequence[Version]) -> bool:
+        """Whether new paths come so often that they are no longer worth keeping."""
+        with self._lock:
+            calls, self._calls_forgiven = self.calls - self._calls_forgiven, self.calls
+            self._churn = max(0.0, self._churn - _FORGIVEN_PER_CALL * calls)
+            if self._churn < MOST_VERSIONS - 1:
+                return False
+            is_first, self._has_warned = not self._has_warned, True
+        if is_first:
+            _warn(next((version.failed_at for version in tried if version.failed_at), None))
+        return True
+
+
+def _warn(guard_line: str | None) -> None:
+    cause = (
+        f"the branch, loop count or mask at {guard_line} keeps changing"
+        if guard_line
+        else "the shapes, or the integers and objects in `args`, keep changing"
+    )
+    message = f"this tape now runs its function eagerly on new paths, because {cause}"
+    warnings.warn_explicit(message, RuntimeWarning, *user_line())

@@ -1,0 +1,266 @@
+"""The tables in which overloads register, and the calls that consult them."""
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from dispatchad.primitives.arithmetic import cast, where
+from dispatchad.private_names import python_implementation
+from dispatchad.tracking.conditions import BOOL
+from dispatchad.tracking.elementwise import apply, on_operands
+from dispatchad.tracking.exits import (
+    ACTIVE,
+    CONSTANT,
+    PLAIN,
+    no_rule,
+    plain,
+    status,
+    store_refused,
+)
+from dispatchad.tracking.subscripts import assign
+from dispatchad.tracking.tracked import Tracked, TrackedArray
+from dispatchad.tracking.values import constant, operand, shape_like, strong_operand, wrap
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Overload(NamedTuple):
+    target: Any  # kept alive, as the table goes by id
+    function: Callable[..., Any]
+    on_constants: bool
+
+
+OVERLOADS: dict[int, Overload] = {}
+REPLACEMENTS: dict[int, Overload] = {}
+UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
+ADAPTERS: dict[type, Callable[[Any], Any]] = {}
+# For a package that is slow to import: the module of overloads to load once the user has.
+DEFERRED: dict[str, str] = {}
+# The operators by name, for overloads that differentiate a function themselves.
+OPERATORS: dict[str, Callable[..., Any]] = {}
+# How to run a Python function with its calls rewritten. `rewriting` sets it.
+RECORD_THROUGH: list[Callable[[Any], Any]] = []
+
+
+def overload(*targets: Any, on_constants: bool = False) -> Callable[[Function], Function]:
+    """Run the decorated function in place of each target when an argument is on the tape.
+
+    With `on_constants` it also runs for tracked arrays that are still constant, which a function
+    that returns a view of its argument or writes to it needs. A keyword `out` is handled for it.
+    """
+
+    def register(function: Function) -> Function:
+        for target in targets:
+            OVERLOADS[id(target)] = Overload(target, function, on_constants)
+        return function
+
+    return register
+
+
+def replaces(*targets: Any) -> Callable[[Function], Function]:
+    """Run the decorated function in place of each target in rewritten code, whatever it is given."""
+
+    def register(function: Function) -> Function:
+        for target in targets:
+            REPLACEMENTS[id(target)] = Overload(target, function, True)
+        return function
+
+    return register
+
+
+def method(*names: str) -> Callable[[Function], Function]:
+    """Make the decorated function a method of tracked values, under its own name by default."""
+
+    def register(function: Function) -> Function:
+        for name in names or (function.__name__,):
+            setattr(Tracked, name, function)
+        return function
+
+    return register
+
+
+def adapter(*types: type) -> Callable[[Function], Function]:
+    """Register what stands in for an object of a foreign type when it meets a tracked value."""
+
+    def register(function: Function) -> Function:
+        ADAPTERS.update(dict.fromkeys(types, function))
+        return function
+
+    return register
+
+
+def adapted(x: Any) -> Any:
+    load_deferred()
+    return next((ADAPTERS[kind](x) for kind in type(x).__mro__ if kind in ADAPTERS), x)
+
+
+def load_deferred() -> None:
+    for package in [name for name in DEFERRED if name in sys.modules]:
+        # Dropped only after the import, so that another thread waits for it too.
+        if (module := DEFERRED.get(package)) is not None:
+            importlib.import_module(module)
+            DEFERRED.pop(package, None)
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
+    module = getattr(function, "__module__", None)
+    return f"{module}.{name}" if module else str(name)
+
+
+def call_on_plain(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call code that cannot follow derivatives. What it makes afresh can take tracked stores."""
+    use = f"passing it to {name_of(function)}"
+    given = (*args, *kwargs.values())
+    given += kwargs["out"] if isinstance(kwargs.get("out"), tuple) else ()
+    box = [function(*plain(tuple(args), use), **plain(kwargs, use))]
+    if type(box[0]) is not np.ndarray:
+        return box[0]
+    for x in given:
+        if type(x) is TrackedArray and _is_same_view(x.peek(), box[0]):
+            return x
+    return constant(box.pop()) if is_unshared(box) else box[0]
+
+
+def _is_same_view(a: Any, b: Any) -> bool:
+    return a is b or bool(b.base is not None and a.__array_interface__ == b.__array_interface__)
+
+
+def _references(box: list[Any]) -> int:
+    return sys.getrefcount(box[0])
+
+
+_SOLE_REFERENCE = _references([np.empty(0)])
+
+
+def is_unshared(box: list[Any], others: int = 0) -> bool:
+    """Whether only `box` and `others` known references lead to the memory of the array in it."""
+    if _references(box) > _SOLE_REFERENCE + others:
+        return False
+    # The result of `.reshape` or `.T` on a temporary is as good as a new array.
+    return box[0].base is None or (
+        type(box[0].base) is np.ndarray and is_unshared([box[0].base], 1)
+    )
+
+
+def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
+    """Store `result` as the keyword `out` asks, and return what the call should."""
+    out = out[0] if isinstance(out, tuple) else out
+    if out is None or out is ...:
+        return result
+    shape, dtype = shape_like(result), np.result_type(getattr(result, "dtype", result))
+    if not np.can_cast(dtype, out.dtype, casting):
+        raise TypeError(
+            f"Cannot cast output from {dtype!r} to {out.dtype!r} with casting rule {casting!r}"
+        )
+    if np.broadcast_shapes(shape, out.shape) != out.shape:
+        raise ValueError(
+            f"non-broadcastable output operand with shape {out.shape} doesn't match the "
+            f"broadcast shape {shape}"
+        )
+    if type(out) is TrackedArray:
+        assign(out, result)
+    elif status(result) is ACTIVE:
+        raise store_refused()
+    else:
+        out[...] = plain(result)
+    return out
+
+
+def _run_overload(entry: Overload, args: Any, kwargs: dict[str, Any]) -> Any:
+    if "out" in kwargs and "out" not in inspect.signature(entry.function).parameters:
+        kwargs = dict(kwargs)
+        out = kwargs.pop("out")
+        return deliver(_run_overload(entry, args, kwargs), out)
+    try:
+        return entry.function(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        # The overload never started, so it is its signature that does not fit.
+        if status((args, kwargs)) is ACTIVE:
+            raise no_rule(f"{name_of(entry.target)} with these arguments ({error})") from None
+    return call_on_plain(entry.target, args, kwargs)
+
+
+def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a library's function on arguments that may be tracked."""
+    level = status((args, kwargs) if kwargs else args)
+    if level is PLAIN:
+        return function(*args, **kwargs)
+    entry = OVERLOADS.get(id(function))
+    if entry is not None and (level > CONSTANT or entry.on_constants):
+        return _run_overload(entry, args, kwargs)
+    if level is not ACTIVE:
+        return call_on_plain(function, args, kwargs)
+    implementation = python_implementation(function)
+    if not inspect.isfunction(implementation):
+        raise no_rule(name_of(function))
+    return RECORD_THROUGH[0](implementation)(*args, **kwargs)
+
+
+def _ufunc_function(ufunc: Any) -> Callable[..., Any] | None:
+    if id(ufunc) in OVERLOADS:
+        return OVERLOADS[id(ufunc)].function
+    primitive = on_operands(ufunc)
+    return None if primitive is None else functools.partial(apply, primitive)
+
+
+def call_ufunc(ufunc: Any, how: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a ufunc, or its method `how`, on arguments of which some are tracked."""
+    level = status((inputs, kwargs) if kwargs else inputs)
+    function = _ufunc_function(ufunc)
+    if function is None and DEFERRED:
+        load_deferred()
+        function = _ufunc_function(ufunc)
+    if level <= CONSTANT or (function is None and level is not ACTIVE):
+        return call_on_plain(getattr(ufunc, how), inputs, kwargs)
+    if function is None or (how != "__call__" and how not in UFUNC_METHODS):
+        raise no_rule(f"the ufunc {ufunc.__name__}" + ("" if how == "__call__" else f".{how}"))
+    if how != "__call__":
+        entry = Overload(getattr(ufunc, how), UFUNC_METHODS[how], False)
+        return _run_overload(entry, (ufunc, *inputs), kwargs)
+    return _with_keywords(ufunc, function, inputs, **kwargs) if kwargs else function(*inputs)
+
+
+def _with_keywords(
+    ufunc: Any,
+    function: Callable[..., Any],
+    inputs: tuple[Any, ...],
+    /,
+    out: Any = None,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: Any = "K",
+    subok: bool = True,
+    **rest: Any,
+) -> Any:
+    mask = rest.pop("where", True)
+    if rest and ufunc.signature is None:
+        raise no_rule(f"the ufunc {ufunc.__name__} with the keyword {next(iter(rest))}")
+    if dtype is not None and np.dtype(dtype).kind != "b":
+        inputs = tuple(wrap(cast(strong_operand(x), np.dtype(dtype))) for x in inputs)
+    if mask is True:
+        results = function(*inputs, **rest)
+    else:
+        with np.errstate(all="ignore"):  # NumPy would skip the masked elements
+            results = function(*inputs, **rest)
+    outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
+    delivered = [
+        deliver(_masked(result, target, mask), target, casting)
+        for result, target in zip(results if ufunc.nout > 1 else [results], outs, strict=True)
+    ]
+    return tuple(delivered) if ufunc.nout > 1 else delivered[0]
+
+
+def _masked(result: Any, out: Any, mask: Any) -> Any:
+    if mask is True:
+        return result
+    new = strong_operand(result)
+    old = new.dtype.type(0) if out is None else operand(out)
+    return wrap(where(cast(strong_operand(mask), BOOL), new, old))

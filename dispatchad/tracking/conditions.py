@@ -1,0 +1,86 @@
+"""Guards: what a replay must find again wherever Python itself has consumed a value."""
+
+from typing import Any
+
+import numpy as np
+
+from dispatchad.errors import user_line
+from dispatchad.primitives import ufuncs
+from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.layout import reduce_sum
+from dispatchad.private_names import error_state_token
+from dispatchad.tape import Instruction, Value, current_recording, require
+from dispatchad.tape.instruction import concrete
+from dispatchad.tape.recording import outlived
+
+BOOL, INDEX = np.dtype(bool), np.dtype(np.intp)
+# A key of `Recording.notes`: the function has turned warnings into exceptions.
+WARNINGS_RAISE = "warnings raise"
+
+
+def needs_guard(value: Value) -> bool:
+    return type(value) is Instruction and value.tape.kept and not value.tape.closed
+
+
+def count_true(mask: Value) -> Value:
+    return reduce_sum(cast(mask, INDEX), axes=tuple(range(-len(mask.shape), 0)))
+
+
+def every(mask: Value) -> Value:
+    return ufuncs.equal(count_true(ufuncs.logical_not(mask)), 0) if mask.shape else mask
+
+
+def decide(flag: Value) -> bool:
+    """The truth of a scalar, which a replay must repeat."""
+    truth = bool(concrete(outlived(flag)))
+    if needs_guard(flag):
+        require(cast(flag, BOOL), expected=truth, line="{}:{}".format(*user_line()))
+    return truth
+
+
+def pin(value: Value) -> Any:
+    """The numbers in `value`, which a replay must repeat."""
+    numbers = concrete(outlived(value))
+    if needs_guard(value):
+        numbers = np.array(numbers)[()]
+        same = ufuncs.equal(value, numbers)
+        if value.dtype.kind in "fc" and np.isnan(numbers).any():
+            same = ufuncs.logical_or(
+                same, ufuncs.logical_and(ufuncs.isnan(value), np.isnan(numbers))
+            )
+        decide(every(same))
+    return numbers
+
+
+def use_once() -> None:
+    """Keep the current recording from being replayed: no guard can tell when it would hold."""
+    recording = current_recording()
+    if recording is not None:
+        recording.use_once()
+
+
+def insist(condition: Value, error: Exception) -> None:
+    """Raise `error` unless `condition` holds throughout, now and at every replay."""
+    if not decide(every(condition)):
+        use_once()
+        raise error
+
+
+def expect_finite(result: Value) -> None:
+    """Guard an operation that would have raised in place of giving inf or NaN."""
+    if needs_guard(result) and result.dtype.kind in "fc":
+        finite = decide(every(ufuncs.isfinite(result)))
+        if not finite:
+            use_once()  # an operand was not finite, and a replay could not tell that from failure
+
+
+def watch_float_errors(result: Instruction) -> None:
+    """Under `np.errstate(...="raise")`, any operation may raise."""
+    notes = result.tape.notes
+    token = error_state_token()
+    if notes.get("error state") is not token:
+        settings = np.geterr()
+        notes["error state"] = token
+        notes["errors raise"] = any(settings[k] == "raise" for k in ("divide", "over", "invalid"))
+    if notes["errors raise"] or WARNINGS_RAISE in notes:
+        expect_finite(result)

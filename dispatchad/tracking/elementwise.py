@@ -1,0 +1,131 @@
+"""Applying elementwise primitives to the user's values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.primitives import arithmetic, ufuncs
+from dispatchad.primitives.arithmetic import cast, conj, real, with_slope_of
+from dispatchad.primitives.elementwise import UFUNCS
+from dispatchad.tape import Instruction, Value
+from dispatchad.tracking.conditions import INDEX, expect_finite, insist, use_once
+from dispatchad.tracking.tracked import Tracked, TrackedNumber, TrackedReal
+from dispatchad.tracking.values import PYTHON_NUMBERS, operand, wrap
+
+# What lies under each kind of root. Its square is smooth at zero, where the root is not.
+_RADICANDS: dict[Any, Callable[..., Value]] = {
+    ufuncs.sqrt: lambda u: u,
+    ufuncs.hypot: lambda a, b: a * a + b * b,
+    ufuncs.absolute: lambda x: real(x * conj(x)),
+    ufuncs.fabs: lambda x: x * x,
+}
+
+
+def _even_power_of_root(result: Value, root: Value, exponent: Any) -> Value:
+    if type(root) is not Instruction or root.primitive not in _RADICANDS or not root.active:
+        return result
+    if type(result) is not Instruction or not isinstance(exponent, int | float | np.number):
+        return result
+    if exponent not in (2, 4, 6, 8):
+        return result
+    radicand = cast(_RADICANDS[root.primitive](*root.operands), result.dtype)
+    return with_slope_of(result, radicand if exponent == 2 else radicand ** int(exponent // 2))
+
+
+def _multiply(a: Value, b: Value) -> Value:
+    product = arithmetic.multiply(a, b)
+    return _even_power_of_root(product, a, 2) if a is b else product
+
+
+# For each ufunc, the function that applies it to operands.
+_SQUARING: dict[Any, Callable[..., Value]] = {
+    np.multiply: _multiply,
+    np.power: lambda a, b: _even_power_of_root(arithmetic.power(a, b), a, b),
+    np.square: lambda a: _even_power_of_root(ufuncs.square(a), a, 2),
+}
+
+
+def on_operands(ufunc: Any) -> Callable[..., Value] | None:
+    """The function that applies `ufunc` to operands, if it is a primitive."""
+    return _SQUARING.get(ufunc) or UFUNCS.get(ufunc)
+
+
+def promoted_operands(inputs: tuple[Any, ...]) -> list[Value]:
+    """Operands of one elementwise call. A tracked Python number yields to the others' dtype."""
+    values = [operand(x) for x in inputs]
+    if TrackedNumber in map(type, inputs):
+        pairs = list(zip(inputs, values, strict=True))
+        weak = [x.peek() if type(x) is TrackedNumber else getattr(v, "dtype", v) for x, v in pairs]
+        dtype = np.result_type(*weak)
+        return [cast(v, dtype) if type(x) is TrackedNumber else v for x, v in pairs]
+    return values
+
+
+def apply(function: Callable[..., Value], *inputs: Any) -> Any:
+    """Call an elementwise primitive on the user's values."""
+    return wrap(function(*promoted_operands(inputs)))
+
+
+def as_number(x: Any) -> Any:
+    """A scalar result as the Python number that `float`, `.item()` or `math` would give."""
+    if not isinstance(x, Tracked):
+        return x.item() if isinstance(x, np.generic | np.ndarray) else x
+    node = x.node
+    if type(node) is not Instruction or (node.tape.closed and not node.active):
+        return x.peek().item() if type(x) is not TrackedNumber else x.peek()
+    widest = {"f": float, "c": complex, "b": bool}.get(node.dtype.kind, INDEX)
+    node = cast(node, np.dtype(widest))
+    return TrackedNumber(node) if type(node) is Instruction else node.item()
+
+
+def is_number(x: Any) -> bool:
+    return type(x) in PYTHON_NUMBERS or type(x) is TrackedNumber
+
+
+def python_result(function: Callable[..., Any], *numbers: Any) -> Any:
+    """What `function` gives, or raises, on the plain values of its arguments."""
+    try:
+        return function(*[x.peek() if isinstance(x, Tracked) else x for x in numbers])
+    except (ArithmeticError, ValueError):
+        use_once()
+        raise
+
+
+_DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder})
+
+
+def python_arithmetic(function: Callable[..., Any], ufunc: Any, *numbers: Any) -> Any:
+    """An operator between Python numbers, of which some are tracked."""
+    expected = python_result(function, *numbers)
+    values = [operand(x) for x in numbers]
+    if type(expected) is not bool and not isinstance(numbers[0], complex):
+        values = [cast(value, np.dtype(type(expected))) for value in values]
+    if ufunc in _DIVISIONS and type(values[1]) is Instruction:
+        insist(ufuncs.not_equal(values[1], 0), ZeroDivisionError("division by zero"))
+    result = (on_operands(ufunc) or ufunc)(*values)
+    if ufunc is np.power:
+        expect_finite(result)
+        if type(expected) is complex and not any(isinstance(x, complex) for x in numbers):
+            use_once()  # a negative base made it complex
+    return as_number(wrap(result) if type(result) is Instruction else result)
+
+
+def scalar_operator(function: Callable[..., Value], general: Callable[..., Any], swap: bool) -> Any:
+    """A binary operator of TrackedReal, with a short cut past NumPy's dispatch."""
+
+    def forward(self: TrackedReal, other: Any) -> Any:
+        kind = type(other)
+        if kind is TrackedReal:
+            return wrap(function(self.node, other.node))
+        if kind is float or kind is int or kind is np.float64:
+            return wrap(function(self.node, other))
+        return general(self, other)
+
+    def reflected(self: TrackedReal, other: Any) -> Any:
+        kind = type(other)
+        if kind is float or kind is int or kind is np.float64:
+            return wrap(function(other, self.node))
+        return general(self, other)
+
+    return reflected if swap else forward

@@ -1,0 +1,180 @@
+"""Handing tracked values to code that cannot follow them."""
+
+import enum
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.errors import DispatchADError, NoRuleError, UntrackedError
+from dispatchad.tape import Instruction, current_recording, refuse
+from dispatchad.tape.recording import stale_value_error
+from dispatchad.tracking.conditions import pin
+from dispatchad.tracking.storage import take_at
+from dispatchad.tracking.tracked import Tracked, TrackedArray, source
+
+# The code of each function that call rewriting had to leave as it is, by id.
+UNREWRITTEN: dict[int, types.CodeType] = {}
+_ATOMS = frozenset({float, int, bool, complex, str, bytes, type(None), np.float64, type})
+
+
+class Status(enum.IntEnum):
+    """The most that any value within an object is tracked."""
+
+    PLAIN = 0
+    CONSTANT = 1  # tracked in form only
+    VARIABLE = 2  # differs between replays, but carries no derivative
+    ACTIVE = 3
+
+
+PLAIN, CONSTANT, VARIABLE, ACTIVE = Status
+
+
+def status(x: Any) -> Status:
+    """Looks into lists, tuples, dicts, slices and object arrays."""
+    kind = type(x)
+    if kind in _ATOMS:
+        return PLAIN
+    if isinstance(x, Tracked):
+        node = source(x)
+        if type(node) is not Instruction:
+            return CONSTANT
+        if node.tape.closed and (not node.active or current_recording() is None):
+            return CONSTANT
+        return ACTIVE if node.active else VARIABLE
+    if kind is np.ndarray:
+        return _highest(x.flat) if x.dtype.kind == "O" else PLAIN
+    if isinstance(x, list | tuple):
+        return _highest(x)
+    if kind is slice:
+        return _highest((x.start, x.stop, x.step))
+    return _highest(x.values()) if kind is dict else PLAIN
+
+
+def _highest(items: Iterable[Any]) -> Status:
+    highest = PLAIN
+    for item in items:
+        found = status(item)
+        if found is ACTIVE:
+            return found
+        if found > highest:
+            highest = found
+    return highest
+
+
+def reaches_active(x: Any, budget: int = 400) -> bool:
+    """Whether a derivative lies near `x`, within attributes and closures too.
+
+    The search is bounded. Missing one costs a clear error later, never a wrong result.
+    """
+    queue, seen = [x], set()
+    for item in queue:
+        if type(item) in _ATOMS or id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, Tracked | np.ndarray):
+            if status(item) is ACTIVE:
+                return True
+        elif len(seen) < budget:
+            queue.extend(_referents(item))
+    return False
+
+
+def _referents(x: Any) -> Iterable[Any]:
+    if isinstance(x, list | tuple):
+        return x
+    if isinstance(x, dict):
+        return x.values()
+    if isinstance(x, types.FunctionType):
+        return (x.__closure__, x.__defaults__, x.__kwdefaults__)
+    if isinstance(x, types.CellType):
+        return () if x == types.CellType() else (x.cell_contents,)
+    if isinstance(x, types.MethodType):
+        return (x.__self__, x.__func__)
+    if isinstance(x, functools.partial):
+        return (x.func, x.args, x.keywords)
+    if isinstance(x, type | types.ModuleType):
+        return ()
+    slots = [getattr(x, name, None) for name in getattr(type(x), "__slots__", ())]
+    return [*getattr(x, "__dict__", {}).values(), *slots]
+
+
+def map_tracked(change: Callable[[Any], Any], x: Any) -> Any:
+    """`x`, with `change` applied to each tracked value within it."""
+    if isinstance(x, Tracked):
+        return change(x)
+    if status(x) is PLAIN:
+        return x
+    if isinstance(x, dict):
+        return {key: map_tracked(change, item) for key, item in x.items()}
+    if isinstance(x, slice):
+        return slice(*map_tracked(change, (x.start, x.stop, x.step)))
+    if isinstance(x, np.ndarray):
+        return np.frompyfunc(functools.partial(map_tracked, change), 1, 1)(x)
+    items = [map_tracked(change, item) for item in x]
+    return x._make(items) if hasattr(x, "_make") else type(x)(items)
+
+
+def plain(x: Any, use: str = "this conversion") -> Any:
+    """`x` without tracking. A replay is held to the same numbers, and a derivative raises."""
+    return map_tracked(functools.partial(_plain, use=use), x)
+
+
+def _plain(x: Tracked, use: str) -> Any:
+    node = source(x)
+    if type(node) is Instruction:
+        if status(x) is ACTIVE:
+            raise stale_value_error() if node.tape.closed else lost_derivative(use)
+        if not isinstance(x, TrackedArray):
+            pin(node)
+        elif node.active:
+            return np.array(x.peek())
+        else:
+            _make_constant(x)
+    return x.peek()
+
+
+def _make_constant(x: TrackedArray) -> None:
+    """Give `x` a plain buffer, so that writes by whoever receives it are seen."""
+    if type(x.storage.value) is Instruction:
+        x.storage.value, x.storage.owned = np.array(pin(x.storage.value)), False
+    x.steps = tuple(
+        (step, {**params, "index": pin(params["index"])} if step is take_at else params)
+        for step, params in x.steps
+    )
+
+
+def lost_derivative(use: str) -> DispatchADError:
+    advice = "Use a NumPy function that keeps it, or `ad.value(v)` if no derivative is wanted here"
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame is not None and id(frame.f_code) not in UNREWRITTEN:
+        frame = frame.f_back
+    if frame is not None:
+        advice = (
+            f"The calls in `{frame.f_code.co_qualname}` could not be rewritten to keep it, as "
+            "its source is missing or has changed since it was loaded. Define it in a file or "
+            "a notebook, or reload its module"
+        )
+    return refuse(UntrackedError(f"{use} would lose the derivative of a tracked value. {advice}"))
+
+
+def store_refused() -> DispatchADError:
+    return refuse(
+        UntrackedError(
+            "a tracked value cannot be stored in this plain array, which was made outside the "
+            "function or has another name or view. Make the array inside the function, with "
+            "np.zeros, np.empty, np.array or .copy()"
+        )
+    )
+
+
+def no_rule(name: str) -> DispatchADError:
+    return refuse(
+        NoRuleError(
+            f"{name} has no derivative rule. Write it in terms of other NumPy functions, or pass "
+            "it `ad.value(v)` if no derivative is wanted through it"
+        )
+    )

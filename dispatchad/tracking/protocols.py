@@ -1,0 +1,218 @@
+"""Python's and NumPy's protocols on tracked values."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dispatchad.primitives import layout
+from dispatchad.primitives.arithmetic import cast
+from dispatchad.tape import Instruction
+from dispatchad.tracking.calls import adapted, call_function, call_ufunc, deliver, method
+from dispatchad.tracking.conditions import INDEX, decide, pin
+from dispatchad.tracking.elementwise import (
+    is_number,
+    on_operands,
+    python_arithmetic,
+    python_result,
+    scalar_operator,
+)
+from dispatchad.tracking.exits import CONSTANT, plain, status
+from dispatchad.tracking.subscripts import get_item, set_item
+from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedNumber, TrackedReal
+from dispatchad.tracking.values import PYTHON_NUMBERS, as_tracked_array, operand, wrap
+
+ARITHMETIC: dict[str, Any] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
+_COMPARISONS: dict[str, Any] = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
+_UNARY: dict[str, Any] = {
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.abs,
+    "invert": np.invert,
+}
+_SIMPLE = PYTHON_NUMBERS | {TrackedArray, TrackedReal, np.float64}
+
+
+def _is_array_like(x: Any) -> bool:
+    if isinstance(x, Tracked | list | tuple | range | int | float | complex):
+        return True
+    return hasattr(x, "__array__") and getattr(x, "__array_ufunc__", True) is not None
+
+
+def _binary(name: str, ufunc: Any, swap: bool) -> Callable[[Any, Any], Any]:
+    python_operator = getattr(operator, f"__{name}__")
+    primitive = on_operands(ufunc)
+
+    def general(self: Any, other: Any) -> Any:
+        if type(other) not in _SIMPLE and not _is_array_like(other):
+            stand_in = adapted(other)
+            if stand_in is other:
+                return NotImplemented
+            return python_operator(stand_in, self) if swap else python_operator(self, stand_in)
+        inputs = (other, self) if swap else (self, other)
+        if type(self) is TrackedNumber and is_number(other):
+            return python_arithmetic(python_operator, ufunc, *inputs)
+        return call_ufunc(ufunc, "__call__", inputs, {})
+
+    def on_array(self: Any, other: Any) -> Any:
+        # A short cut past the general dispatch, for the commonest case.
+        if type(other) in _SIMPLE and type(self.storage.value) is Instruction:
+            assert primitive is not None
+            a, b = self.node, operand(other)
+            return wrap(primitive(b, a) if swap else primitive(a, b))
+        return general(self, other)
+
+    dunder = f"__r{name}__" if swap else f"__{name}__"
+    setattr(TrackedNumber, dunder, general)
+    setattr(TrackedArray, dunder, on_array if primitive else general)
+    setattr(
+        TrackedReal, dunder, scalar_operator(primitive, general, swap) if primitive else general
+    )
+    return general
+
+
+def _in_place(name: str) -> Callable[[Any, Any], Any]:
+    def update(self: Any, other: Any) -> Any:
+        result = getattr(self, f"__{name}__")(other)
+        return result if result is NotImplemented else deliver(result, self)
+
+    return update
+
+
+def _unary(name: str, ufunc: Any) -> Callable[[Any], Any]:
+    def apply(self: Any) -> Any:
+        if type(self) is TrackedNumber:
+            return python_arithmetic(getattr(operator, name), ufunc, self)
+        return call_ufunc(ufunc, "__call__", (self,), {})
+
+    return apply
+
+
+for _name, _ufunc in ARITHMETIC.items():
+    _binary(_name, _ufunc, swap=False)
+    _binary(_name, _ufunc, swap=True)
+    setattr(TrackedArray, f"__i{_name}__", _in_place(_name))
+for _name, _ufunc in _COMPARISONS.items():
+    _binary(_name, _ufunc, swap=False)
+for _name, _ufunc in _UNARY.items():
+    method(f"__{_name}__")(_unary(_name, _ufunc))
+method("__divmod__")(lambda self, other: (self // other, self % other))
+method("__rdivmod__")(lambda self, other: (other // self, other % self))
+
+
+@method()
+def __array_ufunc__(self: Any, ufunc: Any, how: str, *inputs: Any, **kwargs: Any) -> Any:
+    return call_ufunc(ufunc, how, inputs, kwargs)
+
+
+@method()
+def __array_function__(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if status((args, kwargs)) < CONSTANT:  # this value is inside a container such as a deque
+        args = [list(x) if _is_other_container(x) else x for x in args]
+        if status(args) < CONSTANT:
+            return NotImplemented
+    return call_function(function, args, kwargs)
+
+
+def _is_other_container(x: Any) -> bool:
+    return hasattr(x, "__len__") and hasattr(x, "__iter__") and not isinstance(x, str | np.ndarray)
+
+
+def _array(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+    return np.array(plain(self, "converting to a plain array"), dtype, copy=copy)
+
+
+def _length(self: TrackedArray) -> int:
+    if not self.shape:
+        raise TypeError("len() of unsized object")
+    return self.shape[0]
+
+
+def _iterate(self: TrackedArray) -> Iterator[Any]:
+    if not self.shape:
+        raise TypeError("iteration over a 0-d array")
+    return (get_item(self, i) for i in range(self.shape[0]))
+
+
+# A scalar has no `__array__`, so that without rewriting NumPy can still hold it as an object.
+for _name, _function in {
+    "__array__": _array,
+    "__len__": _length,
+    "__iter__": _iterate,
+    "__setitem__": set_item,
+    "__contains__": lambda self, item: bool(np.any(self == item)),
+    "__hash__": None,
+}.items():
+    setattr(TrackedArray, _name, _function)
+method("__getitem__")(get_item)
+TrackedReal.__iter__ = None  # type: ignore[attr-defined]
+
+
+def _only_element(x: Any) -> Any:
+    return layout.reshape_to(operand(x), ())
+
+
+@method()
+def __bool__(self: Any) -> bool:
+    return decide(_only_element(self)) if self.size == 1 else bool(self.peek())
+
+
+@method()
+def __int__(self: Any) -> int:
+    whole = python_result(int, self)
+    pin(cast(_only_element(self), INDEX) if abs(whole) < 2**62 else _only_element(self))
+    return int(whole)
+
+
+@method()
+def __index__(self: Any) -> int:
+    operator.index(self.peek())  # raises for a float
+    return int(self)
+
+
+method("__float__")(lambda self: float(plain(self, "converting to a plain float")))
+method("__complex__")(lambda self: complex(plain(self, "converting to a plain complex")))
+method("__hash__")(lambda self: hash(plain(self, "using it as a key")))
+method("__repr__")(lambda self: repr(self.peek()))
+method("__str__")(lambda self: str(self.peek()))
+method("__format__")(lambda self, spec: format(self.peek(), spec))
+
+
+@method()
+def __reduce_ex__(self: Any, protocol: int) -> Any:
+    return operator.getitem, ((plain(self, "pickling"),), 0)
+
+
+@method("__copy__", "__deepcopy__")
+def _copy(self: Any, memo: Any = None) -> Any:
+    return (
+        wrap(layout.copy(self.node, order="K"))
+        if type(self) is TrackedArray and self.shape
+        else _copy_scalar(self)
+    )
+
+
+def _copy_scalar(x: Any) -> Any:
+    return as_tracked_array(x[()]) if type(x) is TrackedArray else x

@@ -1,0 +1,190 @@
+"""What rewritten code calls for operators, and to read attributes and items.
+
+Each does just what Python would, except that it sees into methods written in Python and lets
+plain arrays meet tracked values.
+"""
+
+import functools
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.tape import current_recording
+from dispatchad.tracking.exits import CONSTANT, plain, status
+from dispatchad.tracking.rewriting.callables import see
+from dispatchad.tracking.rewriting.promotion import can_hold_tracked, is_fresh, note_fresh, promoted
+from dispatchad.tracking.rewriting.source import HOOKS
+from dispatchad.tracking.rewriting.syntax import OPERATORS
+from dispatchad.tracking.subscripts import get_item
+from dispatchad.tracking.tracked import TrackedArray, TrackedNumber, TrackedReal
+from dispatchad.tracking.values import PYTHON_NUMBERS
+
+_TRACKED = frozenset({TrackedReal, TrackedArray, TrackedNumber})
+_SCALARS = PYTHON_NUMBERS | {np.float64, np.float32, np.int64, np.bool_}
+# Types with no methods in Python to see into, and among which no plain array is made.
+_DIRECT = _TRACKED | _SCALARS | {list, tuple, dict, str, range, types.ModuleType}
+_COMPILED = _DIRECT | {np.ndarray}
+
+
+def hook(function: Callable[..., Any]) -> Callable[..., Any]:
+    setattr(HOOKS, function.__name__, function)
+    return function
+
+
+hook(see)
+
+
+def special_method(x: Any, name: str) -> Any:
+    """The special method `name` of `x`, seen, or None if its type has none."""
+    for kind in type(x).__mro__:
+        if name in vars(kind):
+            found = vars(kind)[name]
+            bind = getattr(type(found), "__get__", None)
+            return found and see(found if bind is None else bind(found, x, type(x)))
+    return None
+
+
+def has_python_method(x: Any, name: str) -> bool:
+    return type(x) not in _COMPILED and type(getattr(type(x), name, None)) is types.FunctionType
+
+
+def _operate(name: str, a: Any, b: Any) -> Any:
+    """Python's protocol for a binary operator."""
+    native, forward, reflected = getattr(operator, f"__{name}__"), f"__{name}__", f"__r{name}__"
+    if current_recording() is None:
+        return native(a, b)
+    attempts = [(a, forward, b), (b, reflected, a)][: 1 if type(a) is type(b) else 2]
+    if not any(has_python_method(x, method) for x, method, _ in attempts):
+        return native(a, b)
+    overrides = getattr(type(b), reflected, None) is not getattr(type(a), reflected, None)
+    if overrides and issubclass(type(b), type(a)):
+        attempts.reverse()
+    for x, method, other in attempts:
+        if type(x) in (list, tuple, str):
+            continue  # their concatenation and repetition come last
+        bound = special_method(x, method)
+        if bound is not None and (result := bound(other)) is not NotImplemented:
+            return result
+    return native(a, b)
+
+
+def _binary(name: str) -> Callable[[Any, Any], Any]:
+    native = getattr(operator, f"__{name}__")
+
+    def binary(a: Any, b: Any) -> Any:
+        if type(a) in _DIRECT and type(b) in _DIRECT:
+            return native(a, b)
+        if type(a) in _COMPILED and type(b) in _COMPILED:
+            return note_fresh([native(*_with_lists_tracked(a, b))])
+        return _operate(name, a, b)
+
+    return binary
+
+
+def _with_lists_tracked(a: Any, b: Any) -> tuple[Any, Any]:
+    """A list of tracked values that meets a plain array must not become an object array."""
+    if type(b) in (list, tuple) and status(b) > CONSTANT:
+        return a, see(np.asarray)(b)
+    if type(a) in (list, tuple) and status(a) > CONSTANT:
+        return see(np.asarray)(a), b
+    return a, b
+
+
+def _unary(name: str) -> Callable[[Any], Any]:
+    native = getattr(operator, name)
+
+    def unary(x: Any) -> Any:
+        if has_python_method(x, f"__{name}__"):
+            return special_method(x, f"__{name}__")()
+        return note_fresh([native(x)])
+
+    return unary
+
+
+def update(name: str, a: Any, b: Any) -> Any:
+    """Python's protocol for `a op= b`."""
+    if has_python_method(a, f"__i{name}__"):
+        result = special_method(a, f"__i{name}__")(b)
+        return _operate(name, a, b) if result is NotImplemented else result
+    if hasattr(type(a), f"__i{name}__"):
+        return getattr(operator, f"__i{name}__")(a, b)
+    return getattr(HOOKS, name)(a, b)
+
+
+def _in_place(name: str) -> Callable[[Any, Any, bool], Any]:
+    native = getattr(operator, f"__i{name}__")
+
+    def in_place(a: Any, b: Any, is_local: bool) -> Any:
+        if type(a) in _DIRECT and type(b) in _DIRECT:
+            return native(a, b)
+        if can_hold_tracked(a) and (level := status(b)) > CONSTANT:
+            box = [a]
+            del a
+            tracked = promoted(box, 1, is_local or is_fresh(box[0]), level)
+            a = box[0] if tracked is None else tracked
+        return update(name, a, b)
+
+    return in_place
+
+
+for _name in OPERATORS.values():
+    if _name in ("neg", "pos", "invert"):
+        setattr(HOOKS, _name, _unary(_name))
+    else:
+        setattr(HOOKS, _name, _binary(_name))
+        setattr(HOOKS, f"i{_name}", _in_place(_name))
+
+
+@hook
+def iterable(x: Any) -> Any:
+    return special_method(x, "__iter__")() if has_python_method(x, "__iter__") else x
+
+
+@hook
+def item(x: Any, key: Any) -> Any:
+    kind = type(x)
+    if kind is TrackedArray:
+        return get_item(x, key)
+    if kind is np.ndarray:
+        if type(key) is not int and x.dtype.kind in "biufc" and status(key) > CONSTANT:
+            return _computed_item(x, key)
+        return x[key]
+    if has_python_method(x, "__getitem__"):
+        return special_method(x, "__getitem__")(key)
+    return x[key]
+
+
+def _computed_item(array: Any, key: Any) -> Any:
+    selected = get_item(array, key)
+    if type(selected) is TrackedArray and selected.steps:
+        # In NumPy this is a view of the plain array, which the copy here cannot be.
+        return array[plain(key)]
+    return selected
+
+
+def _class_attribute(x: Any, name: str) -> tuple[Any, Any]:
+    """The descriptor for `x.name`, and the object to which it would be bound."""
+    if type(x) is not super:
+        return getattr(type(x), name, None), x
+    classes = x.__self_class__.__mro__  # type: ignore[attr-defined]
+    later = classes[classes.index(x.__thisclass__) + 1 :]  # type: ignore[attr-defined]
+    return next((vars(c)[name] for c in later if name in vars(c)), None), x.__self__  # type: ignore[attr-defined]
+
+
+@hook
+def attribute(x: Any, name: str) -> Any:
+    if type(x) in _COMPILED or isinstance(x, type):
+        return getattr(x, name)
+    descriptor, instance = _class_attribute(x, name)
+    if type(descriptor) is property and descriptor.fget and not isinstance(instance, type):
+        try:
+            return see(descriptor.fget)(instance)
+        except AttributeError:
+            if not hasattr(type(x), "__getattr__"):
+                raise
+    elif type(descriptor) is functools.cached_property and name not in vars(instance):
+        return vars(instance).setdefault(name, see(descriptor.func)(instance))
+    return getattr(x, name)

@@ -1,0 +1,148 @@
+"""The memory that an array and its views share, as a series of versions on the tape."""
+
+import functools
+import gc
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dispatchad.errors import UntrackedError
+from dispatchad.primitives import indexing
+from dispatchad.primitives.layout import reshape_to
+from dispatchad.primitives.operation import Operation
+from dispatchad.primitives.region import Region
+from dispatchad.tape import Instruction, Shape, Value, refuse
+from dispatchad.tape.instruction import concrete
+from dispatchad.tape.recording import outlived
+
+# How a view is derived from its storage: functions of it, each with its parameters.
+Steps: TypeAlias = tuple[tuple[Callable[..., Value], dict[str, Any]], ...]
+
+
+def follow(value: Value, steps: Steps) -> Value:
+    for step, params in steps:
+        value = step(value, **params)
+    return value
+
+
+def numbers_of(value: Value, steps: Steps) -> Any:
+    """What `follow` gives, as a plain array and without recording."""
+    value = np.asarray(concrete(value))
+    for step, params in steps:
+        if step is take_at:
+            value = value[(..., int(concrete(params["index"])), *[slice(None)] * params["after"])]
+        elif step is indexing.read:
+            value = value[params["at"].key]  # a view even where it has no axes
+        else:
+            value = np.asarray(step(value, **params))
+    return value
+
+
+def take_at(value: Value, *, index: Value, after: int) -> Value:
+    """The step to a view at a computed position."""
+    return indexing.take(value, index, span=1, after=after)
+
+
+def with_region(steps: Steps, at: Region) -> Steps:
+    """`steps`, then a slice. Slices merge, so that reading an element never reads a whole view."""
+    if steps and steps[-1][0] is indexing.read:
+        steps, at = steps[:-1], steps[-1][1]["at"].then(at)
+    return (*steps, (indexing.read, {"at": at}))
+
+
+@functools.lru_cache(maxsize=8)
+def _numbering(size: int) -> Any:
+    return np.arange(size)
+
+
+def positions(shape: Shape, steps: Steps) -> Any:
+    """Where each element of a view lies in its storage, counted in C order."""
+    return follow(_numbering(math.prod(shape)).reshape(shape), steps)
+
+
+class Storage:
+    """Holds an instruction, or a plain buffer for as long as nothing tracked is written to it.
+
+    While `owned`, no instruction has read the whole value or kept a view of it, so the next write
+    happens in place. A write after such a read copies, which costs no more than the read did.
+    """
+
+    __slots__ = ("owned", "value")
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+        self.owned = False
+
+    def read(self, steps: Steps, shape: Shape) -> Value:
+        value = self.value
+        if self.owned and steps:
+            if len(steps) == 1 and steps[0][0] is indexing.read:
+                return indexing.read(value, detach=True, **steps[0][1])
+            if math.prod(shape) < math.prod(value.shape) and _only_selects(steps):
+                return self.take(positions(value.shape, steps))
+        self.owned = False
+        return follow(value, steps)
+
+    def take(self, where: Value) -> Value:
+        return indexing.take(self.value, where, span=len(self.value.shape), after=0)
+
+    def write(self, steps: Steps, new: Value) -> None:
+        """Replace a view's elements by `new`, which has the view's shape and dtype."""
+        if len(steps) == 1 and steps[0][0] is indexing.read and self.value.shape:
+            self._apply(indexing.update, new, **steps[0][1])
+        elif steps:
+            self.scatter(indexing.scatter, positions(self.value.shape, steps), new)
+        elif type(new) is Instruction:
+            self._leave_plain_buffer()
+            self.value, self.owned = new, False
+        elif type(self.value) is Instruction:
+            self.value, self.owned = np.array(new, order="C"), False
+        else:
+            self.value[...] = new
+
+    def scatter(self, primitive: Operation, where: Value, new: Value) -> None:
+        """Set, or add to, the elements at the positions `where`."""
+        if self.value.shape:
+            self._apply(primitive, new, where, span=len(self.value.shape), after=0)
+        else:
+            single = primitive(reshape_to(self.value, (1,)), new, where, span=1, after=0)
+            self.write((), reshape_to(single, ()))
+
+    def _apply(self, primitive: Operation, *operands: Value, **params: Any) -> None:
+        if type(self.value) is Instruction and self.value.tape.closed:
+            self.value, self.owned = np.array(outlived(self.value)), False
+        if type(self.value) is not Instruction:
+            operands = tuple(map(outlived, operands))
+            if not any(type(operand) is Instruction for operand in operands):
+                primitive(self.value, *operands, in_place=True, **params)
+                return
+            self._leave_plain_buffer()
+        self.value = indexing.write(primitive, self.value, *operands, owned=self.owned, **params)
+        self.owned = True
+
+    def _references(self) -> int:
+        return sys.getrefcount(self.value)
+
+    def _leave_plain_buffer(self) -> None:
+        if type(self.value) is Instruction or self._references() <= _SOLE_REFERENCE:
+            return
+        gc.collect()
+        if self._references() > _SOLE_REFERENCE:
+            raise refuse(
+                UntrackedError(
+                    "this array was handed to code that kept a plain view of it, and reads "
+                    "through that view would lose the derivative of what is stored now. Hand "
+                    "that code a copy, or store into a new array"
+                )
+            )
+
+
+_SOLE_REFERENCE = Storage(np.empty(0))._references()
+
+
+def _only_selects(steps: Steps) -> bool:
+    """Whether the steps move elements without changing them, as `.real` does."""
+    return all(step is take_at or getattr(step, "linear", False) for step, _ in steps)

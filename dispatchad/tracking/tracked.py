@@ -1,0 +1,135 @@
+"""The objects that the user's function sees. `protocols` gives them NumPy's behaviour."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dispatchad.tape import Instruction, Shape, Value
+from dispatchad.tape.instruction import concrete
+from dispatchad.tracking.storage import Steps, Storage, follow, numbers_of, take_at
+
+
+class Tracked:
+    """A stand-in for a plain value. `isinstance` takes it for that value's type.
+
+    `node` is its current content: an instruction, or plain numbers while it is constant.
+    """
+
+    __slots__ = ()
+    __array_priority__ = 1000.0
+    __pandas_priority__ = 5000
+    node: Value
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def peek(self) -> Any:
+        """The numbers behind this value, with no guard: for printing and for layout only."""
+        return concrete(self.node)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class TrackedReal(Tracked):
+    """A NumPy scalar whose derivative is being followed."""
+
+    __slots__ = ("node",)
+    shape: Shape = ()
+
+    def __init__(self, node: Value) -> None:
+        self.node = node
+
+    @property
+    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
+        dtype: np.dtype[Any] = self.node.dtype
+        return dtype
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self.node.dtype.type
+
+
+class TrackedNumber(TrackedReal):
+    """A Python number: it promotes weakly, and raises where NumPy would give inf or NaN."""
+
+    __slots__ = ()
+
+    def peek(self) -> Any:
+        return concrete(self.node).item()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self.peek())
+
+
+class TrackedArray(Tracked):
+    """A NumPy array whose derivative is being followed: a view of a `Storage`."""
+
+    __slots__ = ("__weakref__", "_read", "_read_from", "shape", "steps", "storage", "writeable")
+
+    def __init__(
+        self, storage: Storage, steps: Steps, shape: Shape, writeable: bool = True
+    ) -> None:
+        self.storage = storage
+        self.steps = steps
+        self.shape = shape
+        self.writeable = writeable
+        self._read: Value = None
+        self._read_from: Value = None
+
+    @property
+    def node(self) -> Value:
+        storage = self.storage
+        if not self.steps:
+            storage.owned = False
+            return storage.value
+        if type(storage.value) is not Instruction or storage.value.tape.closed:
+            computed = _computed_position(self.steps) is not None
+            return follow(
+                storage.value.copy()
+                if computed and type(storage.value) is np.ndarray
+                else storage.value,
+                self.steps,
+            )
+        if self._read_from is not storage.value:
+            self._read, self._read_from = storage.read(self.steps, self.shape), storage.value
+        return self._read
+
+    @property
+    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
+        dtype: np.dtype[Any] = self.storage.value.dtype
+        return self.peek().dtype if dtype.kind == "c" and self.steps else dtype
+
+    def peek(self) -> Any:
+        return numbers_of(self.storage.value, self.steps)
+
+    def view_by(self, steps: Steps, shape: Shape, writeable: bool = True) -> "TrackedArray":
+        """A view of this array, through further steps."""
+        return TrackedArray(self.storage, self.steps + steps, shape, self.writeable and writeable)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return np.ndarray
+
+
+def _computed_position(steps: Steps) -> Value:
+    for step, params in steps:
+        if step is take_at and type(params["index"]) is Instruction:
+            return params["index"]
+    return None
+
+
+def source(tracked: Tracked) -> Value:
+    """What decides how far `tracked` is tracked. Unlike `node`, asking adds nothing to the tape."""
+    if not isinstance(tracked, TrackedArray):
+        return tracked.node
+    value = tracked.storage.value
+    if tracked.steps and type(value) is not Instruction:
+        return _computed_position(tracked.steps) or value
+    return value

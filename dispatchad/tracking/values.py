@@ -1,0 +1,145 @@
+"""From the user's objects to operands, and from results back to the user's objects."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.errors import NoRuleError
+from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.indexing import stack
+from dispatchad.primitives.layout import reshape_to
+from dispatchad.tape import Instruction, Value, current_recording, dtype_of, refuse, shape_of
+from dispatchad.tracking.conditions import watch_float_errors
+from dispatchad.tracking.storage import Storage
+from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedReal
+
+PYTHON_NUMBERS = frozenset({float, int, bool, complex})
+# Smaller arrays are quicker to copy than to look up and compare.
+_WORTH_SHARING = 256
+
+
+def wrap(result: Value) -> Any:
+    """What the user's code gets for a primitive's result."""
+    if type(result) is not Instruction:
+        return constant(result)
+    if result.tape.kept:
+        watch_float_errors(result)
+    elif result.dtype.kind in "biu":
+        return result.value  # with no replay to serve, masks and indices can be plain
+    if result.shape:
+        return TrackedArray(Storage(result), (), result.shape)
+    return TrackedReal(result)
+
+
+def constant(array: Any) -> Any:
+    """Make an array that nothing else refers to able to receive tracked values."""
+    if type(array) is not np.ndarray:
+        return array
+    if array.base is not None or not array.flags.writeable:
+        array = np.array(array, order="C" if 0 in array.strides else "K")
+    if array.dtype.kind not in "fc" or current_recording() is None:
+        return array
+    return TrackedArray(Storage(array), (), array.shape)
+
+
+def as_tracked_array(x: Any) -> TrackedArray:
+    """`x` if it is a tracked array, else a new one with its content."""
+    if type(x) is TrackedArray:
+        return x
+    value = strong_operand(x)
+    value = value if type(value) is Instruction else np.array(value)
+    return TrackedArray(Storage(value), (), value.shape)
+
+
+def snapshot(array: Any) -> Any:
+    """A copy for the tape to keep, as the user may overwrite `array`: one per content."""
+    recording = current_recording()
+    if recording is None or array.size < _WORTH_SHARING:
+        return array.copy("K")
+    place = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)
+    earlier = recording.notes.get(place)
+    if earlier is None or not _same_bits(earlier, array):
+        earlier = recording.notes[place] = array.copy("K")
+    return earlier
+
+
+def _same_bits(a: Any, b: Any) -> bool:
+    if a.itemsize > 8:
+        return bool(a.tobytes() == b.tobytes())
+    return bool((a.view(f"u{a.itemsize}") == b.view(f"u{a.itemsize}")).all())
+
+
+def operand(x: Any) -> Value:
+    """Anything that NumPy takes for an array, as a primitive takes it. Python numbers stay weak."""
+    kind = type(x)
+    if kind is TrackedArray:
+        node = x.node
+        return node if type(node) is Instruction else operand(node)
+    if kind in PYTHON_NUMBERS:
+        return x
+    if isinstance(x, Tracked):
+        return x.node
+    if isinstance(x, np.number | np.bool_):
+        return x
+    if isinstance(x, list | tuple):
+        return _assemble(x)
+    return _array_operand(x)
+
+
+def strong_operand(x: Any) -> Value:
+    """As `operand`, but the result always has a shape and a dtype."""
+    value = operand(x)
+    return np.asarray(value)[()] if type(value) in PYTHON_NUMBERS else value
+
+
+def _array_operand(x: Any) -> Value:
+    if type(x) is not np.ndarray and isinstance(x, np.ndarray) and type(x) is not np.memmap:
+        raise refuse(
+            NoRuleError(
+                f"a {type(x).__name__} has arithmetic of its own, which is not differentiated. "
+                "Convert it to a plain array first, and apply any mask with np.where"
+            )
+        )
+    array = np.asarray(x)
+    if array.dtype.kind == "O" and array.ndim:
+        return reshape_to(_assemble(array.ravel().tolist()), array.shape)
+    if array.dtype.kind == "O" and isinstance(array.item(), Tracked | float | int | complex):
+        return strong_operand(array.item())
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"a {type(x).__name__} of dtype {array.dtype} does not hold numbers")
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    return snapshot(array) if array.ndim else array[()]
+
+
+def _assemble(items: Sequence[Any]) -> Value:
+    if set(map(type, items)) <= PYTHON_NUMBERS:
+        return _numbers(items)
+    pieces = common_dtype([strong_operand(item) for item in items])
+    shape = pieces[0].shape
+    if any(piece.shape != shape for piece in pieces):
+        raise ValueError(
+            "setting an array element with a sequence. The requested array has an "
+            "inhomogeneous shape."
+        )
+    return stack(pieces, -1 - len(shape))
+
+
+def _numbers(items: Sequence[Any]) -> Any:
+    array = np.array(items)
+    return array.astype(float) if array.dtype.kind == "O" else array  # ints beyond 64 bits
+
+
+def common_dtype(values: Sequence[Value]) -> list[Value]:
+    """Strong operands, promoted to one dtype."""
+    dtypes = set(map(dtype_of, values))
+    if len(dtypes) == 1:
+        return list(values)
+    dtype = np.result_type(*dtypes)
+    return [cast(value, dtype) for value in values]
+
+
+def shape_like(x: Any) -> tuple[int, ...]:
+    """The shape that NumPy would give `x`."""
+    return x.shape if hasattr(x, "shape") else shape_of(operand(x))

@@ -1,0 +1,1 @@
+"""From a tape to its derivatives, and from a tape to a simpler one."""

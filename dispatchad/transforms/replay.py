@@ -1,0 +1,17 @@
+"""Running a tape's instructions again, on other values."""
+
+from collections.abc import Iterable
+
+from dispatchad.primitives.indexing import write
+from dispatchad.tape import Instruction, Value
+
+
+def replay(instructions: Iterable[Instruction], values: dict[Instruction, Value]) -> None:
+    """Apply each instruction again, reading operands from `values` and adding its result."""
+    for entry in instructions:
+        operands = [values.get(x, x) if type(x) is Instruction else x for x in entry.operands]
+        if entry.params and entry.params.get("in_place"):
+            params = {key: value for key, value in entry.params.items() if key != "in_place"}
+            values[entry] = write(entry.primitive, *operands, owned=True, **params)
+        else:
+            values[entry] = entry.primitive(*operands, **entry.params)

@@ -1,0 +1,98 @@
+"""A tape that simplifies as it records: shared subexpressions, folded constants, rewrites.
+
+Its instructions are also in a normal form for the back ends. Every constant has a dtype, and the
+operands of an elementwise primitive have the dtypes that it computes in.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.elementwise import Elementwise
+from dispatchad.primitives.layout import broadcast, broadcast_to
+from dispatchad.tape import Instruction, Tape, Value
+from dispatchad.transforms.rewrites import REWRITES
+
+# How the recording managed memory. A back end plans that afresh.
+_HINTS = ("in_place", "detach")
+_COMPARED_BY_CONTENT = 1024
+
+
+def without_hints(params: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in params.items() if k not in _HINTS} if params else params
+
+
+class SimplifyingTape(Tape):
+    def __init__(self) -> None:
+        super().__init__()
+        self._known: dict[Hashable, Value] = {}
+        self._compact: dict[int, tuple[Any, Any]] = {}
+
+    def record(self, primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]) -> Value:
+        params = without_hints(params)
+        key = (primitive, *map(_identity, operands), *params.items())
+        found = self._known.get(key)
+        if found is None:
+            # The operands are kept too, as some are known by their id.
+            found = self._known[key] = (self._simplified(primitive, operands, params), operands)
+        return found[0]
+
+    def _simplified(self, primitive: Any, operands: Sequence[Value], params: Any) -> Value:
+        shape, dtype = primitive.infer(*operands, **params)
+        if type(primitive) is Elementwise:
+            dtypes = primitive.dtypes(operands)
+            normal = [self._unrepeated(x, t) for x, t in zip(operands, dtypes, strict=False)]
+            if any(new is not old for new, old in zip(normal, operands, strict=True)):
+                return broadcast_to(primitive(*normal, **params), shape)
+        for rewrite in REWRITES.get(primitive, ()):
+            if (simpler := rewrite(*operands, **params)) is not None:
+                return broadcast_to(simpler, shape)
+        return self.append(primitive, tuple(operands), params, shape, dtype)
+
+    def _unrepeated(self, x: Value, dtype: np.dtype[Any]) -> Value:
+        """`x` in `dtype`, without the repetition that broadcasting would restore."""
+        if type(x) is Instruction:
+            return cast(x.operands[0] if x.primitive is broadcast else x, dtype)
+        if type(x) is np.ndarray:
+            if id(x) not in self._compact:
+                self._compact[id(x)] = (x, compact(x))
+            x = self._compact[id(x)][1]
+        return cast(x, dtype)
+
+
+def compact(array: Any) -> Any:
+    """A constant, cut to length 1 along each axis along which it does not vary."""
+    for axis, length in enumerate(array.shape):
+        if length > 1 and array.size:
+            first, last = (array[(slice(None),) * axis + (s,)] for s in (slice(1), slice(-1, None)))
+            if array.strides[axis] == 0 or (_same(first, last) and _same(array, first)):
+                array = first
+    return array.reshape(())[()] if array.size == 1 else array
+
+
+def _same(a: Any, b: Any) -> bool:
+    if not (a == b).all():
+        return False
+    return a.dtype.kind not in "fc" or bool((np.signbit(a.real) == np.signbit(b.real)).all())
+
+
+def _identity(x: Value) -> Hashable:
+    kind = type(x)
+    if kind is Instruction:
+        return x  # type: ignore[no-any-return]
+    if kind is not np.ndarray:
+        return (kind, x, x == 0 and repr(x))  # the sign of a zero counts
+    return (x.dtype, x.shape, x.tobytes()) if x.size <= _COMPARED_BY_CONTENT else id(x)
+
+
+def live(instructions: Sequence[Instruction], outputs: Sequence[Value]) -> list[Instruction]:
+    """The instructions that the outputs need, and those that may fail."""
+    wanted = {y for y in outputs if type(y) is Instruction}
+    found = []
+    for entry in reversed(instructions):
+        if entry in wanted or entry.primitive.can_fail:
+            found.append(entry)
+            wanted.update([x for x in entry.operands if type(x) is Instruction])
+    return found[::-1]

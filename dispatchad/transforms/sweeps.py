@@ -1,0 +1,249 @@
+"""The forward and reverse sweeps over a tape.
+
+A sweep computes on the numbers that a recording holds, or else records: it appends the derivative
+to the tape. Tangents and cotangents carry the axes `batch` in front, one entry for each seed.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.primitives import arithmetic
+from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.indexing import Patch, write
+from dispatchad.primitives.layout import broadcast_to, reshape_to, sum_to, zeros
+from dispatchad.primitives.operation import Partial, Pushforward, Transpose
+from dispatchad.tape import Instruction, Shape, Tape, Value
+
+
+class _Sweep:
+    def __init__(self, batch: Shape, numeric: bool, scale: Callable[..., Value]) -> None:
+        self.batch = batch
+        self.numeric = numeric
+        self.scale = scale
+
+    def values(self, entry: Instruction) -> tuple[Value, Sequence[Value]]:
+        """The result and operands of `entry`, as its rules take them."""
+        if self.numeric:
+            return entry.value, [x.value if type(x) is Instruction else x for x in entry.operands]
+        return entry, entry.operands
+
+    def times_slope(
+        self, seed: Value, rule: Partial, entry: Instruction, y: Value, operands: Sequence[Value]
+    ) -> Value:
+        slope = rule.slope
+        if callable(slope):
+            dtype = entry.dtype
+            for x in operands:
+                if getattr(x, "dtype", dtype) is not dtype:
+                    operands = [_widened(x, dtype) for x in operands]
+                    break
+            return self.scale(seed, slope(y, *operands, **entry.params))
+        return seed if slope == 1 else -seed if slope == -1 else seed * slope
+
+    def through_pushforward(
+        self, rule: Pushforward, entry: Instruction, position: int
+    ) -> tuple[Tape, Value]:
+        """The rule as a small tape that is linear in its input, and so can be swept itself."""
+        y, operands = self.values(entry)
+        linear = Tape(level=entry.tape.level + (2 << 30))
+        tangent = linear.add_input(operands[position].shape, operands[position].dtype, True)
+        return linear, rule.push(tangent, y, *operands, **entry.params)
+
+
+def _widened(x: Value, dtype: np.dtype[Any]) -> Value:
+    """An operand in the result's precision, so that a slope is neither rounded nor an integer."""
+    own = getattr(x, "dtype", None)
+    return x if own is None or (own.kind == "c" and dtype.kind != "c") else cast(x, dtype)
+
+
+def _on_tape(x: Value, entry: Instruction) -> bool:
+    return type(x) is Instruction and x.tape is entry.tape and x.active
+
+
+class _Reverse(_Sweep):
+    def __init__(self, batch: Shape, numeric: bool, scale: Callable[..., Value]) -> None:
+        super().__init__(batch, numeric, scale)
+        self.totals: dict[Instruction, Value] = {}
+        # Those whose total nothing else refers to, so that it can be updated in place.
+        self.owned: set[Instruction] = set()
+
+    def run(self, instructions: Sequence[Instruction]) -> None:
+        totals = self.totals
+        for entry in reversed(instructions):
+            cotangent = totals.pop(entry, None)
+            if cotangent is None:
+                continue
+            if entry.primitive.writes:
+                self._pull_write(entry, cotangent)
+                continue
+            y, operands = self.values(entry)
+            tape, primitive = entry.tape, entry.primitive
+            for position, x in enumerate(entry.operands):
+                if type(x) is not Instruction or not x.active or x.tape is not tape:
+                    continue
+                rule = primitive.rule(position)
+                if type(rule) is Partial:
+                    self.add(x, self.times_slope(cotangent, rule, entry, y, operands))
+                elif type(rule) is Transpose:
+                    self.add(x, rule.pull(cotangent, *operands, **entry.params))
+                elif rule is not None:
+                    self.add(x, self._pull_pushforward(rule, entry, position, cotangent))
+
+    def _pull_pushforward(
+        self, rule: Pushforward, entry: Instruction, position: int, cotangent: Value
+    ) -> Value:
+        linear, pushed = self.through_pushforward(rule, entry, position)
+        seed = {pushed: sum_to(cast(cotangent, pushed.dtype), entry.shape, pushed.shape)}
+        (pulled,) = reverse(linear, seed, linear.inputs, self.batch, False, self.scale)
+        linear.release()
+        return pulled
+
+    def _pull_write(self, entry: Instruction, cotangent: Value) -> None:
+        base, new = entry.operands[:2]
+        operands = self.values(entry)[1]
+        params = {**entry.params, "in_place": entry in self.owned}
+        if _on_tape(new, entry):
+            self.add(new, entry.primitive.rule(1).pull(cotangent, *operands, **params))
+        if _on_tape(base, entry):
+            pulled = entry.primitive.rule(0).pull(cotangent, *operands, **params)
+            is_new = pulled is not cotangent or params["in_place"]
+            self.add(base, pulled)
+            if is_new and self.totals[base] is pulled:
+                self.owned.add(base)
+
+    def add(self, x: Instruction, cotangent: Value) -> None:
+        total = self.totals.get(x)
+        if type(cotangent) is Patch:
+            total = zeros(self.batch + x.shape, x.dtype) if total is None else total
+            self.totals[x] = write(
+                cotangent.primitive,
+                total,
+                *cotangent.operands,
+                owned=x in self.owned,
+                **cotangent.params,
+            )
+            if x.shape:
+                self.owned.add(x)
+            return
+        if cotangent.shape != self.batch + x.shape:
+            cotangent = sum_to(cotangent, cotangent.shape[len(self.batch) :], x.shape)
+        if cotangent.dtype is not x.dtype:
+            cotangent = cast(cotangent, x.dtype)
+        self.totals[x] = cotangent if total is None else total + cotangent
+        if self.owned:
+            self.owned.discard(x)
+
+
+def reverse(
+    tape: Tape,
+    seeds: dict[Instruction, Value],
+    inputs: Sequence[Instruction],
+    batch: Shape,
+    numeric: bool,
+    scale: Callable[..., Value] = arithmetic.scale,
+) -> list[Value]:
+    """The cotangent of each input, given those of some outputs."""
+    sweep = _Reverse(batch, numeric, scale)
+    sweep.totals.update(seeds)
+    sweep.run(list(tape.instructions))
+    return [_or_zeros(sweep.totals.get(x), batch, x) for x in inputs]
+
+
+def _or_zeros(found: Value, batch: Shape, like: Value) -> Value:
+    return zeros(batch + like.shape, like.dtype) if found is None else found
+
+
+class _Forward(_Sweep):
+    def run(self, entries: Sequence[Instruction], tangents: dict[Instruction, Value]) -> None:
+        last_use = {x: entry for entry in entries for x in entry.operands if type(x) is Instruction}
+        for entry in entries:
+            given = [tangents.get(x) if type(x) is Instruction else None for x in entry.operands]
+            if any(tangent is not None for tangent in given):
+                push = self._push_linear if entry.primitive.linear else self._push_each
+                if (pushed := push(entry, given)) is not None:
+                    tangents[entry] = pushed
+            for x in entry.operands:
+                if type(x) is Instruction and last_use[x] is entry and x not in self.outputs:
+                    tangents.pop(x, None)
+
+    outputs: frozenset[Instruction]
+
+    def _push_linear(self, entry: Instruction, given: list[Value]) -> Value:
+        primitive = entry.primitive
+        operands = [
+            x if primitive.rule(position) is None else _or_zeros(given[position], self.batch, x)
+            for position, x in enumerate(self.values(entry)[1])
+        ]
+        if not primitive.writes:
+            return primitive(*operands, **entry.params)
+        # A tangent is as free to be overwritten as the value that it belongs to.
+        params = dict(entry.params)
+        owned = params.pop("in_place", False) and given[0] is not None
+        return write(primitive, *operands, owned=owned, **params)
+
+    def _push_each(self, entry: Instruction, given: list[Value]) -> Value:
+        total = None
+        y, operands = self.values(entry)
+        for position, tangent in enumerate(given):
+            rule = entry.primitive.rule(position)
+            if tangent is None or rule is None:
+                continue
+            if type(rule) is Pushforward:
+                term = self._push_by_rule(rule, entry, position, tangent)
+            elif type(rule) is Partial:
+                term = self.times_slope(self._aligned(tangent, entry), rule, entry, y, operands)
+            else:
+                others = list(operands)
+                others[position] = self._aligned(tangent, entry)
+                term = entry.primitive(*others, **entry.params)
+            total = term if total is None else total + term
+        if total is None:
+            return None
+        return broadcast_to(cast(total, entry.dtype), self.batch + entry.shape)
+
+    def _aligned(self, tangent: Value, entry: Instruction) -> Value:
+        """Keep the batch in front of every axis that broadcasting adds."""
+        own = tangent.shape[len(self.batch) :]
+        if not (self.batch and entry.primitive.broadcasts) or len(own) == len(entry.shape):
+            return tangent
+        return reshape_to(tangent, self.batch + (1,) * (len(entry.shape) - len(own)) + own)
+
+    def _push_by_rule(
+        self, rule: Pushforward, entry: Instruction, position: int, tangent: Value
+    ) -> Value:
+        linear, pushed = self.through_pushforward(rule, entry, position)
+        seed = {linear.inputs[0]: tangent}
+        (term,) = forward(linear, seed, [pushed], self.batch, False, self.scale)
+        linear.release()
+        return self._aligned(term, entry)
+
+
+def forward(
+    tape: Tape,
+    seeds: dict[Instruction, Value],
+    outputs: Sequence[Value],
+    batch: Shape,
+    numeric: bool,
+    scale: Callable[..., Value] = arithmetic.scale,
+) -> list[Value]:
+    """The tangent of each output, given those of some inputs."""
+    sweep, tangents = _Forward(batch, numeric, scale), dict(seeds)
+    sweep.outputs = frozenset(y for y in outputs if type(y) is Instruction)
+    sweep.run(needed(tape.instructions, sweep.outputs), tangents)
+    return [
+        _or_zeros(tangents.get(y) if type(y) is Instruction else None, batch, y) for y in outputs
+    ]
+
+
+def needed(
+    instructions: Sequence[Instruction], outputs: frozenset[Instruction]
+) -> list[Instruction]:
+    """The instructions through which a derivative reaches the outputs."""
+    wanted, found = set(outputs), []
+    for entry in reversed(instructions):
+        if entry.active and entry in wanted:
+            found.append(entry)
+            wanted.update([x for x in entry.operands if type(x) is Instruction])
+    return found[::-1]
