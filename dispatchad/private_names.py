@@ -17,8 +17,17 @@ error_state_token: Callable[[], object] = importlib.import_module(
 # The default of NumPy's `keepdims`, `initial` and their kin.
 NO_VALUE: object = vars(np)["_NoValue"]
 
-# Where an ndarray keeps its data pointer: straight after the object header.
-ARRAY_DATA_OFFSET = object.__basicsize__
+# Byte offsets within an ndarray's C structure, and within a float's, on a 64-bit CPython.
+_HEAD = object.__basicsize__
+ARRAY_FIELDS = {
+    "type": _HEAD - 8,
+    "data": _HEAD,
+    "ndim": _HEAD + 8,
+    "shape": _HEAD + 16,
+    "dtype": _HEAD + 40,
+    "flags": _HEAD + 48,
+}
+FLOAT_VALUE_OFFSET = _HEAD
 
 
 def python_implementation(function: object) -> Any:

@@ -4,7 +4,7 @@ import numpy as np
 
 import dispatchad as ad
 
-BACKENDS = []
+BACKENDS = ["numpy", "native", "jax"]
 
 
 def finite_differences(f, x, step=1e-4):

@@ -1,0 +1,228 @@
+"""From a program to steps over memory.
+
+Slices, transposes and the like become views. A write happens in place unless the old array is
+still needed; a slice that would be the only obstacle is copied out instead.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dispatchad.backends.buffers import Buffer, View, constant_view, whole
+from dispatchad.primitives import arithmetic, indexing, layout
+from dispatchad.primitives.elementwise import Elementwise
+from dispatchad.primitives.region import along
+from dispatchad.tape import Instruction, Shape, Value
+from dispatchad.transforms.program import Program
+from dispatchad.transforms.simplify import compact
+
+COPY = layout.copy
+_VIEWS = frozenset({indexing.read, layout.transpose, layout.broadcast, layout.reshape})
+# An innermost axis shorter than this wastes vector lanes.
+_SHORT_AXIS = 8
+_WORTH_REORDERING = 64
+
+
+class Step(NamedTuple):
+    """`out = primitive(*operands)`. An operand is a view or a NumPy scalar.
+
+    For a primitive that writes, the first operand is `out` itself.
+    """
+
+    primitive: Any
+    out: View
+    operands: tuple[Any, ...]
+    params: dict[str, Any]
+
+
+class Lowered(NamedTuple):
+    inputs: list[View]
+    steps: list[Step]
+    outputs: list[View]
+
+
+def lower(program: Program, for_vectors: bool = False) -> Lowered:
+    """With `for_vectors`, arrays are laid out so that their innermost axis is a long one."""
+    return _Lowering(program, for_vectors).run()
+
+
+class _Lowering:
+    def __init__(self, program: Program, for_vectors: bool) -> None:
+        self.program, self.for_vectors = program, for_vectors
+        self.steps: list[Step] = []
+        self.views: dict[Instruction, View] = {}
+        self.constants: dict[tuple[int, bool], View] = {}
+        # Times are positions in the program.
+        self.last_read: dict[Instruction, int] = {}
+        self.last_needed: dict[Instruction, int] = {}  # also through views of it
+        self.written_at: dict[Instruction, int] = {}
+        self.viewed_until: dict[Buffer, int] = {}
+        self.holder: dict[Buffer, Instruction] = {}
+        self._find_uses()
+
+    def _find_uses(self) -> None:
+        entries, last_read, last_needed = (
+            self.program.instructions,
+            self.last_read,
+            self.last_needed,
+        )
+        for y in self.program.outputs:
+            if type(y) is Instruction:
+                last_read[y] = last_needed[y] = len(entries)
+        for time in range(len(entries) - 1, -1, -1):
+            entry = entries[time]
+            until = last_needed.get(entry, time) if entry.primitive in _VIEWS else time
+            for x in entry.operands:
+                if type(x) is Instruction:
+                    last_read.setdefault(x, time)
+                    if last_needed.get(x, -1) < until:
+                        last_needed[x] = until
+            if getattr(entry.primitive, "writes", False) and type(entry.operands[0]) is Instruction:
+                self.written_at.setdefault(entry.operands[0], time)
+
+    def run(self) -> Lowered:
+        for position, x in enumerate(self.program.inputs):
+            self.views[x] = whole(Buffer(math.prod(x.shape), x.dtype, input=position), x.shape)
+        for time, entry in enumerate(self.program.instructions):
+            if entry.primitive in _VIEWS:
+                view = self._view(entry)
+            elif getattr(entry.primitive, "writes", False):
+                view = self._write(entry, time)
+            elif entry.primitive is indexing.join:
+                view = self._join(entry)
+            else:
+                view = self._compute(entry)
+            self.views[entry] = view
+        outputs = [self._output(y) for y in self.program.outputs]
+        return Lowered([self.views[x] for x in self.program.inputs], self.steps, outputs)
+
+    def _operand(self, x: Value, rolled: bool = False, repeats: bool = True) -> Any:
+        if type(x) is Instruction:
+            return self.views[x]
+        if type(x) is not np.ndarray or not x.shape:
+            return np.asarray(x)[()]
+        if not repeats:
+            return constant_view(x) if 0 in x.strides else self._constant(x, x, False)
+        return self._constant(x, None, rolled)
+
+    def _constant(self, x: Any, stored: Any, rolled: bool) -> View:
+        key = (id(x), rolled if stored is None else None)
+        if key not in self.constants:
+            stored = np.asarray(compact(x)) if stored is None else stored
+            rolled = rolled and stored.ndim > 1
+            if stored.ndim == 2 and stored.flags.fnc:
+                rolled = True  # the transpose of a stored matrix needs no copy
+            self.constants[key] = constant_view(stored, rolled).stretched(x.shape)
+        return self.constants[key]
+
+    def _fresh(self, entry: Instruction, like: tuple[Value, ...] = ()) -> View:
+        shape, size = entry.shape, math.prod(entry.shape)
+        rolled = False
+        if self.for_vectors and len(shape) > 1 and size >= _WORTH_REORDERING and shape[0] >= 4:
+            peers = [
+                self.views[x] for x in like if type(x) is Instruction and x.shape[:1] == shape[:1]
+            ]
+            rolled = any(map(_is_rolled, peers)) or _last_length(shape) < min(_SHORT_AXIS, shape[0])
+        view = whole(Buffer(size, entry.dtype), shape, rolled)
+        self.holder[view.buffer] = entry
+        return view
+
+    def _copy(self, out: View, source: Any) -> View:
+        self.steps.append(Step(COPY, out, (source,), {}))
+        return out
+
+    def _compute(self, entry: Instruction) -> View:
+        primitive = entry.primitive
+        maps = type(primitive) is Elementwise or primitive in _KEEPS_LAYOUT
+        out = self._fresh(entry, entry.operands if maps else ())
+        operands = [
+            self._operand(x, _is_rolled(out) and np.ndim(x) == entry.ndim, maps)
+            if type(x) is not Instruction
+            else self.views[x]
+            for x in entry.operands
+        ]
+        self.steps.append(Step(primitive, out, tuple(operands), entry.params))
+        return out
+
+    def _view(self, entry: Instruction) -> View:
+        source = self.views[entry.operands[0]]
+        if entry.primitive is indexing.read:
+            view: View | None = source.part(entry.params["at"])
+        elif entry.primitive is layout.transpose:
+            view = source.permuted(layout.full_order(entry.params["order"], len(source.shape)))
+        elif entry.primitive is layout.broadcast:
+            view = source.stretched(entry.shape)
+        else:
+            view = source.reshaped(entry.shape)
+        if view is None:
+            buffer = Buffer(math.prod(entry.shape), entry.dtype)
+            self._copy(whole(buffer, source.shape), source)
+            return whole(buffer, entry.shape)
+        until = self.last_needed.get(entry, -1)
+        overwritten = self.written_at.get(self.holder.get(view.buffer), until + 1)  # type: ignore[arg-type]
+        if overwritten <= until and entry.primitive is indexing.read:
+            return self._copy(self._fresh(entry, entry.operands), view)
+        # A view of this one answers for itself: it may yet be copied out.
+        until = self.last_read.get(entry, -1)
+        self.viewed_until[view.buffer] = max(self.viewed_until.get(view.buffer, -1), until)
+        return view
+
+    def _write(self, entry: Instruction, time: int) -> View:
+        base, *others = entry.operands
+        out = self._operand(base)
+        is_spare = (
+            type(base) is Instruction
+            and self.holder.get(out.buffer) is base
+            and self.last_read[base] == time
+            and self.viewed_until.get(out.buffer, -1) < time
+            and not any(x is base for x in others)
+        )
+        if not is_spare:
+            out = self._copy(self._fresh(entry, entry.operands), out)
+        self.holder[out.buffer] = entry
+        operands = [self._operand(x, _is_rolled(out)) for x in others]
+        if entry.primitive is indexing.update:
+            self._copy(out.part(entry.params["at"]), operands[0])
+        elif entry.primitive is indexing.accumulate:
+            part = out.part(entry.params["at"])
+            self.steps.append(Step(arithmetic.add, part, (part, operands[0]), {}))
+        else:
+            self.steps.append(Step(entry.primitive, out, (out, *operands), entry.params))
+        return out
+
+    def _join(self, entry: Instruction) -> View:
+        out = self._fresh(entry, entry.operands)
+        for piece, part in zip(entry.operands, entry.params["parts"], strict=True):
+            at = along(entry.shape, entry.params["axis"], part)
+            self._copy(out.part(at), self._operand(piece, _is_rolled(out)))
+        return out
+
+    def _output(self, y: Value) -> View:
+        view = self._operand(y)
+        if type(view) is not View:
+            return constant_view(np.asarray(view))
+        if view.buffer.input < 0:
+            return view
+        return self._copy(whole(Buffer(math.prod(view.shape), view.dtype), view.shape), view)
+
+
+_KEEPS_LAYOUT = frozenset({arithmetic.convert, layout.reduce_sum, indexing.take})
+
+
+def _last_length(shape: Shape) -> int:
+    return next((length for length in reversed(shape[1:]) if length > 1), shape[0])
+
+
+def _is_rolled(view: View) -> bool:
+    """Whether the first of several long axes is the innermost."""
+    return (
+        len(view.shape) > 1
+        and view.strides[0] == 1
+        and view.shape[0] > 1
+        and any(n > 1 and s for n, s in zip(view.shape[1:], view.strides[1:], strict=True))
+    )
+
+
+def buffers_of(step: Step) -> list[Buffer]:
+    return [x.buffer for x in (step.out, *step.operands) if type(x) is View]

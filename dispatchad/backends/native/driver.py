@@ -1,0 +1,174 @@
+"""The straight-line code that does the scalar work and calls the kernels, in schedule order.
+
+Elements of small arrays stay in registers, and reach the workspace only when a kernel, NumPy or
+a later part of the driver needs them there.
+"""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from dispatchad.backends.buffers import Buffer, Planner
+from dispatchad.backends.lowering import Step
+from dispatchad.backends.native.entry import FAILED, Header
+from dispatchad.backends.native.fusion import uses
+from dispatchad.backends.native.ir import TYPES, Function, address, literal
+from dispatchad.backends.native.loops import Kernel, compute
+from dispatchad.backends.native.operations import OPERATIONS
+from dispatchad.backends.native.statements import Access, Guard, Statement
+from dispatchad.tape import Shape
+
+# The driver is cut into parts of about this many instructions, which bounds its stack frames
+# and keeps LLVM's time linear.
+_PART = 3000
+
+
+@functools.lru_cache(maxsize=4096)
+def _offsets(shape: Shape, strides: Shape) -> list[int]:
+    steps = [[i * stride for i in range(n)] for n, stride in zip(shape, strides, strict=True)]
+    return list(map(sum, itertools.product(*steps)))
+
+
+def _elements(x: Access, shape: Shape) -> Sequence[int]:
+    if not shape and x.index is None:
+        return (x.offset,)
+    found = [x.offset + offset for offset in _offsets(shape, x.strides)]
+    if x.index is None:
+        return found
+    indices = x.index.buffer.constant[list(_elements(x.index, shape))].tolist()
+    return [offset + index * x.spacing for offset, index in zip(found, indices, strict=True)]
+
+
+class Driver:
+    def __init__(self, header: Header, planner: Planner, kept: set[Buffer]) -> None:
+        self.header, self.planner, self.kept = header, planner, kept
+        self.declarations: set[str] = set()
+        self.parts: list[str] = []
+        self.length = 0
+        self.on_host: list[Step] = []
+        self._start_part()
+
+    def _start_part(self) -> None:
+        self.f = Function(self.declarations)
+        self.registers: dict[Buffer, dict[int, str]] = defaultdict(dict)
+        self.unsaved: dict[Buffer, set[int]] = defaultdict(set)
+        self.holds = "1"  # whether every guard since the last check holds
+
+    def _end_part(self) -> None:
+        for buffer in list(self.unsaved):
+            self._save(buffer)
+        self._check_guards()
+        self.f.lines.append("ret i32 0")
+        self.parts.append(
+            self.f.text(f"define internal i32 @part{len(self.parts)}(ptr %w) noinline nounwind")
+        )
+        self.length += len(self.f.lines)
+        self._start_part()
+
+    def write(self, items: Sequence[Any], calls: dict[int, tuple[int, Kernel]]) -> None:
+        """`calls` has the address and kernel for each loop or product, by its position."""
+        touched = [dict.fromkeys(itertools.chain(*uses(item))) for item in items]
+        last_use = {buffer: time for time, buffers in enumerate(touched) for buffer in buffers}
+        for time, item in enumerate(items):
+            if type(item) is Statement:
+                self._unroll(item)
+            elif type(item) is Guard:
+                self._guard(item)
+            else:
+                self._call(item, calls.get(time))
+            for buffer in touched[time]:
+                if last_use[buffer] == time and buffer not in self.kept:
+                    self.registers.pop(buffer, None)
+                    self.unsaved.pop(buffer, None)
+                    self.planner.release(buffer)
+            if len(self.f.lines) > _PART:
+                self._end_part()
+        self._end_part()
+
+    def _pointer(self, buffer: Buffer, offset: int) -> str:
+        offset *= buffer.dtype.itemsize
+        if buffer.constant is not None:
+            return address(buffer.constant.ctypes.data + offset)
+        if buffer.input >= 0:
+            slot = self.f.offset("%w", self.header.input_slot(buffer.input))
+            return self.f.offset(self.f.pure(f"load ptr, ptr {slot}"), offset)
+        self.planner.place(buffer)
+        return self.f.offset("%w", buffer.start + offset)
+
+    def _read(self, buffer: Buffer, offset: int) -> str:
+        registers = self.registers[buffer]
+        value = registers.get(offset)
+        if value is None:
+            kind = TYPES[buffer.dtype]
+            if buffer.constant is not None:
+                return literal(buffer.constant[offset], kind)
+            value = registers[offset] = self.f.load(kind, self._pointer(buffer, offset))
+        return value
+
+    def _values(self, x: Any, statement: Statement) -> list[str]:
+        if type(x) is not Access:
+            return [literal(x, TYPES[x.dtype])] * statement.size
+        return [self._read(x.buffer, offset) for offset in _elements(x, statement.shape)]
+
+    def _unroll(self, statement: Statement) -> None:
+        buffer = statement.out.buffer
+        targets = _elements(statement.out, statement.shape)
+        columns = [self._values(x, statement) for x in statement.operands]
+        registers = self.registers[buffer]
+        for target, *operands in zip(targets, *columns, strict=True):
+            value = compute(self.f, statement, operands)
+            if statement.combine:
+                kind = TYPES[buffer.dtype]
+                value = OPERATIONS[kind][statement.combine](
+                    self.f, kind, self._read(buffer, target), value
+                )
+            registers[target] = value
+        self.unsaved[buffer].update(targets)
+
+    def _save(self, buffer: Buffer) -> None:
+        for offset in sorted(self.unsaved.pop(buffer, ())):
+            self.f.store(
+                TYPES[buffer.dtype], self.registers[buffer][offset], self._pointer(buffer, offset)
+            )
+
+    def _guard(self, guard: Guard) -> None:
+        flag = guard.flag
+        value = (
+            self._read(flag.buffer, flag.offset) if type(flag) is Access else literal(flag, "i1")
+        )
+        holds = value if guard.expected else self.f.pure(f"xor i1 {value}, 1")
+        self.holds = holds if self.holds == "1" else self.f.pure(f"and i1 {self.holds}, {holds}")
+
+    def _leave_unless(self, condition: str, status: str) -> None:
+        name = self.f.label()
+        self.f.lines += [f"br i1 {condition}, label %{name}, label %{name}.out", f"{name}.out:"]
+        self.f.lines += [f"ret i32 {status}", f"{name}:"]
+
+    def _check_guards(self) -> None:
+        if self.holds != "1":
+            self._leave_unless(self.holds, str(FAILED))
+            self.holds = "1"
+
+    def _call(self, item: Any, call: tuple[int, Kernel] | None) -> None:
+        reads, writes = uses(item)
+        for buffer in (*reads, *writes):
+            self._save(buffer)
+        self._check_guards()
+        if call is None:
+            for buffer in (*reads, *writes):
+                self.planner.place(buffer)
+            status = self.f.effect(
+                f"call i32 @host(ptr %w, i64 {self.header.host_slot(len(self.on_host))})"
+            )
+            self._leave_unless(self.f.pure(f"icmp eq i32 {status}, 0"), status)
+            self.on_host.append(item)
+        else:
+            where, kernel = call
+            arguments = [
+                f"ptr {self._pointer(*pointer)}" for pointer in kernel.pointers
+            ] + kernel.scalars
+            self.f.lines.append(f"call void {address(where)}({', '.join(arguments)})")
+        for buffer in writes:
+            self.registers.pop(buffer, None)

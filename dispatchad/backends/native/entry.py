@@ -1,0 +1,166 @@
+"""The way into machine code: a builtin function of CPython's own kind, which costs no conversion.
+
+It checks that each argument is a C-contiguous array (or a float) of the recorded type, and returns
+NotImplemented if not, False if a guard fails, None to ask for the careful program, else True.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dispatchad.backends.buffers import View
+from dispatchad.backends.native.ir import Function, address
+from dispatchad.private_names import ARRAY_FIELDS, FLOAT_VALUE_OFFSET
+
+FAILED, _RAISED = 1, 2
+_METH_FASTCALL = 0x80
+_CONTIGUOUS_AND_ALIGNED = 0x101
+_WORD = 8
+
+
+class Header(NamedTuple):
+    """The start of a workspace: the thread's state, then pointers to inputs and to NumPy calls."""
+
+    inputs: int
+    host_calls: int
+
+    def input_slot(self, position: int) -> int:
+        return _WORD * (1 + position)
+
+    def host_slot(self, position: int) -> int:
+        return self.input_slot(self.inputs + position)
+
+    @property
+    def size(self) -> int:
+        return self.host_slot(self.host_calls)
+
+
+def _api(name: str) -> str:
+    return address(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0)
+
+
+def _object(x: object) -> str:
+    return address(id(x))
+
+
+def _release_gil(f: Function) -> None:
+    f.store("ptr", f.effect(f"call ptr {_api('PyEval_SaveThread')}()"), "%w")
+
+
+def _take_gil(f: Function) -> None:
+    f.lines.append(f"call void {_api('PyEval_RestoreThread')}(ptr {f.load('ptr', '%w')})")
+
+
+def _host_function(frees_gil: bool) -> str:
+    """Call the Python callable in a slot. It returns True, or False if its step failed."""
+    f = Function(set())
+    if frees_gil:
+        _take_gil(f)
+    callable_ = f.load("ptr", f.pure("getelementptr i8, ptr %w, i64 %slot"))
+    result = f.effect(f"call ptr {_api('PyObject_CallNoArgs')}(ptr {callable_})")
+    f.lines.append(f"call void {_api('Py_DecRef')}(ptr {result})")
+    if frees_gil:
+        _release_gil(f)
+    status = f.select(f.pure(f"icmp eq ptr {result}, {_object(True)}"), "i32", "0", str(FAILED))
+    f.lines.append(
+        f"ret i32 {f.select(f.pure(f'icmp eq ptr {result}, null'), 'i32', str(_RAISED), status)}"
+    )
+    return f.text("define internal i32 @host(ptr %w, i64 %slot) noinline")
+
+
+def _branch(f: Function, condition: str, otherwise: str) -> None:
+    name = f.label()
+    f.lines += [f"br i1 {condition}, label %{name}, label %{otherwise}", f"{name}:"]
+
+
+def _expect(f: Function, kind: str, pointer: str, offset: int, wanted: object) -> None:
+    _branch(
+        f, f.pure(f"icmp eq {kind} {f.load(kind, f.offset(pointer, offset))}, {wanted}"), "unfit"
+    )
+
+
+def _take_input(f: Function, position: int, view: View, slot: int) -> None:
+    x = f.load("ptr", f.offset("%args", _WORD * position))
+    target, kind = f.offset("%w", slot), f.load("ptr", f.offset(x, ARRAY_FIELDS["type"]))
+    done = f.label()
+    if not view.shape and view.dtype == float:
+        matches = [f.pure(f"icmp eq ptr {kind}, {_object(t)}") for t in (float, np.float64)]
+        _branch(f, f.pure(f"or i1 {matches[0]}, {matches[1]}"), f"{done}.array")
+        f.store("ptr", f.effect(f"getelementptr i8, ptr {x}, i64 {FLOAT_VALUE_OFFSET}"), target)
+        f.lines += [f"br label %{done}", f"{done}.array:"]
+    _expect(f, "ptr", x, ARRAY_FIELDS["type"], _object(np.ndarray))
+    _expect(f, "ptr", x, ARRAY_FIELDS["dtype"], _object(np.dtype(view.dtype.char)))
+    _expect(f, "i32", x, ARRAY_FIELDS["ndim"], len(view.shape))
+    flags = f.pure(
+        f"and i32 {f.load('i32', f.offset(x, ARRAY_FIELDS['flags']))}, {_CONTIGUOUS_AND_ALIGNED}"
+    )
+    _branch(f, f.pure(f"icmp eq i32 {flags}, {_CONTIGUOUS_AND_ALIGNED}"), "unfit")
+    lengths = f.load("ptr", f.offset(x, ARRAY_FIELDS["shape"]))
+    for axis, length in enumerate(view.shape):
+        _expect(f, "i64", lengths, _WORD * axis, length)
+    f.store("ptr", f.load("ptr", f.offset(x, ARRAY_FIELDS["data"])), target)
+    f.lines += [f"br label %{done}", f"{done}:"]
+
+
+def _all_parts(count: int) -> str:
+    f = Function(set())
+    for part in range(count):
+        status, name = f.effect(f"call i32 @part{part}(ptr %w)"), f.label()
+        f.lines += [f"br i1 {f.pure(f'icmp eq i32 {status}, 0')}, label %{name}, label %{name}.out"]
+        f.lines += [f"{name}.out:", f"ret i32 {status}", f"{name}:"]
+    f.lines.append("ret i32 0")
+    return f.text("define internal i32 @parts(ptr %w)")
+
+
+def _return(f: Function, result: str) -> None:
+    f.lines += [f"call void {_api('Py_IncRef')}(ptr {result})", f"ret ptr {result}"]
+
+
+def entry_functions(
+    header: Header, inputs: Sequence[View], parts: int, frees_gil: bool, doubt: int | None
+) -> list[str]:
+    """`doubt` is where in the workspace a flag asks for the careful program, if there is one."""
+    f = Function(set())
+    f.lines.append(f"%w = load ptr, ptr {f.offset('%workspace', ARRAY_FIELDS['data'])}")
+    _branch(f, f.pure(f"icmp eq i64 %count, {len(inputs)}"), "unfit")
+    for position, view in enumerate(inputs):
+        _take_input(f, position, view, header.input_slot(position))
+    if doubt is not None:
+        f.store("i64", "0", f.offset("%w", doubt))
+    if frees_gil:
+        _release_gil(f)
+    status = f.effect("call i32 @parts(ptr %w)")
+    if frees_gil:
+        _take_gil(f)
+    result = f.select(f.pure(f"icmp eq i32 {status}, 0"), "ptr", _object(True), _object(False))
+    if doubt is not None:
+        is_doubtful = f.pure(f"icmp ne i64 {f.load('i64', f.offset('%w', doubt))}, 0")
+        result = f.select(is_doubtful, "ptr", _object(None), result)
+    _return(f, f.select(f.pure(f"icmp eq i32 {status}, {_RAISED}"), "ptr", "null", result))
+    f.lines.append("unfit:")
+    _return(f, _object(NotImplemented))
+    entry = f.text("define ptr @entry(ptr %workspace, ptr %args, i64 %count)")
+    return [_host_function(frees_gil), _all_parts(parts), entry]
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_new_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+def builtin(entry: int, workspace: Any, keep_alive: object) -> Any:
+    """The function at `entry`, bound to a workspace."""
+    definition = _MethodDefinition(b"kernel", entry, _METH_FASTCALL, None)
+    # CPython keeps the last argument as the function's `__module__`, and frees it last.
+    return _new_builtin(ctypes.addressof(definition), workspace, (definition, keep_alive))

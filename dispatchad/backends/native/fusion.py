@@ -1,0 +1,162 @@
+"""Putting statements of one shape into shared loops, each as late as its first use allows.
+
+Late is what the reverse sweep wants: a slope is computed in the loop that consumes it, and is
+never stored.
+"""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from dispatchad.backends.buffers import Buffer
+from dispatchad.backends.lowering import Step, buffers_of
+from dispatchad.backends.native.statements import UNROLLED, Access, Guard, Product, Statement
+from dispatchad.tape import Shape
+
+_LARGEST_LOOP = 160  # statements; longer bodies run out of registers and compile slowly
+# A loop further back than this from the first use would keep the result alive for too long.
+_FURTHEST = 6
+
+
+class Loop:
+    """Statements that run together, element by element."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.statements: list[Statement] = []
+        self._accesses: dict[Buffer, set[Access]] = defaultdict(set)
+        self._written: set[Buffer] = set()
+        # Written in such a way that one element is not finished within its own iteration.
+        self._sealed: set[Buffer] = set()
+
+    def accepts(self, statement: Statement, reads: list[Access]) -> bool:
+        """Whether `statement` can run before the others in each iteration, not wholly before them."""
+        out = statement.out
+        if len(self.statements) >= _LARGEST_LOOP or out.buffer in self._sealed:
+            return False
+        if out.buffer in self._accesses:
+            if _is_spread(statement) or self._accesses[out.buffer] != {out}:
+                return False
+        return all(
+            x.buffer not in self._written
+            or (x.buffer not in self._sealed and self._accesses[x.buffer] == {x})
+            for x in reads
+        )
+
+    def add(self, statement: Statement, reads: list[Access]) -> None:
+        self.statements.append(statement)
+        for x in (statement.out, *reads):
+            self._accesses[x.buffer].add(x)
+        self._written.add(statement.out.buffer)
+        if _is_spread(statement):
+            self._sealed.add(statement.out.buffer)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(self._accesses)
+
+    @property
+    def written(self) -> set[Buffer]:
+        return self._written
+
+    @property
+    def transient(self) -> set[Buffer]:
+        """Those whose elements are finished within an iteration, and so could be registers."""
+        return self._written - self._sealed
+
+
+def _is_spread(statement: Statement) -> bool:
+    """Whether several iterations may write the same element."""
+    pairs = zip(statement.shape, statement.out.strides, strict=True)
+    return statement.out.index is not None or any(n > 1 and not stride for n, stride in pairs)
+
+
+def is_unrolled(statement: Statement) -> bool:
+    if statement.size > UNROLLED:
+        return False
+    for x in (statement.out, *statement.operands):
+        if type(x) is Access and x.index is not None and x.index.buffer.constant is None:
+            return False
+    return True
+
+
+def uses(item: Any) -> tuple[list[Buffer], list[Buffer]]:
+    """The buffers that an item of a schedule reads, and those that it writes."""
+    kind = type(item)
+    if kind is Statement:
+        return [x.buffer for x in item.reads()], [item.out.buffer]
+    if kind is Loop:
+        return item.buffers, list(item.written)
+    if kind is Guard:
+        return [item.flag.buffer] if type(item.flag) is Access else [], []
+    if kind is Product:
+        return [item.a.buffer, item.b.buffer], [item.out.buffer]
+    assert kind is Step
+    return buffers_of(item)[1:], [item.out.buffer]
+
+
+class _Scheduler:
+    """Works from the last item to the first, so a higher place is an earlier one.
+
+    Odd places hold one loop or call each. Even places hold the unrolled statements between them.
+    """
+
+    def __init__(self) -> None:
+        self.places: list[Any] = [[]]
+        self.loops: dict[Shape, list[int]] = defaultdict(list)
+        # For each buffer, the earliest place that uses it, and the earliest that writes it.
+        self.used: dict[Buffer, int] = {}
+        self.written: dict[Buffer, int] = {}
+
+    def add(self, item: Any) -> None:
+        reads, writes = uses(item)
+        latest = 0
+        for buffer in writes:
+            latest = max(latest, self.used.get(buffer, 0))
+        for buffer in reads:
+            latest = max(latest, self.written.get(buffer, 0))
+        place = self._place(item, latest)
+        for buffer in (*reads, *writes):
+            if self.used.get(buffer, 0) < place:
+                self.used[buffer] = place
+        for buffer in writes:
+            self.written[buffer] = place
+
+    def _place(self, item: Any, latest: int) -> int:
+        if type(item) is Statement and not is_unrolled(item):
+            return self._place_in_loop(item, latest)
+        if type(item) in (Statement, Guard):
+            # A guard stays where it is, so that nothing costly runs on the wrong path.
+            place = len(self.places) - 1 if type(item) is Guard else latest + latest % 2
+            self.places[place].append(item)
+            return place
+        self.places += [item, []]
+        return len(self.places) - 2
+
+    def _place_in_loop(self, statement: Statement, latest: int) -> int:
+        reads, loops = statement.reads(), self.loops[statement.shape]
+        first = bisect.bisect_left(loops, latest)
+        for place in loops[first : first + _FURTHEST]:
+            if self.places[place].accepts(statement, reads):
+                self.places[place].add(statement, reads)
+                return place
+        loop = Loop(statement.shape)
+        loop.add(statement, reads)
+        loops.append(len(self.places))
+        self.places += [loop, []]
+        return loops[-1]
+
+
+def schedule(items: Iterable[Any]) -> list[Any]:
+    """The items in an order to run them in, with every large statement inside a `Loop`."""
+    scheduler = _Scheduler()
+    for item in reversed(list(items)):
+        if type(item) is not Statement or item.size:
+            scheduler.add(item)
+    ordered = []
+    for place in reversed(scheduler.places):
+        if type(place) is Loop:
+            place.statements.reverse()
+        ordered += place[::-1] if type(place) is list else [place]
+    return ordered

@@ -1,0 +1,102 @@
+"""The steps that native code leaves to NumPy and SciPy."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.backends.buffers import View
+from dispatchad.backends.lowering import Step
+from dispatchad.backends.numpy.forms import bind
+from dispatchad.primitives import linalg
+
+
+def _lapack(name: str, like: Any) -> Any:
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs(name, (like,))
+
+
+class _Factorisations:
+    """LAPACK for single matrices, from SciPy as the products are: two BLAS thread pools would fight.
+
+    A system and its transpose, which the reverse sweep solves, share one factorisation.
+    """
+
+    def __init__(self, workspace: Any) -> None:
+        self._workspace = workspace
+        self._shared: dict[Any, list[Any]] = {}
+
+    def bind(self, step: Step) -> Callable[[], Any] | None:
+        views = (step.out, *step.operands)
+        if any(len(x.shape) != 2 or 0 in x.shape or x.dtype.char not in "fd" for x in views):
+            return None
+        arrays = [x.array(self._workspace) for x in views]
+        if step.primitive is linalg.cholesky:
+            return functools.partial(_cholesky, _lapack("potrf", arrays[0]), *arrays)
+        if step.primitive is linalg.solve_triangular:
+            return functools.partial(
+                _triangular, _lapack("trtrs", arrays[0]), *arrays, **step.params
+            )
+        return self._solve(step.operands[0], *arrays) if step.primitive is linalg.solve else None
+
+    def _solve(self, matrix: View, out: Any, a: Any, b: Any) -> Callable[[], None]:
+        is_transposed = matrix.permuted((1, 0)) in self._shared
+        key = matrix.permuted((1, 0)) if is_transposed else matrix
+        factor = None if key in self._shared else _lapack("getrf", a)
+        factors, substitute = self._shared.setdefault(key, []), _lapack("getrs", a)
+
+        def solve() -> None:
+            if factor is not None:
+                *factors[:], info = factor(a)
+                _check(info)
+            out[...] = substitute(*factors, b, trans=int(is_transposed))[0]
+
+        return solve
+
+    def overwritten(self, view: View) -> None:
+        self._shared = {
+            key: item for key, item in self._shared.items() if key.buffer is not view.buffer
+        }
+
+
+def _check(info: int) -> None:
+    if info:
+        raise np.linalg.LinAlgError
+
+
+def _cholesky(routine: Any, out: Any, a: Any) -> None:
+    upper, info = routine(a.T, lower=False, clean=True)  # LAPACK sees C order as the transpose
+    _check(info)
+    out[...] = upper.T
+
+
+def _triangular(routine: Any, out: Any, a: Any, b: Any, lower: bool) -> None:
+    flipped = a.flags.c_contiguous
+    out[...], info = routine(a.T if flipped else a, b, lower=lower != flipped, trans=int(flipped))
+    _check(info)
+
+
+def _reporting(call: Callable[[], Any]) -> bool:
+    try:
+        with np.errstate(all="ignore"):
+            call()
+    except MemoryError:
+        raise
+    except Exception:  # only the function itself can say what follows from it
+        return False
+    return True
+
+
+def bind_all(steps: Sequence[Step], workspace: Any, updated: set[Any]) -> list[Callable[[], bool]]:
+    """A call for each step. `updated` buffers hold different matrices at different times."""
+    lapack = _Factorisations(workspace)
+    calls = []
+    for step in steps:
+        is_linalg = step.primitive in (linalg.cholesky, linalg.solve, linalg.solve_triangular)
+        call = (lapack.bind(step) if is_linalg else None) or bind(step, workspace)
+        calls.append(functools.partial(_reporting, call))
+        if is_linalg and step.operands[0].buffer in updated:
+            lapack.overwritten(step.operands[0])
+    return calls  # type: ignore[return-value]

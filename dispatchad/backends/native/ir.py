@@ -1,0 +1,87 @@
+"""Writing LLVM IR as text. Only numbers and names made here enter it."""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+# By dtype: the type in registers. A boolean is an i8 in memory.
+TYPES = {
+    np.dtype("f8"): "double",
+    np.dtype("f4"): "float",
+    np.dtype("i8"): "i64",
+    np.dtype("?"): "i1",
+}
+_SUFFIXES = {"double": "f64", "float": "f32", "i64": "i64", "i1": "i1"}
+
+
+def literal(number: Any, kind: str = "double") -> str:
+    if kind in ("double", "float"):
+        return "0x" + struct.pack(">d", number).hex()
+    return str(int(number))
+
+
+def address(number: int) -> str:
+    return f"inttoptr (i64 {number} to ptr)"
+
+
+class Function:
+    """The body of one function. A pure instruction is written once, however often it is asked for."""
+
+    def __init__(self, declarations: set[str]) -> None:
+        self.lines: list[str] = []
+        self.declarations = declarations
+        self.known: dict[str, str] = {}
+
+    def pure(self, text: str) -> str:
+        name = self.known.get(text)
+        if name is None:
+            name = self.known[text] = f"%v{len(self.lines)}"
+            self.lines.append(f"{name} = {text}")
+        return name
+
+    def effect(self, text: str) -> str:
+        """An instruction whose result depends on when it runs."""
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name} = {text}")
+        return name
+
+    def label(self) -> str:
+        self.lines.append("")
+        return f"b{len(self.lines)}"
+
+    def call(self, name: str, kind: str, *arguments: str, takes: str | None = None) -> str:
+        """Call a pure function that is declared, not defined, in this module."""
+        types = [takes or kind] * len(arguments)
+        self.declarations.add(
+            f"declare {kind} @{name}({', '.join(types)}) nounwind willreturn memory(none)"
+        )
+        return self.pure(
+            f"call {kind} @{name}({', '.join(map(' '.join, zip(types, arguments, strict=True)))})"
+        )
+
+    def intrinsic(self, name: str, kind: str, *arguments: str) -> str:
+        return self.call(f"llvm.{name}.{_SUFFIXES[kind]}", kind, *arguments)
+
+    def select(self, condition: str, kind: str, a: str, b: str) -> str:
+        return self.pure(f"select i1 {condition}, {kind} {a}, {kind} {b}")
+
+    def offset(self, pointer: str, bytes_: int) -> str:
+        return (
+            self.pure(f"getelementptr inbounds i8, ptr {pointer}, i64 {bytes_}")
+            if bytes_
+            else pointer
+        )
+
+    def load(self, kind: str, pointer: str) -> str:
+        if kind != "i1":
+            return self.effect(f"load {kind}, ptr {pointer}")
+        return self.pure(f"icmp ne i8 {self.effect(f'load i8, ptr {pointer}')}, 0")
+
+    def store(self, kind: str, value: str, pointer: str) -> None:
+        if kind == "i1":
+            kind, value = "i8", self.pure(f"zext i1 {value} to i8")
+        self.lines.append(f"store {kind} {value}, ptr {pointer}")
+
+    def text(self, header: str) -> str:
+        return "\n".join([f"{header} {{", *self.lines, "}"])

@@ -1,0 +1,171 @@
+"""The IR for each elementwise primitive. No fast-math, and no fused multiply-add."""
+
+from collections.abc import Callable
+
+from dispatchad.backends.native.ir import Function, literal
+
+Emit = Callable[..., str]
+_ZERO, _ONE, _INF = literal(0.0), literal(1.0), literal(float("inf"))
+_ORDERINGS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
+
+
+def _instruction(opcode: str) -> Emit:
+    return lambda f, kind, a, b: f.pure(f"{opcode} {kind} {a}, {b}")
+
+
+def _intrinsic(name: str) -> Emit:
+    return lambda f, kind, *operands: f.intrinsic(name, kind, *operands)
+
+
+def _libm(name: str) -> Emit:
+    return lambda f, kind, *operands: f.call(
+        name + ("f" if kind == "float" else ""), kind, *operands
+    )
+
+
+def _scale(f: Function, kind: str, a: str, b: str) -> str:
+    if a == _ZERO or b == _ZERO:
+        return _ZERO
+    zeros = [f.pure(f"fcmp oeq {kind} {x}, {_ZERO}") for x in (a, b)]
+    return f.select(f.pure(f"or i1 {zeros[0]}, {zeros[1]}"), kind, _ZERO, _multiply(f, kind, a, b))
+
+
+def _multiply(f: Function, kind: str, a: str, b: str) -> str:
+    return b if a == _ONE else a if b == _ONE else f.pure(f"fmul {kind} {a}, {b}")
+
+
+def _relaxed_scale(f: Function, kind: str, a: str, b: str) -> str:
+    return _ZERO if a == _ZERO or b == _ZERO else _multiply(f, kind, a, b)
+
+
+def _accumulate(f: Function, kind: str, total: str, term: str) -> str:
+    """A sum in which the sign of a zero does not matter."""
+    return (
+        term
+        if total == _ZERO
+        else total
+        if term == _ZERO
+        else f.pure(f"fadd {kind} {total}, {term}")
+    )
+
+
+def _sign(f: Function, kind: str, x: str) -> str:
+    is_nonzero = f.pure(f"fcmp one {kind} {x}, {_ZERO}")
+    return f.select(
+        is_nonzero, kind, f.intrinsic("copysign", kind, _ONE, x), f.intrinsic("fabs", kind, x)
+    )
+
+
+def _against_infinity(predicate: str) -> Emit:
+    return lambda f, kind, x: f.pure(
+        f"fcmp {predicate} {kind} {f.intrinsic('fabs', kind, x)}, {_INF}"
+    )
+
+
+_ANY: dict[str, Emit] = {
+    "copy": lambda f, kind, x: x,
+    "where": lambda f, kind, c, a, b: f.select(c, kind, a, b),
+}
+_FLOAT: dict[str, Emit] = {
+    **_ANY,
+    "add": _instruction("fadd"),
+    "accumulate": _accumulate,
+    "subtract": _instruction("fsub"),
+    "multiply": _multiply,
+    "divide": _instruction("fdiv"),
+    "scale": _scale,
+    "relaxed_scale": _relaxed_scale,
+    "negative": lambda f, kind, x: f.pure(f"fneg {kind} {x}"),
+    "reciprocal": lambda f, kind, x: f.pure(f"fdiv {kind} {_ONE}, {x}"),
+    "sign": _sign,
+    "equal": _instruction("fcmp oeq"),
+    "not_equal": _instruction("fcmp une"),
+    **{name: _instruction(f"fcmp o{code}") for name, code in _ORDERINGS.items()},
+    "isnan": lambda f, kind, x: f.pure(f"fcmp uno {kind} {x}, {x}"),
+    "isinf": _against_infinity("oeq"),
+    "isfinite": _against_infinity("olt"),
+    "absolute": _intrinsic("fabs"),
+    "fmax": _intrinsic("maxnum"),
+    "fmin": _intrinsic("minnum"),
+    **{
+        name: _intrinsic(name)
+        for name in (
+            "sqrt",
+            "fabs",
+            "floor",
+            "ceil",
+            "trunc",
+            "rint",
+            "copysign",
+            "maximum",
+            "minimum",
+        )
+    },
+    **{
+        name: _libm(name)
+        for name in (
+            "exp",
+            "exp2",
+            "expm1",
+            "log",
+            "log2",
+            "log10",
+            "log1p",
+            "cbrt",
+            "hypot",
+            "fmod",
+        )
+    },
+    **{name: _libm(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc")},
+    **{
+        f"arc{name}": _libm(f"a{name}")
+        for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+    },
+    "power": _libm("pow"),
+}
+_BITS: dict[str, Emit] = {
+    **_ANY,
+    "equal": _instruction("icmp eq"),
+    "not_equal": _instruction("icmp ne"),
+    **{f"bitwise_{name}": _instruction(name) for name in ("and", "or", "xor")},
+}
+_INTEGER: dict[str, Emit] = {
+    **_BITS,
+    "add": _instruction("add"),
+    "accumulate": _instruction("add"),
+    "subtract": _instruction("sub"),
+    "multiply": _instruction("mul"),
+    "negative": lambda f, kind, x: f.pure(f"sub i64 0, {x}"),
+    **{name: _instruction(f"icmp s{code}") for name, code in _ORDERINGS.items()},
+    "maximum": _intrinsic("smax"),
+    "minimum": _intrinsic("smin"),
+}
+_BOOLEAN: dict[str, Emit] = {
+    **_BITS,
+    **{f"logical_{name}": _instruction(name) for name in ("and", "or", "xor")},
+    **dict.fromkeys(["logical_not", "invert"], lambda f, kind, x: f.pure(f"xor i1 {x}, 1")),
+    "maximum": _instruction("or"),
+    "minimum": _instruction("and"),
+}
+# By the type that an operation computes in, then by its name.
+OPERATIONS = {"double": _FLOAT, "float": _FLOAT, "i64": _INTEGER, "i1": _BOOLEAN}
+
+
+def convert(f: Function, source: str, target: str, x: str) -> str:
+    if source == target:
+        return x
+    if target == "i1":
+        return f.pure(
+            f"icmp ne i64 {x}, 0" if source == "i64" else f"fcmp une {source} {x}, {_ZERO}"
+        )
+    if target == "i64" and source != "i1":  # the plain instruction is undefined out of range
+        return f.call(
+            f"llvm.fptosi.sat.i64.f{64 if source == 'double' else 32}", "i64", x, takes=source
+        )
+    opcodes = {
+        "i1": "zext" if target == "i64" else "uitofp",
+        "i64": "sitofp",
+        "float": "fpext",
+        "double": "fptrunc",
+    }
+    return f.pure(f"{opcodes[source]} {source} {x} to {target}")

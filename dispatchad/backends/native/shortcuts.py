@@ -1,0 +1,85 @@
+"""Quicker statements that are right almost always, with a flag raised when they may not be.
+
+A raised flag sends the call to a careful program, compiled without them.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.backends.buffers import Buffer, View
+from dispatchad.backends.native.fusion import is_unrolled, uses
+from dispatchad.backends.native.jit import has_fused_multiply_add
+from dispatchad.backends.native.statements import (
+    UNROLLED,
+    Product,
+    Statement,
+    access,
+    assignment,
+    temporary,
+)
+from dispatchad.backends.native.vector_math import LARGEST_ANGLE
+
+# Fewer scalar `scale`s than this cost less than a look at the outputs.
+_WORTH_RELAXING = 32
+# A NaN in an operand of these always reaches the result.
+_KEEP_NAN = frozenset(
+    {"copy", "add", "accumulate", "subtract", "negative", "multiply", "scale", "relaxed_scale"}
+)
+_BOOL = np.dtype(bool)
+
+
+def _raise_flag(doubt: View, condition: View) -> Statement:
+    return assignment("convert", doubt, condition, shape=condition.shape, combine="bitwise_or")
+
+
+def _near_angles(items: Sequence[Any], doubt: View) -> list[Any]:
+    """Sines and cosines that vectorise, for angles that are not huge."""
+    changed = []
+    for item in items:
+        if type(item) is Statement and item.operation in ("sin", "cos") and item.size > UNROLLED:
+            size, is_far = (
+                temporary(item.shape, item.out.buffer.dtype),
+                temporary(item.shape, _BOOL),
+            )
+            changed += [
+                Statement("absolute", access(size, item.shape), item.operands, item.shape),
+                assignment("greater", is_far, size, size.dtype.type(LARGEST_ANGLE)),
+                _raise_flag(doubt, is_far),
+            ]
+            item = Statement(f"near_{item.operation}", item.out, item.operands, item.shape)
+        changed.append(item)
+    return changed
+
+
+def _relaxed_scales(items: Sequence[Any], outputs: Sequence[View], doubt: View) -> list[Any]:
+    """Plain products for scalar `scale`s. They differ only by a NaN, which the outputs then show."""
+    hides_nan: set[Buffer] = set()
+    relaxed = []
+    for item in reversed(items):
+        reads, writes = uses(item)
+        is_statement = type(item) is Statement
+        keeps_nan = (is_statement and item.operation in _KEEP_NAN) or type(item) is Product
+        keeps_nan = keeps_nan or (
+            is_statement and item.operation == "convert" and item.combine == "accumulate"
+        )
+        if not keeps_nan or writes[0] in hides_nan:
+            hides_nan.update(reads)
+        elif is_statement and item.operation == "scale" and is_unrolled(item):
+            relaxed.append(item)
+    if sum(item.size for item in relaxed) < _WORTH_RELAXING:
+        return list(items)
+    for item in relaxed:
+        item.operation = "relaxed_scale"
+    checks = []
+    for y in outputs:
+        if y.buffer.constant is None and y.dtype in (np.float64, np.float32):
+            is_nan = temporary(y.shape, _BOOL)
+            checks += [assignment("isnan", is_nan, y), _raise_flag(doubt, is_nan)]
+    return [*items, *checks]
+
+
+def with_shortcuts(items: Sequence[Any], outputs: Sequence[View], doubt: View) -> list[Any]:
+    items = _near_angles(items, doubt) if has_fused_multiply_add() else items
+    return _relaxed_scales(items, outputs, doubt)

@@ -1,0 +1,240 @@
+"""Steps as statements: one small assignment, repeated over a loop's shape."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dispatchad.backends.buffers import Buffer, View, whole
+from dispatchad.backends.lowering import COPY, Step
+from dispatchad.backends.native.ir import TYPES
+from dispatchad.backends.native.operations import OPERATIONS
+from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions
+from dispatchad.primitives.elementwise import Elementwise
+from dispatchad.tape import Shape, require
+
+# Statements with at most this many elements are written out one element at a time.
+UNROLLED = 16
+_SMALL_PRODUCT = 1000
+_DOUBLE, _SINGLE = np.dtype("f8"), np.dtype("f4")
+
+
+class Access(NamedTuple):
+    """Where a statement reads or writes. Strides go with the axes of the statement's loop.
+
+    With `index`, that access's value, held within `0 <= i < length`, adds `i * spacing`.
+    """
+
+    buffer: Buffer
+    offset: int
+    strides: Shape
+    index: "Access | None" = None
+    spacing: int = 0
+    length: int = 0
+
+
+class Statement:
+    """`out = operation(*operands)`, or `out = combine(out, operation(*operands))`."""
+
+    __slots__ = ("combine", "operands", "operation", "out", "shape", "size")
+
+    def __init__(
+        self,
+        operation: str,
+        out: Access,
+        operands: tuple[Any, ...],
+        shape: Shape,
+        combine: str | None = None,
+    ) -> None:
+        self.operation = operation
+        self.out = out
+        self.operands = operands  # accesses and NumPy scalars
+        self.shape = shape
+        self.size = math.prod(shape)
+        self.combine = combine
+
+    def reads(self) -> list[Access]:
+        found = [x for x in self.operands if type(x) is Access]
+        return found + [x.index for x in (self.out, *found) if x.index is not None]
+
+
+def dtype_in(operand: Any) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = operand.buffer.dtype if type(operand) is Access else operand.dtype
+    return dtype
+
+
+def access(x: Any, shape: Shape) -> Any:
+    """An operand, broadcast over a loop. A constant with one value becomes a scalar."""
+    if type(x) is not View:
+        return x
+    if x.buffer.size == 1 and x.buffer.constant is not None:
+        return x.buffer.constant[0]
+    return Access(x.buffer, x.offset, x.stretched(shape).strides if shape else ())
+
+
+def assignment(
+    operation: str,
+    out: View,
+    *operands: Any,
+    shape: Shape | None = None,
+    combine: str | None = None,
+) -> Statement:
+    shape = out.shape if shape is None else shape
+    return Statement(
+        operation, access(out, shape), tuple([access(x, shape) for x in operands]), shape, combine
+    )
+
+
+def temporary(shape: Shape, dtype: np.dtype[Any]) -> View:
+    return whole(Buffer(math.prod(shape), dtype), shape)
+
+
+def _with_units(view: View, shape: Shape) -> View:
+    """`view` in a shape that only adds or drops unit axes."""
+    reshaped = view.reshaped(shape)
+    assert reshaped is not None
+    return reshaped
+
+
+def _elementwise(step: Step) -> list[Any] | None:
+    name, operands = step.primitive.name, step.operands
+    if name not in OPERATIONS[TYPES[operands[-1].dtype]]:
+        return None
+    if name == "add" and operands[0] is step.out:
+        name = "accumulate"
+    return [assignment(name, step.out, *operands)]
+
+
+def _reduction(step: Step, combine: str, start: Any, axes: Shape) -> list[Any] | None:
+    (x,), out = step.operands, step.out
+    if combine not in OPERATIONS[TYPES[out.dtype]]:
+        return None
+    # A long sum in float32 would be less accurate than NumPy's pairwise one.
+    is_widened = combine == "accumulate" and out.dtype == _SINGLE and math.prod(x.shape) > UNROLLED
+    total = temporary(out.shape, _DOUBLE) if is_widened else out
+    spread = _with_units(total, layout.with_unit_axes(x.shape, axes))
+    return [
+        assignment("copy", total, total.dtype.type(start)),
+        assignment("convert", spread, x, shape=x.shape, combine=combine),
+        *([assignment("convert", out, total)] if is_widened else []),
+    ]
+
+
+def _extreme(step: Step, combine: str) -> list[Any] | None:
+    dtype = step.out.dtype
+    lowest, highest = {"f": (-np.inf, np.inf), "b": (False, True), "i": (-(2**63), 2**63 - 1)}[
+        dtype.kind
+    ]
+    return _reduction(
+        step, combine, lowest if combine == "maximum" else highest, step.params["axes"]
+    )
+
+
+def _indirect(x: View, indices: Any, span: int, after: int) -> tuple[Access, Shape] | None:
+    """`x` as `take` and `scatter` address it, and the loop's shape."""
+    before, indexed, rest = indexing.split_shape(x.shape, span, after)
+    merged = x.reshaped((*before, math.prod(indexed), *rest))
+    if merged is None or not math.prod(indexed):
+        return None
+    shape, count, at = before + indices.shape + rest, len(indices.shape), len(before)
+    strides = merged.strides[:at] + (0,) * count + merged.strides[at + 1 :]
+    strides = tuple([0 if n == 1 else s for n, s in zip(shape, strides, strict=True)])
+    if type(indices) is View:
+        indices = access(_with_units(indices, indices.shape + (1,) * after), shape)
+    if type(indices) is not Access:
+        return Access(x.buffer, x.offset + int(indices) * merged.strides[at], strides), shape
+    return Access(
+        x.buffer, x.offset, strides, indices, merged.strides[at], math.prod(indexed)
+    ), shape
+
+
+def _take(step: Step) -> list[Any] | None:
+    x, indices = step.operands
+    if type(x) is not View:
+        return [assignment("copy", step.out, x)]
+    found, before = _indirect(x, indices, **step.params), []
+    if found is None:
+        dense = temporary(x.shape, x.dtype)
+        found, before = _indirect(dense, indices, **step.params), [assignment("copy", dense, x)]
+    return found and [*before, Statement("copy", access(step.out, found[1]), (found[0],), found[1])]
+
+
+def _scatter(step: Step, combine: str | None) -> list[Any] | None:
+    _, value, indices = step.operands
+    found = _indirect(step.out, indices, **step.params)
+    if found is None or (combine and combine not in OPERATIONS[TYPES[step.out.dtype]]):
+        return None
+    return [Statement("copy", found[0], (access(value, found[1]),), found[1], combine)]
+
+
+def _matmul(step: Step) -> list[Any] | None:
+    (a, b), out = step.operands, step.out
+    if out.dtype.kind != "f" or not a.dtype == b.dtype == out.dtype:
+        return None
+    rows, inner, columns = *a.shape[-2:], b.shape[-1]
+    if rows * inner * columns > _SMALL_PRODUCT and (rows * columns > 1 or out.dtype == _SINGLE):
+        return _blas_product(step) if len(out.shape) == 2 else None
+    shape = (*out.shape[:-1], inner, columns)
+    left, right = _with_units(a, (*a.shape, 1)), _with_units(b, (*b.shape[:-2], 1, inner, columns))
+    spread = _with_units(out, (*out.shape[:-1], 1, columns))
+    return [
+        assignment("copy", out, out.dtype.type(0)),
+        assignment("multiply", spread, left, right, shape=shape, combine="accumulate"),
+    ]
+
+
+def is_column_major(matrix: View) -> bool:
+    (rows, columns), (down, across) = matrix.shape, matrix.strides
+    return (rows == 1 or down == 1) and (columns == 1 or across >= rows)
+
+
+def _blas_product(step: Step) -> list[Any] | None:
+    copies, operands = [], []
+    for x in step.operands:
+        if x.buffer.size >= 2**31:
+            return None
+        if not is_column_major(x) and not is_column_major(x.permuted((1, 0))):
+            operands.append(temporary(x.shape, x.dtype))
+            copies.append(assignment("copy", operands[-1], x))
+        else:
+            operands.append(x)
+    return [*copies, Product(step.out, *operands)]
+
+
+class Product(NamedTuple):
+    """A matrix product for BLAS."""
+
+    out: View
+    a: View
+    b: View
+
+
+class Guard(NamedTuple):
+    flag: Any
+    expected: bool
+
+
+_TRANSLATIONS: dict[Any, Any] = {
+    COPY: lambda step: [assignment("copy", step.out, *step.operands)],
+    arithmetic.convert: lambda step: [assignment("convert", step.out, *step.operands)],
+    layout.reduce_sum: lambda step: _reduction(step, "accumulate", 0, step.params["axes"]),
+    reductions.reduce_prod: lambda step: _reduction(step, "multiply", 1, (-1,)),
+    reductions.reduce_max: lambda step: _extreme(step, "maximum"),
+    reductions.reduce_min: lambda step: _extreme(step, "minimum"),
+    indexing.take: _take,
+    indexing.scatter: lambda step: _scatter(step, None),
+    indexing.scatter_add: lambda step: _scatter(step, "accumulate"),
+    linalg.matmul: _matmul,
+    require: lambda step: [Guard(access(step.operands[0], ()), step.params["expected"])],
+}
+
+
+def translate(step: Step) -> list[Any]:
+    """The statements, products and guards for a step, or the step itself if NumPy must run it."""
+    if step.out.buffer.dtype not in TYPES:
+        return [step]
+    for x in step.operands:
+        if x.dtype not in TYPES:
+            return [step]
+    how = _elementwise if type(step.primitive) is Elementwise else _TRANSLATIONS.get(step.primitive)
+    return (how and how(step)) or [step]

@@ -1,0 +1,66 @@
+"""Each step as a NumPy call that writes into the workspace."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dispatchad.backends.buffers import View
+from dispatchad.backends.lowering import COPY, Step
+from dispatchad.primitives import arithmetic, indexing, layout, linalg
+from dispatchad.primitives.arithmetic import has_nan
+
+
+def _scale(out: Any, a: Any, b: Any, mask: Any) -> None:
+    np.multiply(a, b, out)
+    if has_nan(out):
+        for factor in (a, b):
+            np.copyto(out, 0, where=np.equal(factor, 0, mask))
+
+
+def _where(out: Any, condition: Any, a: Any, b: Any) -> None:
+    np.copyto(out, b)
+    np.copyto(out, a, where=condition)
+
+
+def _convert(out: Any, x: Any, dtype: np.dtype[Any]) -> None:
+    np.copyto(out, x.real if dtype.kind in "fiu" else x, "unsafe")
+
+
+def _matmul(out: Any, a: Any, b: Any) -> None:
+    if 0 in a.strides or 0 in b.strides:
+        out[...] = linalg.matmul.evaluate(a, b)
+    else:
+        np.matmul(a, b, out)
+
+
+def _evaluate(primitive: Any, out: Any, *operands: Any, **params: Any) -> None:
+    out[...] = primitive.evaluate(*[x if x.shape else x[()] for x in operands], **params)
+
+
+FORMS: dict[Any, Callable[..., Any]] = {
+    COPY: np.copyto,
+    arithmetic.where: _where,
+    arithmetic.convert: _convert,
+    linalg.matmul: _matmul,
+    layout.reduce_sum: lambda out, x, axes: np.add.reduce(x, axes, x.dtype, out),
+    indexing.scatter: lambda out, *a, **k: indexing.scatter.evaluate(*a, in_place=True, **k),
+    indexing.scatter_add: lambda out, *a, **k: indexing.scatter_add.evaluate(
+        *a, in_place=True, **k
+    ),
+}
+
+
+def bind(step: Step, workspace: Any, scratch: Any = None) -> Callable[[], Any]:
+    """The call for `step`. `scratch` is a boolean array with room for the result of a `scale`."""
+    out = step.out.array(workspace)
+    operands = [x.array(workspace) if type(x) is View else np.asarray(x) for x in step.operands]
+    if step.primitive is arithmetic.scale and scratch is not None:
+        return partial(_scale, out, *operands, scratch[: out.size].reshape(out.shape))
+    if step.primitive in FORMS:
+        return partial(FORMS[step.primitive], out, *operands, **step.params)
+    ufunc = getattr(step.primitive, "ufunc", None)
+    if isinstance(ufunc, np.ufunc) and not step.primitive.can_fail and not step.params:
+        return partial(ufunc, *operands, out=out)
+    return partial(_evaluate, step.primitive, out, *operands, **step.params)
