@@ -1,11 +1,20 @@
-"""Builtins that would turn a tracked value into a plain one."""
+"""Builtins and `operator` functions that reach an object's type, attributes or special methods."""
 
+import functools
+import operator
 from typing import Any
 
-import numpy as np
-
-from dispatchad.tracking import Tracked, replaces
-from dispatchad.tracking.elementwise import as_number
+from dispatchad.tracking import Tracked, replaces, see
+from dispatchad.tracking.rewriting.hooks import (
+    attribute,
+    has_python_method,
+    item,
+    special_method,
+    update,
+)
+from dispatchad.tracking.rewriting.source import HOOKS
+from dispatchad.tracking.rewriting.stores import set_attribute, store_item
+from dispatchad.tracking.rewriting.syntax import OPERATORS
 
 
 @replaces(type)
@@ -15,9 +24,69 @@ def type_(*args: Any, **kwargs: Any) -> Any:
     return type(*args, **kwargs)
 
 
-@replaces(float)
-def float_(x: Any = 0.0, /) -> Any:
-    if not isinstance(x, Tracked):
-        return float(x)
-    float(x.peek())  # raises or warns as NumPy does
-    return as_number(np.real(x).reshape(()).astype(float)[()])
+@replaces(getattr)
+def getattr_(x: Any, name: str, /, *default: Any) -> Any:
+    try:
+        return attribute(x, name)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+@replaces(hasattr)
+def hasattr_(x: Any, name: str, /) -> bool:
+    if isinstance(x, Tracked):
+        return hasattr(x.peek(), name)  # code that tells scalars from arrays asks for `__len__`
+    missing = object()
+    return getattr_(x, name, missing) is not missing
+
+
+@replaces(len)
+def len_(x: Any, /) -> int:
+    if has_python_method(x, "__len__"):
+        return operator.index(special_method(x, "__len__")())
+    return len(x)
+
+
+@replaces(iter)
+def iter_(x: Any, /, *sentinel: Any) -> Any:
+    if sentinel:
+        return iter(see(x), *sentinel)
+    return special_method(x, "__iter__")() if has_python_method(x, "__iter__") else iter(x)
+
+
+@replaces(next)
+def next_(iterator: Any, /, *default: Any) -> Any:
+    if not has_python_method(iterator, "__next__"):
+        return next(iterator, *default)
+    try:
+        return special_method(iterator, "__next__")()
+    except StopIteration:
+        if not default:
+            raise
+        return default[0]
+
+
+replaces(setattr)(set_attribute)
+replaces(operator.getitem)(item)
+replaces(operator.setitem)(store_item)
+replaces(operator.call)(lambda function, /, *args, **kwargs: see(function)(*args, **kwargs))
+for _name in OPERATORS.values():
+    replaces(getattr(operator, f"__{_name}__"))(getattr(HOOKS, _name))
+    if hasattr(operator, f"__i{_name}__"):
+        replaces(getattr(operator, f"__i{_name}__"))(functools.partial(update, _name))
+
+
+def _dotted(x: Any, path: str) -> Any:
+    return functools.reduce(attribute, path.split("."), x)
+
+
+@replaces(operator.attrgetter)
+def attrgetter(first: str, /, *more: str) -> Any:
+    return lambda x: tuple(_dotted(x, p) for p in (first, *more)) if more else _dotted(x, first)
+
+
+@replaces(operator.methodcaller)
+def methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return lambda x: see(attribute(x, name))(*args, **kwargs)

@@ -41,7 +41,8 @@ _UNTOUCHED = (sys.stdlib_module_names | {"dispatchad", "plum", "pytest", "_pytes
     "functools",
     "statistics",
 }
-# What to call in place of a method, by the class of the object that it is bound to.
+# What to call in place of a method, by the class of the object that it is bound to. An entry
+# gives None for a method that needs nothing special.
 BOUND_METHODS: dict[type, Callable[[Any], Any]] = {}
 
 # By id, as hashing a code object is slow. Each entry keeps its key alive.
@@ -203,9 +204,8 @@ def _see_method(bound: types.MethodType) -> Any:
     owner = bound.__self__
     if isinstance(owner, Tracked):
         return bound
-    for kind in type(owner).__mro__:
-        if kind in BOUND_METHODS:
-            return BOUND_METHODS[kind](bound)
+    if (registered := _registered_method(bound)) is not None:
+        return registered
     stand_in = see(bound.__func__)
     if stand_in is bound.__func__:
         return bound
@@ -226,10 +226,16 @@ def _see_compiled_method(bound: Any) -> Any:
     owner = bound.__self__
     if isinstance(owner, np.ufunc):
         return functools.partial(_call_ufunc, owner, bound.__name__)
-    for kind in type(owner).__mro__:
+    if id(bound) in REPLACEMENTS:
+        return REPLACEMENTS[id(bound)].function
+    return _registered_method(bound) or bound
+
+
+def _registered_method(bound: Any) -> Any:
+    for kind in type(bound.__self__).__mro__:
         if kind in BOUND_METHODS:
             return BOUND_METHODS[kind](bound)
-    return bound
+    return None
 
 
 def _call_cached(cached: Any, /, *args: Any, **kwargs: Any) -> Any:

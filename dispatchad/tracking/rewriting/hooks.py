@@ -5,9 +5,10 @@ plain arrays meet tracked values.
 """
 
 import functools
+import itertools
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -140,7 +141,23 @@ for _name in OPERATORS.values():
 
 @hook
 def iterable(x: Any) -> Any:
-    return special_method(x, "__iter__")() if has_python_method(x, "__iter__") else x
+    """`x`, or an iterator over it that sees into the methods of the user's classes."""
+    if has_python_method(x, "__iter__"):
+        x = special_method(x, "__iter__")()
+    elif has_python_method(x, "__getitem__") and not hasattr(type(x), "__iter__"):
+        return _until(IndexError, map(special_method(x, "__getitem__"), itertools.count()).__next__)
+    if has_python_method(x, "__next__"):
+        return _until(StopIteration, special_method(x, "__next__"))
+    return x
+
+
+def _until(end: type[Exception], step: Callable[[], Any]) -> Iterator[Any]:
+    while True:
+        try:
+            item = step()
+        except end:
+            return
+        yield item
 
 
 @hook

@@ -57,7 +57,7 @@ class _Owner:
 HOOKS.owner = _Owner  # type: ignore[attr-defined]
 
 
-def _store_item(x: Any, key: Any, value: Any) -> None:
+def store_item(x: Any, key: Any, value: Any) -> None:
     if has_python_method(x, "__setitem__"):
         special_method(x, "__setitem__")(key, value)
     elif type(x) is np.ndarray and x.dtype.kind != "O" and status((key, value)) is not PLAIN:
@@ -91,7 +91,7 @@ class _Place:
     def __setitem__(self, keys: tuple[Any, ...], value: Any) -> None:
         if keys:
             self.promote(keys[:-1], (keys, value))
-            _store_item(self.read(keys[:-1]), keys[-1], value)
+            store_item(self.read(keys[:-1]), keys[-1], value)
         else:
             self.rebind(value)
 

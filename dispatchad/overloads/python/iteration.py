@@ -1,0 +1,123 @@
+"""Builtins and library functions that iterate, or call back a function that they are given."""
+
+import functools
+import heapq
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedReal, replaces, see
+from dispatchad.tracking.conditions import needs_guard
+from dispatchad.tracking.elementwise import as_number
+from dispatchad.tracking.exits import CONSTANT, status
+from dispatchad.tracking.rewriting.callables import BOUND_METHODS
+from dispatchad.tracking.rewriting.hooks import iterable
+from dispatchad.tracking.rewriting.source import HOOKS
+
+_PLAIN_REALS = frozenset({float, int, bool, np.float64, np.int64})
+
+
+def _seeing(function: Callable[..., Any], place: int | None = None) -> Callable[..., Any]:
+    """`function`, seeing the callback at `place` or under `key`."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("key") is not None:
+            kwargs["key"] = see(kwargs["key"])
+        seen = [see(x) if i == place and x is not None else x for i, x in enumerate(args)]
+        return function(*seen, **kwargs)
+
+    return call
+
+
+for _function in (map, filter, functools.reduce, functools.cmp_to_key, itertools.starmap):
+    replaces(_function)(_seeing(_function, 0))
+for _function in (itertools.takewhile, itertools.dropwhile, itertools.filterfalse):
+    replaces(_function)(_seeing(_function, 0))
+for _function in (sorted, heapq.merge):
+    replaces(_function)(_seeing(_function))
+for _function in (heapq.nsmallest, heapq.nlargest):
+    replaces(_function)(_seeing(_function, 2))
+replaces(itertools.groupby)(_seeing(itertools.groupby, 1))
+BOUND_METHODS[list] = lambda bound: _seeing(bound) if bound.__name__ == "sort" else None
+
+
+def _over_iterables(function: Callable[..., Any], count: int | None) -> Callable[..., Any]:
+    """`function`, seeing into `__iter__` of its first `count` arguments."""
+    return lambda *args, **kwargs: function(
+        *map(iterable, args[:count]), *args[len(args[:count]) :], **kwargs
+    )
+
+
+for _function in (list, tuple, enumerate):
+    replaces(_function)(_over_iterables(_function, 1))
+for _function in (zip, itertools.chain, itertools.product):
+    replaces(_function)(_over_iterables(_function, None))
+
+
+@replaces(itertools.accumulate)
+def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    step = HOOKS.add if func is None else see(func)
+    return itertools.accumulate(HOOKS.iterable(iterable), step, initial=initial)
+
+
+@replaces(sum)
+def sum_(items: Any, /, start: Any = 0) -> Any:
+    if type(items) is TrackedArray and items.shape and len(items) and items.dtype.kind in "fc":
+        return HOOKS.add(start, np.sum(items, axis=0))
+    if isinstance(start, str | bytes):
+        return sum(items, start)
+    # Terms are added as they come, since a generator may yield one buffer again and again.
+    terms, leading = iter(iterable(items)), []
+    for term in terms:
+        if type(term) not in _PLAIN_REALS or type(start) not in _PLAIN_REALS:
+            total = sum(leading, start)
+            return functools.reduce(HOOKS.add, itertools.chain([term], terms), total)
+        leading.append(term)
+    return sum(leading, start)
+
+
+def _can_select(items: list[Any]) -> bool:
+    """Whether one dtype holds whichever of `items` is chosen, so that a tape needs no guard."""
+    tracked = [x for x in items if isinstance(x, TrackedReal)]
+    plains = [x for x in items if not isinstance(x, TrackedReal)]
+    if not any(needs_guard(x.node) for x in tracked) or set(map(type, plains)) - _PLAIN_REALS:
+        return False
+    dtypes = {x.dtype for x in tracked}
+    if dtypes == {np.dtype(np.intp)}:
+        return all(isinstance(x, int | np.int64) and abs(x) < 2**62 for x in plains)
+    return dtypes == {np.dtype(float)}
+
+
+def _select(beats: Callable[[Any, Any], Any], items: list[Any]) -> Any:
+    """The first of `items` that no later one beats."""
+    best = chosen = items[0]
+    for item in items[1:]:
+        wins = beats(item, best)
+        if isinstance(wins, Tracked):
+            best, wins = np.where(wins, item, best)[()], wins.peek()
+        elif wins:
+            best = item
+        chosen = item if wins else chosen
+    is_python = type(chosen) is TrackedNumber or not isinstance(chosen, np.generic)
+    return as_number(best) if is_python else best
+
+
+def _extreme(builtin: Any, beats: Callable[[Any, Any], Any], locate: Any) -> Callable[..., Any]:
+    def choose(*args: Any, key: Any = None, **kwargs: Any) -> Any:
+        if key is not None or not args or (kwargs and len(args) > 1):
+            return builtin(*args, key=key and see(key), **kwargs)
+        items = args[0] if len(args) == 1 else args
+        if type(items) is TrackedArray and items.ndim == 1 and status(items) > CONSTANT:
+            if items.size and items.dtype.kind == "f" and not np.isnan(items).any():
+                return items[locate(items)]
+        items = list(iterable(items))
+        return _select(beats, items) if _can_select(items) else builtin(items, **kwargs)
+
+    return choose
+
+
+replaces(max)(_extreme(max, operator.gt, np.argmax))
+replaces(min)(_extreme(min, operator.lt, np.argmin))

@@ -1,0 +1,133 @@
+"""Python's numeric builtins, and the methods of its numbers."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.primitives.arithmetic import cast
+from dispatchad.tracking import Tracked, TrackedNumber, TrackedReal, replaces, see, wrap
+from dispatchad.tracking.conditions import INDEX, needs_guard, pin
+from dispatchad.tracking.elementwise import as_number, python_result
+from dispatchad.tracking.rewriting.hooks import has_python_method, special_method
+from dispatchad.tracking.rewriting.source import HOOKS
+
+_DOUBLE = np.dtype(float)
+
+
+def _only_element(x: Any) -> Any:
+    return x if isinstance(x, TrackedReal) else x.reshape(())[()]
+
+
+def _unboxed(x: Any) -> Any:
+    """What an object array of one element holds. Anything else is left as it is."""
+    return x.item() if type(x) is np.ndarray and x.dtype.kind == "O" and x.size == 1 else x
+
+
+@replaces(float)
+def float_(x: Any = 0.0, /) -> Any:
+    if type(x) is TrackedReal and x.dtype == _DOUBLE:
+        return as_number(x)
+    x = _unboxed(x)
+    if isinstance(x, Tracked):
+        float(x.peek())  # raises or warns as NumPy does
+        return as_number(np.real(_only_element(x)).astype(float))
+    return special_method(x, "__float__")() if has_python_method(x, "__float__") else float(x)
+
+
+@replaces(complex)
+def complex_(*args: Any, **kwargs: Any) -> Any:
+    parts = {**dict(zip(("real", "imag"), map(_unboxed, args), strict=False)), **kwargs}
+    if len(args) == 1 and has_python_method(args[0], "__complex__"):
+        if not isinstance(args[0], Tracked):
+            return special_method(args[0], "__complex__")()
+    if len(args) > 2 or not any(isinstance(x, Tracked) for x in parts.values()):
+        return complex(*args, **kwargs)
+    python_result(complex, parts.get("real", 0.0), parts.get("imag", 0.0))
+    real, imag = (_only_element(see(np.asarray)(parts.get(k, 0), complex)) for k in ("real", "imag"))
+    return as_number(real + 1j * imag if "imag" in parts else real)
+
+
+def _with_own_method(builtin: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def call(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if has_python_method(x, name):
+            return special_method(x, name)(*args, *kwargs.values())
+        return builtin(x, *args, **kwargs)
+
+    return call
+
+
+for _builtin, _name in {
+    abs: "__abs__",
+    operator.abs: "__abs__",
+    math.floor: "__floor__",
+    math.ceil: "__ceil__",
+    math.trunc: "__trunc__",
+}.items():
+    replaces(_builtin)(_with_own_method(_builtin, _name))
+
+
+@replaces(round)
+def round_(number: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return _with_own_method(round, "__round__")(number)
+    return _with_own_method(round, "__round__")(number, operator.index(ndigits))
+
+
+@replaces(pow)
+def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return HOOKS.pow(base, exp)
+    return pow(*[int(x) if isinstance(x, Tracked) else x for x in (base, exp, mod)])
+
+
+def _to_integer(exact: Callable[[Any], int], ufunc: Any) -> Callable[[Any], Any]:
+    def convert(x: Any) -> Any:
+        whole = python_result(exact, x)
+        if not needs_guard(x.node):
+            return whole
+        # On a tape the integer stays computed, as far as 64 bits hold it.
+        if not np.abs(x) < 2.0**62:
+            pin(x.node)
+            return whole
+        return as_number(wrap(cast((ufunc(x) if x.dtype.kind == "f" else x).node, INDEX)))
+
+    return convert
+
+
+_nearest_integer = _to_integer(round, np.rint)
+
+
+def _round(x: Any, ndigits: int | None = None) -> Any:
+    if ndigits is None:
+        return _nearest_integer(x)
+    if type(x) is not TrackedNumber:
+        return np.round(x, ndigits)
+    if needs_guard(x.node) and x.dtype.kind == "f" and abs(ndigits) < 23:
+        # Python rounds the exact decimal expansion. NumPy agrees, except next to a half.
+        scaled = np.multiply(x, 10.0**ndigits)
+        if (np.abs(scaled - np.rint(scaled)) < 0.4999) & (np.abs(scaled) < 1e11):
+            return as_number(np.round(x, ndigits))
+    pin(x.node)
+    return round(x.peek(), ndigits)
+
+
+def _is_integer(x: Any) -> Any:
+    return as_number(np.isfinite(x) & (np.rint(x) == x))
+
+
+for _name, _method in {
+    "__floor__": _to_integer(math.floor, np.floor),
+    "__ceil__": _to_integer(math.ceil, np.ceil),
+    "__trunc__": _to_integer(int, np.trunc),
+    "__round__": _round,
+    "is_integer": _is_integer,
+}.items():
+    setattr(TrackedReal, _name, _method)
+
+# The parts of a Python number are Python numbers.
+TrackedNumber.real = property(lambda x: as_number(np.real(TrackedReal(x.node))))  # type: ignore[attr-defined]
+TrackedNumber.imag = property(lambda x: as_number(np.imag(TrackedReal(x.node))))  # type: ignore[attr-defined]
+TrackedNumber.conjugate = lambda x: as_number(np.conjugate(x))  # type: ignore[attr-defined]
