@@ -22,14 +22,32 @@ def test_function_of_one_number(name):
     check(lambda x: function(x[0] * x[1]), X)
 
 
-@pytest.mark.parametrize("name", "atan2 pow hypot fmod remainder copysign log".split())
+@pytest.mark.parametrize("name", ["atan2", "pow", "hypot", "fmod", "remainder", "copysign", "log"])
 def test_function_of_two_numbers(name):
     function = getattr(math, name)
     check(lambda x: function(x[2], x[1]) * function(3, x[1]) * function(x[0], 2), X)
 
 
 @pytest.mark.parametrize(
-    "name", "sin cos tan sinh cosh tanh exp log log10 sqrt asin acos atan asinh acosh atanh".split()
+    "name",
+    [
+        "sin",
+        "cos",
+        "tan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "exp",
+        "log",
+        "log10",
+        "sqrt",
+        "asin",
+        "acos",
+        "atan",
+        "asinh",
+        "acosh",
+        "atanh",
+    ],
 )
 @pytest.mark.parametrize("sign", [1, -1])
 def test_complex_function(name, sign):

@@ -15,12 +15,18 @@ def _phase(z: Any) -> Any:
 
 
 _PARTIAL: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in "sin cos tan sinh cosh tanh exp log10".split()},
-    **{name: getattr(np, f"arc{name[1:]}") for name in "asin acos atan asinh acosh atanh".split()},
+    **{
+        name: getattr(np, name)
+        for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log10"]
+    },
+    **{
+        name: getattr(np, f"arc{name[1:]}")
+        for name in ["asin", "acos", "atan", "asinh", "acosh", "atanh"]
+    },
     "log": logarithm,
 }
 _TOTAL: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in "sqrt isnan isinf isfinite".split()},
+    **{name: getattr(np, name) for name in ["sqrt", "isnan", "isinf", "isfinite"]},
     "phase": _phase,
     "polar": lambda z: (np.abs(z), _phase(z)),
     "isclose": is_close,

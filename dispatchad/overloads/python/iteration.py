@@ -105,14 +105,18 @@ def _select(beats: Callable[[Any, Any], Any], items: list[Any]) -> Any:
     return as_number(best) if is_python else best
 
 
+def _is_tracked_vector(x: Any) -> bool:
+    is_vector = type(x) is TrackedArray and x.ndim == 1 and x.size > 0
+    return is_vector and x.dtype.kind == "f" and status(x) > CONSTANT
+
+
 def _extreme(builtin: Any, beats: Callable[[Any, Any], Any], locate: Any) -> Callable[..., Any]:
     def choose(*args: Any, key: Any = None, **kwargs: Any) -> Any:
         if key is not None or not args or (kwargs and len(args) > 1):
             return builtin(*args, key=key and see(key), **kwargs)
         items = args[0] if len(args) == 1 else args
-        if type(items) is TrackedArray and items.ndim == 1 and status(items) > CONSTANT:
-            if items.size and items.dtype.kind == "f" and not np.isnan(items).any():
-                return items[locate(items)]
+        if _is_tracked_vector(items) and not np.isnan(items).any():
+            return items[locate(items)]
         items = list(iterable(items))
         return _select(beats, items) if _can_select(items) else builtin(items, **kwargs)
 

@@ -100,9 +100,12 @@ def _ulp(x: Any) -> Any:
 
 
 _PARTIAL: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in "sin cos tan sinh cosh exp exp2 expm1".split()},
-    **{name: getattr(np, name) for name in "sqrt log2 log10 log1p fmod".split()},
-    **{name: getattr(np, f"arc{name[1:]}") for name in "asin acos acosh atanh".split()},
+    **{
+        name: getattr(np, name)
+        for name in ["sin", "cos", "tan", "sinh", "cosh", "exp", "exp2", "expm1"]
+    },
+    **{name: getattr(np, name) for name in ["sqrt", "log2", "log10", "log1p", "fmod"]},
+    **{name: getattr(np, f"arc{name[1:]}") for name in ["asin", "acos", "acosh", "atanh"]},
     "log": logarithm,
     "pow": np.power,
     "remainder": lambda x, y: x - np.rint(x / y) * y,
@@ -112,9 +115,12 @@ _PARTIAL: dict[str, Callable[..., Any]] = {
     "ulp": _ulp,
 }
 _TOTAL: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in "tanh cbrt fabs copysign degrees radians".split()},
-    **{name: getattr(np, name) for name in "isnan isinf isfinite modf".split()},
-    **{name: getattr(np, f"arc{name[1:]}") for name in "atan atan2 asinh".split()},
+    **{
+        name: getattr(np, name)
+        for name in ["tanh", "cbrt", "fabs", "copysign", "degrees", "radians"]
+    },
+    **{name: getattr(np, name) for name in ["isnan", "isinf", "isfinite", "modf"]},
+    **{name: getattr(np, f"arc{name[1:]}") for name in ["atan", "atan2", "asinh"]},
     "nextafter": lambda x, y: np.nextafter(x, y),
     "erf": _special("erf"),
     "erfc": _special("erfc"),

@@ -12,6 +12,7 @@ from dispatchad.tracking import Tracked, TrackedNumber, TrackedReal, replaces, s
 from dispatchad.tracking.conditions import INDEX, needs_guard, pin
 from dispatchad.tracking.elementwise import as_number, python_result
 from dispatchad.tracking.rewriting.hooks import has_python_method, special_method
+from dispatchad.tracking.rewriting.printing import before_parsing
 from dispatchad.tracking.rewriting.source import HOOKS
 
 _DOUBLE = np.dtype(float)
@@ -31,6 +32,8 @@ def float_(x: Any = 0.0, /) -> Any:
     if type(x) is TrackedReal and x.dtype == _DOUBLE:
         return as_number(x)
     x = _unboxed(x)
+    if type(x) is str:
+        before_parsing(x)
     if isinstance(x, Tracked):
         float(x.peek())  # raises or warns as NumPy does
         return as_number(np.real(_only_element(x)).astype(float))
@@ -41,12 +44,13 @@ def float_(x: Any = 0.0, /) -> Any:
 def complex_(*args: Any, **kwargs: Any) -> Any:
     parts = {**dict(zip(("real", "imag"), map(_unboxed, args), strict=False)), **kwargs}
     if len(args) == 1 and has_python_method(args[0], "__complex__"):
-        if not isinstance(args[0], Tracked):
-            return special_method(args[0], "__complex__")()
+        return special_method(args[0], "__complex__")()
     if len(args) > 2 or not any(isinstance(x, Tracked) for x in parts.values()):
         return complex(*args, **kwargs)
     python_result(complex, parts.get("real", 0.0), parts.get("imag", 0.0))
-    real, imag = (_only_element(see(np.asarray)(parts.get(k, 0), complex)) for k in ("real", "imag"))
+    real, imag = (
+        _only_element(see(np.asarray)(parts.get(k, 0), complex)) for k in ("real", "imag")
+    )
     return as_number(real + 1j * imag if "imag" in parts else real)
 
 

@@ -15,10 +15,12 @@ import numpy as np
 
 from dispatchad.tape import current_recording
 from dispatchad.tracking.exits import CONSTANT, plain, status
-from dispatchad.tracking.rewriting.callables import see
+from dispatchad.tracking.rewriting.callables import class_attribute, see
+from dispatchad.tracking.rewriting.packages import is_users
+from dispatchad.tracking.rewriting.printing import percent_format
 from dispatchad.tracking.rewriting.promotion import can_hold_tracked, is_fresh, note_fresh, promoted
 from dispatchad.tracking.rewriting.source import HOOKS
-from dispatchad.tracking.rewriting.syntax import OPERATORS
+from dispatchad.tracking.rewriting.syntax import COMPARISONS, OPERATORS
 from dispatchad.tracking.subscripts import get_item
 from dispatchad.tracking.tracked import TrackedArray, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import PYTHON_NUMBERS
@@ -28,6 +30,7 @@ _SCALARS = PYTHON_NUMBERS | {np.float64, np.float32, np.int64, np.bool_}
 # Types with no methods in Python to see into, and among which no plain array is made.
 _DIRECT = _TRACKED | _SCALARS | {list, tuple, dict, str, range, types.ModuleType}
 _COMPILED = _DIRECT | {np.ndarray}
+_PYTHON_METHODS = (types.FunctionType, functools.partialmethod, functools.singledispatchmethod)
 
 
 def hook(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,21 +38,15 @@ def hook(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-hook(see)
-
-
 def special_method(x: Any, name: str) -> Any:
     """The special method `name` of `x`, seen, or None if its type has none."""
-    for kind in type(x).__mro__:
-        if name in vars(kind):
-            found = vars(kind)[name]
-            bind = getattr(type(found), "__get__", None)
-            return found and see(found if bind is None else bind(found, x, type(x)))
-    return None
+    found = class_attribute(type(x), name)
+    bind = getattr(type(found), "__get__", None)
+    return None if found is None else see(found if bind is None else bind(found, x, type(x)))
 
 
 def has_python_method(x: Any, name: str) -> bool:
-    return type(x) not in _COMPILED and type(getattr(type(x), name, None)) is types.FunctionType
+    return type(x) not in _COMPILED and type(class_attribute(type(x), name)) in _PYTHON_METHODS
 
 
 def _operate(name: str, a: Any, b: Any) -> Any:
@@ -139,6 +136,58 @@ for _name in OPERATORS.values():
         setattr(HOOKS, f"i{_name}", _in_place(_name))
 
 
+_remainder = HOOKS.mod
+
+
+@hook
+def mod(a: Any, b: Any) -> Any:
+    return percent_format(a, b) if type(a) is str else _remainder(a, b)
+
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def _comparison(name: str) -> Callable[[Any, Any], Any]:
+    native, forward, mirrored = getattr(operator, name), f"__{name}__", f"__{_MIRRORED[name]}__"
+
+    def compare(a: Any, b: Any) -> Any:
+        if type(a) in _DIRECT and type(b) in _DIRECT:
+            return native(a, b)
+        if type(a) is np.ndarray or type(b) is np.ndarray:
+            return native(*_with_lists_tracked(a, b))
+        is_subclass = type(a) is not type(b) and issubclass(type(b), type(a))
+        for x, method, other in [(a, forward, b), (b, mirrored, a)][:: -1 if is_subclass else 1]:
+            if has_python_method(x, method):
+                if (result := special_method(x, method)(other)) is not NotImplemented:
+                    return result
+            elif type(x) not in _SCALARS and getattr(type(x), method) is not vars(object)[method]:
+                break  # a compiled method comes first
+        return native(a, b)
+
+    return compare
+
+
+for _name in COMPARISONS.values():
+    setattr(HOOKS, _name, _comparison(_name))
+
+
+class _Context:
+    def __init__(self, manager: Any) -> None:
+        self._manager = manager
+
+    def __enter__(self) -> Any:
+        return special_method(self._manager, "__enter__")()
+
+    def __exit__(self, *exception: Any) -> Any:
+        return special_method(self._manager, "__exit__")(*exception)
+
+
+@hook
+def context(manager: Any) -> Any:
+    is_python = has_python_method(manager, "__enter__") and hasattr(manager, "__exit__")
+    return _Context(manager) if is_python and is_users(manager) else manager
+
+
 @hook
 def iterable(x: Any) -> Any:
     """`x`, or an iterator over it that sees into the methods of the user's classes."""
@@ -182,26 +231,38 @@ def _computed_item(array: Any, key: Any) -> Any:
     return selected
 
 
-def _class_attribute(x: Any, name: str) -> tuple[Any, Any]:
-    """The descriptor for `x.name`, and the object to which it would be bound."""
+def _descriptor(x: Any, name: str) -> tuple[Any, Any]:
+    """What the class holds for `x.name`, and the object to which it would be bound."""
     if type(x) is not super:
-        return getattr(type(x), name, None), x
-    classes = x.__self_class__.__mro__  # type: ignore[attr-defined]
-    later = classes[classes.index(x.__thisclass__) + 1 :]  # type: ignore[attr-defined]
-    return next((vars(c)[name] for c in later if name in vars(c)), None), x.__self__  # type: ignore[attr-defined]
+        return class_attribute(type(x), name), x
+    parent: Any = x
+    classes = parent.__self_class__.__mro__
+    later = classes[classes.index(parent.__thisclass__) + 1 :]
+    return next((vars(c)[name] for c in later if name in vars(c)), None), parent.__self__
+
+
+def _look_up(x: Any, name: str) -> Any:
+    """`x.name`, short of `__getattr__`."""
+    if has_python_method(x, "__getattribute__"):
+        return special_method(x, "__getattribute__")(name)
+    descriptor, instance = _descriptor(x, name)
+    kind = type(descriptor)
+    if descriptor is not None and kind is not types.FunctionType and not isinstance(instance, type):
+        if has_python_method(descriptor, "__get__"):
+            if hasattr(kind, "__set__") or name not in getattr(instance, "__dict__", ()):
+                return special_method(descriptor, "__get__")(instance, type(instance))
+        elif issubclass(kind, property) and descriptor.fget:
+            return see(descriptor.fget)(instance)
+    return type(x).__getattribute__(x, name)
 
 
 @hook
 def attribute(x: Any, name: str) -> Any:
     if type(x) in _COMPILED or isinstance(x, type):
         return getattr(x, name)
-    descriptor, instance = _class_attribute(x, name)
-    if type(descriptor) is property and descriptor.fget and not isinstance(instance, type):
-        try:
-            return see(descriptor.fget)(instance)
-        except AttributeError:
-            if not hasattr(type(x), "__getattr__"):
-                raise
-    elif type(descriptor) is functools.cached_property and name not in vars(instance):
-        return vars(instance).setdefault(name, see(descriptor.func)(instance))
-    return getattr(x, name)
+    try:
+        return _look_up(x, name)
+    except AttributeError:
+        if class_attribute(type(x), "__getattr__") is None:
+            raise
+    return special_method(x, "__getattr__")(name)

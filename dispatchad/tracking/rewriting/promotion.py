@@ -21,10 +21,14 @@ def note_fresh(box: list[Any]) -> Any:
     Its id is enough: an array from outside was alive throughout, so it never had that id.
     """
     if type(box[0]) is np.ndarray and is_unshared(box):
-        recording = current_recording()
-        if recording is not None:
-            recording.notes.setdefault("fresh", set()).add(id(box[0]))
+        mark_fresh(box[0])
     return box[0]
+
+
+def mark_fresh(array: Any) -> None:
+    recording = current_recording()
+    if recording is not None:
+        recording.notes.setdefault("fresh", set()).add(id(array))
 
 
 def is_fresh(array: Any) -> bool:

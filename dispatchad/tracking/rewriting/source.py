@@ -6,6 +6,7 @@ import ast
 import copy
 import functools
 import linecache
+import sys
 import types
 import warnings
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,7 @@ from dispatchad.tracking.rewriting.syntax import PLACEHOLDER, Rewriter
 # What rewritten code calls. It is one of the code's constants, so the user's globals stay clean.
 HOOKS = types.ModuleType("dispatchad_hooks")
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
+_EXTRA_DEPTH = 20_000
 
 
 def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -101,6 +103,21 @@ def _pair(live: types.CodeType, source: str, namespace: Mapping[str, Any]) -> ty
     return with_hooks(twin) if twin.co_freevars == live.co_freevars else None
 
 
+def _pair_at_any_depth(
+    live: types.CodeType, source: str, namespace: Mapping[str, Any]
+) -> types.CodeType | None:
+    """Generated formulas have hundreds of terms, and walking their trees recurses for each."""
+    try:
+        return _pair(live, source, namespace)
+    except RecursionError:
+        limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _EXTRA_DEPTH)
+    try:
+        return _pair(live, source, namespace)
+    finally:
+        sys.setrecursionlimit(limit)
+
+
 def rewritten_code(live: types.CodeType, namespace: dict[str, Any]) -> types.CodeType | None:
     """The twin of `live`, or None unless its source still compiles to exactly `live`."""
     tried = ""
@@ -108,8 +125,8 @@ def rewritten_code(live: types.CodeType, namespace: dict[str, Any]) -> types.Cod
         source = "".join(linecache.getlines(live.co_filename, namespace))
         if source and source != tried:
             try:
-                with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-                    twin = _pair(live, source, namespace)
+                with warnings.catch_warnings(action="ignore"):  # given once already, at import
+                    twin = _pair_at_any_depth(live, source, namespace)
             except (SyntaxError, RecursionError, ValueError):
                 twin = None
             if twin is not None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dispatchad.tape import current_recording
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, plain, status, store_refused
-from dispatchad.tracking.rewriting.callables import see
+from dispatchad.tracking.rewriting.callables import class_attribute, see
 from dispatchad.tracking.rewriting.hooks import (
     attribute,
     has_python_method,
@@ -23,11 +23,14 @@ from dispatchad.tracking.rewriting.syntax import OPERATORS
 from dispatchad.tracking.tracked import TrackedArray
 
 
+@hook
 def set_attribute(x: Any, name: str, value: Any) -> None:
-    descriptor = getattr(type(x), name, None)
+    descriptor = class_attribute(type(x), name)
     if has_python_method(x, "__setattr__"):
         special_method(x, "__setattr__")(name, value)
-    elif type(descriptor) is property and descriptor.fset:
+    elif has_python_method(descriptor, "__set__"):
+        special_method(descriptor, "__set__")(x, value)
+    elif isinstance(descriptor, property) and descriptor.fset:
         see(descriptor.fset)(x, value)
     elif type(x) is TrackedArray and name in ATTRIBUTE_SETTERS:
         ATTRIBUTE_SETTERS[name](x, value)

@@ -24,6 +24,14 @@ OPERATORS: dict[type, str] = {
     ast.UAdd: "pos",
     ast.Invert: "invert",
 }
+COMPARISONS: dict[type, str] = {
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _OWN_SCOPE = (*_FUNCTIONS, ast.ClassDef, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -36,10 +44,6 @@ def _hook(name: str, at: ast.AST, *args: ast.expr) -> ast.Call:
         ast.copy_location(node, at)
         node.end_lineno, node.end_col_offset = node.lineno, node.col_offset
     return ast.copy_location(call, at)
-
-
-def _is_mangled(name: str) -> bool:
-    return name.startswith("__") and not name.endswith("__")
 
 
 def _local_names(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
@@ -61,6 +65,7 @@ class Rewriter(ast.NodeTransformer):
 
     def __init__(self) -> None:
         self._locals: set[str] = set()
+        self._class_name = ""
         # The local names that the statement in hand stores into, or None outside assignments.
         self._stored: list[str] | None = None
 
@@ -77,7 +82,18 @@ class Rewriter(ast.NodeTransformer):
     visit_AsyncFunctionDef = visit_FunctionDef
 
     def visit_ClassDef(self, node: ast.ClassDef) -> Any:
-        return self._scope(node, set())
+        # The class's own name does not apply to its bases and decorators.
+        body, node.body = node.body, []
+        self.generic_visit(node)
+        outer, self._class_name = self._class_name, node.name.lstrip("_")
+        node.body = self._scope(ast.Module(body, []), set()).body
+        self._class_name = outer
+        return node
+
+    def _name(self, node: ast.Attribute) -> ast.Constant:
+        """The attribute's name, mangled as the compiler would."""
+        is_private = self._class_name and node.attr.startswith("__") and node.attr[-2:] != "__"
+        return ast.Constant(f"_{self._class_name}{node.attr}" if is_private else node.attr)
 
     def _unchanged(self, node: Any) -> Any:
         return node
@@ -86,6 +102,8 @@ class Rewriter(ast.NodeTransformer):
     visit_arg = visit_MatchValue = visit_MatchClass = visit_MatchMapping = _unchanged
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+        if node.value is not None and not isinstance(node.target, ast.Name):
+            return self._assignment(ast.copy_location(ast.Assign([node.target], node.value), node))
         if node.value is not None:
             node.value = self.visit(node.value)
         return node
@@ -109,6 +127,24 @@ class Rewriter(ast.NodeTransformer):
             return node
         return _hook(OPERATORS[type(node.op)], node, node.operand)
 
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        self.generic_visit(node)
+        if len(node.ops) > 1 or type(node.ops[0]) not in COMPARISONS:
+            return node
+        return _hook(COMPARISONS[type(node.ops[0])], node, node.left, *node.comparators)
+
+    def visit_With(self, node: ast.With) -> Any:
+        self.generic_visit(node)
+        for entry in node.items:
+            entry.context_expr = _hook("context", entry.context_expr, entry.context_expr)
+        return node
+
+    def visit_Starred(self, node: ast.Starred) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            node.value = _hook("iterable", node.value, node.value)
+        return node
+
     def _iteration(self, node: Any) -> Any:
         self.generic_visit(node)
         if not getattr(node, "is_async", False):
@@ -119,8 +155,8 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         self.generic_visit(node)
-        if isinstance(node.ctx, ast.Load) and not _is_mangled(node.attr):
-            return _hook("attribute", node, node.value, ast.Constant(node.attr))
+        if isinstance(node.ctx, ast.Load):
+            return _hook("attribute", node, node.value, self._name(node))
         if isinstance(node.ctx, ast.Store):
             node.value = _hook("owner", node, node.value)
         return node
@@ -143,8 +179,8 @@ class Rewriter(ast.NodeTransformer):
         if isinstance(root, ast.Name) and root.id in self._locals and self._stored is not None:
             self._stored.append(root.id)
             place = _hook("local_place", node, root)
-        elif isinstance(root, ast.Attribute) and not _is_mangled(root.attr):
-            place = _hook("attribute_place", node, self.visit(root.value), ast.Constant(root.attr))
+        elif isinstance(root, ast.Attribute):
+            place = _hook("attribute_place", node, self.visit(root.value), self._name(root))
         else:
             place = _hook("fixed_place", node, self.visit(root))
         return ast.copy_location(
@@ -157,7 +193,12 @@ class Rewriter(ast.NodeTransformer):
         names, self._stored = dict.fromkeys(self._stored), None
         return [node, *(self._rebind(name, "rebound", node) for name in names)]
 
-    visit_Assign = _assignment
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        statements = self._assignment(node)
+        unpacks = len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple | ast.List)
+        if unpacks and not isinstance(node.value, ast.Tuple):
+            node.value = _hook("iterable", node.value, node.value)
+        return statements
 
     def _rebind(self, name: str, hook: str, at: ast.stmt, *more: ast.expr) -> ast.stmt:
         value = _hook(hook, at, ast.Name(name, ast.Load()), *more)
@@ -168,8 +209,8 @@ class Rewriter(ast.NodeTransformer):
         if isinstance(node.target, ast.Name) and name is not None:
             is_local = ast.Constant(node.target.id in self._locals)
             return self._rebind(node.target.id, f"i{name}", node, self.visit(node.value), is_local)
-        if isinstance(node.target, ast.Attribute) and not _is_mangled(node.target.attr):
-            owner, attribute = self.visit(node.target.value), ast.Constant(node.target.attr)
+        if isinstance(node.target, ast.Attribute):
+            owner, attribute = self.visit(node.target.value), self._name(node.target)
             place = _hook("attribute_place", node, owner, attribute)
             node.target = ast.Subscript(place, ast.Tuple([], ast.Load()), ast.Store())
             node.value = self.visit(node.value)

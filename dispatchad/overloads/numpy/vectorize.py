@@ -1,0 +1,80 @@
+"""`np.vectorize`, wherever the vectorized function was made."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.overloads.numpy import creation
+from dispatchad.tape import Shape
+from dispatchad.tracking import plain, replaces, see
+from dispatchad.tracking.elementwise import as_number
+from dispatchad.tracking.rewriting.callables import BOUND_METHODS
+
+
+def _call(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = {**dict(enumerate(args)), **kwargs}
+    looped = [key for key in given if key not in vectorized.excluded]
+    function = see(vectorized.pyfunc)
+
+    def call_on(*elements: Any) -> Any:
+        here = given | dict(zip(looped, elements, strict=True))
+        return function(*[here[i] for i in range(len(args))], **{key: here[key] for key in kwargs})
+
+    if not looped:
+        return call_on()
+    arrays = [creation.asarray(given[key]) for key in looped]
+    pairs = list(zip(arrays, _core_ranks(vectorized.signature, len(arrays)), strict=True))
+    shape = np.broadcast_shapes(*[x.shape[: x.ndim - core] for x, core in pairs])
+    if 0 in shape:
+        return vectorized(*plain(args), **plain(kwargs))
+    arrays = [np.broadcast_to(x, shape + x.shape[x.ndim - core :]) for x, core in pairs]
+    loop = _over_elements if vectorized.signature is None else _over_cores
+    outputs = loop(call_on, arrays, shape, vectorized.otypes)
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _core_ranks(signature: str | None, count: int) -> list[int]:
+    if signature is None:
+        return [0] * count
+    inputs = signature.replace(" ", "").partition("->")[0]
+    return [len(part.split(",")) if part else 0 for part in inputs[1:-1].split("),(")]
+
+
+def _outputs(result: Any) -> list[Any]:
+    return [creation.array(x) for x in (result if isinstance(result, tuple) else [result])]
+
+
+def _over_elements(call: Callable[..., Any], arrays: list[Any], shape: Shape, dtypes: Any) -> Any:
+    if dtypes is None:  # NumPy takes them from a trial call on the first elements
+        dtypes = [x.dtype.char for x in _outputs(call(*[x[(0,) * x.ndim] for x in arrays]))]
+    results = [call(*[as_number(x[place]) for x in arrays]) for place in np.ndindex(shape)]
+    columns = [results] if len(dtypes) == 1 else zip(*results, strict=True)
+    return [_gathered(c, dtype).reshape(shape) for c, dtype in zip(columns, dtypes, strict=True)]
+
+
+def _gathered(items: Any, dtype: Any) -> Any:
+    if np.dtype(dtype).kind == "O":
+        return np.fromiter(items, object)
+    return creation.array(items, dtype)
+
+
+def _over_cores(call: Callable[..., Any], arrays: list[Any], shape: Shape, dtypes: Any) -> Any:
+    results = [_outputs(call(*[x[place] for x in arrays])) for place in np.ndindex(shape)]
+    dtypes = dtypes or [x.dtype for x in results[0]]
+    return [
+        creation.array(column, dtype).reshape(shape + column[0].shape)
+        for column, dtype in zip(zip(*results, strict=True), dtypes, strict=True)
+    ]
+
+
+def _vectorized_method(bound: Any) -> Any:
+    is_ready = bound.__name__ == "__call__" and callable(bound.__self__.pyfunc)
+    return functools.partial(_call, bound.__self__) if is_ready else None
+
+
+BOUND_METHODS[np.vectorize] = _vectorized_method
+# These two only keep the function, which is seen when they are called.
+replaces(np.vectorize)(np.vectorize)
+replaces(np.frompyfunc)(np.frompyfunc)

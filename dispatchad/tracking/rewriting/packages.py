@@ -1,0 +1,49 @@
+"""Whose code a callable is, which decides whether it is rewritten."""
+
+import functools
+import sys
+import types
+from typing import Any
+
+# Recorded through only when a derivative reaches them. Otherwise they run as they are.
+NUMERICAL = frozenset({"numpy", "scipy"})
+# Never rewritten: they take plain values only.
+_FOREIGN = frozenset({"pandas", "matplotlib", "jax", "jaxlib", "torch", "numba", "sympy", "h5py"})
+# The standard library is left alone, but for the parts that compute or call the user back.
+_UNTOUCHED = (sys.stdlib_module_names | {"dispatchad", "plum", "pytest", "_pytest", "IPython"}) - {
+    "collections",
+    "colorsys",
+    "contextlib",
+    "dataclasses",
+    "functools",
+    "statistics",
+}
+
+
+def package_of(x: Any) -> str:
+    """The top-level package whose code runs when `x` is called or used."""
+    if isinstance(x, types.FunctionType):
+        module = x.__globals__.get("__name__")  # `functools.wraps` changes `__module__`
+    elif (
+        isinstance(x, type | types.BuiltinFunctionType)
+        or type(x).__name__ == "cython_function_or_method"
+    ):
+        module = x.__module__
+    else:
+        module = type(x).__module__
+    return str(module).partition(".")[0]
+
+
+@functools.cache
+def is_untouched(package: str) -> bool:
+    # A module of the user's may bear the name of a standard one, such as `code` or `signal`.
+    path = getattr(sys.modules.get(package), "__file__", None)
+    is_standard = path is None or (
+        path.startswith((sys.base_prefix, sys.base_exec_prefix)) and "site-packages" not in path
+    )
+    return package in _UNTOUCHED and (is_standard or package not in sys.stdlib_module_names)
+
+
+def is_users(x: Any) -> bool:
+    package = package_of(x)
+    return package not in NUMERICAL and package not in _FOREIGN and not is_untouched(package)
