@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from dispatchad.overloads.numpy.support import as_array
 from dispatchad.primitives import indexing, layout, reductions
 from dispatchad.primitives.arithmetic import cast, real_dtype
 from dispatchad.primitives.arithmetic import where as select
@@ -125,8 +126,13 @@ def _extreme(
     return deliver(_reduce(x, with_start, axis, keepdims, where, loser), out)
 
 
-overload(np.max, np.amax)(functools.partial(_extreme, reductions.reduce_max))
-overload(np.min, np.amin)(functools.partial(_extreme, reductions.reduce_min))
+max_ = overload(np.max, np.amax)(functools.partial(_extreme, reductions.reduce_max))
+min_ = overload(np.min, np.amin)(functools.partial(_extreme, reductions.reduce_min))
+
+
+@overload(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    return deliver(max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims), out)
 
 
 def _position(
@@ -153,6 +159,33 @@ def _running(primitive: Any, a: Any, axis: Any = None, dtype: Any = None, out: A
 
 overload(np.cumsum)(functools.partial(_running, reductions.cumsum))
 overload(np.cumprod)(functools.partial(_running, reductions.cumprod))
+
+
+def _cumulative(
+    running: Any,
+    start: int,
+    x: Any,
+    /,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    include_initial: bool = False,
+) -> Any:
+    x = np.atleast_1d(as_array(x))
+    if axis is None and x.ndim > 1:
+        raise ValueError("For arrays which have more than one dimension `axis` is required.")
+    totals = running(x, axis or 0, dtype)
+    if not include_initial:
+        return totals
+    first = np.full(
+        layout.with_unit_axes(x.shape, negative_axes(axis, x.ndim)), start, totals.dtype
+    )
+    return np.concatenate([first, totals], axis or 0)
+
+
+if hasattr(np, "cumulative_sum"):  # new in NumPy 2.1
+    overload(np.cumulative_sum)(functools.partial(_cumulative, np.cumsum, 0))
+    overload(np.cumulative_prod)(functools.partial(_cumulative, np.cumprod, 1))
 
 
 @overload(np.count_nonzero)

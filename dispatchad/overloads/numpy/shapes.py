@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from dispatchad.primitives import layout
+from dispatchad.overloads.numpy.support import as_array, numbered, through
+from dispatchad.primitives import indexing, layout
 from dispatchad.tape import Shape
-from dispatchad.tracking import TrackedArray, as_tracked_array, overload, plain
-from dispatchad.tracking.exits import map_tracked
-from dispatchad.tracking.storage import positions
+from dispatchad.tracking import TrackedArray, as_tracked_array, overload, plain, wrap
+from dispatchad.tracking.exits import map_tracked, no_rule
+from dispatchad.tracking.storage import Steps, follow, numbers_of, positions
 
 viewing = functools.partial(overload, on_constants=True)
 
@@ -163,6 +165,87 @@ def diag(v: Any, k: int = 0) -> Any:
     return reshaped(flat, (size, size))
 
 
+@viewing(np.flip)
+def flip(m: Any, axis: Any = None) -> Any:
+    m = as_tracked_array(m)
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if a in axes else 1) for a in range(m.ndim))]
+
+
+viewing(np.flipud)(lambda m: flip(m, 0))
+viewing(np.fliplr)(lambda m: flip(m, 1))
+viewing(np.matrix_transpose)(lambda x: swapaxes(x, -1, -2))
+through("rot90 rollaxis unstack hsplit vsplit dsplit", on_constants=True)
+
+
+def _split(function: Any, ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    a = as_tracked_array(ary)
+    before = (slice(None),) * normalize_axis_index(axis, a.ndim)
+    parts = function(np.arange(a.shape[axis]), plain(indices_or_sections))
+    return [a[(*before, slice(p[0], p[-1] + 1) if p.size else slice(0))] for p in parts]
+
+
+for _function in (np.split, np.array_split):
+    viewing(_function)(functools.partial(_split, _function))
+
+
+@viewing(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
+    arrays = list(map(as_array, args))
+    shape = np.broadcast_shapes(*[a.shape for a in arrays])
+    return tuple(a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays)
+
+
+def _picking(numbers: Any, ndim: int) -> Steps:
+    """The step to a view whose elements lie at the flat positions `numbers`."""
+    return ((lambda value: indexing.take(value, numbers, span=ndim, after=0), {}),)
+
+
+@viewing(sliding_window_view)
+def windows(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+) -> Any:
+    x = as_tracked_array(x)
+    numbers = np.array(sliding_window_view(numbered(x.shape), plain(window_shape), axis))
+    return x.view_by(_picking(numbers, x.ndim), numbers.shape, writeable)
+
+
+@viewing(as_strided)
+def strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Any:
+    x = as_tracked_array(x)
+    stored = numbered(x.storage.value.shape)
+    start = numbers_of(stored, x.steps)
+    shape = x.shape if shape is None else as_shape(shape)
+    own = [stride // start.itemsize * x.dtype.itemsize for stride in start.strides]
+    hops, misfit = np.divmod(own if strides is None else as_shape(strides), x.dtype.itemsize)
+    same_layout = all(
+        n == 1 or a == b for n, a, b in zip(x.shape, own, memory_layout(x).strides, strict=True)
+    )
+    if not (same_layout and np.may_share_memory(start, stored)) or misfit.any():
+        raise no_rule("as_strided on an array whose memory is not in C order")
+    numbers = np.asarray(start.flat[0] + np.tensordot(hops, np.indices(shape), 1))
+    if ((numbers < 0) | (numbers >= stored.size)).any():
+        raise ValueError("the shape and strides reach outside the array")
+    return TrackedArray(x.storage, _picking(numbers, stored.ndim), shape, x.writeable and writeable)
+
+
+def _overlap(function: Any, a: Any, b: Any, /, *args: Any, **kwargs: Any) -> bool:
+    if type(a) is not TrackedArray or type(b) is not TrackedArray or a.storage is not b.storage:
+        return False
+    stored = numbered(a.storage.value.shape)
+    return bool(function(*(plain(wrap(follow(stored, x.steps))) for x in (a, b))))
+
+
+viewing(np.shares_memory)(functools.partial(_overlap, lambda a, b: np.isin(a, b).any()))
+viewing(np.may_share_memory)(
+    functools.partial(
+        _overlap, lambda a, b: a.size and b.size and a.min() <= b.max() and b.min() <= a.max()
+    )
+)
+
+
 def _about_layout(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that reads only shapes and dtypes."""
     args, kwargs = map_tracked(lambda x: x.peek(), (args, kwargs))
@@ -179,5 +262,13 @@ for _function in (
     np.can_cast,
     np.common_type,
     np.isscalar,
+    np.finfo,
+    np.diag_indices_from,
+    np.tril_indices_from,
+    np.triu_indices_from,
+    # Like printing, these give text, which no derivative depends on.
+    np.array2string,
+    np.array_repr,
+    np.array_str,
 ):
     viewing(_function)(functools.partial(_about_layout, _function))

@@ -1,0 +1,77 @@
+"""What many overloads of NumPy's functions share."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.primitives import indexing
+from dispatchad.private_names import python_implementation
+from dispatchad.tracking import Tracked, as_tracked_array, overload, strong_operand, wrap
+from dispatchad.tracking.calls import RECORD_THROUGH
+from dispatchad.tracking.conditions import insist
+from dispatchad.tracking.exits import PLAIN, status
+
+
+def as_array(x: Any) -> Any:
+    """`np.asarray` for overloads, whose own calls are not rewritten."""
+    return np.asarray(x) if status(x) is PLAIN else as_tracked_array(x)
+
+
+def as_operand(x: Any) -> Any:
+    """As `as_array`, but a scalar stays one, so that Python numbers still promote weakly."""
+    return x if isinstance(x, Tracked | int | float | complex) else as_array(x)
+
+
+def as_inexact(x: Any) -> Any:
+    x = as_array(x)
+    return x if x.dtype.kind in "fc" else x.astype(float)
+
+
+def demand(condition: Any, error: Exception) -> None:
+    """Raise `error` unless `condition` holds throughout, now and at every replay."""
+    insist(strong_operand(condition), error)
+
+
+def gather(a: Any, positions: Any) -> Any:
+    """The elements of `a` at flat positions that are known to be in range."""
+    value = strong_operand(a if np.ndim(a) else np.reshape(a, 1))
+    return wrap(indexing.take(value, strong_operand(positions), span=value.ndim, after=0))
+
+
+def gather_in_rows(rows: Any, columns: Any) -> Any:
+    """`take_along_axis` on the last axis, for columns that are known to be in range."""
+    if rows.ndim == 1:
+        return gather(rows, columns)
+    starts = numbered((*rows.shape[:-1], 1)) * rows.shape[-1]
+    return gather(rows, starts + columns)
+
+
+def numbered(shape: tuple[int, ...]) -> Any:
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def rearranged(rearrange: Callable[..., Any], *arrays: Any) -> Any:
+    """Apply a function that only moves elements about, by seeing where it moves their numbers."""
+    arrays, numbers, start = tuple(map(as_array, arrays)), [], 0
+    for a in arrays:
+        numbers.append(start + np.arange(a.size).reshape(a.shape))
+        start += a.size
+    pool = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None)
+    return gather(pool, rearrange(*numbers))
+
+
+def record_through(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Run NumPy's own Python code for `function`, with its calls rewritten."""
+    return RECORD_THROUGH[0](python_implementation(function) or function)(*args, **kwargs)
+
+
+def through(names: str, on_constants: bool = False) -> None:
+    """Record through these functions even for values that vary without carrying a derivative.
+
+    Left alone, such values would be pinned, and a tape would record again when they change.
+    """
+    for function in filter(None, (getattr(np, name, None) for name in names.split())):
+        overload(function, on_constants=on_constants)(functools.partial(record_through, function))
