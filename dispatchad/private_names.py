@@ -52,3 +52,11 @@ def blas_address(name: str) -> int:
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
     return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
+
+
+def scipy_apply_where() -> Any:
+    """The helper with which SciPy's distributions choose between two formulas, or None."""
+    try:
+        return getattr(importlib.import_module("scipy._lib.array_api_extra"), "apply_where", None)
+    except ImportError:
+        return None

@@ -15,6 +15,7 @@ from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedRea
 from dispatchad.tracking.calls import load_deferred
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import map_tracked, reaches_active
+from dispatchad.tracking.rewriting.chance import watching_globals
 from dispatchad.tracking.storage import Storage
 from dispatchad.transforms.replay import replay
 
@@ -64,7 +65,7 @@ def call(
     """Run `f` on the recording's inputs, and note its output."""
     load_deferred()
     try:
-        with run.tape.running():
+        with run.tape.running(), watching_globals(run.tape):
             y = see(f)(*map(track, run.variables), *args)
             if has_aux:
                 y, run.aux = _split_aux(y)

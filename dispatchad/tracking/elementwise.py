@@ -11,7 +11,7 @@ from dispatchad.primitives.elementwise import UFUNCS
 from dispatchad.tape import Instruction, Value
 from dispatchad.tracking.conditions import INDEX, expect_finite, insist, use_once
 from dispatchad.tracking.tracked import Tracked, TrackedNumber, TrackedReal
-from dispatchad.tracking.values import PYTHON_NUMBERS, operand, wrap
+from dispatchad.tracking.values import PYTHON_NUMBERS, operand, strong_operand, wrap
 
 # What lies under each kind of root. Its square is smooth at zero, where the root is not.
 _RADICANDS: dict[Any, Callable[..., Value]] = {
@@ -59,6 +59,8 @@ def promoted_operands(inputs: tuple[Any, ...]) -> list[Value]:
         weak = [x.peek() if type(x) is TrackedNumber else getattr(v, "dtype", v) for x, v in pairs]
         dtype = np.result_type(*weak)
         return [cast(v, dtype) if type(x) is TrackedNumber else v for x, v in pairs]
+    if type(values[0]) is complex and getattr(values[-1], "dtype", None) == np.float64:
+        values[0] = np.complex128(values[0])  # Python would take a float64 for its own float
     return values
 
 
@@ -95,11 +97,21 @@ def python_result(function: Callable[..., Any], *numbers: Any) -> Any:
 _DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder})
 
 
+def _may_outgrow_64_bits(ufunc: Any, numbers: tuple[Any, ...], result: Any) -> bool:
+    """Python's integers have no limit, so such results are computed from pinned operands."""
+    if not isinstance(result, int) or not all(isinstance(x, int) for x in numbers):
+        return False
+    sizes = [abs(x.peek() if isinstance(x, Tracked) else x) for x in (*numbers, result)]
+    return ufunc in (np.power, np.left_shift) or max(sizes) >= 2**31
+
+
 def python_arithmetic(function: Callable[..., Any], ufunc: Any, *numbers: Any) -> Any:
     """An operator between Python numbers, of which some are tracked."""
     expected = python_result(function, *numbers)
-    values = [operand(x) for x in numbers]
-    if type(expected) is not bool and not isinstance(numbers[0], complex):
+    if _may_outgrow_64_bits(ufunc, numbers, expected):
+        return function(*[int(x) if isinstance(x, int) else x for x in numbers])
+    values = [strong_operand(x) if type(x) is complex else operand(x) for x in numbers]
+    if type(expected) is not bool and ufunc is not np.absolute:
         values = [cast(value, np.dtype(type(expected))) for value in values]
     if ufunc in _DIVISIONS and type(values[1]) is Instruction:
         insist(ufuncs.not_equal(values[1], 0), ZeroDivisionError("division by zero"))
