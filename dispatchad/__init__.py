@@ -35,7 +35,9 @@ from dispatchad.tapes import (
     GradientTape,
     HessianTape,
     JacobianTape,
+    PreparedFunction,
     compile,
+    prepare,
 )
 from dispatchad.tracking import TrackedArray, TrackedReal
 
@@ -54,6 +56,7 @@ __all__ = [
     "JacobianTape",
     "NoRuleError",
     "NotLinearError",
+    "PreparedFunction",
     "StaleTapeError",
     "TapeTooLongError",
     "TrackedArray",
@@ -73,6 +76,7 @@ __all__ = [
     "jacobian_",
     "jvp",
     "limits",
+    "prepare",
     "use_backend",
     "value",
     "value_and_gradient",

@@ -19,11 +19,13 @@ from dispatchad.evaluation.request import (
     NEW,
     VJP,
     Request,
+    variant,
 )
-from dispatchad.tapes import Replayable
+from dispatchad.tapes import CompiledTape, Replayable
 from dispatchad.tapes.kinds import split_y_x
-from dispatchad.tapes.replayable import writing
+from dispatchad.tapes.replayable import MISSED, writing
 from dispatchad.tracking.calls import OPERATORS
+from dispatchad.transforms.derivatives import Operator
 
 
 def _answer(request: Request, f: Any, args: Any, backend: Any) -> Any:
@@ -35,30 +37,42 @@ def _answer(request: Request, f: Any, args: Any, backend: Any) -> Any:
     return evaluate(request, writing(f, request.x), (request.y, *read_args(args)), backend)
 
 
+def _fill(operator: Operator, result: Any, f: Any, x: Any, args: Any, backend: Any) -> Any:
+    if type(f) is CompiledTape and backend is None:
+        filled = f.again(operator, result, x, args)
+        if filled is not MISSED:
+            return filled
+    return _answer(Request(operator, result, x), f, args, backend)
+
+
 def derivative(f: Any, t: Any, *, args: Any = None, backend: Any = None) -> Any:
     """The derivative of `f` at the scalar `t`, in the shape of `f(t)`."""
-    return _answer(Request(DERIVATIVE, NEW, t), f, args, backend)
+    return _fill(DERIVATIVE, NEW, f, t, args, backend)
 
 
 def derivative_(result: Any, f: Any, t: Any, *, args: Any = None, backend: Any = None) -> Any:
     """Fill `result` with the derivative of `f` at the scalar `t`."""
-    return _answer(Request(DERIVATIVE, result, t), f, args, backend)
+    return _fill(DERIVATIVE, result, f, t, args, backend)
 
 
 def gradient(f: Any, x: Any, *, args: Any = None, backend: Any = None) -> Any:
     """The gradient of a real scalar function, in the shape of `x`."""
-    return _answer(Request(GRADIENT, NEW, x), f, args, backend)
+    return _fill(GRADIENT, NEW, f, x, args, backend)
 
 
 def gradient_(result: Any, f: Any, x: Any, *, args: Any = None, backend: Any = None) -> Any:
     """Fill `result` with the gradient of a real scalar function."""
-    return _answer(Request(GRADIENT, result, x), f, args, backend)
+    return _fill(GRADIENT, result, f, x, args, backend)
 
 
 def value_and_gradient(
     f: Any, x: Any, *, args: Any = None, has_aux: bool = False, backend: Any = None
 ) -> Any:
     """`(y, gradient)`. With `has_aux`, `f` returns `(y, aux)` and this `((y, aux), gradient)`."""
+    if type(f) is CompiledTape and backend is None and not has_aux:
+        filled = f.again(GRADIENT, NEW, x, args, with_value=True)
+        if filled is not MISSED:
+            return filled
     request = Request(GRADIENT, NEW, x, with_value=True)
     if not has_aux:
         return _answer(request, f, args, backend)
@@ -68,30 +82,44 @@ def value_and_gradient(
     return evaluate(request, f, read_args(args), backend, has_aux=True)
 
 
-def jacobian(f: Any, *y_x: Any, x: Any = None, args: Any = None, backend: Any = None) -> Any:
+def jacobian(
+    f: Any, *y_x: Any, x: Any = None, args: Any = None, backend: Any = None, sparse: bool = False
+) -> Any:
     """`jacobian(f, x)`: the `(y.size, x.size)` matrix, with both flattened in C order.
 
     `jacobian(f_, y, x)`: the same for `f_(y, x)`, which writes into `y`. `y` receives the value.
+    With `sparse`, the result is a `scipy.sparse.csr_array`.
     """
-    return jacobian_(NEW, f, *y_x, x=x, args=args, backend=backend)
+    return jacobian_(NEW, f, *y_x, x=x, args=args, backend=backend, sparse=sparse)
 
 
 def jacobian_(
-    result: Any, f: Any, *y_x: Any, x: Any = None, args: Any = None, backend: Any = None
+    result: Any,
+    f: Any,
+    *y_x: Any,
+    x: Any = None,
+    args: Any = None,
+    backend: Any = None,
+    sparse: bool = False,
 ) -> Any:
     """Fill `result` with the Jacobian: `jacobian_(result, f, x)` or `(result, f_, y, x)`."""
+    operator = variant(JACOBIAN, sparse=True) if sparse else JACOBIAN
+    if len(y_x) == 1 and x is None:
+        return _fill(operator, result, f, y_x[0], args, backend)
     y, x = split_y_x(y_x, x)
-    return _answer(Request(JACOBIAN, result, x, y=y), f, args, backend)
+    return _answer(Request(operator, result, x, y=y), f, args, backend)
 
 
-def hessian(f: Any, x: Any, *, args: Any = None, backend: Any = None) -> Any:
+def hessian(f: Any, x: Any, *, args: Any = None, backend: Any = None, sparse: bool = False) -> Any:
     """The `(x.size, x.size)` Hessian of a real scalar function; for a tuple, its blocks."""
-    return _answer(Request(HESSIAN, NEW, x), f, args, backend)
+    return _fill(variant(HESSIAN, sparse=True) if sparse else HESSIAN, NEW, f, x, args, backend)
 
 
-def hessian_(result: Any, f: Any, x: Any, *, args: Any = None, backend: Any = None) -> Any:
+def hessian_(
+    result: Any, f: Any, x: Any, *, args: Any = None, backend: Any = None, sparse: bool = False
+) -> Any:
     """Fill `result` with the Hessian of a real scalar function."""
-    return _answer(Request(HESSIAN, result, x), f, args, backend)
+    return _fill(variant(HESSIAN, sparse=True) if sparse else HESSIAN, result, f, x, args, backend)
 
 
 def jvp(f: Any, x: Any, v: Any, *, args: Any = None, backend: Any = None) -> Any:

@@ -77,6 +77,8 @@ def check_format(state: dict[str, Any], newest: int) -> None:
 def _equal(a: Any, b: Any) -> bool:
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(_equal, a, b))
+    if hasattr(a, "nnz") and hasattr(b, "nnz"):
+        return bool(a.shape == b.shape and not (a != b).nnz)
     return bool(np.array_equal(a, b))
 
 
@@ -95,7 +97,7 @@ def _each(x: Any, make: Any) -> Any:
 
 def GradientResult(x: Any) -> DiffResult:
     """A result for the value and gradient of a function of inputs like `x`."""
-    return DiffResult(0.0, _each(x, _zeros))
+    return DiffResult(np.float64(0), _each(x, _zeros))
 
 
 def JacobianResult(y: Any, x: Any = None) -> DiffResult:
@@ -107,4 +109,4 @@ def JacobianResult(y: Any, x: Any = None) -> DiffResult:
 def HessianResult(x: Any) -> DiffResult:
     """A result for the value, gradient and Hessian of a function of inputs like `x`."""
     blocks = _each(x, lambda a: _each(x, lambda b: _zeros(b, (np.size(a), np.size(b)))))
-    return DiffResult(0.0, _each(x, _zeros), blocks)
+    return DiffResult(np.float64(0), _each(x, _zeros), blocks)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from dispatchad.backends import build, chosen_backend
+from dispatchad.errors import InputError
+from dispatchad.evaluation.answer import Answer
 from dispatchad.evaluation.inputs import read_point
-from dispatchad.evaluation.request import Answer, Request, has_jax_input
+from dispatchad.evaluation.request import Request, jax_input
 from dispatchad.evaluation.run import Lifted, Run, add_input, call, start, untracked_aux
 from dispatchad.tape import Instruction, Value
 from dispatchad.tape.instruction import concrete
@@ -16,7 +18,7 @@ from dispatchad.transforms.program import derivative_program
 
 
 def eager_backend(keyword: Any, x: Any) -> str:
-    return chosen_backend(keyword) or ("jax" if has_jax_input(x) else "numpy")
+    return chosen_backend(keyword) or ("numpy" if jax_input(x) is None else "jax")
 
 
 def evaluate(
@@ -55,23 +57,24 @@ def answer_from(run: Run, request: Request, backend: str) -> tuple[Any, Callable
 
 
 def _blocks(run: Run, request: Request, seeds: Sequence[Value], backend: str) -> list[Any]:
-    if backend != "numpy":
+    if backend != "numpy" and not request.operator.sparse:
         program = derivative_program(request.operator, run.tape, run.output, seeds)
         runner = build(backend, program, once=True)()
         # A guard can fail at the recorded point only by a back end's rounding, or where an
         # operation raised. Either way the recording's own numbers are the answer.
         if runner.run(*[x.value for x in run.tape.inputs], *seeds):
             return list(runner.outputs[1:])
-    orders = differentiate(request.operator, run.tape, run.variables, run.output, seeds, True)
-    return [block for blocks in orders for block in blocks]
+    return differentiate(request.operator, run.tape, run.variables, run.output, seeds, True)
 
 
 def _answer_nested(
     run: Run, request: Request, seeds: Sequence[Value]
 ) -> tuple[Any, Callable[[Value], Any]]:
+    if request.operator.sparse:
+        raise InputError("a sparse derivative cannot be differentiated further; drop sparse=True")
     seeds = [add_input(run, seed, active=False) for seed in seeds]
-    orders = differentiate(request.operator, run.tape, run.variables, run.output, seeds)
+    blocks = differentiate(request.operator, run.tape, run.variables, run.output, seeds)
     lift = Lifted(run)
     answer = Answer(request, list(map(lift, run.variables)), lift(run.output), False, nested=True)
-    answer.set_derivatives([lift(block) for blocks in orders for block in blocks])
+    answer.set_derivatives(list(map(lift, blocks)))
     return answer.deliver(request), lift

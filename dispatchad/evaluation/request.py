@@ -1,25 +1,20 @@
-"""What an operator was asked for, and how its answer reaches the dispatch tables."""
+"""What an operator was asked for."""
 
 import dataclasses
 import functools
-import itertools
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from dispatchad.backends import like_jax_array
 from dispatchad.errors import InputError
 from dispatchad.evaluation.inputs import read_seeds
 from dispatchad.results import DiffResult
-from dispatchad.seeding import construct_result, seeded_reverse_pass_
-from dispatchad.seeding.checks import check_storage
-from dispatchad.seeding.dispatch import JaxArray, resolved
-from dispatchad.seeding.handles import Handle, Layout, Sweep, fresh, handle
-from dispatchad.tape import Shape, Value
+from dispatchad.seeding.dispatch import CsrArray, JaxArray
+from dispatchad.tape import Value
 from dispatchad.transforms.derivatives import Operator
 
+VALUE = Operator("value", "value", order=0)
 DERIVATIVE = Operator("derivative", "derivative")
 GRADIENT = Operator("gradient", "gradient")
 JACOBIAN = Operator("jacobian", "jacobian")
@@ -27,6 +22,20 @@ HESSIAN = Operator("hessian", "gradient", order=2)
 JVP, VJP, HVP = (Operator(name, name) for name in ("jvp", "vjp", "hvp"))
 # In place of a result: the operator allocates one.
 NEW: Any = object()
+_VARIANTS = {(o.name, o.order, False): o for o in (DERIVATIVE, GRADIENT, JACOBIAN, HESSIAN)}
+
+
+def variant(operator: Operator, order: int = 0, sparse: bool = False) -> Operator:
+    """`operator` to at least `order`, and sparse if asked. Equal variants are one object."""
+    order, sparse = max(order, operator.order), bool(sparse) or operator.sparse
+    if (order, sparse) == (operator.order, operator.sparse):
+        return operator
+    changed = dataclasses.replace(operator, order=order, sparse=sparse)
+    return _VARIANTS.setdefault((operator.name, order, sparse), changed)
+
+
+def dense(operator: Operator) -> Operator:
+    return _VARIANTS[operator.name, operator.order, False] if operator.sparse else operator
 
 
 @dataclasses.dataclass(slots=True)
@@ -39,8 +48,10 @@ class Request:
     y: Any = None  # in the writing form, the array that receives the value
 
     def __post_init__(self) -> None:
-        if self.result is not NEW and (order := _order_held(self.result)) > self.operator.order:
-            self.operator = _of_order(self.operator, order)
+        if self.result is not NEW:
+            is_matrix = self.operator.name in ("jacobian", "hessian")
+            sparse = is_matrix and _holds_sparse(self.result)
+            self.operator = variant(self.operator, order_held(self.result), sparse)
 
     def check_point(self, point: Sequence[Value]) -> None:
         if self.operator.first == "derivative" and any(x.shape for x in point):
@@ -48,143 +59,65 @@ class Request:
                 "derivative takes a scalar, but this input is an array. Use gradient for a scalar "
                 "output, or jacobian"
             )
+        if self.operator.order > 2 and len(point) > 1:
+            raise InputError("derivatives above the second order need a single input, not a tuple")
 
-    def read_seeds(self, point: Sequence[Value], y: Value) -> list[Value]:
-        """Check that the output suits the operator, and return the seeds that it needs."""
-        first = self.operator.first
-        if first in ("gradient", "hvp") and math.prod(y.shape) != 1:
+    def check_output(self, y: Value) -> None:
+        if self.operator.first in ("gradient", "hvp") and y.shape and math.prod(y.shape) != 1:
             raise InputError(
                 f"{self.operator.name} needs a scalar output, but the function's has shape "
                 f"{y.shape}. Sum it, or use jacobian"
             )
-        if first == "vjp":
+
+    def read_seeds(self, point: Sequence[Value], y: Value) -> list[Value]:
+        """Check that the output suits the operator, and return the seeds that it needs."""
+        self.check_output(y)
+        operator = self.operator
+        if operator.first == "vjp":
             return read_seeds(self.seed, [y], False, "w")
-        if first in ("jvp", "hvp"):
+        if operator.first in ("jvp", "hvp"):
             return read_seeds(self.seed, point, type(self.x) is tuple, "v")
+        if operator.name in ("jacobian", "hessian") and not operator.sparse:
+            columns = sum(math.prod(x.shape) for x in point)
+            rows = math.prod(y.shape) if operator.name == "jacobian" else columns
+            _check_fits_in_memory(rows, columns, point[0].dtype.itemsize)
         return []
 
 
-def _order_held(result: Any) -> int:
+@functools.cache
+def _memory() -> float:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError, OSError):  # not a POSIX system
+        return math.inf
+
+
+def _check_fits_in_memory(rows: int, columns: int, itemsize: int) -> None:
+    size = rows * columns * itemsize
+    if 2 * size > _memory():  # the sweep's own copy, and the result
+        raise InputError(
+            f"a dense {rows:,} by {columns:,} derivative takes {size / 1e9:,.1f} GB, which does "
+            "not fit in memory beside its workspace. Pass sparse=True, or use jvp, vjp or hvp"
+        )
+
+
+def order_held(result: Any) -> int:
     if type(result) is tuple:
-        return max(map(_order_held, result), default=0)
+        return max(map(order_held, result), default=0)
     return len(result.derivs) if isinstance(result, DiffResult) else 0
 
 
-@functools.cache
-def _of_order(operator: Operator, order: int) -> Operator:
-    return dataclasses.replace(operator, order=order)
+def _holds_sparse(result: Any) -> bool:
+    if isinstance(result, DiffResult):
+        return _holds_sparse(result.derivs[-1:])
+    return (
+        any(map(_holds_sparse, result)) if type(result) is tuple else isinstance(result, CsrArray)
+    )
 
 
-def _layouts(first: str, y: Shape, xs: Sequence[Shape]) -> tuple[Layout, ...]:
-    """Those of the derivative with respect to `xs[0]`, of that with respect to `xs[1]`, ..."""
-    if first in ("derivative", "jvp"):
-        return (Layout(y, y),) * len(xs)
-    natural = y + xs[0]
-    layouts = [Layout((math.prod(y), math.prod(xs[0])) if first == "jacobian" else xs[0], natural)]
-    natural = natural if first == "jacobian" else xs[0]
-    for x in xs[1:]:
-        layouts.append(Layout((math.prod(natural), math.prod(x)), natural + x))
-        natural += x
-    return tuple(layouts)
-
-
-class Answer:
-    """The output, input and tape for the dispatch tables, for one operator on one run's shapes."""
-
-    def __init__(
-        self,
-        request: Request,
-        point: Sequence[Any],
-        y: Any,
-        is_constant: bool,
-        nested: bool = False,
-    ) -> None:
-        operator = self.operator = request.operator
-        self.is_constant, self.tape = is_constant, Sweep()
-        self._count = len(point)
-        self.output = self._output(y)
-        # For each input's handle: the positions of the inputs that each order is taken along.
-        self.paths: list[tuple[Handle, tuple[int, ...]]] = []
-        self.input: Any = None
-        make = functools.partial(self._handle, point, y, nested)
-        if operator.first == "jvp":
-            self.input = make((0,))
-        elif type(request.x) is not tuple:
-            self.input = make((0,) * operator.order)
-        elif operator.name == "hessian" or (
-            operator.order > 1 and type(request.result) is not tuple
-        ):
-            positions = range(len(point))
-            self.input = tuple(tuple(make((i, j)) for j in positions) for i in positions)
-        else:
-            self.input = tuple(make((i,) * operator.order) for i in range(len(point)))
-
-    def _output(self, y: Any) -> Any:
-        if self.operator.first == "gradient":
-            y = y.reshape(()) if y.shape else y
-        return fresh(y) if self.is_constant else handle(y)
-
-    def _handle(self, point: Sequence[Any], y: Any, nested: bool, path: tuple[int, ...]) -> Handle:
-        layouts = _layouts(self.operator.first, y.shape, [point[i].shape for i in path])
-        # A tangent of the output has the output's precision.
-        self.paths.append(
-            (handle(y if self.operator.first == "jvp" else point[path[-1]], layouts, nested), path)
-        )
-        return self.paths[-1][0]
-
-    def set_value(self, y: Any) -> None:
-        self.output = self._output(y)
-
-    def set_derivatives(self, blocks: Sequence[Any]) -> None:
-        """`blocks` are those of the first order, then those of the second, and so on."""
-        for one, path in self.paths:
-            starts = itertools.accumulate((self._count**k for k in range(1, len(path))), initial=0)
-            places = itertools.accumulate(path, lambda place, i: place * self._count + i)
-            one.derivs = [
-                blocks[start + place] for start, place in zip(starts, places, strict=True)
-            ]
-
-    def deliver(self, request: Request) -> Any:
-        """Fill the request's result, or a new one, through the dispatch tables."""
-        result = request.result
-        arguments: tuple[Any, ...] = (self.output, self.input, self.tape)
-        if result is not NEW:
-            arguments = (result, *arguments)
-        elif (
-            type(self.input) is tuple
-            or self.input.layouts[-1].table
-            or self.input.shape
-            or self.output.shape
-        ):
-            arguments = (self._new_result(), *arguments)
-        value = getattr(self.output, "content", self.output)
-        if request.y is not None:
-            check_storage(request.y, Layout(value.shape, value.shape), value, "array y")
-        filled = resolved(seeded_reverse_pass_, *arguments)(*arguments)
-        if request.y is not None:
-            request.y[...] = value
-        if result is not NEW:
-            return result if filled is None else filled
-        if request.with_value:
-            filled = (fresh(value), filled)
-        like = next((x for x in _entries(request.x) if isinstance(x, JaxArray)), None)
-        return filled if like is None else _as_jax(filled, like)
-
-    def _new_result(self) -> Any:
-        if self.operator.name in ("gradient", "vjp", "hvp"):
-            return resolved(construct_result, self.input)(self.input)
-        return construct_result(self.output, self.input)
-
-
-def _entries(x: Any) -> tuple[Any, ...]:
-    return x if type(x) is tuple else (x,)
-
-
-def has_jax_input(x: Any) -> bool:
-    return any(type(one) is not np.ndarray and isinstance(one, JaxArray) for one in _entries(x))
-
-
-def _as_jax(filled: Any, like: Any) -> Any:
-    if type(filled) is tuple:
-        return tuple(_as_jax(one, like) for one in filled)
-    return like_jax_array(filled, like)
+def jax_input(x: Any) -> Any:
+    """The first `jax.Array` among the inputs, or None."""
+    for one in x if type(x) is tuple else (x,):
+        if isinstance(one, JaxArray):
+            return one
+    return None

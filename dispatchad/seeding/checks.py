@@ -1,32 +1,49 @@
-"""Whether a result can take what it is about to be given."""
+"""Whether a result can take what it is about to be given, so that none is left half written."""
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
 
 from dispatchad.errors import InputError, UntrackedError
-from dispatchad.seeding.dispatch import JaxArray
-from dispatchad.seeding.handles import Layout
+from dispatchad.results import DiffResult
+from dispatchad.seeding.dispatch import CsrArray, built_in, resolved, table
+from dispatchad.seeding.handles import Layout, content_of
+from dispatchad.seeding.storing import Storage
 from dispatchad.tape import refuse
 from dispatchad.tracking.exits import ACTIVE, status
 
 
+def is_exact_fit(storage: Any, content: Any) -> bool:
+    """The common case, which needs no other check: two arrays of one shape and dtype."""
+    return (
+        type(storage) is np.ndarray is type(content)
+        and storage.shape == content.shape
+        and storage.dtype is content.dtype
+        and storage.flags.writeable
+    )
+
+
 def check_storage(storage: Any, layout: Layout, content: Any, what: str = "result") -> None:
     """Raise unless an array or a number can take `content`, which has `layout`."""
-    if not isinstance(storage, np.ndarray | JaxArray | numbers.Real):
-        raise unfit_type(storage, what)
-    shape = getattr(storage, "shape", ())
-    allowed = dict.fromkeys([layout.table, layout.natural, (math.prod(layout.table),)])
-    if shape not in allowed:
-        listed = " or ".join(map(str, allowed))
-        raise InputError(f"the {what} has shape {shape}, but it must have shape {listed}")
-    if isinstance(storage, numbers.Real):
+    if is_exact_fit(storage, content) or (isinstance(storage, float) and not layout.table):
         return
+    if not isinstance(storage, Storage):
+        raise unfit_type(storage, what)
+    shape: Any = getattr(storage, "shape", ())
+    allowed = [layout.table, layout.natural, (math.prod(layout.table),)]
+    if shape not in allowed[: 1 if isinstance(storage, CsrArray) else 3]:
+        listed = " or ".join(map(str, dict.fromkeys(allowed)))
+        raise InputError(f"the {what} has shape {shape}, but it must have shape {listed}")
+    if isinstance(storage, np.ndarray) or shape:
+        _check_array(storage, content, what)
+
+
+def _check_array(storage: Any, content: Any, what: str) -> None:
     if storage.dtype.kind != "f":
         raise InputError(f"the {what} has dtype {storage.dtype}; give it a float dtype")
-    if isinstance(storage, np.ndarray) and not storage.flags.writeable:
+    memory = storage.data if isinstance(storage, CsrArray) else storage
+    if isinstance(memory, np.ndarray) and not memory.flags.writeable:
         raise InputError(f"the {what} is read-only; pass a writeable array, such as a copy")
     if type(storage) is np.ndarray and status(content) is ACTIVE:
         raise refuse(
@@ -42,3 +59,74 @@ def unfit_type(result: Any, what: str = "result") -> InputError:
         f"the {what} is a {type(result).__name__}, which cannot be filled. Pass an array, a "
         "DiffResult or a tuple of these, or add a method to dispatchad.seeding.extract_result_"
     )
+
+
+def of_order(input: Any, order: int, field: str, depth: int = 0) -> Any:
+    """The `derivs` or `layouts` of one order, nested as the input is."""
+    if type(input) is not tuple:
+        found = getattr(input, field)
+        return found[order] if found else None  # there is no sweep for a constant output
+    if depth > order:  # a row of Hessian blocks shares one gradient
+        return of_order(input[0], order, field, depth)
+    return tuple(of_order(one, order, field, depth + 1) for one in input)
+
+
+def check_result(result: Any, output: Any, input: Any) -> None:
+    """Raise if any part of `result` does not fit."""
+    resolved(_check_result, result)(result, output=output, input=input)
+
+
+@table
+def _check_result(result: Any, *, output: Any, input: Any) -> Any:
+    """The methods behind `check_result`."""
+
+
+@built_in(_check_result)
+def _(result: object, *, output: Any, input: Any) -> Any:
+    """A type of the user's own, whose methods know what fits."""
+
+
+@built_in(_check_result)
+def _(result: Storage, *, output: Any, input: Any) -> Any:
+    if type(input) is tuple:
+        _check_count(result, input)
+    check_storage(result, input.layouts[-1], of_order(input, -1, "derivs"))
+
+
+@built_in(_check_result)
+def _(result: DiffResult, *, output: Any, input: Any) -> Any:
+    first = input
+    while type(first) is tuple:
+        first = first[0]
+    if 0 < len(result.derivs) < len(first.layouts):
+        raise InputError("this DiffResult has no room for a Hessian; use ad.HessianResult(x)")
+    value = content_of(output)
+    layout = Layout(value.shape, () if value.size == 1 else value.shape)
+    check_storage(result.value, layout, value, "DiffResult's value")
+    for order, storage in enumerate(result.derivs):
+        _check_each(storage, of_order(input, order, "layouts"), of_order(input, order, "derivs"))
+
+
+@built_in(_check_result)
+def _(result: tuple, *, output: Any, input: Any) -> Any:
+    _check_count(result, input)
+    for one, one_input in zip(result, input, strict=True):
+        check_result(one, output, one_input)
+
+
+def _check_each(storage: Any, layouts: Any, contents: Any) -> None:
+    if type(layouts) is Layout and type(storage) is not tuple:
+        check_storage(storage, layouts, contents, "DiffResult's derivative")
+        return
+    _check_count(storage, layouts)
+    for parts in zip(storage, layouts, contents, strict=True):
+        _check_each(*parts)
+
+
+def _check_count(result: Any, inputs: Any) -> None:
+    if type(inputs) is not tuple:
+        raise InputError("the result is a tuple, but x is not; pass one array or DiffResult")
+    if type(result) is not tuple or len(result) != len(inputs):
+        raise InputError(
+            f"x is a tuple of {len(inputs)} inputs, so the result must be a tuple of as many"
+        )

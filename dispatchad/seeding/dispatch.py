@@ -3,7 +3,7 @@
 import abc
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import plum
 
@@ -41,11 +41,27 @@ def resolved(function: Any, *args: Any) -> Callable[..., Any]:
     return found[0]
 
 
-class JaxArray(abc.ABC):  # noqa: B024
-    """Matches `jax.Array` without importing JAX."""
+class _Unimported(abc.ABC):
+    """Matches a class of a package that is slow to import, without importing it."""
 
     __faithful__ = True  # tells plum that the type alone decides, so that it may cache
+    module: ClassVar[str]
+    names: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def __subclasshook__(cls, kind: type) -> bool:
-        return "jax" in sys.modules and kind.__module__.startswith("jaxlib")
+        module = sys.modules.get(cls.module) if cls.names else None
+        return any(getattr(module, name, None) in kind.__mro__ for name in cls.names)
+
+
+class JaxArray(_Unimported):
+    module, names = "jax", ("Array",)
+
+    @classmethod
+    def __subclasshook__(cls, kind: type) -> bool:
+        # The concrete class lives in jaxlib, and need not have `jax.Array` among its bases.
+        return kind.__module__.startswith("jaxlib") or super().__subclasshook__(kind)
+
+
+class CsrArray(_Unimported):
+    module, names = "scipy.sparse", ("csr_array", "csr_matrix")

@@ -20,6 +20,7 @@ class Layout(NamedTuple):
 
     table: Shape
     natural: Shape
+    sparse: bool = False
 
 
 class Handle:
@@ -86,6 +87,11 @@ class Sweep:
             pending()
 
 
+def content_of(output: Any) -> Any:
+    """The numbers of an output, which is plain if it is constant."""
+    return output.content if isinstance(output, Handle) else np.asarray(output)
+
+
 def fresh(content: Any) -> Any:
     """A scalar, or a copy of an array."""
     return content.copy() if content.shape else content[()]
@@ -101,7 +107,7 @@ def value(tracked: Any) -> Any:
 
 def _value(tracked: Any) -> Any:
     if isinstance(tracked, Handle):
-        return fresh(tracked.content)
+        return tracked.content if type(tracked.content) is float else fresh(tracked.content)
     node = source(tracked)
     if type(node) is Instruction and node.tape.kept and not node.tape.closed:
         # Plain numbers would be frozen into the tape.

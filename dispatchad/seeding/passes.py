@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 
 from dispatchad.results import DiffResult
-from dispatchad.seeding.checks import unfit_type
+from dispatchad.seeding.checks import check_result, unfit_type
 from dispatchad.seeding.dispatch import FALLBACK, built_in, resolved, table
 from dispatchad.seeding.extraction import (
-    Storage,
-    check_result,
     extract_result_,
     extract_result_value_,
     refuse_result,
 )
 from dispatchad.seeding.handles import deriv
+from dispatchad.seeding.storing import Storage
 from dispatchad.tracking import Tracked, TrackedReal
 
 Constant = np.ndarray | np.generic | float | int

@@ -2,6 +2,7 @@
 
 from dispatchad.tapes.compiled import CompiledTape, compile
 from dispatchad.tapes.kinds import DerivativeTape, GradientTape, HessianTape, JacobianTape
+from dispatchad.tapes.prepared import PreparedFunction, prepare
 from dispatchad.tapes.replayable import Replayable
 
 __all__ = [
@@ -10,6 +11,8 @@ __all__ = [
     "GradientTape",
     "HessianTape",
     "JacobianTape",
+    "PreparedFunction",
     "Replayable",
     "compile",
+    "prepare",
 ]

@@ -43,13 +43,17 @@ def split(x: Any, free: list[Any]) -> Hashable:
     if isinstance(x, Tracked):
         return split(x.peek(), free)  # it has outlived its recording
     if is_free(x):
-        array = x if kind is np.ndarray else np.asarray(x)
-        free.append(array)
-        return (kind, array.shape, array.dtype)
+        free.append(np.asarray(x) if isinstance(x, JaxArray) else x)
+        # One version serves both kinds of float, unless it has noted that they differ.
+        return float if isinstance(x, float) else (kind, np.shape(x), np.result_type(x))
     container = _members(x)
     if container is None:
         return fingerprint(x)
     return (container[0], *[split(member, free) for member in container[1]])
+
+
+def scalar_types(free: list[Any]) -> list[type]:
+    return [type(x) for x in free if isinstance(x, float)]
 
 
 def substitute(x: Any, stand_ins: Iterator[Any]) -> Any:

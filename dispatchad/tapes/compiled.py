@@ -5,35 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.backends import Runner, build, chosen_backend, named_backend
+from dispatchad.backends import chosen_backend, named_backend
 from dispatchad.errors import InputError, StaleTapeError
-from dispatchad.evaluation.request import NEW, Answer, Request, has_jax_input
+from dispatchad.evaluation.request import NEW, VALUE, Request, dense, jax_input
 from dispatchad.evaluation.run import call as call_function
 from dispatchad.evaluation.run import start
+from dispatchad.seeding.sparse import SparseContent
 from dispatchad.tape import Value
 from dispatchad.tape.instruction import concrete
+from dispatchad.tapes.kernels import Kernel, Shortcut
 from dispatchad.tapes.kinds import RecordedTape, state_of, subject_of
 from dispatchad.tapes.replayable import MISSED, Call, Replayable, Subject
 from dispatchad.tapes.versions import Version
-from dispatchad.transforms.derivatives import differentiate
-from dispatchad.transforms.program import derivative_program
-
-
-class _Kernel:
-    """One version compiled for one operator, with a workspace for each call in progress."""
-
-    def __init__(
-        self, version: Version, request: Request, seeds: list[Value], backend: str
-    ) -> None:
-        program = derivative_program(request.operator, version.tape, version.output, seeds)
-        self.new_runner = build(backend, program)
-        self.idle: list[Runner] = [self.new_runner()]
-
-    def lease(self) -> Runner:
-        try:
-            return self.idle.pop()
-        except IndexError:
-            return self.new_runner()
+from dispatchad.transforms.derivatives import Operator, Sparse, differentiate
 
 
 class CompiledTape(Replayable):
@@ -42,6 +26,7 @@ class CompiledTape(Replayable):
     def __init__(self, subject: Subject, backend: str | None, default: str | None, check: bool):
         super().__init__(subject)
         self._named, self._default, self._check = backend, default, check
+        self.shortcuts: dict[Operator, Shortcut] = {}
         self._compiling = threading.Lock()
 
     @property
@@ -51,17 +36,17 @@ class CompiledTape(Replayable):
 
     def _backend(self, keyword: Any, x: Any) -> str:
         chosen = chosen_backend(keyword or self._named) or self._default
-        return chosen or ("jax" if has_jax_input(x) else "native")
+        return chosen or ("native" if jax_input(x) is None else "jax")
 
     def _kernel(
         self, version: Version, request: Request, seeds: list[Value], backend: str
-    ) -> _Kernel:
+    ) -> Kernel:
         key = (request.operator, backend)
         if key not in version.compiled:
             with self._compiling:
                 if key not in version.compiled:
-                    version.compiled[key] = _Kernel(version, request, seeds, backend)
-        kernel: _Kernel = version.compiled[key]
+                    version.compiled[key] = Kernel(version, request, seeds, backend)
+        kernel: Kernel = version.compiled[key]
         return kernel
 
     def _replay(self, version: Version, request: Request, call: Call, backend: str) -> Any:
@@ -72,18 +57,51 @@ class CompiledTape(Replayable):
             run.tape.release()
         seeds = request.read_seeds(call.point, version.output)
         kernel = self._kernel(version, request, seeds, backend)
-        runner = kernel.lease()
+        workspace = kernel.lease()
         try:
-            if not runner.run(*call.point, *call.free, *seeds):
+            if not workspace.runner.run(*call.point, *call.free, *seeds):
                 return MISSED
-            y, *blocks = runner.outputs
             if self._check:
-                self._compare(request, call, y, blocks, seeds)
-            answer = Answer(request, call.point, y, version.is_constant)
-            answer.set_derivatives(blocks)
-            return answer.deliver(request)
+                self._compare(
+                    request, call, [workspace.runner.outputs[0], *workspace.blocks()], seeds
+                )
+            self._versions.prefer(version)
+            answer = workspace.answer_to(request, call.point)
+            filled = answer.deliver(request)
+            if (
+                workspace.direct
+                and not (version.is_constant or seeds)
+                and self._is_plain(request, backend)
+            ):
+                shortcut = Shortcut(kernel, answer, request, call, self._versions)
+                self.shortcuts[self._asked_as(request.operator)] = shortcut
+            return filled
         finally:
-            kernel.idle.append(runner)
+            kernel.idle.append(workspace)
+
+    def _is_plain(self, request: Request, backend: str) -> bool:
+        """Whether a call with no keyword but `args` would be answered in just this way."""
+        has_blocks = type(request.x) is tuple and request.operator.order > 1
+        is_raised = request.operator.order > (2 if request.operator.name == "hessian" else 1)
+        is_sparser = request.operator.sparse != self._subject.operator.sparse
+        if self._check or self._subject.y is not None or has_blocks or is_raised:
+            return False
+        return backend == self._backend(None, None) and (
+            not is_sparser or self._subject.operator is VALUE
+        )
+
+    def _asked_as(self, operator: Operator) -> Operator:
+        """A sparse tape is asked for its derivative without the keyword."""
+        return operator if self._subject.operator is VALUE else dense(operator)
+
+    def again(
+        self, operator: Operator, result: Any, x: Any, args: Any, with_value: bool = False
+    ) -> Any:
+        """Answer as the last such call was answered, or return MISSED."""
+        shortcut = self.shortcuts.get(operator)
+        if shortcut is None or (args is not None and type(args) is not tuple):
+            return MISSED
+        return shortcut(result, x, self._subject.args if args is None else args, with_value)
 
     def _explain_misses(self, versions: list[Version], call: Call) -> None:
         if versions and len(self._versions.kept) > 8 and not versions[0].failed_at:
@@ -92,23 +110,20 @@ class CompiledTape(Replayable):
                 run.tape.release()
 
     def _compare(
-        self, request: Request, call: Call, y: Any, blocks: list[Any], seeds: list[Value]
+        self, request: Request, call: Call, replayed: list[Any], seeds: list[Value]
     ) -> None:
         run = start(call.point)
         call_function(run, self._function(request.x), call.args, call.is_tuple)
         try:
             fresh = [concrete(run.output)]
-            if fresh[0].shape == y.shape:
-                orders = differentiate(
+            if fresh[0].shape == replayed[0].shape:
+                fresh += differentiate(
                     request.operator, run.tape, run.variables, run.output, seeds, True
                 )
-                fresh += [block for order in orders for block in order]
         finally:
             run.tape.release()
-        precision = max(np.finfo(x.dtype).eps for x in (y, *call.point)) ** 0.5
-        if len(fresh) == 1 or not all(
-            _close(a, b, precision) for a, b in zip([y, *blocks], fresh, strict=True)
-        ):
+        precision = max(np.finfo(x.dtype).eps for x in (replayed[0], *call.point)) ** 0.5
+        if not all(_close(a, b, precision) for a, b in zip(replayed, fresh, strict=False)):
             raise StaleTapeError(
                 "the tape no longer agrees with its function, so data that the function captures "
                 "has changed since it was recorded. Pass such data through `args`, or call .reset()"
@@ -128,6 +143,13 @@ CompiledTape.__module__ = "dispatchad"
 
 
 def _close(a: Any, b: Any, precision: float) -> bool:
+    if type(a) is Sparse:
+        # The patterns may differ in entries that are zero.
+        a, b = (SparseContent(*one).copy() for one in (a, b))
+        either = (a != 0).maximum(b != 0).nonzero()
+        a, b = (np.ravel(one[either]) if len(either[0]) else np.zeros(0) for one in (a, b))
+    if a.shape != b.shape:
+        return False
     scale = np.abs(b[np.isfinite(b)]).max(initial=0)
     return bool(np.allclose(a, b, precision, precision * max(scale, precision), equal_nan=True))
 
@@ -148,5 +170,6 @@ def compile(tape: Any, backend: str | None = None, check: bool = False) -> Compi
     compiled._versions.inherit(tape._versions)
     if version.reusable:
         request = Request(tape._subject.operator, NEW, tape._subject.x)
-        compiled._kernel(compiled._versions.kept[0], request, [], compiled.backend)
+        seeds = request.read_seeds([x for x in version.tape.inputs if x.active], version.output)
+        compiled._kernel(compiled._versions.kept[0], request, seeds, compiled.backend)
     return compiled

@@ -7,7 +7,7 @@ import numpy as np
 
 from dispatchad.errors import InputError
 from dispatchad.evaluation.inputs import check_callable, check_writable_output, read_args
-from dispatchad.evaluation.request import DERIVATIVE, GRADIENT, HESSIAN, JACOBIAN
+from dispatchad.evaluation.request import DERIVATIVE, GRADIENT, HESSIAN, JACOBIAN, variant
 from dispatchad.results import check_format
 from dispatchad.tapes.replayable import Replayable, Subject, example_of
 from dispatchad.transforms.derivatives import Operator
@@ -19,12 +19,14 @@ _OPERATORS = {operator.name: operator for operator in (DERIVATIVE, GRADIENT, JAC
 def state_of(subject: Subject) -> dict[str, Any]:
     """What a pickle holds. It has no instructions: an opened tape records at its first use."""
     fields = {"f": subject.f, "x": subject.x, "args": subject.args, "y": subject.y}
+    fields["sparse"] = subject.operator.sparse
     return {"format": _FORMAT, "operator": subject.operator.name, **fields}
 
 
 def subject_of(state: dict[str, Any]) -> Subject:
     check_format(state, _FORMAT)
-    return Subject(state["f"], state["x"], state["args"], _OPERATORS[state["operator"]], state["y"])
+    operator = variant(_OPERATORS[state["operator"]], sparse=state["sparse"])
+    return Subject(state["f"], state["x"], state["args"], operator, state["y"])
 
 
 class RecordedTape(Replayable):
@@ -35,11 +37,14 @@ class RecordedTape(Replayable):
     def __init__(self, f: Callable[..., Any], x: Any, *, args: Any = ()) -> None:
         self._start(f, x, args)
 
-    def _start(self, f: Callable[..., Any], x: Any, args: Any, y: Any = None) -> None:
+    def _start(
+        self, f: Callable[..., Any], x: Any, args: Any, y: Any = None, sparse: bool = False
+    ) -> None:
         if isinstance(f, Replayable):
             raise InputError("this is a tape already; record the function that it was made from")
         check_callable(f)
-        Replayable.__init__(self, Subject(f, example_of(x), read_args(args), self._operator, y))
+        operator = variant(self._operator, sparse=sparse)
+        Replayable.__init__(self, Subject(f, example_of(x), read_args(args), operator, y))
         self._latest()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -66,15 +71,20 @@ class HessianTape(RecordedTape):
 
     _operator = HESSIAN
 
+    def __init__(self, f: Callable[..., Any], x: Any, *, args: Any = (), sparse: bool = False):
+        self._start(f, x, args, sparse=sparse)
+
 
 class JacobianTape(RecordedTape):
     """`JacobianTape(f, x)`, or `JacobianTape(f_, y, x)` for a function that writes into `y`."""
 
     _operator = JACOBIAN
 
-    def __init__(self, f: Callable[..., Any], *y_x: Any, x: Any = None, args: Any = ()) -> None:
+    def __init__(
+        self, f: Callable[..., Any], *y_x: Any, x: Any = None, args: Any = (), sparse: bool = False
+    ) -> None:
         y, x = split_y_x(y_x, x)
-        self._start(f, x, args, None if y is None else np.array(y))
+        self._start(f, x, args, None if y is None else np.array(y), sparse)
 
 
 def split_y_x(positional: tuple[Any, ...], x: Any) -> tuple[Any, Any]:

@@ -9,13 +9,14 @@ import numpy as np
 from dispatchad.errors import InputError
 from dispatchad.evaluation.eager import answer_from, eager_backend, evaluate
 from dispatchad.evaluation.inputs import read_args, read_point
-from dispatchad.evaluation.request import Request
+from dispatchad.evaluation.request import NEW, Request, variant
 from dispatchad.evaluation.run import Run
 from dispatchad.tape import Value, current_recording
 from dispatchad.tape.instruction import concrete
-from dispatchad.tapes.arguments import split
+from dispatchad.tapes.arguments import scalar_types, split
 from dispatchad.tapes.versions import Version, Versions, record
 from dispatchad.tracking import as_tracked_array, see
+from dispatchad.tracking.watch import watched_variables
 from dispatchad.transforms.derivatives import Operator
 
 # What a version's replay gives when the call leaves its path.
@@ -25,7 +26,7 @@ MISSED: Any = object()
 class Call:
     """The inputs of one call: their numbers, and the signature that a version must share."""
 
-    __slots__ = ("args", "free", "is_tuple", "point", "signature")
+    __slots__ = ("args", "arguments", "free", "is_tuple", "point", "scalar_types", "signature")
 
     def __init__(self, x: Any, args: tuple[Any, ...]) -> None:
         self.point: list[Value] = read_point(x)
@@ -33,7 +34,9 @@ class Call:
         self.args = args
         self.free: list[Any] = []
         shapes = [(one.shape, one.dtype) for one in self.point]
-        self.signature: Hashable = (self.is_tuple, *shapes, split(args, self.free) if args else ())
+        self.arguments: Hashable = split(args, self.free) if args else ()
+        self.signature: Hashable = (self.is_tuple, *shapes, self.arguments)
+        self.scalar_types = scalar_types(self.free)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +80,7 @@ class Replayable:
 
     def reset(self) -> None:
         """Forget every recording, so that the next call sees changes to captured data."""
-        self._versions.clear()
+        self._versions.clear(forgive=True)
 
     def __len__(self) -> int:
         return len(self._latest().tape)
@@ -95,7 +98,7 @@ class Replayable:
     def _latest(self) -> Version:
         if self._versions.latest is None:
             subject = self._subject
-            request = Request(subject.operator, None, subject.x)
+            request = Request(subject.operator, NEW, subject.x)
             call = Call(subject.x, self._arguments(None, None))
             request.check_point(call.point)
             self._record(request, call).tape.release()
@@ -115,8 +118,9 @@ class Replayable:
     def _record(self, request: Request, call: Call) -> Run:
         run = record(self._function(request.x), call.point, call.is_tuple, call.args, call.free)
         try:
-            request.read_seeds(run.variables, run.output)
-            self._versions.add(Version(run, call.signature))
+            request.check_output(run.output)
+            version = Version(run, call.signature, call.scalar_types)
+            self._versions.add(version, watched_variables(run.tape))
         except BaseException:
             run.tape.release()
             raise
@@ -124,7 +128,7 @@ class Replayable:
 
     def _check_kind(self, wanted: Operator) -> None:
         own = self._subject.operator.name
-        if wanted.name not in (own, "jvp", "vjp", "hvp"):
+        if own != "value" and wanted.name not in (own, "jvp", "vjp", "hvp"):
             raise InputError(
                 f"this is a {own.capitalize()}Tape, which {wanted.name} cannot use. Record the "
                 f"function with ad.{wanted.name.capitalize()}Tape"
@@ -133,6 +137,8 @@ class Replayable:
     def answer(self, request: Request, args: Any, backend: Any) -> Any:
         """Give what a fresh call of the function would."""
         self._check_kind(request.operator)
+        if request.operator.name == self._subject.operator.name:
+            request.operator = variant(request.operator, sparse=self._subject.operator.sparse)
         args = self._arguments(args, request.y)
         if current_recording() is not None:  # its inputs, args or closure may be tracked now
             return evaluate(request, self._function(request.x), args, backend)
@@ -140,11 +146,9 @@ class Replayable:
         call = Call(request.x, args)
         request.check_point(call.point)
         self._versions.calls += 1
-        versions = self._versions.matching(call.signature)
+        versions = self._versions.matching(call.signature, call.scalar_types)
         for version in versions:
             if (filled := self._replay(version, request, call, backend)) is not MISSED:
-                if version is not self._versions.latest:
-                    self._versions.prefer(version)
                 return filled
         self._explain_misses(versions, call)
         if self._versions.keeps_changing(versions):
@@ -159,7 +163,10 @@ class Replayable:
 
     def _replay(self, version: Version, request: Request, call: Call, backend: str) -> Any:
         run = version.rerun(call.point, call.free)
-        return MISSED if run is None else self._finish(run, request, backend)
+        if run is None:
+            return MISSED
+        self._versions.prefer(version)
+        return self._finish(run, request, backend)
 
     @staticmethod
     def _finish(run: Run, request: Request, backend: str) -> Any:

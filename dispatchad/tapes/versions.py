@@ -12,9 +12,11 @@ import numpy as np
 from dispatchad.errors import user_line
 from dispatchad.evaluation.run import Run, add_input, call, start, track
 from dispatchad.tape import GuardFailedError, Instruction, Tape, Value
-from dispatchad.tapes.arguments import substitute
+from dispatchad.tapes.arguments import scalar_types, substitute
 from dispatchad.tracking import TrackedArray, TrackedNumber
+from dispatchad.tracking.conditions import PYTHON_SEMANTICS
 from dispatchad.tracking.storage import Storage
+from dispatchad.tracking.watch import Watched, is_rebound
 from dispatchad.transforms.derivatives import is_variable
 from dispatchad.transforms.replay import replay
 
@@ -26,27 +28,46 @@ _FORGIVEN_PER_CALL = 0.02
 def record(
     f: Callable[..., Any], point: Sequence[Value], is_tuple: bool, args: Any, free: Sequence[Any]
 ) -> Run:
-    """Run `f` with the free parts of `args` as further inputs."""
+    """Run `f` with the free parts of `args` as further inputs.
+
+    SciPy passes now a float and now a float64. Python's float is the stricter, so a version
+    recorded with it serves both, unless the difference came to matter.
+    """
     run = start(point, kept=True)
-    entries = [add_input(run, x, active=False) for x in free]
-    tracked_args = substitute(args, (functools.partial(_stand_in, entry) for entry in entries))
-    call(run, f, tracked_args, is_tuple)
+    notes = run.tape.notes
+    try:
+        _call_with(run, f, is_tuple, args, free, (float, complex, np.float64))
+    except Exception:
+        if PYTHON_SEMANTICS not in notes or np.float64 not in scalar_types(free):
+            raise
+    if PYTHON_SEMANTICS in notes and np.float64 in scalar_types(free):
+        run.tape.release()
+        run = start(point, kept=True)
+        run.tape.notes[PYTHON_SEMANTICS] = True
+        _call_with(run, f, is_tuple, args, free, (float, complex))
     return run
 
 
-def _stand_in(entry: Instruction, original: Any) -> Any:
-    if type(original) in (float, complex):
-        return TrackedNumber(entry)
-    if type(original) is np.ndarray:
-        return TrackedArray(Storage(entry), (), entry.shape)
-    return track(entry)
+def _call_with(
+    run: Run, f: Any, is_tuple: bool, args: Any, free: Sequence[Any], numbers: Any
+) -> None:
+    def stand_in(entry: Instruction, original: Any) -> Any:
+        if type(original) in numbers:
+            return TrackedNumber(entry)
+        if type(original) is np.ndarray:
+            return TrackedArray(Storage(entry), (), entry.shape)
+        return track(entry)
+
+    entries = [add_input(run, np.asarray(x), active=False) for x in free]
+    call(run, f, substitute(args, (functools.partial(stand_in, e) for e in entries)), is_tuple)
 
 
 class Version:
     """A recording without its numbers. It shares nothing with the run that it was copied from."""
 
-    def __init__(self, run: Run, signature: Hashable) -> None:
+    def __init__(self, run: Run, signature: Hashable, scalar_types: list[type]) -> None:
         self.signature = signature
+        self.scalar_types = scalar_types if PYTHON_SEMANTICS in run.tape.notes else None
         self.is_constant = not is_variable(run.output, run.tape)
         self.reusable = run.tape.reusable and not run.is_nested
         self.tape = tape = Tape()
@@ -77,7 +98,7 @@ class Version:
         """A run at other numbers, or None if they leave this version's path."""
         run = start(point)
         for x in free:
-            add_input(run, x, active=False)
+            add_input(run, np.asarray(x), active=False)
         values: dict[Instruction, Value] = dict(zip(self.tape.inputs, run.tape.inputs, strict=True))
         try:
             with np.errstate(all="ignore"):
@@ -98,19 +119,34 @@ class Versions:
         self.latest: Version | None = None
         self.recordings = 0
         self.calls = 0
+        self.epoch = 0  # changes whenever the first version to try does
+        self.watched: tuple[Watched, ...] = ()
+        self._watched: dict[Hashable, Watched] = {}
         self._churn, self._calls_forgiven, self._has_warned = 0.0, 0, False
         self._lock = threading.Lock()
 
-    def matching(self, signature: Hashable) -> list[Version]:
-        return [version for version in self.kept if version.signature == signature]
+    def matching(self, signature: Hashable, scalar_types: list[type]) -> list[Version]:
+        if is_rebound(self.watched):
+            self.clear()
+        return [
+            v
+            for v in self.kept
+            if v.signature == signature and v.scalar_types in (None, scalar_types)
+        ]
 
     def prefer(self, version: Version) -> None:
+        if self.kept[:1] == (version,):
+            return
         with self._lock:
             others = [other for other in self.kept if other is not version]
             self.kept, self.latest = (version, *others[: MOST_VERSIONS - 1]), version
+            self.epoch += 1
 
-    def add(self, version: Version) -> None:
+    def add(self, version: Version, watched: dict[Hashable, Watched]) -> None:
         with self._lock:
+            if version.reusable:
+                self._watched = {**self._watched, **watched}
+                self.watched = tuple(self._watched.values())
             self.recordings += 1
             self._churn += version.reusable
             self.latest = self.latest or version
@@ -124,10 +160,13 @@ class Versions:
             version.compiled = {}
         self.latest = self.kept[0] if self.kept else other.latest
         self.recordings = other.recordings
+        self.watched, self._watched = other.watched, other._watched
 
-    def clear(self) -> None:
+    def clear(self, forgive: bool = False) -> None:
         with self._lock:
-            self.kept, self.latest, self._churn = (), None, 0.0
+            self.kept, self.latest, self.watched, self._watched = (), None, (), {}
+            self.epoch += 1
+            self._churn *= not forgive
 
     def keeps_changing(self, tried: Sequence[Version]) -> bool:
         """Whether new paths come so often that they are no longer worth keeping."""
@@ -146,7 +185,7 @@ def _warn(guard_line: str | None) -> None:
     cause = (
         f"the branch, loop count or mask at {guard_line} keeps changing"
         if guard_line
-        else "the shapes, or the integers and objects in `args`, keep changing"
+        else "its shapes, the integers or objects in `args`, or variables that it reads keep changing"
     )
     message = f"this tape now runs its function eagerly on new paths, because {cause}"
     warnings.warn_explicit(message, RuntimeWarning, *user_line())

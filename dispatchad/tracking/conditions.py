@@ -16,6 +16,8 @@ from dispatchad.tape.recording import outlived
 BOOL, INDEX = np.dtype(bool), np.dtype(np.intp)
 # A key of `Recording.notes`: the function has turned warnings into exceptions.
 WARNINGS_RAISE = "warnings raise"
+# Another: a Python float has behaved otherwise than a float64 would have.
+PYTHON_SEMANTICS = "python semantics"
 
 
 def needs_guard(value: Value) -> bool:
@@ -57,6 +59,13 @@ def use_once() -> None:
     recording = current_recording()
     if recording is not None:
         recording.use_once()
+
+
+def note_python_semantics() -> None:
+    recording = current_recording()
+    while recording is not None:
+        recording.notes[PYTHON_SEMANTICS] = True
+        recording = recording.parent
 
 
 def insist(condition: Value, error: Exception) -> None:

@@ -4,21 +4,25 @@ import dataclasses
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatchad.primitives import arithmetic
+from dispatchad.primitives import arithmetic, indexing
 from dispatchad.primitives.arithmetic import cast, has_nan
 from dispatchad.primitives.indexing import concatenate
-from dispatchad.primitives.layout import reshape_to, swap_last
-from dispatchad.tape import Instruction, Tape, Value
+from dispatchad.primitives.layout import reshape_to, swap_last, zeros
+from dispatchad.tape import Instruction, Recording, Shape, Tape, Value
 from dispatchad.tape.instruction import concrete
+from dispatchad.transforms.colouring import Compression, compress
+from dispatchad.transforms.sparsity import TooDenseError, jacobian_pattern
 from dispatchad.transforms.sweeps import forward, reverse
 
 # A batch of seeds is split if one tangent or cotangent would have more elements than this.
 _LARGEST_BATCH = 1 << 24
+# A dense Jacobian is worth compressing from this many seeds, if that saves this factor.
+_MANY_SEEDS, _WORTHWHILE_SAVING = 32, 3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,8 +30,16 @@ class Operator:
     """What to take of a function. Orders above the first are Jacobians of the one before."""
 
     name: str
-    first: str  # "gradient", "derivative", "jacobian", "jvp", "vjp" or "hvp"
+    first: str  # "value", "gradient", "derivative", "jacobian", "jvp", "vjp" or "hvp"
     order: int = 1
+    sparse: bool = False  # of the highest order
+
+
+class Sparse(NamedTuple):
+    """A block of a derivative: a boolean CSR array, and the value of each entry that it stores."""
+
+    entries: Value
+    pattern: Any
 
 
 def is_variable(y: Value, tape: Tape) -> bool:
@@ -35,59 +47,101 @@ def is_variable(y: Value, tape: Tape) -> bool:
     return type(y) is Instruction and y.tape is tape and y.active
 
 
-class _Differentiator:
-    def __init__(
-        self,
-        tape: Tape,
-        inputs: Sequence[Instruction],
-        numeric: bool = False,
-        scale: Callable[..., Value] = arithmetic.scale,
-    ) -> None:
-        self.tape, self.inputs, self.numeric, self.scale = tape, inputs, numeric, scale
+def _size(x: Value) -> int:
+    return math.prod(x.shape)
 
-    def vjp(self, y: Value, seed: Value, batch: tuple[int, ...] = ()) -> list[Value]:
+
+@dataclasses.dataclass
+class _Differentiator:
+    tape: Tape
+    inputs: Sequence[Instruction]
+    numeric: bool = False
+    scale: Callable[..., Value] = arithmetic.scale
+
+    def vjp(self, y: Value, seed: Value, batch: Shape = ()) -> list[Value]:
         seeds = {y: cast(seed, y.dtype)} if is_variable(y, self.tape) else {}
         return reverse(self.tape, seeds, self.inputs, batch, self.numeric, self.scale)
 
     def jvp(
-        self, ys: Sequence[Value], seeds: dict[Instruction, Value], batch: tuple[int, ...] = ()
+        self, ys: Sequence[Value], seeds: dict[Instruction, Value], batch: Shape = ()
     ) -> list[Value]:
         return forward(self.tape, seeds, ys, batch, self.numeric, self.scale)
 
     def gradient(self, y: Value) -> list[Value]:
-        return self.vjp(y, np.ones(y.shape, y.dtype)[()])
+        return self.vjp(y, np.ones(y.shape, y.dtype) if y.shape else y.dtype.type(1))
 
     def derivative(self, ys: Sequence[Value]) -> list[Value]:
         """For each output and then each scalar input, the derivative in the output's shape."""
         if len(ys) == 1 and not ys[0].shape:
             return self.gradient(ys[0])
-        columns = [self.jvp(ys, {x: np.ones(x.shape, x.dtype)[()]}) for x in self.inputs]
+        columns = [self.jvp(ys, {x: x.dtype.type(1)}) for x in self.inputs]
         return [block for row in zip(*columns, strict=True) for block in row]
 
     def jacobian(self, ys: Sequence[Value]) -> list[Value]:
         """For each output and then each input, the block of the Jacobian."""
-        columns = sum(math.prod(x.shape) for x in self.inputs)
-        rows = sum(math.prod(y.shape) for y in ys)
-        if rows < columns:
-            return [block for y in ys for block in self._by_rows(y)]
-        by_input = [self._by_columns(ys, x) for x in self.inputs]
-        return [block for row in zip(*by_input, strict=True) for block in row]
+        if sum(map(_size, ys)) < sum(map(_size, self.inputs)):
+            return [block for y in ys for block in self._pulled(y, np.arange(_size(y)))]
+        columns = [self._pushed(ys, x, np.arange(_size(x))) for x in self.inputs]
+        return [swap_last(block) for row in zip(*columns, strict=True) for block in row]
 
-    def _by_rows(self, y: Value) -> list[Value]:
-        parts = [self.vjp(y, seed, seed.shape[:1]) for seed in self._unit_seeds(y)]
+    def sparse_jacobian(self, ys: Sequence[Value]) -> list[Sparse]:
+        blocks = []
+        for y, x in itertools.product(ys, self.inputs):
+            pattern = jacobian_pattern(self.tape, y, x)
+            blocks.append(Sparse(self._entries(y, x, compress(pattern)), pattern))
+        return blocks
+
+    def compressed_jacobian(self, ys: Sequence[Value]) -> list[Value]:
+        """As `jacobian`, by way of the pattern where that saves seeds."""
+        y, x = ys[0], self.inputs[0]
+        seeds, size = min(_size(y), _size(x)), _size(y) * _size(x)
+        if len(ys) > 1 or len(self.inputs) > 1 or seeds < _MANY_SEEDS:
+            return self.jacobian(ys)
+        try:
+            pattern = jacobian_pattern(self.tape, y, x, budget=4 * size + 16 * len(self.tape))
+        except TooDenseError:
+            return self.jacobian(ys)
+        if _WORTHWHILE_SAVING * pattern.nnz > size:
+            return self.jacobian(ys)
+        compression = compress(pattern)
+        if _WORTHWHILE_SAVING * compression.seeds > seeds:
+            return self.jacobian(ys)
+        entries = self._entries(y, x, compression)
+        places = np.ravel_multi_index(pattern.nonzero(), pattern.shape)
+        flat = indexing.scatter(zeros((size,), entries.dtype), entries, places, span=1, after=0)
+        return [reshape_to(flat, pattern.shape)]
+
+    def _entries(self, y: Value, x: Instruction, compression: Compression) -> Value:
+        products = []
+        if compression.column_colours.max(initial=-1) >= 0:
+            products += self._pushed([y], x, compression.column_colours)
+        if compression.row_colours.max(initial=-1) >= 0:
+            products.append(self._pulled(y, compression.row_colours)[self.inputs.index(x)])
+        if not products:
+            return np.zeros(0, x.dtype)
+        if len(products) == 1:
+            return cast(indexing.take(products[0], compression.places, span=2, after=0), x.dtype)
+        flat = concatenate([cast(reshape_to(p, (_size(p),)), x.dtype) for p in products], -1)
+        return indexing.take(flat, compression.places, span=1, after=0)
+
+    def _pulled(self, y: Value, colours: Any) -> list[Value]:
+        """For each input, a matrix with a row for each colour of the elements of `y`."""
+        parts = [self.vjp(y, seed, seed.shape[:1]) for seed in self._seeds(y, colours)]
         return [_as_matrix(pieces) for pieces in zip(*parts, strict=True)]
 
-    def _by_columns(self, ys: Sequence[Value], x: Instruction) -> list[Value]:
-        parts = [self.jvp(ys, {x: seed}, seed.shape[:1]) for seed in self._unit_seeds(x)]
-        return [swap_last(_as_matrix(pieces)) for pieces in zip(*parts, strict=True)]
+    def _pushed(self, ys: Sequence[Value], x: Instruction, colours: Any) -> list[Value]:
+        """For each output, a matrix with a row for each colour of the elements of `x`."""
+        parts = [self.jvp(ys, {x: seed}, seed.shape[:1]) for seed in self._seeds(x, colours)]
+        return [_as_matrix(pieces) for pieces in zip(*parts, strict=True)]
 
-    def _unit_seeds(self, like: Value) -> Any:
-        size = math.prod(like.shape)
+    def _seeds(self, like: Value, colours: Any) -> Iterator[Any]:
+        """Batches of seeds, each of which is 1 at the elements of one colour."""
+        count = int(colours.max(initial=-1)) + 1
         shapes = {entry.shape for entry in itertools.chain(self.inputs, self.tape.instructions)}
         step = max(1, _LARGEST_BATCH // max(1, *map(math.prod, shapes)))
-        for start in range(0, max(size, 1), step):
-            count = min(step, size - start)
-            yield np.eye(count, size, start, like.dtype).reshape(count, *like.shape)
+        for start in range(0, max(count, 1), step):
+            batch = np.arange(start, min(start + step, count))
+            yield (batch[:, None] == colours).astype(like.dtype).reshape(len(batch), *like.shape)
 
 
 def _as_matrix(pieces: Sequence[Value]) -> Value:
@@ -95,17 +149,36 @@ def _as_matrix(pieces: Sequence[Value]) -> Value:
     return rows[0] if len(rows) == 1 else concatenate(rows, -2)
 
 
-def _first_order(
-    name: str, sweeps: _Differentiator, y: Value, seeds: Sequence[Value]
+def _next_order(
+    wanted: Operator,
+    sweeps: _Differentiator,
+    y: Value,
+    seeds: Sequence[Value],
+    done: list[list[Value]],
 ) -> list[Value]:
-    if name == "gradient":
+    ys = done[-1] if done else [y]
+    if wanted.first == "derivative":
+        return sweeps.derivative(ys)
+    if done or wanted.first == "jacobian":
+        if wanted.sparse and len(done) + 1 == wanted.order:
+            return sweeps.sparse_jacobian(ys)
+        # Finding the pattern pays only for a tape that is compiled.
+        return (
+            sweeps.jacobian(ys)
+            if isinstance(sweeps.tape, Recording)
+            else sweeps.compressed_jacobian(ys)
+        )
+    if wanted.first == "gradient":
         return sweeps.gradient(y)
-    if name == "vjp":
+    if wanted.first == "vjp":
         return sweeps.vjp(y, seeds[0])
-    if name in ("derivative", "jacobian"):
-        return getattr(sweeps, name)([y])  # type: ignore[no-any-return]
-    ys = [y] if name == "jvp" else _Differentiator(sweeps.tape, sweeps.inputs).gradient(y)
+    if wanted.first == "hvp":
+        ys = _Differentiator(sweeps.tape, sweeps.inputs).gradient(y)
     return sweeps.jvp(ys, dict(zip(sweeps.inputs, seeds, strict=True)))
+
+
+def entries_of(block: Value) -> Value:
+    return block.entries if type(block) is Sparse else block
 
 
 def differentiate(
@@ -115,24 +188,18 @@ def differentiate(
     y: Value,
     seeds: Sequence[Value] = (),
     numeric: bool = False,
-) -> list[list[Value]]:
-    """For each order, the blocks of the derivative. With `numeric` they are plain numbers."""
+) -> list[Value]:
+    """The blocks of the derivative, order by order. With `numeric` they are plain numbers."""
+    done: list[list[Value]] = []
     with np.errstate(all="ignore"):
-        recorded = _Differentiator(tape, inputs)
-        orders: list[list[Value]] = []
-
-        def next_order(sweeps: _Differentiator) -> list[Value]:
-            if not orders:
-                return _first_order(wanted.first, sweeps, y, seeds)
-            repeat = sweeps.derivative if wanted.first == "derivative" else sweeps.jacobian
-            return repeat(orders[-1])
-
         for _ in range(wanted.order - numeric):
-            orders.append(next_order(recorded))
-        if not numeric:
-            return orders
+            done.append(_next_order(wanted, _Differentiator(tape, inputs), y, seeds, done))
+        if not numeric or not wanted.order:
+            return [block for blocks in done for block in blocks]
         # Zero wins only over inf and NaN. If plain products give no NaN, they gave the same.
-        last = next_order(_Differentiator(tape, inputs, True, operator.mul))
-        if any(map(has_nan, last)):
-            last = next_order(_Differentiator(tape, inputs, True))
-        return [[concrete(block) for block in blocks] for blocks in orders] + [last]
+        last = _next_order(
+            wanted, _Differentiator(tape, inputs, True, operator.mul), y, seeds, done
+        )
+        if any(has_nan(entries_of(block)) for block in last):
+            last = _next_order(wanted, _Differentiator(tape, inputs, True), y, seeds, done)
+    return [concrete(block) for blocks in done for block in blocks] + last

@@ -1,13 +1,15 @@
 """A recording turned into what a back end compiles: the derivative, with nothing to spare."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import contextlib
+import gc
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dispatchad.primitives.arithmetic import stop_gradient, with_slope_of
 from dispatchad.tape import Instruction, Tape, Value
-from dispatchad.transforms.derivatives import Operator, differentiate
+from dispatchad.transforms.derivatives import Operator, differentiate, entries_of
 from dispatchad.transforms.simplify import SimplifyingTape, live, without_hints
 
 # These steer differentiation. Once it is done, each is just its first operand.
@@ -20,6 +22,19 @@ class Program(NamedTuple):
     inputs: list[Instruction]
     instructions: list[Instruction]
     outputs: list[Value]
+    patterns: list[Any]  # for each block, None or the CSR array whose entries it holds
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Compiling makes many objects and little garbage; collecting meanwhile doubles its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _copy_onto(tape: Tape, source: Tape, y: Value) -> Value:
@@ -45,9 +60,10 @@ def derivative_program(
     y = _copy_onto(tape, source, y)
     variables = [x for x in tape.inputs if x.active]
     seed_inputs = [tape.add_input(seed.shape, seed.dtype, False) for seed in seeds]
-    orders = differentiate(wanted, tape, variables, y, seed_inputs)
-    outputs = [_unmarked(block) for blocks in ([y], *orders) for block in blocks]
+    blocks = differentiate(wanted, tape, variables, y, seed_inputs)
+    outputs = [_unmarked(entries_of(block)) for block in (y, *blocks)]
     if any(entry.primitive in _MARKERS for entry in tape.instructions):
         for entry in tape.instructions:
             entry.operands = tuple(map(_unmarked, entry.operands))
-    return Program(tape.inputs, live(tape.instructions, outputs), outputs)
+    patterns = [getattr(block, "pattern", None) for block in blocks]
+    return Program(tape.inputs, live(tape.instructions, outputs), outputs, patterns)

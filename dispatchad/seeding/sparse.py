@@ -1,0 +1,40 @@
+"""A sparse derivative on its way into a CSR array."""
+
+from typing import Any
+
+import numpy as np
+
+
+def empty_csr(shape: tuple[int, ...], dtype: Any) -> Any:
+    from scipy import sparse  # slow to import, and most callers never need it
+
+    return sparse.csr_array(shape, dtype=dtype)
+
+
+class SparseContent:
+    """The values of the entries that a boolean CSR array stores."""
+
+    def __init__(self, entries: Any, pattern: Any) -> None:
+        self.entries, self.pattern = entries, pattern
+        self.shape, self.dtype = pattern.shape, entries.dtype
+
+    def into(self, matrix: Any) -> Any:
+        """Fill `matrix`: in place if it has this pattern, else by giving it new arrays."""
+        pattern = self.pattern
+        if _same(matrix.indices, pattern.indices) and _same(matrix.indptr, pattern.indptr):
+            matrix.data[...] = self.entries
+        else:
+            matrix.data = self.entries.astype(matrix.dtype)
+            matrix.indices, matrix.indptr = pattern.indices.copy(), pattern.indptr.copy()
+            matrix.has_canonical_format = True
+        return matrix
+
+    def copy(self) -> Any:
+        return self.into(empty_csr(self.shape, self.dtype))
+
+    def toarray(self) -> Any:
+        return self.copy().toarray()
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a.shape == b.shape and bool(np.equal(a, b).all())

@@ -1,0 +1,116 @@
+"""The variables that a recorded function has read, so that a tape notices when one is rebound."""
+
+import functools
+import sys
+import types
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias
+
+from dispatchad.tape import Recording, current_recording
+
+# What reads a variable, and the object that it held when the tape was recorded.
+Watched: TypeAlias = tuple[Callable[[], Any], Any]
+_UNBOUND: Any = object()
+_NUMBERS = (int, float, complex, str, bool)
+
+
+def _notes() -> dict[Hashable, Any] | None:
+    recording = current_recording()
+    if recording is None or not recording.kept:
+        return None
+    while recording.parent is not None and recording.parent.kept:
+        recording = recording.parent
+    notes: dict[Hashable, Any] = recording.notes.setdefault("watched", {})
+    return notes
+
+
+def _note(notes: dict[Hashable, Any], holder: Any, name: str) -> None:
+    if id(holder) not in notes:
+        notes[id(holder)] = (holder, {})
+    first_values = notes[id(holder)][1]
+    if name not in first_values:
+        first_values[name] = _reader(holder, name)()
+
+
+def _reader(holder: Any, name: str) -> Callable[[], Any]:
+    if type(holder) is dict:
+        return functools.partial(holder.get, name, _UNBOUND)
+    if isinstance(holder, type):  # `getattr` would bind a new class method each time
+        return functools.partial(vars(holder).get, name, _UNBOUND)
+    return functools.partial(getattr, holder, name, _UNBOUND)
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: types.CodeType) -> frozenset[str]:
+    inner = [_names_in(item) for item in code.co_consts if isinstance(item, types.CodeType)]
+    return frozenset(code.co_names).union(*inner)
+
+
+def watch_function(function: Any) -> None:
+    """Note the globals and closure variables of a function that is about to run."""
+    notes = _notes()
+    if notes is None:
+        return
+    for cell in function.__closure__ or ():
+        _note(notes, cell, "cell_contents")
+    seen = notes.setdefault("code", (None, {}))[1]
+    if id(function.__code__) not in seen:
+        seen[id(function.__code__)] = function.__code__
+        for name in _names_in(function.__code__) & function.__globals__.keys():
+            _note(notes, function.__globals__, name)
+
+
+def watch_method(owner: Any, function: Any) -> None:
+    """Note the attributes of `owner` that a method may read, even if it cannot be rewritten."""
+    notes = _notes()
+    if notes is not None and isinstance(function, types.FunctionType):
+        for name in _names_in(function.__code__) & getattr(owner, "__dict__", {}).keys():
+            watch_attribute(owner, name)
+
+
+def watch_attribute(owner: Any, name: str) -> None:
+    notes = _notes()
+    if notes is None:
+        return
+    classes = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
+    definer = next((kind for kind in classes if name in vars(kind)), None)
+    if definer is not None and type(vars(definer)[name]) is types.MemberDescriptorType:
+        if not isinstance(owner, type):
+            _note(notes, owner, name)
+        return
+    if type(getattr(owner, "__dict__", None)) is dict:
+        _note(notes, owner.__dict__, name)
+    if definer is not None and not hasattr(type(vars(definer)[name]), "__get__"):
+        _note(notes, definer, name)
+
+
+def _is_shared(entry: tuple[Any, Any]) -> bool:
+    return sys.getrefcount(entry[0]) > _SOLE_REFERENCE
+
+
+_SOLE_REFERENCE = (lambda entry: sys.getrefcount(entry[0]))(({}, None))
+
+
+def watched_variables(recording: Recording) -> dict[Hashable, Watched]:
+    """Those that outlive the run, but not those that the function rebinds itself, like counters."""
+    found: dict[Hashable, Watched] = {}
+    notes = recording.notes.pop("watched", {})
+    notes.pop("code", None)
+    for key, entry in notes.items():
+        for name, first in entry[1].items() if _is_shared(entry) else ():
+            read = _reader(entry[0], name)
+            is_own = read() is not first and first is not None and first is not _UNBOUND
+            if not is_own and not isinstance(first, types.ModuleType):
+                found[key, name] = (read, read())
+    return found
+
+
+def is_rebound(watched: tuple[Watched, ...]) -> bool:
+    for read, before in watched:
+        if read() is not before and not (type(before) in _NUMBERS and _equal(read(), before)):
+            return True
+    return False
+
+
+def _equal(a: Any, b: Any) -> bool:
+    return type(a) is type(b) and repr(a) == repr(b)

@@ -1,0 +1,77 @@
+"""Seeds that recover a sparse Jacobian from a few products, and where each entry then lies."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Compression(NamedTuple):
+    """Columns of one colour share a tangent, and rows of one colour a cotangent.
+
+    A colour of -1 takes part in none. `places` locates each stored entry of the pattern in the
+    forward products, flattened, followed by the reverse products, flattened.
+    """
+
+    column_colours: Any
+    row_colours: Any
+    places: Any
+
+    @property
+    def seeds(self) -> int:
+        return int(self.column_colours.max(initial=-1) + self.row_colours.max(initial=-1) + 2)
+
+
+def _greedy(pattern: Any) -> Any:
+    """A colour for each row of a CSR array, such that rows of one colour share no column."""
+    taken = [0] * pattern.shape[1]  # for each column, a bit for each colour that has it
+    colours = []
+    starts, columns = pattern.indptr.tolist(), pattern.indices.tolist()
+    for start, stop in zip(starts, starts[1:], strict=False):
+        own, clashes = columns[start:stop], 0
+        for column in own:
+            clashes |= taken[column]
+        lowest_free = ~clashes & (clashes + 1)
+        for column in own:
+            taken[column] |= lowest_free
+        colours.append(lowest_free.bit_length() - 1 if own else -1)
+    return np.array(colours, np.intp)
+
+
+def _rows_for_reverse_mode(pattern: Any) -> Any:
+    """The dense rows, which would each force as many colours on the columns as they have entries."""
+    lengths = np.diff(pattern.indptr)
+    longest_left = np.append(np.sort(lengths)[::-1], 0)
+    seeds = longest_left + np.arange(len(longest_left))
+    taken_out = int(seeds.argmin())
+    if 2 * seeds[taken_out] > seeds[0]:  # too little gain to pay for a second sweep
+        taken_out = 0
+    if np.bincount(pattern.indices).max(initial=0) < seeds[taken_out]:
+        return lengths > 0
+    return lengths > longest_left[taken_out]
+
+
+def _only_rows(pattern: Any, chosen: Any) -> Any:
+    if chosen.all():
+        return pattern
+    lengths = np.diff(pattern.indptr)
+    keep = np.repeat(chosen, lengths)
+    starts = np.concatenate([[0], np.cumsum(lengths * chosen)])
+    return type(pattern)((pattern.data[keep], pattern.indices[keep], starts), pattern.shape)
+
+
+def compress(pattern: Any) -> Compression:
+    height, width = pattern.shape
+    in_reverse = _rows_for_reverse_mode(pattern)
+    column_colours, row_colours = np.full(width, -1), np.full(height, -1)
+    if in_reverse.any():
+        row_colours = _greedy(_only_rows(pattern, in_reverse))
+    rows, columns = np.repeat(np.arange(height), np.diff(pattern.indptr)), pattern.indices
+    if not in_reverse[rows].all():
+        column_colours = _greedy(_only_rows(pattern, ~in_reverse).T.tocsr())
+    forward_size = (column_colours.max(initial=-1) + 1) * height
+    places = np.where(
+        in_reverse[rows],
+        forward_size + row_colours[rows] * width + columns,
+        column_colours[columns] * height + rows,
+    )
+    return Compression(column_colours, row_colours, places)
