@@ -338,7 +338,7 @@ def decorated(v, *, power=2):
 @case
 def decorators_and_partials(x):
     @scaled
-    def inner(v=sin(x[0])):
+    def inner(v=sin(x[0])):  # noqa: B008
         return sin(v)
 
     return decorated(x[0]) * functools.partial(decorated, power=3)(x[1]) * inner()
@@ -493,7 +493,7 @@ def test_traceback_shows_the_users_lines():
         y = 2 * x
         return helper(y[0])
 
-    with pytest.raises(ValueError, match="math domain error|nonnegative") as caught:
+    with pytest.raises(ValueError, match=r"math domain error|nonnegative") as caught:
         ad.gradient(f, X)
     frames = [frame for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
     assert [frame.line for frame in frames[1:]] == ["return helper(y[0])", "return math.sqrt(-v)"]
