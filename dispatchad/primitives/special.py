@@ -7,7 +7,7 @@ import numpy as np
 
 from dispatchad.errors import NoRuleError
 from dispatchad.primitives.arithmetic import POSITIVE, divide, imag, log, scale, where
-from dispatchad.primitives.special_base import ORDER, computed, scipy_function, special
+from dispatchad.primitives.special_base import computed, scipy_function, special
 from dispatchad.primitives.special_bessel import i0 as i0
 from dispatchad.primitives.ufuncs import UNIT, cos, exp, greater, log1p, sin
 from dispatchad.tape import Value, dtype_of
@@ -30,13 +30,41 @@ def _rgamma_slope(y: Value, x: Value) -> Value:
     return where(greater(x, 0.25), -y * digamma(x), reflected)
 
 
+def _zeta_derivative(s: Any, q: Any, *, order: int) -> Any:
+    """In `s`: twenty terms, then the Euler-Maclaurin remainder c(s)·w**-s."""
+    s, q = np.asarray(s, float), np.asarray(q, float)
+    total = sum((-np.log(q + n)) ** order * (q + n) ** -s for n in range(20))
+    w, bernoulli = q + 20, scipy_function("bernoulli")(14)
+    for i in range(order + 1):
+        c = (-1) ** i * math.factorial(i) * w / (s - 1) ** (i + 1) + (0 if i else 0.5)
+        for j in range(2, 15, 2):
+            rising = np.polyder(np.poly(-np.arange(j - 1.0)), i)
+            c = c + bernoulli[j] / math.factorial(j) * np.polyval(rising, s) * w ** (1 - j)
+        total = total + math.comb(order, i) * c * (-np.log(w)) ** (order - i) * w**-s
+    return np.where(s > -3, total, np.nan)  # further left the terms cancel
+
+
+def _zeta_derivative_in_offset(y: Value, s: Value, q: Value, order: int) -> Value:
+    lower = zeta_derivative(s + 1, q, order=order - 1) if order > 1 else zeta(s + 1, q)
+    return -(s * zeta_derivative(s + 1, q, order=order) + order * lower)
+
+
+zeta_derivative = computed(
+    "zeta_derivative",
+    _zeta_derivative,
+    lambda y, s, q, order: zeta_derivative(s, q, order=order + 1),
+    _zeta_derivative_in_offset,
+    domain=(1.5, 3.0),
+    order=1,
+)
 zeta = computed(
     "zeta",
     lambda s, q: scipy_function("zeta")(s, q),
-    ORDER,
+    lambda y, s, q: zeta_derivative(s, q, order=1),
     lambda y, s, q: -s * zeta(s + 1, q),
-    domain=POSITIVE,
+    domain=(1.5, 3.0),
 )
+zetac = special("zetac", lambda y, s: zeta_derivative(s, 2.0, order=1), domain=(1.5, 3.0))
 digamma = special("digamma", _trigamma, domain=POSITIVE)
 gamma = special("gamma", lambda y, x: y * digamma(x), domain=POSITIVE)
 gammaln = special("gammaln", lambda y, x: digamma(x), domain=POSITIVE)

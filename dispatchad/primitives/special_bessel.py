@@ -1,5 +1,6 @@
 """Bessel, Hankel and Airy functions."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,56 @@ def _cylinder(name: str, weight: int) -> Elementwise:
     return primitive
 
 
-jv, yv, iv = _cylinder("jv", -1), _cylinder("yv", -1), _cylinder("iv", 1)
+jv, yv = _cylinder("jv", -1), _cylinder("yv", -1)
 hankel1, hankel2 = _cylinder("hankel1", -1), _cylinder("hankel2", -1)
+
+
+def _ive_order_derivative(v: Any, x: Any, *, order: int) -> Any:
+    """From the power series. Its terms form a smooth bell, so a wide one is summed by strides."""
+    if np.iscomplexobj(x):
+        ORDER()
+    v, x = (a[..., None].astype(float) for a in np.broadcast_arrays(v, x))
+    with np.errstate(all="ignore"):
+        peak = (np.hypot(v, x) - v) / 2
+        stride = np.maximum(np.floor(np.sqrt(peak) / 3), 1)
+        m = np.maximum(np.floor(peak) - 60 * stride, 0) + stride * np.arange(120)
+        gammaln, log_half, a = scipy_function("gammaln"), np.log(x / 2), m + v + 1
+        terms = np.exp((m + a - 1) * log_half - x - gammaln(m + 1) - gammaln(a))
+        # The derivatives of a term's logarithm, and from them by Leibniz's rule its own.
+        of_log = [log_half - scipy_function("digamma")(a)]
+        of_log += [-scipy_function("polygamma")(n, a) for n in range(1, order)]
+        found = [terms * scipy_function("gammasgn")(a) * stride]
+        for n in range(order):
+            found.append(sum(math.comb(n, k) * of_log[n - k] * found[k] for k in range(n + 1)))
+        return np.where((x == 0) & (v > 0), 0, found[-1]).sum(-1)
+
+
+def _ive_order_derivative_slope(y: Value, v: Value, x: Value, order: int) -> Value:
+    lower = ive_order_derivative(v, x, order=order - 1) if order > 1 else ive(v, x)
+    return ive_order_derivative(v + 1, x, order=order) + (v * y + order * lower) / x - y
+
+
+ive_order_derivative = computed(
+    "ive_order_derivative",
+    _ive_order_derivative,
+    lambda y, v, x, order: ive_order_derivative(v, x, order=order + 1),
+    _ive_order_derivative_slope,
+    domain=AWAY_FROM_ZERO,
+    order=1,
+)
 # Of real arguments only, as its scale factor is not analytic.
-ive = special("ive", ORDER, lambda y, v, x: _neighbours(ive, v, x, 1) - sign(x) * y)
+ive = special(
+    "ive",
+    lambda y, v, x: ive_order_derivative(v, x, order=1),
+    lambda y, v, x: _neighbours(ive, v, x, 1) - sign(x) * y,
+    domain=AWAY_FROM_ZERO,
+)
+iv = special(
+    "iv",
+    lambda y, v, x: exp(x) * ive_order_derivative(v, x, order=1),
+    lambda y, v, x: _neighbours(iv, v, x, 1),
+    domain=AWAY_FROM_ZERO,
+)
 
 
 def _kve_order_derivative(v: Any, x: Any, *, order: int) -> Any:

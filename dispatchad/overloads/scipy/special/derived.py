@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from dispatchad.overloads.numpy.creation import asarray
+from dispatchad.overloads.scipy.special.direct import zeta
 from dispatchad.primitives.special import ROOT_2, ROOT_2PI
 from dispatchad.tracking import overload, plain
 from dispatchad.tracking.conditions import insist
@@ -117,7 +118,7 @@ for _name, _formula in _FORMULAS.items():
 @overload(special.polygamma)
 def polygamma(n: Any, x: Any) -> Any:
     n = np.asarray(plain(n, "the order of polygamma"))
-    higher = (-1.0) ** (n + 1) * special.gamma(n + 1.0) * special.zeta(np.maximum(n, 1) + 1.0, x)
+    higher = (-1.0) ** (n + 1) * special.gamma(n + 1.0) * zeta(np.maximum(n, 1) + 1.0, x)
     return np.where(n == 0, special.digamma(asarray(x)), higher)
 
 

@@ -10,6 +10,7 @@ from dispatchad.primitives import special as basic
 from dispatchad.primitives import special_bessel as bessel
 from dispatchad.primitives import special_incomplete as special_incomplete
 from dispatchad.primitives import special_integrals as integrals
+from dispatchad.primitives import special_noncentral as special_noncentral
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.special_base import SPECIAL, Missing
 from dispatchad.tracking import overload
@@ -22,7 +23,7 @@ _REAL_ONLY = frozenset({"ive", "rgamma", "spence"})
 
 
 def applying(primitive: Elementwise) -> Callable[..., Any]:
-    """The primitive on the user's values. A missing slope is refused at once, on the user's line."""
+    """The primitive on the user's values. A missing slope is refused at the call."""
     slopes = [getattr(rule, "slope", None) for rule in primitive.rules]
     missing = {place: slope for place, slope in enumerate(slopes) if isinstance(slope, Missing)}
 
@@ -64,16 +65,11 @@ def lambertw(z: Any, k: Any = 0, tol: float = 1e-8) -> Any:
     return apply(lambda z, k: integrals.lambertw(z, k, tol=tol), z, k)
 
 
-_hurwitz_zeta = applying(basic.zeta)
-
-
 @overload(special.zeta)
 def zeta(x: Any, q: Any = None, out: Any = None) -> Any:
-    if q is None:
-        if status(x) is ACTIVE:
-            raise no_rule("Riemann's zeta function")
-        return special.zeta(np.asarray(x), out=out)
-    return deliver(_hurwitz_zeta(x, q), out)
+    if np.iscomplexobj(x):
+        raise no_rule("scipy.special.zeta of a complex number")
+    return deliver(1 + apply(basic.zetac, x) if q is None else apply(basic.zeta, x, q), out)
 
 
 def _spherical(name: str) -> Callable[..., Any]:

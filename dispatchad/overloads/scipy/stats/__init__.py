@@ -1,0 +1,12 @@
+"""scipy.stats."""
+
+from dispatchad.overloads.scipy import special
+from dispatchad.overloads.scipy.stats import (
+    descriptive,
+    distributions,
+    formulas,
+    inference,
+    multivariate,
+)
+
+__all__ = ["descriptive", "distributions", "formulas", "inference", "multivariate", "special"]

@@ -1,0 +1,210 @@
+"""Formulas for the hooks of some distributions.
+
+SciPy computes these in compiled code, or has a branch for one value of a shape parameter, in which
+the derivative in that parameter would be lost.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from dispatchad.overloads.scipy.stats.hooks import (
+    call_hook,
+    common_shape,
+    implicit_isf,
+    implicit_ppf,
+    opaque,
+    with_value,
+)
+from dispatchad.primitives.special_noncentral import noncentral_log_density, skew_ndtr
+from dispatchad.tracking import overload, see
+from dispatchad.tracking.elementwise import apply
+
+
+def define(dist: Any, **formulas: Callable[..., Any]) -> None:
+    """Replace those of the named hooks that the class of `dist` defines itself."""
+    own = dict(inspect.getmembers(dist)) if isinstance(dist, type) else vars(type(dist))
+    for name, formula in formulas.items():
+        if f"_{name}" in own:
+            overload(own[f"_{name}"])(formula)
+
+
+def _exponential_of(name: str) -> Callable[..., Any]:
+    return lambda dist, *args: np.exp(call_hook(dist, name, *args))
+
+
+def _log_tail(name: str, other: str) -> Callable[..., Any]:
+    def log_tail(dist: Any, *args: Any) -> Any:
+        own = call_hook(dist, name, *args)
+        return np.where(own < 0.5, np.log(own), np.log1p(-call_hook(dist, other, *args)))
+
+    return log_tail
+
+
+_PDF, _PMF = _exponential_of("logpdf"), _exponential_of("logpmf")
+_IMPLICIT = {"ppf": implicit_ppf, "isf": implicit_isf}
+
+define(
+    stats.rv_continuous,
+    ppf=implicit_ppf,
+    logcdf=_log_tail("cdf", "sf"),
+    logsf=_log_tail("sf", "cdf"),
+)
+define(
+    stats.beta,
+    pdf=_PDF,
+    cdf=lambda _, x, a, b: special.betainc(a, b, x),
+    sf=lambda _, x, a, b: special.betaincc(a, b, x),
+    ppf=lambda _, q, a, b: special.betaincinv(a, b, q),
+    isf=lambda _, q, a, b: special.betainccinv(a, b, q),
+)
+define(
+    stats.cauchy,
+    ppf=lambda _, q: np.where(q < 0.5, -1 / np.tan(np.pi * q), 1 / np.tan(np.pi * (1 - q))),
+    isf=lambda dist, q: -call_hook(dist, "ppf", q),
+)
+define(
+    stats.binom,
+    pmf=lambda _, k, n, p: _binomial_mass(k, n, p),
+    cdf=lambda _, k, n, p: special.bdtr(k, n, p),
+    sf=lambda _, k, n, p: special.bdtrc(k, n, p),
+)
+define(
+    stats.nbinom,
+    pmf=_PMF,
+    cdf=lambda _, k, n, p: special.betainc(n, np.floor(k) + 1, p),
+    sf=lambda _, k, n, p: special.betaincc(n, np.floor(k) + 1, p),
+    logcdf=_log_tail("cdf", "sf"),
+    stats=lambda _, n, p: (
+        n * (1 - p) / p,
+        n * (1 - p) / p**2,
+        (2 - p) / np.sqrt(n * (1 - p)),
+        6 / n + p**2 / (n * (1 - p)),
+    ),
+)
+define(stats.rv_discrete, cdf=lambda *args: _summed_mass(*args))
+define(stats.skellam, pmf=lambda _, k, a, b: _skellam_mass(k, a, b))
+define(stats.poisson, pmf=lambda _, k, mu: _poisson_mass(k, mu))
+define(stats.bernoulli, stats=lambda _, p: call_hook(stats.binom, "stats", 1, p, moments="mvsk"))
+
+
+def _binomial_mass(k: Any, n: Any, p: Any) -> Any:
+    """As a product at the ends of the interval, where the logarithm loses the slope."""
+    inside = np.exp(call_hook(stats.binom, "logpmf", k, n, p))
+    return np.where((p == 0) | (p == 1), special.binom(n, k) * p**k * (1 - p) ** (n - k), inside)
+
+
+def _poisson_mass(k: Any, mu: Any) -> Any:
+    inside = np.exp(special.xlogy(k, mu) - special.gammaln(k + 1) - mu)
+    return np.where(mu == 0, mu**k * np.exp(-mu) * special.rgamma(k + 1), inside)
+
+
+def _skellam_mass(k: Any, a: Any, b: Any) -> Any:
+    factor = np.exp(k / 2 * np.log(a / b) - (np.sqrt(a) - np.sqrt(b)) ** 2)
+    return factor * special.ive(abs(k), 2 * np.sqrt(a * b))
+
+
+def _summed_mass(dist: Any, k: Any, *shapes: Any) -> Any:
+    low, high = call_hook(dist, "get_support", *shapes)
+    k = np.where((k >= low) & (k < high), np.floor(k), low)
+    grid = np.arange(int(np.min(low)), int(np.max(k)) + 1)[:, None]
+    masses = call_hook(dist, "pmf", grid, *shapes)
+    return np.sum(np.where((grid >= low) & (grid <= k), masses, 0), 0)
+
+
+def _complement(dist: Any, *args: Any) -> Any:
+    """The survival function, with SciPy's own value, which keeps its digits in the tail."""
+    return with_value(opaque(dist.sf, common_shape(*args), *args), -call_hook(dist, "cdf", *args))
+
+
+def _log_kv(v: Any, x: Any) -> Any:
+    return np.log(special.kve(v, x)) - x
+
+
+def _hyperbolic_log_density(_: Any, x: Any, p: Any, a: Any, b: Any) -> Any:
+    root, radius = np.sqrt((a - b) * (a + b)), np.hypot(1, x)
+    constant = p * np.log(root) - _log_kv(p, root) - 0.5 * np.log(2 * np.pi)
+    return constant + b * x + _log_kv(p - 0.5, a * radius) + (p - 0.5) * np.log(radius / a)
+
+
+define(stats.genhyperbolic, logpdf=_hyperbolic_log_density, pdf=_PDF)
+define(
+    stats.geninvgauss,
+    logpdf=lambda _, x, p, b: (
+        special.xlogy(p - 1, x) - b * (x + 1 / x) / 2 - _log_kv(p, b) - np.log(2)
+    ),
+)
+define(
+    stats.ncx2,
+    logpdf=lambda _, *args: apply(noncentral_log_density, *args),
+    pdf=_PDF,
+    cdf=lambda _, *args: special.chndtr(*args),
+    sf=_complement,
+    **_IMPLICIT,
+)
+define(
+    stats.cosine,
+    cdf=lambda _, x: (np.pi + x + np.sin(x)) / (2 * np.pi),
+    sf=_complement,
+    **_IMPLICIT,
+)
+for _dist in (stats.invgauss, stats.rice, stats.betaprime):
+    define(_dist, **_IMPLICIT)
+define(
+    stats.skewnorm,
+    logpdf=lambda _, x, a: np.log(2 / np.pi) / 2 - x * x / 2 + special.log_ndtr(a * x),
+    pdf=_PDF,
+    cdf=lambda _, x, a: apply(skew_ndtr, x, a),
+    sf=lambda _, x, a: apply(skew_ndtr, -x, -a),
+    **_IMPLICIT,
+)
+
+
+def _deformed_log(x: Any, c: Any) -> Any:
+    """log(1 + cx) / c, smooth through c = 0."""
+    logarithm = np.log1p(c * x)
+    return np.where(abs(logarithm) < 1, x / special.exprel(logarithm), logarithm / c)
+
+
+def _pareto_log_density(_: Any, x: Any, c: Any) -> Any:
+    return np.where((c == -1) & (x == 1), 0, -(1 + c) * _deformed_log(x, c))
+
+
+def _extreme_log_density(_: Any, x: Any, c: Any) -> Any:
+    t = _deformed_log(x, -c)
+    found = np.where((c * x == 1) | np.isinf(x), -np.inf, (c - 1) * t - np.exp(-t))
+    return np.where((c == 1) & (x == 1), 0, found)
+
+
+define(stats.genpareto, logpdf=_pareto_log_density, logsf=lambda _, x, c: -_deformed_log(x, c))
+define(
+    stats.genextreme,
+    logpdf=_extreme_log_density,
+    logcdf=lambda _, x, c: -np.exp(-_deformed_log(x, -c)),
+    ppf=lambda _, q, c: -special.boxcox(-np.log(q), c),
+    isf=lambda _, q, c: -special.boxcox(-np.log1p(-q), c),
+)
+
+
+def _kappa_log_cdf(_: Any, x: Any, h: Any, k: Any) -> Any:
+    return -_deformed_log(np.exp(-_deformed_log(x, -k)), -h)
+
+
+define(
+    stats.kappa4,
+    logpdf=lambda d, x, h, k: (k - 1) * _deformed_log(x, -k) + (1 - h) * _kappa_log_cdf(d, x, h, k),
+    logcdf=_kappa_log_cdf,
+    ppf=lambda _, q, h, k: -special.boxcox(-special.boxcox(q, h), k),
+)
+define(
+    stats.loggamma,
+    stats=lambda _, c: (
+        special.digamma(c),
+        (variance := see(special.polygamma)(1, c)),
+        see(special.polygamma)(2, c) / variance**1.5,
+        see(special.polygamma)(3, c) / variance**2,
+    ),
+)
