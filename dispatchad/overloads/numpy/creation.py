@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.overloads.numpy.support import demand
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.tracking import (
@@ -153,6 +154,23 @@ def ascontiguousarray(a: Any, dtype: Any = None, **_: Any) -> Any:
 @replaces(np.asfortranarray)
 def asfortranarray(a: Any, dtype: Any = None, **_: Any) -> Any:
     return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@overload(np.asarray_chkfinite, on_constants=True)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    result = asarray(a, dtype, order)
+    demand(np.isfinite(result), ValueError("array must not contain infs or NaNs"))
+    return result
+
+
+@overload(np.require, on_constants=True)
+def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+    letters = {name[0].upper() for name in requirements or ()}
+    result = asarray(a, dtype, "F" if "F" in letters else "C" if "C" in letters else None)
+    lacking = ("W" in letters and not result.flags.writeable) or (
+        "O" in letters and result.base is not None
+    )
+    return array(result) if lacking else result
 
 
 @replaces(np.fromiter)

@@ -1,17 +1,21 @@
 """Elementwise functions that are not primitives."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from dispatchad.overloads.numpy.creation import wrap_array
-from dispatchad.primitives import arithmetic
+from dispatchad.overloads.numpy.support import as_array, as_inexact, as_operand, through
+from dispatchad.primitives import arithmetic, ufuncs
 from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.numpy_functions import frexp_exponent, integer_bessel_i
 from dispatchad.private_names import NO_VALUE
 from dispatchad.tracking import TrackedArray, overload, strong_operand, wrap
 from dispatchad.tracking.calls import deliver
 from dispatchad.tracking.conditions import BOOL
-from dispatchad.tracking.elementwise import promoted_operands
+from dispatchad.tracking.elementwise import apply, promoted_operands
 from dispatchad.tracking.subscripts import true_positions
 
 overload(np.radians)(np.deg2rad)
@@ -73,10 +77,14 @@ def clip(
     *,
     min: Any = None,
     max: Any = None,
+    dtype: Any = None,
+    casting: Any = "same_kind",
 ) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
-    a = np.positive(a) if low is None else np.maximum(a, low)
-    return deliver(a if high is None else np.minimum(a, high), out)
+    a = as_operand(a)
+    a = np.positive(a) if low is None else np.maximum(a, as_operand(low))
+    a = a if high is None else np.minimum(a, as_operand(high))
+    return deliver(a if dtype is None else a.astype(dtype), out, casting)
 
 
 @overload(np.round, np.around)
@@ -89,20 +97,107 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     return deliver(rounded.astype(a.dtype), out)
 
 
-def _part(x: Any, primitive: Any) -> Any:
-    """A part of a complex value. Of an array it is a view, here one that cannot be written."""
-    if type(x) is TrackedArray:
-        return x.view_by(((primitive, {}),), x.shape, writeable=False)
-    return wrap(primitive(strong_operand(x)))
+@overload(np.sign)
+def sign(x: Any) -> Any:
+    x = as_operand(x)
+    if not np.iscomplexobj(x):
+        return apply(ufuncs.sign, x)
+    return x / np.where(x == 0, np.inf, np.abs(x))  # this one turns with its argument
 
 
-@overload(np.real, on_constants=True)
-def real(val: Any) -> Any:
-    if not np.iscomplexobj(val):
-        return val if hasattr(val, "dtype") else wrap(strong_operand(val))
-    return _part(val, arithmetic.real)
+@overload(np.frexp)
+def frexp(x: Any) -> Any:
+    exponent = wrap(frexp_exponent(strong_operand(x)))
+    return ldexp(x, -exponent), exponent
 
 
-@overload(np.imag, on_constants=True)
-def imag(val: Any) -> Any:
-    return _part(val, arithmetic.imag) if np.iscomplexobj(val) else np.zeros_like(val)[()]
+@overload(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    z = as_array(z)
+    radians = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
+    return np.rad2deg(radians) if deg else radians
+
+
+# Below this, the derivatives of sin(y) / y lose digits to cancellation, and its series is exact.
+_SERIES_RADIUS = 0.25
+_SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(8)]
+
+
+@overload(np.sinc)
+def sinc(x: Any) -> Any:
+    y = np.pi * as_array(x)
+    is_small = np.abs(y) < _SERIES_RADIUS
+    small, large = np.where(is_small, y, 0), np.where(is_small, 1, y)
+    square = small * small
+    series = functools.reduce(lambda total, c: total * square + c, reversed(_SINC_SERIES))
+    return np.where(is_small, series, np.sin(large) / large)[()]
+
+
+@overload(np.i0)
+def i0(x: Any) -> Any:
+    if np.iscomplexobj(x):
+        raise TypeError("i0 not supported for complex values")
+    return wrap_array(integer_bessel_i(strong_operand(as_inexact(x)), order=0))
+
+
+@overload(np.nan_to_num)
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    a = as_array(x)
+    if a.dtype.kind not in "fc":
+        return np.copy(a)[()]
+    largest = np.finfo(a.dtype).max
+
+    def cleaned(part: Any) -> Any:
+        part = where(np.isposinf(part), largest if posinf is None else posinf, part)
+        part = where(np.isneginf(part), -largest if neginf is None else neginf, part)
+        return where(np.isnan(part), nan, part)
+
+    result = cleaned(a) if a.dtype.kind == "f" else cleaned(a.real) + 1j * cleaned(a.imag)
+    result = result.astype(a.dtype, copy=False)
+    if not copy and type(x) is TrackedArray:
+        result = deliver(result, x)
+    return result if result.ndim else result[()]
+
+
+overload(np.fix)(lambda x, out=None: np.trunc(as_array(x), out=out))
+overload(np.isposinf)(lambda x, out=None: deliver(as_array(x) == np.inf, out))
+overload(np.isneginf)(lambda x, out=None: deliver(as_array(x) == -np.inf, out))
+overload(np.isreal)(lambda x: _imaginary_part_is_zero(as_array(x)))
+overload(np.iscomplex)(lambda x: ~_imaginary_part_is_zero(as_array(x)))
+through("real_if_close")
+
+
+def _imaginary_part_is_zero(x: Any) -> Any:
+    return x.imag == 0 if x.dtype.kind == "c" else np.ones(x.shape, bool)[()]
+
+
+@overload(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = as_array(a), as_inexact(b)
+    with np.errstate(invalid="ignore"):
+        near = np.abs(a - b) <= as_operand(atol) + as_operand(rtol) * np.abs(b)
+    close = (near & np.isfinite(b)) | (a == b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+overload(np.allclose)(lambda *args, **kwargs: bool(np.all(isclose(*args, **kwargs))))
+
+
+@overload(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    if any(x is None or isinstance(x, str) for x in (a1, a2)):
+        return False
+    a, b = as_array(a1), as_array(a2)
+    if a.shape != b.shape:
+        return False
+    return bool(np.all((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b))
+
+
+@overload(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> bool:
+    try:
+        return array_equal(*np.broadcast_arrays(as_array(a1), as_array(a2)))
+    except ValueError:
+        return False

@@ -1,24 +1,27 @@
 """The attributes and methods of ndarray, on tracked values and on plain arrays that meet them."""
 
 import functools
+import math
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dispatchad.overloads.numpy import creation, shapes
+from dispatchad.overloads.numpy import creation, parts, shapes
+from dispatchad.overloads.numpy.flat import FlatIterator
 from dispatchad.tracking import Tracked, TrackedArray, TrackedReal, as_tracked_array, method, plain
 from dispatchad.tracking.calls import call_function, call_on_plain
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, status
 from dispatchad.tracking.rewriting.callables import BOUND_METHODS
 from dispatchad.tracking.rewriting.promotion import note_fresh
+from dispatchad.tracking.rewriting.stores import ATTRIBUTE_SETTERS
 from dispatchad.tracking.values import constant
 
 # Methods that take the arguments of the NumPy function with the same name.
 _AS_FUNCTIONS = (
-    "all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal dot max mean "
+    "all any argmax argmin argpartition argsort clip cumprod cumsum diagonal dot max mean "
     "min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"
 )
 
@@ -31,8 +34,31 @@ for _name in _AS_FUNCTIONS.split():
     method(_name)(_as_method(getattr(np, _name)))
 
 
-def attribute(name: str, getter: Callable[[Any], Any]) -> None:
-    setattr(Tracked, name, property(getter))
+def attribute(name: str, getter: Callable[[Any], Any], setter: Any = None) -> None:
+    setattr(Tracked, name, property(getter, setter))
+
+
+def _set_imag(a: Any, value: Any) -> None:
+    if a.dtype.kind != "c":
+        raise TypeError("array does not have imaginary part to set")
+    fill(a.imag, value)
+
+
+def _become(a: TrackedArray, other: TrackedArray) -> None:
+    TrackedArray.__init__(a, other.storage, other.steps, other.shape, a.writeable)
+
+
+def _set_shape(a: TrackedArray, shape: Any) -> None:
+    view = shapes.reshape(a, shape)
+    if view.storage is not a.storage:
+        raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()`.")
+    _become(a, view)
+
+
+def _base(a: Any) -> Any:
+    if type(a) is not TrackedArray or not a.steps:
+        return None
+    return TrackedArray(a.storage, (), a.storage.value.shape, a.writeable)
 
 
 def _flags(a: Any) -> Any:
@@ -45,8 +71,11 @@ def _flags(a: Any) -> Any:
 
 attribute("T", lambda a: shapes.transpose(a) if a.shape else a)
 attribute("mT", lambda a: shapes.swapaxes(a, -1, -2))
-attribute("real", np.real)
-attribute("imag", np.imag)
+attribute("real", parts.real, lambda a, value: fill(a.real, value))
+attribute("imag", parts.imag, _set_imag)
+attribute("flat", FlatIterator, lambda a, value: a.flat.__setitem__(slice(None), value))
+attribute("base", _base)
+ATTRIBUTE_SETTERS["shape"] = _set_shape
 attribute("itemsize", lambda a: a.dtype.itemsize)
 attribute("nbytes", lambda a: a.size * a.dtype.itemsize)
 attribute("device", lambda a: "cpu")
@@ -69,6 +98,44 @@ def transpose(a: Any, *axes: Any) -> Any:
 @method()
 def fill(a: Any, value: Any) -> None:
     a[...] = value
+
+
+@method()
+def compress(a: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
+    return call_function(np.compress, (condition, a, *args), kwargs)
+
+
+@method()
+def put(a: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
+    call_function(np.put, (a, indices, values, mode), {})
+
+
+@method()
+def choose(a: Any, *choices: Any, **kwargs: Any) -> Any:
+    return call_function(np.choose, (a, *choices) if len(choices) < 2 else (a, choices), kwargs)
+
+
+method("sort")(lambda a, *args, **kwargs: fill(a, np.sort(a, *args, **kwargs)))
+method("partition")(lambda a, *args, **kwargs: fill(a, np.partition(a, *args, **kwargs)))
+method("view")(parts.view)
+method("to_device")(lambda a, device, stream=None: a)
+method("__array_namespace__")(lambda a, api_version=None: np)
+
+
+@method()
+def resize(a: Any, *shape: Any, refcheck: bool = True) -> None:
+    shape = shapes.as_shape(shape[0] if len(shape) == 1 else shape or a.shape)
+    if not shapes.memory_layout(a).flags.c_contiguous:
+        raise no_rule("ndarray.resize of an array that is not in C order")
+    extra = math.prod(shape) - a.size
+    elements = np.concatenate([a.ravel(), np.zeros(extra, a.dtype)]) if extra > 0 else a.ravel()
+    _become(a, shapes.reshaped(elements[: math.prod(shape)], shape))
+
+
+@method()
+def setflags(a: Any, write: Any = None, align: Any = None, uic: Any = None) -> None:
+    if write is not None and type(a) is TrackedArray:
+        a.writeable = bool(write)
 
 
 @method()

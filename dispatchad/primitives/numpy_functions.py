@@ -1,0 +1,39 @@
+"""Elementwise leaves of NumPy functions that are not ufuncs with one result."""
+
+from typing import Any
+
+import numpy as np
+
+from dispatchad.primitives.elementwise import Elementwise, broadcasting_samples, signature_of
+from dispatchad.primitives.operation import draw, sample
+from dispatchad.tape import Value
+
+frexp_exponent = Elementwise(
+    "frexp_exponent",
+    lambda x: np.frexp(x)[1],
+    lambda x: (np.result_type(x, np.float16), np.dtype(np.intc)),
+    [None],
+    broadcasting_samples(1),
+)
+
+
+def _bessel(x: Any, *, order: int) -> Any:
+    if order == 0:
+        return np.i0(x)[()]
+    from scipy.special import iv  # slow to import, and only derivatives need it
+
+    return iv(order, x).astype(x.dtype)
+
+
+def _bessel_slope(y: Value, x: Value, *, order: int) -> Value:
+    above = integer_bessel_i(x, order=order + 1)
+    return 0.5 * (integer_bessel_i(x, order=order - 1) + above) if order else above
+
+
+integer_bessel_i = Elementwise(
+    "integer_bessel_i",
+    _bessel,
+    signature_of(np.exp),
+    [_bessel_slope],
+    lambda: [sample(draw(5), order=0), sample(draw(), order=2)],
+)
