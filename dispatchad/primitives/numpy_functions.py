@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.primitives.elementwise import Elementwise, broadcasting_samples, signature_of
+from dispatchad.primitives.elementwise import Elementwise, signature_of
 from dispatchad.primitives.operation import draw, sample
 from dispatchad.tape import Value
 
@@ -13,7 +13,7 @@ frexp_exponent = Elementwise(
     lambda x: np.frexp(x)[1],
     lambda x: (np.result_type(x, np.float16), np.dtype(np.intc)),
     [None],
-    broadcasting_samples(1),
+    lambda: [sample(np.array([0.3, -1.5, 5.0])), sample(np.float64(0.7))],
 )
 
 

@@ -59,7 +59,7 @@ def _at_rank(ranked: Any, rank: Any, count: Any) -> Any:
     with np.errstate(invalid="ignore"):
         # An infinite neighbour with no share must not count.
         gap = np.where(np.isfinite(high - low) | (share % 1 != 0), high - low, 0)
-        return np.where(share < 0.5, low + gap * share, high - gap * (1 - share))
+        return np.where(share <= 0.5, low + gap * share, high - gap * (1 - share))
 
 
 def _weighted(rows: Any, weights: Any, q: Any) -> Any:
