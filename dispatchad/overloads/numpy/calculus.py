@@ -19,7 +19,7 @@ from dispatchad.private_names import NO_VALUE
 from dispatchad.tracking import overload, plain
 from dispatchad.tracking.elementwise import apply
 
-through("gradient ediff1d unwrap logspace")
+through("gradient unwrap logspace")
 
 
 @overload(np.arange)
@@ -96,6 +96,13 @@ def diff(
         earlier, later = _neighbours(a, axis)
         a = later != earlier if a.dtype.kind == "b" else later - earlier
     return a
+
+
+@overload(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    steps = diff(np.ravel(as_array(ary)))
+    parts = [as_array(part) for part in (to_begin, steps, to_end) if part is not None]
+    return np.concatenate(parts, None, dtype=steps.dtype)
 
 
 @overload(np.trapezoid)

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatchad.overloads.numpy import creation
 from dispatchad.overloads.numpy.shapes import as_shape
-from dispatchad.overloads.numpy.support import as_array, rearranged, record_through
+from dispatchad.overloads.numpy.support import as_array, as_operand, rearranged, record_through
 from dispatchad.primitives import indexing
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reshape_to
@@ -131,7 +131,9 @@ def concatenator_item(concatenator: Any, key: Any) -> Any:
     directive = parts[:1] if isinstance(parts[0], str) else ()
     if directive in (("r",), ("c",)):
         raise no_rule("np.r_ with a directive that makes an np.matrix")
-    pieces = [as_array(_expanded(part)) for part in parts[len(directive) :]]
+    items = [as_operand(_expanded(part)) for part in parts[len(directive) :]]
+    dtype = np.result_type(*items)
+    pieces = [as_array(item).astype(dtype, copy=False) for item in items]
     if not directive and concatenator is np.r_:
         return concatenate([np.atleast_1d(piece) for piece in pieces])
     if not directive and concatenator is np.c_ and all(piece.ndim <= 2 for piece in pieces):

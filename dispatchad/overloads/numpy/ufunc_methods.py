@@ -106,7 +106,8 @@ def reduceat(ufunc: Any, array: Any, indices: Any, axis: int = 0, dtype: Any = N
     lengths = np.maximum(np.diff(starts, append=len(rows)), 1)
     for length in np.unique(lengths):  # segments of one length reduce together
         which = np.flatnonzero(lengths == length)
-        result[which] = reduce(ufunc, rows[starts[which] + np.arange(length)[:, None]], 0, dtype)
+        segments = rows[starts[which] + np.arange(length)[:, None]]
+        result[which] = reduce(ufunc, segments, 0, dtype) if length > 1 else segments[0]
     return np.moveaxis(result, 0, axis)
 
 

@@ -1,0 +1,86 @@
+"""Write numpy-coverage.md from the cases that the tests run. Run it after changing them."""
+
+import importlib
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+PAGE = Path(__file__).with_name("numpy-coverage.md")
+INTRODUCTION = """\
+# NumPy coverage
+
+<!-- Written by generate_coverage.py. Edit that, not this. -->
+
+Each name under "Supported" has a test that compares it with NumPy and with finite differences,
+in both modes and replayed from a tape. Another test checks that this page accounts for every
+function in `numpy.testing.overrides` and every attribute of `ndarray`.
+
+## Conventions
+
+- What is a view in NumPy is a view here, so a write through it reaches the original.
+- At a tie, `max`, `min` and `clip` share the slope evenly. `sort`, `median` and the quantiles give
+  it to the element that a stable sort puts in that place, and `unique` to the first occurrence.
+- At a knot, `interp` has the slope of the segment to its right, or at the last knot, to its left.
+- Counts, positions and rounded values have slope zero. A histogram has derivatives in its weights
+  and through its edges.
+- NumPy drops a polynomial's highest coefficients when they are zero. One that is computed from the
+  input is kept, as it has a derivative, so the array of coefficients can be longer than in NumPy.
+- A tape follows a new order, mask or missing value without recording again. It records again when
+  a length changes, as that of `unique`, `nonzero` or `arange` can.
+"""
+
+
+def _cases(name):
+    return importlib.import_module(f"overloads.{name}_cases")
+
+
+def name_of(function):
+    """The name under `numpy`, such as "linalg.det"."""
+    module = "numpy" if isinstance(function, np.ufunc) else function.__module__
+    return f"{module}.{function.__name__}".removeprefix("numpy.")
+
+
+def supported():
+    cases = _cases("numpy")
+    products = {name_of(function) for function, pairs in _cases("linalg").CASES.items() if pairs}
+    return {
+        *cases.FUNCTIONS,
+        *cases.UFUNCS,
+        *(f"ufunc.{name}" for name in cases.UFUNC_METHODS),
+        *(f"ndarray.{name}" for name in cases.METHODS),
+        *products,
+        *("matvec", "vecmat"),  # so that the page is the same before NumPy 2.2
+    }
+
+
+def left_out():
+    """The reason for each name. One that ends in ".*" stands for a whole module."""
+    cases = _cases("numpy")
+    return cases.LEFT_OUT | {f"{name}.*": why for name, why in cases.MODULES_LEFT_OUT.items()}
+
+
+def _listing(names):
+    return textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)), 100)
+
+
+def page():
+    modules, reasons = {}, {}
+    for name in supported():
+        module, _, function = name.rpartition(".")
+        modules.setdefault(module, []).append(function)
+    for name, reason in left_out().items():
+        reasons.setdefault(reason, []).append(name)
+    parts = [INTRODUCTION, "## Supported\n"]
+    for module, names in sorted(modules.items()):
+        parts.append(f"### `{f'numpy.{module}'.rstrip('.')}`\n\n{_listing(names)}\n")
+    parts.append("## Left out\n")
+    for reason, names in sorted(reasons.items()):
+        parts.append(f"### {reason[0].upper()}{reason[1:]}\n\n{_listing(names)}\n")
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(PAGE.parents[1] / "tests"))
+    PAGE.write_text(page(), encoding="utf-8")
