@@ -101,6 +101,8 @@ FUNCTIONS = {
         np.meshgrid(v[:2], W),
         np.meshgrid(v[:2], v[2:], [1, 2], indexing="ij", sparse=True),
     ),
+    "mgrid": lambda v: (np.mgrid[v[0] : v[1] : 3j], np.mgrid[0 : v[1] : 3j, 0.0:2]),
+    "ogrid": lambda v: np.ogrid[0 : v[1] : 3j, 0.0:2],
     "ones": lambda v: after(np.ones(2), lambda y: y.put(1, v[0])),
     "ones_like": lambda v: after(np.ones_like(v), lambda y: y.put(1, v[0])),
     "require": lambda m: (written(np.require(m, float, "CW"), m), np.require(m, None, ["F"])),
@@ -368,6 +370,10 @@ FUNCTIONS = {
     "apply_along_axis": lambda m: np.apply_along_axis(lambda row: row * row[0], 1, m),
     "apply_over_axes": lambda t: np.apply_over_axes(np.sum, t, [0, 2]),
     "piecewise": lambda v: np.piecewise(v, [v < 0], [np.sin, lambda u: u * u]),
+    # Iterators.
+    "broadcast": lambda m: (np.broadcast(m, 1).shape, [a * b for a, b in np.broadcast(m, W)]),
+    "ndenumerate": lambda m: [value * place[1] for place, value in np.ndenumerate(m)],
+    "nditer": lambda m: (list(np.nditer(m.T)), [a * b for a, b in np.nditer([m, W])]),
     # Layout.
     "can_cast": lambda v: np.can_cast(v, np.float32),
     "common_type": lambda v: np.common_type(v) is np.float64,
@@ -391,9 +397,9 @@ FUNCTIONS = {
 }
 
 # Each is called on positive numbers below one.
-UFUNCS = """absolute add arccos arcsin arcsinh arctan arctan2 arctanh cbrt ceil conjugate copysign cos
-cosh deg2rad degrees divide divmod equal exp exp2 expm1 fabs float_power floor floor_divide fmax
-fmin fmod frexp greater greater_equal heaviside hypot isfinite isinf isnan less less_equal log
+UFUNCS = """absolute add arccos arcsin arcsinh arctan arctan2 arctanh cbrt ceil conjugate copysign
+cos cosh deg2rad degrees divide divmod equal exp exp2 expm1 fabs float_power floor floor_divide
+fmax fmin fmod frexp greater greater_equal heaviside hypot isfinite isinf isnan less less_equal log
 log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or logical_xor maximum
 minimum modf multiply negative nextafter not_equal positive power rad2deg radians reciprocal
 remainder rint signbit sin sinh sqrt square subtract tan tanh trunc""".split()  # noqa: SIM905
@@ -492,7 +498,7 @@ METHODS = {
     ),
 }
 
-# Their results have a length that the values decide, or they branch on the values.
+# These may pass each branch only its own elements, whose number the values decide.
 MAY_RECORD_AGAIN = {"piecewise"}
 
 _REASONS = {
@@ -501,7 +507,7 @@ _REASONS = {
         lcm left_shift packbits right_shift unpackbits""",
     "not applicable: for strings": """count endswith find index isalnum isalpha isdecimal isdigit
         islower isnumeric isspace istitle isupper rfind rindex startswith str_len""",
-    "not applicable: gives text": "array2string array_repr array_str einsum_path",
+    "not applicable: gives text": "array2string array_repr array_str",
     "not applicable: takes no floats": "frombuffer fromfile fromstring genfromtxt loadtxt tri",
     "unsupported: depends on the bits of a value": """min_scalar_type ndarray.byteswap
         ndarray.ctypes ndarray.data ndarray.getfield ndarray.setfield ndarray.tobytes""",

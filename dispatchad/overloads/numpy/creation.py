@@ -37,6 +37,7 @@ def wrap_array(value: Any) -> Any:
 
 def _fresh(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a NumPy function on plain values. A new array that it gives can take tracked stores."""
+    kwargs.pop("like", None)
     box = [function(*plain(args), **plain(kwargs))]
     return constant(box.pop()) if type(box[0]) is np.ndarray and is_unshared(box) else box[0]
 

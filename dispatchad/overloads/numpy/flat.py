@@ -29,6 +29,8 @@ class FlatIterator(Tracked):
 
     @property
     def coords(self) -> tuple[int, ...]:
+        if self.index == self.size:
+            return (*self._whole.shape[:1], *[0] * (self._whole.ndim - 1))
         return tuple(map(int, np.unravel_index(self.index, self._whole.shape)))
 
     def copy(self) -> Any:

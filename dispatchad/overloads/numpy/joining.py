@@ -141,6 +141,15 @@ def concatenator_item(concatenator: Any, key: Any) -> Any:
     return rearranged(lambda *numbers: concatenator[directive + numbers], *pieces)
 
 
+@overload(type(np.mgrid).__getitem__)
+def grid_item(grid: Any, key: Any) -> Any:
+    """`np.mgrid[key]` and `np.ogrid[key]`."""
+    if isinstance(key, slice):
+        return _expanded(key)
+    axes = meshgrid(*map(_expanded, key), sparse=grid is np.ogrid, indexing="ij")
+    return axes if grid is np.ogrid else stack(axes)
+
+
 @overload(np.tile)
 def tile(A: Any, reps: Any) -> Any:
     a, reps = as_tracked_array(A), as_shape(reps)
