@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.overloads.numpy.support import demand
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.tracking import (
@@ -36,6 +37,7 @@ def wrap_array(value: Any) -> Any:
 
 def _fresh(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a NumPy function on plain values. A new array that it gives can take tracked stores."""
+    kwargs.pop("like", None)
     box = [function(*plain(args), **plain(kwargs))]
     return constant(box.pop()) if type(box[0]) is np.ndarray and is_unshared(box) else box[0]
 
@@ -153,6 +155,23 @@ def ascontiguousarray(a: Any, dtype: Any = None, **_: Any) -> Any:
 @replaces(np.asfortranarray)
 def asfortranarray(a: Any, dtype: Any = None, **_: Any) -> Any:
     return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@overload(np.asarray_chkfinite, on_constants=True)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    result = asarray(a, dtype, order)
+    demand(np.isfinite(result), ValueError("array must not contain infs or NaNs"))
+    return result
+
+
+@overload(np.require, on_constants=True)
+def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+    letters = {name[0].upper() for name in requirements or ()}
+    result = asarray(a, dtype, "F" if "F" in letters else "C" if "C" in letters else None)
+    lacking = ("W" in letters and not result.flags.writeable) or (
+        "O" in letters and result.base is not None
+    )
+    return array(result) if lacking else result
 
 
 @replaces(np.fromiter)
