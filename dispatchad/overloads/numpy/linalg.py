@@ -15,7 +15,7 @@ from dispatchad.primitives.indexing import part_along
 from dispatchad.primitives.layout import reshape_to, swap_last
 from dispatchad.private_names import NO_VALUE
 from dispatchad.tape import Value
-from dispatchad.tracking import overload, plain, strong_operand, wrap
+from dispatchad.tracking import Tracked, overload, plain, strong_operand, wrap
 from dispatchad.tracking.values import common_dtype
 
 _SlogdetResult: Any = type(np.linalg.slogdet(np.eye(1)))
@@ -117,7 +117,7 @@ def pseudo_inverse(a: Value, cutoff: Any) -> Any:
     """Without the singular values up to `cutoff` times the largest."""
     if a.shape[-2] < a.shape[-1]:
         return pseudo_inverse(swap_last(a), cutoff).mT
-    if np.ndim(cutoff) or not _drops_only_noise(a, cutoff):
+    if np.ndim(cutoff) or isinstance(cutoff, Tracked) or not _drops_only_noise(a, cutoff):
         u, s, vh = map(wrap, svd_factors(a))
         kept = s > np.expand_dims(cutoff, -1) * s[..., :1]
         weights = np.where(kept, 1 / np.where(kept, s, 1), 0)

@@ -1,0 +1,110 @@
+"""Sparse linear systems. Right-hand sides are stacks of matrices."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dispatchad.primitives.factorisations import as_column
+from dispatchad.primitives.indexing import scatter_add, take
+from dispatchad.primitives.layout import zeros
+from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
+from dispatchad.tape import Shape, Value
+
+
+class Pattern(NamedTuple):
+    """The places of a matrix's entries, which may repeat. As bytes, so that it can be hashed."""
+
+    packed_rows: bytes
+    packed_columns: bytes
+    shape: Shape
+
+    @classmethod
+    def of(cls, rows: Any, columns: Any, shape: Shape) -> "Pattern":
+        return cls(
+            np.asarray(rows, np.intp).tobytes(), np.asarray(columns, np.intp).tobytes(), shape
+        )
+
+    def places(self, transposed: bool = False) -> tuple[Any, Any]:
+        rows, columns = (np.frombuffer(packed, np.intp) for packed in self[:2])  # type: ignore[call-overload]
+        return (columns, rows) if transposed else (rows, columns)
+
+    def __repr__(self) -> str:
+        return f"Pattern{self.shape}"
+
+
+def product(data: Value, rows: Any, columns: Any, height: int, x: Value) -> Value:
+    """A sparse matrix times a dense one."""
+    terms = as_column(data) * take(x, columns, span=1, after=1)
+    return scatter_add(zeros((height, x.shape[-1]), terms.dtype), terms, rows, span=1, after=1)
+
+
+# The value and the sweeps solve with the same matrix, as do the steps of a simulation.
+@functools.lru_cache(maxsize=2)
+def _factor(pattern: Pattern, data: bytes, dtype: np.dtype[Any]) -> Any:
+    from scipy.sparse import csc_array, linalg  # slow to import
+
+    matrix = csc_array((np.frombuffer(data, dtype), pattern.places()), pattern.shape)
+    matrix.eliminate_zeros()
+    try:
+        return linalg.splu(matrix)
+    except RuntimeError:
+        return None
+
+
+def _solve_factored(b: Any, *, factor: Any, transposed: bool) -> Any:
+    columns = np.moveaxis(b, -2, 0)
+    solved = factor.solve(columns.reshape(len(columns), -1), "T" if transposed else "N")
+    return np.moveaxis(solved.reshape(columns.shape), 0, -2)
+
+
+def _solve(data: Any, b: Any, *, pattern: Pattern, transposed: bool) -> Any:
+    factor = _factor(pattern, data.tobytes(), data.dtype)
+    if factor is None:
+        return np.full(b.shape, np.nan, b.dtype)
+    return _solve_factored(b, factor=factor, transposed=transposed)
+
+
+def _push_solve(
+    tangent: Value, y: Value, data: Value, b: Value, *, pattern: Pattern, transposed: bool
+) -> Value:
+    change = product(tangent, *pattern.places(transposed), pattern.shape[0], y)
+    return -sparse_solve(data, change, pattern=pattern, transposed=transposed)
+
+
+def _pull_solve(
+    cotangent: Value, data: Value, b: Value, *, pattern: Pattern, transposed: bool
+) -> Value:
+    return sparse_solve(data, cotangent, pattern=pattern, transposed=not transposed)
+
+
+_PATTERN = Pattern.of([0, 1, 2, 0, 2, 0], [0, 1, 2, 1, 0, 0], (3, 3))
+
+# Its operands share a dtype. A singular matrix gives NaN.
+sparse_solve = Operation(
+    "sparse_solve",
+    _solve,
+    lambda data, b, **_: (b.shape, b.dtype),
+    [Pushforward(_push_solve), Transpose(_pull_solve)],
+    lambda: [sample(draw(6, low=1), draw(3, 2), pattern=_PATTERN, transposed=False)],
+)
+
+
+def _pull_factored(cotangent: Value, b: Value, *, factor: Any, transposed: bool) -> Value:
+    return factored_solve(cotangent, factor=factor, transposed=not transposed)
+
+
+def _factored_samples() -> list[Sample]:
+    factor = _factor(_PATTERN, draw(6, low=1).tobytes(), np.dtype(float))
+    return [sample(draw(3, 2), factor=factor, transposed=False)]
+
+
+# With a constant SuperLU object, in its dtype.
+factored_solve = Operation(
+    "factored_solve",
+    _solve_factored,
+    lambda b, **_: (b.shape, b.dtype),
+    [Transpose(_pull_factored)],
+    _factored_samples,
+    linear=True,
+)
