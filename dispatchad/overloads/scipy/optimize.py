@@ -1,0 +1,183 @@
+"""Root finders, differentiated at their solution by the implicit function theorem."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from dispatchad.overloads.solving.calling import Call
+from dispatchad.overloads.solving.inner import TrackedValuesReachedError, own_copies
+from dispatchad.overloads.solving.roots import Found, tracked_root
+from dispatchad.tracking import plain, replaces, see
+from dispatchad.tracking.elementwise import as_number
+from dispatchad.tracking.exits import ACTIVE, no_rule, reaches_active, status
+
+_TOLERANCES = ("xtol", "rtol", "tol")
+
+
+def _root_finder(*solvers: Any) -> Callable[[Callable[[Call], Any]], Callable[[Call], Any]]:
+    """Register how to treat a solver once a tracked value has turned out to take part."""
+
+    def register(on_tape: Callable[[Call], Any]) -> Callable[[Call], Any]:
+        def stand_in(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
+            call = Call(solver, args, kwargs)
+            with contextlib.suppress(TrackedValuesReachedError):
+                return call.untracked()
+            return on_tape(call)
+
+        for solver in solvers:
+            replaces(solver)(functools.partial(stand_in, solver))
+        return on_tape
+
+    return register
+
+
+def _solve(
+    call: Call, starts: list[str], shape: Any, read: Any, function: Any = None, **changes: Any
+) -> tuple[Any, Any]:
+    """The tracked root and the solver's report. `read` takes `(x, converged)` from a report."""
+    starts = [name for name in starts if call.get(name) is not None]
+
+    def search(residual: Any, values: list[Any]) -> Found:
+        report = call.run(residual, **dict(zip(starts, values, strict=True)), **changes)
+        return Found(*read(report), report)
+
+    tolerances = [call.get(name) or 0 for name in _TOLERANCES]
+    tolerances += [v for k, v in (call.get("options") or {}).items() if "tol" in k and v]
+    accuracy = max(1e-4, *(100 * np.max(plain(t)) for t in tolerances))
+    function = function or call.function()
+    return tracked_root(call.name, function, shape, [call[n] for n in starts], search, accuracy)
+
+
+def _first(function: Any) -> Any:
+    return lambda x: function(x)[0]
+
+
+def _read_pair(report: Any) -> tuple[Any, bool]:
+    return report[0], report[1].converged
+
+
+def _scalar_result(call: Call, root: Any, report: Any) -> Any:
+    report[1].root = root
+    return (root, report[1]) if call.get("full_output") else root
+
+
+@_root_finder(optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748)
+def bracketed(call: Call) -> Any:
+    root, report = _solve(call, ["a", "b"], float, _read_pair, full_output=True)
+    return _scalar_result(call, as_number(root) if type(report[0]) is float else root, report)
+
+
+@_root_finder(optimize.newton)
+def newton(call: Call) -> Any:
+    slopes, shape = call.steering("fprime", "fprime2"), np.shape(call["x0"])
+    if np.size(call["x0"]) == 1:
+        found = _solve(call, ["x0", "x1"], shape, _read_pair, full_output=True, **slopes)
+        return _scalar_result(call, *found)
+    root, report = _solve(
+        call, ["x0"], shape, lambda r: (r.root, r.converged.all()), full_output=True, **slopes
+    )
+    return report._replace(root=root) if call.get("full_output") else root
+
+
+@_root_finder(optimize.root_scalar)
+def root_scalar(call: Call) -> Any:
+    function, slopes = call.function(), call.steering("fprime", "fprime2")
+    if any(call.get(name) is True for name in ("fprime", "fprime2")):
+        for order, name in enumerate(("fprime", "fprime2")[: 1 + bool(call.get("fprime2"))], 1):
+            slopes[name] = call.steering_part(order)
+        function = _first(function)
+    root, report = _solve(
+        call, ["bracket", "x0", "x1"], (), lambda r: (r.root, r.converged), function, **slopes
+    )
+    report.root = root
+    return report
+
+
+def _flattened(function: Any) -> Any:
+    return lambda x: see(np.asarray)(function(x)).reshape(-1)
+
+
+@_root_finder(optimize.fsolve)
+def fsolve(call: Call) -> Any:
+    full, shape = call.get("full_output"), (np.size(call["x0"]),)
+    read = (lambda r: (r[0], r[2] == 1)) if full else (lambda x: (x, True))
+    root, report = _solve(call, ["x0"], shape, read, **call.steering("fprime"))
+    if not full:
+        return root
+    report[1]["fvec"] = _flattened(call.function())(root.copy())
+    return (root, *report[1:])
+
+
+@_root_finder(optimize.root)
+def root(call: Call) -> Any:
+    function, changes = call.function(), call.steering("jac")
+    if call.get("jac") and not callable(call["jac"]):
+        function, changes = _first(function), {"jac": call.steering_part(1)}
+    is_flat = str(call.get("method") or "hybr").lower() in ("hybr", "lm")
+    shape = (np.size(call["x0"]),) if is_flat else np.shape(call["x0"])
+    x, report = _solve(call, ["x0"], shape, lambda r: (r.x, r.success), function, **changes)
+    report.x, report.fun = x, _flattened(function)(x.copy()).reshape(np.shape(report.fun))
+    return report
+
+
+@_root_finder(optimize.fixed_point)
+def fixed_point(call: Call) -> Any:
+    function, shape = call.function(), np.shape(call["x0"])
+
+    def search(residual: Any, values: list[Any]) -> Found:
+        x = call.run(lambda x: residual(x) + x, x0=values[0])
+        return Found(x, True, x)
+
+    accuracy = max(1e-4, 100 * plain(call.get("xtol") or 0))
+    return tracked_root(
+        call.name, lambda x: function(x) - x, shape, [call["x0"]], search, accuracy
+    )[0]
+
+
+def _without_derivative(name: str, x: Any) -> Any:
+    """An optimiser's argument, with every function in it checked for a derivative."""
+    if type(x) in (list, tuple):
+        return type(x)(_without_derivative(name, item) for item in x)
+    if type(x) is dict:
+        return {key: _without_derivative(name, item) for key, item in x.items()}
+    if status(x) is ACTIVE:
+        raise _refusal(name)
+    if not callable(x) or isinstance(x, type):
+        return plain(x)
+
+    @functools.wraps(x)  # curve_fit reads the signature
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        y = see(x)(*own_copies(args), **kwargs)
+        if reaches_active(y):
+            raise _refusal(name)
+        return plain(y)
+
+    return checked
+
+
+def _refusal(name: str) -> Exception:
+    return no_rule(
+        f"{name} of a problem that depends on tracked values (scipy.optimize.root of its "
+        "gradient is differentiated)"
+    )
+
+
+def _optimiser(optimiser: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = inspect.signature(optimiser).bind(*args, **kwargs)
+    name = f"scipy.optimize.{optimiser.__name__}"
+    for key, value in given.arguments.items():
+        given.arguments[key] = _without_derivative(name, value)
+    return optimiser(*given.args, **given.kwargs)
+
+
+for _name in (
+    "minimize minimize_scalar least_squares leastsq curve_fit fmin fmin_bfgs fmin_cg fmin_powell "
+    "fmin_l_bfgs_b fmin_slsqp fmin_tnc fminbound brent golden brute basinhopping dual_annealing "
+    "differential_evolution shgo broyden1 broyden2 anderson newton_krylov"
+).split():
+    replaces(getattr(optimize, _name))(functools.partial(_optimiser, getattr(optimize, _name)))
