@@ -60,3 +60,9 @@ def scipy_apply_where() -> Any:
         return getattr(importlib.import_module("scipy._lib.array_api_extra"), "apply_where", None)
     except ImportError:
         return None
+
+
+def interpolation_kind(interpolator: Any) -> Any:
+    """The `kind` that a `scipy.interpolate.interp1d` was made with, or its spline's degree."""
+    spline = getattr(interpolator, "_spline", None)
+    return interpolator._kind if spline is None else spline.k

@@ -39,6 +39,8 @@ OVERLOADS: dict[int, Overload] = {}
 REPLACEMENTS: dict[int, Overload] = {}
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 ADAPTERS: dict[type, Callable[[Any], Any]] = {}
+# For types that change what NumPy's functions do to them, as pandas' do: what makes such a call.
+TAKEOVERS: dict[tuple[type, ...], Callable[[Any, Any, dict[str, Any]], Any]] = {}
 # For a package that is slow to import: the module of overloads to load once the user has.
 DEFERRED: dict[str, str] = {}
 # The operators by name, for overloads that differentiate a function themselves.
@@ -188,11 +190,21 @@ def _run_overload(entry: Overload, args: Any, kwargs: dict[str, Any]) -> Any:
     return call_on_plain(entry.target, args, kwargs)
 
 
+def _takeover(args: Any) -> Callable[[Any, Any, dict[str, Any]], Any] | None:
+    for types, call in TAKEOVERS.items():
+        for x in args:
+            if issubclass(type(x), types):
+                return call
+    return None
+
+
 def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Call a library's function on arguments that may be tracked."""
     level = status((args, kwargs) if kwargs else args)
     if level is PLAIN:
         return function(*args, **kwargs)
+    if TAKEOVERS and level > CONSTANT and (call := _takeover(args)):
+        return call(function, args, kwargs)
     entry = OVERLOADS.get(id(function))
     if entry is not None and (level > CONSTANT or entry.on_constants):
         return _run_overload(entry, args, kwargs)
@@ -214,6 +226,8 @@ def _ufunc_function(ufunc: Any) -> Callable[..., Any] | None:
 def call_ufunc(ufunc: Any, how: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a ufunc, or its method `how`, on arguments of which some are tracked."""
     level = status((inputs, kwargs) if kwargs else inputs)
+    if TAKEOVERS and level > CONSTANT and (call := _takeover(inputs)):
+        return call(ufunc if how == "__call__" else getattr(ufunc, how), inputs, kwargs)
     function = _ufunc_function(ufunc)
     if function is None and DEFERRED:
         load_deferred()

@@ -108,7 +108,8 @@ class Storage:
         if self.value.shape:
             self._apply(primitive, new, where, span=len(self.value.shape), after=0)
         else:
-            single = primitive(reshape_to(self.value, (1,)), new, where, span=1, after=0)
+            old = self.value if type(self.value) is Instruction else self.value.copy()
+            single = primitive(reshape_to(old, (1,)), new, where, span=1, after=0)
             self.write((), reshape_to(single, ()))
 
     def _apply(self, primitive: Operation, *operands: Value, **params: Any) -> None:

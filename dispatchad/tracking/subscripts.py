@@ -171,7 +171,8 @@ def get_item(x: Any, key: Any) -> Any:
     if type(x) is not TrackedArray:
         return get_item(as_tracked_array(x), key)
     if type(key) is int and len(x.shape) == 1 and not x.steps and 0 <= key < x.shape[0]:
-        return wrap(indexing.read(x.storage.value, at=region(key)))
+        # A batch of tangents of this element would be a view, which a later write overwrites.
+        return wrap(indexing.read(x.storage.value, at=region(key), detach=True))
     parts = _parts(key, len(x.shape))
     if all(map(_is_basic, parts)):
         view = _basic_view(x, parts)

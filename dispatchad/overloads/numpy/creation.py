@@ -1,5 +1,6 @@
 """Making arrays, and converting to them."""
 
+import enum
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -123,6 +124,8 @@ def array(
         return _fresh(np.array, object, dtype, copy=copy, order=order, ndmin=ndmin, **kwargs)
     if dtype is not None and np.dtype(dtype).kind == "O" and not isinstance(object, Tracked):
         return np.array(_scalars_within(object), dtype, ndmin=ndmin)
+    if isinstance(copy, enum.Enum):  # NumPy's own enumeration, which SciPy passes
+        copy = None if copy.name == "IF_NEEDED" else bool(copy)
     result = _converted(object, dtype, copy, order)
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 

@@ -1,0 +1,93 @@
+import subprocess
+import sys
+import tracemalloc
+
+import jax
+import numpy as np
+import pytest
+from checks import BACKENDS, assert_close, finite_differences
+from workloads import WORKLOADS
+
+import dispatchad as ad
+from dispatchad.evaluation.request import GRADIENT
+from dispatchad.transforms.program import derivative_program
+
+X = np.array([0.5, -1.2, 2.0])
+
+
+def test_import_is_light():
+    code = "import sys, dispatchad; print({'jax', 'llvmlite', 'scipy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.name)
+def test_workloads(workload):
+    f, operator = workload.make(np), getattr(ad, workload.operator)
+    point = workload.x if isinstance(workload.x, tuple) else (workload.x,)
+    tape = getattr(ad, f"{workload.operator.capitalize()}Tape")(f, tuple(1.01 * x for x in point))
+    expected = np.concatenate(operator(f, point), None)
+    for backend in ("numpy", "native"):
+        assert_close(np.concatenate(operator(ad.compile(tape, backend), point), None), expected)
+    direction = tuple(np.random.default_rng(0).normal(size=x.shape) * x for x in point)
+    along = finite_differences(lambda t: f(*(x + t * v for x, v in zip(point, direction, strict=True))), 0.0, 1e-5)
+    assert_close(np.ravel(ad.jvp(f, point, direction)[1]), along[:, 0], 1e-6)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_replay_allocates_no_array(backend):
+    x = np.linspace(-1, 1, 100_000)
+
+    def f(x):
+        return np.sum(np.where(x > 0, np.sqrt(x), np.exp(x) * x**2))
+
+    with np.errstate(invalid="ignore"):
+        compiled, result = ad.compile(ad.GradientTape(f, x), backend), ad.GradientResult(x)
+    ad.gradient_(result, compiled, x)
+    tracemalloc.start()
+    ad.gradient_(result, compiled, x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.size / 4
+
+
+def test_dead_repeated_and_constant_work_is_removed():
+    def f(x):
+        np.tan(x)
+        return np.sum(np.exp(x) + np.exp(x))
+
+    version = ad.GradientTape(f, X)._latest()
+    program = derivative_program(GRADIENT, version.tape, version.output)
+    assert sorted(entry.primitive.name for entry in program.instructions) == ["add", "add", "exp", "sum"]
+
+
+def test_which_back_end_is_chosen():
+    tape = ad.GradientTape(np.sum, X)
+    assert set(ad.available_backends()) == set(BACKENDS)
+    assert ad.compile(tape).backend == "native"
+    with ad.use_backend("jax"), ad.use_backend("numpy"):
+        assert (ad.compile(tape).backend, ad.compile(tape, "native").backend) == ("numpy", "native")
+
+
+@pytest.mark.parametrize("backend", [None, *BACKENDS])
+def test_results_have_the_type_of_the_input(backend):
+    def f(x):
+        return np.sum(np.sin(x))
+
+    on_device = jax.numpy.asarray(X, "float32")
+    for g in (f, ad.compile(ad.GradientTape(f, on_device))):
+        gradient = ad.gradient(g, on_device, backend=backend)
+        assert isinstance(gradient, jax.Array)
+        assert_close(gradient, np.cos(X), 1e-6)
+        assert_close(ad.gradient_(on_device, g, on_device, backend=backend), np.cos(X), 1e-6)
+        assert_close(ad.gradient(g, X, backend=backend), np.cos(X), 1e-14)
+    assert not jax.config.jax_enable_x64
+
+
+def test_jax_refuses_a_long_tape():
+    def f(t):
+        for _ in range(3000):
+            t = np.sin(t)
+        return t
+
+    with pytest.raises(ad.BackendError, match="native"):
+        ad.compile(ad.DerivativeTape(f, 1.0), "jax")

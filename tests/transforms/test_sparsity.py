@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from checks import BACKENDS, assert_close, finite_differences
+from scipy import sparse
+
+import dispatchad as ad
+from dispatchad.transforms.colouring import compress
+
+N = 48
+X = np.random.default_rng(0).uniform(0.5, 2, N)
+BAND = np.eye(N) - 2 * np.eye(N, k=1)
+
+
+def loop(x):
+    y = np.zeros(N)
+    for i in range(1, N):
+        y[i] = x[i] * x[i - 1]
+        y[i - 1] += y[i]
+    return y
+
+
+def scattered(x):
+    y = x * 2
+    y[[3, 5, 5]] = x[[9, 10, 11]] ** 2
+    return y
+
+
+# Each with the number of entries that its pattern should have.
+FUNCTIONS = [
+    (lambda x: x[2:] - 2 * x[1:-1] ** 2 + x[:-2], 3 * (N - 2)),
+    (lambda x: np.roll(x, 1) * x, 2 * N),
+    (lambda x: BAND @ np.sin(x), 2 * N - 1),
+    (lambda x: np.sin(x).reshape(4, -1).T @ np.eye(4), N),
+    (lambda x: np.max(x.reshape(-1, 4), 1), N),
+    (lambda x: np.cumsum(x.reshape(-1, 2) ** 2, 1), 2 * N),
+    (lambda x: np.concatenate([x * x[0], [x @ x]]), 3 * N - 1),
+    (lambda x: np.where(np.arange(N) < 5, x**2, x[::-1]), N),
+    (lambda x: np.where(x > 1, x**2, x[::-1]), 2 * N),
+    (lambda x: x[:4] * x[8:12][np.argmax(x[8:12])], 20),
+    (lambda x: np.linalg.solve(np.diag(x[:2]), x[2:4]), 8),
+    (lambda x: np.ones(3), 0),
+    (loop, 3 * N - 3),
+    (scattered, N),
+]
+
+
+@pytest.mark.parametrize(("f", "entries"), FUNCTIONS)
+def test_sparse_jacobian(f, entries):
+    tape = ad.JacobianTape(f, X[::-1], sparse=True)
+    expected = finite_differences(f, X)
+    for g in [f, tape, ad.compile(tape, "numpy"), ad.compile(tape)]:
+        jacobian = ad.jacobian(g, X, sparse=g is f)
+        assert (type(jacobian), jacobian.nnz) == (sparse.csr_array, entries)
+        assert_close(jacobian.toarray(), expected, 1e-7)
+    # A compiled dense Jacobian is compressed too.
+    assert_close(ad.jacobian(ad.compile(ad.JacobianTape(f, X[::-1])), X), expected, 1e-7)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_sparse_hessian_refills_an_earlier_result(backend):
+    def f(x):
+        return np.sum((x[1:] - x[0] * x[:-1]) ** 2) + np.sum(x[np.array([3, 3, 7])] ** 3)
+
+    compiled = ad.compile(ad.HessianTape(f, X, sparse=True), backend)
+    result = ad.hessian(compiled, X)
+    data = result.data
+    for x in (2 * X, 3 * X):
+        assert ad.hessian_(result, compiled, x) is result
+        assert_close(result.toarray(), ad.hessian(f, x))
+    assert result.data is data
+    assert result.nnz < 5 * N
+
+
+def test_result_follows_a_change_of_pattern():
+    def f(x):
+        return x**2 if x[0] > 0 else x[::-1]
+
+    result = ad.jacobian(f, X, sparse=True)
+    assert_close(ad.jacobian_(result, f, -X).toarray(), np.eye(N)[::-1])
+
+
+def test_an_arrow_needs_few_seeds():
+    arrow = np.eye(100, dtype=bool)
+    arrow[0] = arrow[:, 0] = True
+    assert compress(sparse.csr_array(arrow)).seeds == 3
+
+
+def test_a_large_band():
+    x = np.linspace(1, 2, 100_000)
+    jacobian = ad.jacobian(FUNCTIONS[0][0], x, sparse=True)
+    assert_close(jacobian.diagonal(1), -4 * x[1:-1])
