@@ -172,3 +172,45 @@ overload(special.ivp)(_bessel_derivative(special.iv, 1))
 overload(special.kvp)(_bessel_derivative(special.kv, 1, -1))
 overload(special.h1vp)(_bessel_derivative(special.hankel1, -1))
 overload(special.h2vp)(_bessel_derivative(special.hankel2, -1))
+
+
+def _whole_numbers(name: str, *indices: Any) -> list[Any]:
+    found = [np.asarray(plain(index, f"an index of {name}")) for index in indices]
+    if any(np.any(index != np.floor(index)) for index in found):
+        raise no_rule(f"scipy.special.{name} with a fractional index")
+    return [index.astype(int) for index in found]
+
+
+def _normalised_legendre(n: Any, m: Any, cosine: Any, sine: Any) -> Any:
+    """The associated Legendre function times sqrt((n - m)! / (n + m)!)."""
+    k, gammaln = np.abs(m), special.gammaln
+    degree = np.maximum(n - k, 0)
+    odd_factorial = gammaln(k + 0.5) + k * math.log(2) - gammaln(0.5)
+    size = np.exp(odd_factorial + (gammaln(degree + 1) - gammaln(n + k + 1)) / 2)
+    factor = np.where(k > n, 0, np.where(m > 0, (-1.0) ** k, 1) * size)
+    return factor * sine**k * special.eval_gegenbauer(degree, k + 0.5, cosine)
+
+
+@overload(special.lpmv)
+def lpmv(m: Any, v: Any, x: Any) -> Any:
+    (m, n), x = _whole_numbers("lpmv", m, v), asarray(x)
+    n = np.where(n < 0, -n - 1, n)
+    with np.errstate(all="ignore"):
+        # Where the order exceeds the degree, SciPy gives 0 or NaN.
+        factor = np.where(
+            abs(m) > n, special.lpmv(m, n, 0.5), np.sqrt(special.poch(n - m + 1, 2 * m))
+        )
+        sines = ((1 - x) * (1 + x)) ** (abs(m) / 2)
+    return factor * sines * _normalised_legendre(n, m, x, 1.0)
+
+
+def sph_harm_y(n: Any, m: Any, theta: Any, phi: Any) -> Any:
+    (n, m), theta = _whole_numbers("sph_harm_y", n, m), asarray(theta)
+    # SciPy continues the function beyond the poles by its reflection.
+    sine = np.where(np.sin(theta) < 0, -1, 1) * np.sin(theta)
+    polar = _normalised_legendre(n, m, np.cos(theta), sine)
+    return np.sqrt((2 * n + 1) / (4 * np.pi)) * polar * np.exp(1j * m * asarray(phi))
+
+
+if hasattr(special, "sph_harm_y"):  # since SciPy 1.15
+    overload(special.sph_harm_y)(sph_harm_y)

@@ -5,6 +5,7 @@ the derivative in that parameter would be lost.
 """
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,9 +20,12 @@ from dispatchad.overloads.scipy.stats.hooks import (
     opaque,
     with_value,
 )
+from dispatchad.primitives.special import ROOT_2PI
 from dispatchad.primitives.special_noncentral import noncentral_log_density, skew_ndtr
 from dispatchad.tracking import overload, see
 from dispatchad.tracking.elementwise import apply
+from dispatchad.tracking.exits import ACTIVE, no_rule, status
+from dispatchad.tracking.rewriting.callables import rewritten
 
 
 def define(dist: Any, **formulas: Callable[..., Any]) -> None:
@@ -52,6 +56,16 @@ define(
     ppf=implicit_ppf,
     logcdf=_log_tail("cdf", "sf"),
     logsf=_log_tail("sf", "cdf"),
+)
+# Many other distributions call these on their data, which recording through would pin.
+define(
+    stats.norm,
+    pdf=lambda _, x: np.exp(-0.5 * x * x) / ROOT_2PI,
+    logpdf=lambda _, x: -0.5 * x * x - math.log(ROOT_2PI),
+    cdf=lambda _, x: special.ndtr(x),
+    sf=lambda _, x: special.ndtr(-x),
+    logcdf=lambda _, x: special.log_ndtr(x),
+    logsf=lambda _, x: special.log_ndtr(-x),
 )
 define(
     stats.beta,
@@ -208,3 +222,24 @@ define(
         see(special.polygamma)(3, c) / variance**2,
     ),
 )
+
+
+def _refuse_branch(dist: Any, names: str, place: int, is_taken: Callable[..., Any]) -> None:
+    """Refuse the hooks `names` where SciPy's formula ignores their argument number `place`."""
+
+    def guarded(original: Any) -> Callable[..., Any]:
+        def hook(self: Any, *args: Any, **kwargs: Any) -> Any:
+            if status(args[place]) is ACTIVE and np.any(is_taken(*args)):
+                raise no_rule(f"scipy.stats.{dist.name} at this value of its shape parameter")
+            return rewritten(original)(self, *args, **kwargs)
+
+        return hook
+
+    define(dist, **{name: guarded(getattr(type(dist), f"_{name}")) for name in names.split()})
+
+
+_refuse_branch(stats.genextreme, "stats", 0, lambda c: abs(c) < 1e-7)
+_refuse_branch(stats.genextreme, "munp", 1, lambda n, c: c == 0)
+_refuse_branch(stats.genpareto, "munp", 1, lambda n, c: c == 0)
+_refuse_branch(stats.truncpareto, "munp", 1, lambda n, b, c: n == b)
+_refuse_branch(stats.pearson3, "logpdf cdf sf ppf", 1, lambda x, skew: abs(skew) < 1.6e-5)
