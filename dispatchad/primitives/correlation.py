@@ -40,7 +40,7 @@ def _pull_signal(cotangent: Value, signal: Value, kernel: Value) -> Value:
 
 
 # Along the last axis, at each offset where the kernel lies wholly within the signal.
-sliding_dot = Operation(
+sliding_dot: Operation = Operation(
     "sliding_dot",
     _sliding_dot,
     _infer,

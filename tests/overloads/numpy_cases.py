@@ -317,6 +317,7 @@ FUNCTIONS = {
         (np.poly1d(v[:3]) ** 2 - 2 * np.poly1d([1, 2]) + v[3]).deriv().integ(k=v[0]).coeffs,
         np.poly1d(v[:2], r=True)(np.poly1d(W))(v[2]),
         np.poly1d(W)(v),
+        (float(v[0]) * np.poly1d(W))[0],
     ),
     "polyadd": lambda v: np.polyadd(v, W),
     "polyder": lambda v: np.polyder(v, 2),

@@ -58,6 +58,8 @@ def _always(function: Any, stand_in: Callable[..., Any]) -> None:
     overload(function, on_constants=True)(replaces(function)(stand_in))
 
 
+_function: Any
+_maker: Any
 # `empty` gives zeros: a tape would copy, compare and print whatever the memory held.
 for _function, _maker in {
     np.zeros: np.zeros,
@@ -128,7 +130,7 @@ def array(
 
 
 def _scalars_within(x: Any) -> Any:
-    if isinstance(x, list | tuple) or (type(x) is TrackedArray and x.shape):
+    if isinstance(x, list | tuple) or (issubclass(type(x), TrackedArray) and x.shape):
         return [_scalars_within(item) for item in x]
     return x
 

@@ -198,6 +198,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
 @overload(np.array_equiv)
 def array_equiv(a1: Any, a2: Any) -> bool:
     try:
-        return array_equal(*np.broadcast_arrays(as_array(a1), as_array(a2)))
+        a, b = np.broadcast_arrays(as_array(a1), as_array(a2))
     except ValueError:
         return False
+    return array_equal(a, b)

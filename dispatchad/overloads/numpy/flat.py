@@ -54,13 +54,13 @@ class FlatIterator(Tracked):
     def __getitem__(self, key: Any) -> Any:
         if type(key) is int and self._whole.ndim and 0 <= key < self.size:
             return self._whole[tuple(map(int, np.unravel_index(key, self._whole.shape)))]
-        return self._elements[key].copy()  # type: ignore[index]
+        return self._elements[key].copy()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if as_array(value).ndim:  # too few values repeat, and too many are dropped
-            shape = self._elements[key].shape  # type: ignore[index]
+            shape = self._elements[key].shape
             value = cycled(value, int(np.prod(shape))).reshape(shape)
-        self._elements[key] = value  # type: ignore[index]
+        self._elements[key] = value
 
     def __eq__(self, other: object) -> Any:
         return self._elements == other

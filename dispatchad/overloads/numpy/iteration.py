@@ -42,6 +42,6 @@ def nditer(op: Any, *, order: Any = "K") -> Iterator[Any]:
     arrays = list(map(as_array, op if isinstance(op, list | tuple) else [op]))
     layouts = [memory_layout(a) if type(a) is TrackedArray else a for a in arrays]
     walk = np.nditer(layouts, ["multi_index"], order=order)
-    views = np.broadcast_arrays(*arrays)
+    views: Any = np.broadcast_arrays(*arrays)
     rows = (tuple(view[(*walk.multi_index, ...)] for view in views) for _ in walk)
     return rows if len(arrays) > 1 else (row[0] for row in rows)

@@ -71,7 +71,7 @@ def _flags(a: Any) -> Any:
 
 attribute("T", lambda a: shapes.transpose(a) if a.shape else a)
 attribute("mT", lambda a: shapes.swapaxes(a, -1, -2))
-attribute("real", parts.real, lambda a, value: fill(a.real, value))
+attribute("real", parts.real, lambda a, value: a.real.fill(value))
 attribute("imag", parts.imag, _set_imag)
 attribute("flat", FlatIterator, lambda a, value: a.flat.__setitem__(slice(None), value))
 attribute("base", _base)

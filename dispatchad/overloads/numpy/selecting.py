@@ -17,11 +17,10 @@ from dispatchad.tracking.exits import ACTIVE, status, store_refused
 
 overload(np.flatnonzero)(lambda a: nonzero(np.ravel(as_array(a)))[0])
 overload(np.diagflat)(lambda v, k=0: diag(np.ravel(as_array(v)), k))
-overload(np.extract)(lambda condition, arr: compress(np.ravel(as_array(condition)), arr))
 through("argwhere ix_")
 
 
-def flattened(a: Any) -> TrackedArray:
+def flattened(a: Any) -> Any:
     """A flat view in C order, whatever the memory layout."""
     a = as_tracked_array(a)
     return reshaped(a, (a.size,))
@@ -68,6 +67,11 @@ def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     return take(a, np.nonzero(as_array(condition))[0], axis, out)
 
 
+@overload(np.extract)
+def extract(condition: Any, arr: Any) -> Any:
+    return compress(np.ravel(as_array(condition)), arr)
+
+
 @overload(np.choose)
 def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     which, *options = np.broadcast_arrays(_indices(a, len(choices), mode), *map(as_array, choices))
@@ -85,16 +89,20 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return default
 
 
+def _on_or_below(diagonal: int, shape: tuple[int, ...]) -> Any:
+    return np.tri(shape[-2:][0], shape[-1], diagonal, bool)
+
+
 @overload(np.tril)
 def tril(m: Any, k: int = 0) -> Any:
     m = as_array(m)
-    return where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return where(_on_or_below(k, m.shape), m, m.dtype.type(0))
 
 
 @overload(np.triu)
 def triu(m: Any, k: int = 0) -> Any:
     m = as_array(m)
-    return where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return where(_on_or_below(k - 1, m.shape), m.dtype.type(0), m)
 
 
 @overload(np.trim_zeros)

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,22 +21,19 @@ viewing = functools.partial(overload, on_constants=True)
 
 def as_shape(shape: Any) -> Shape:
     shape = plain(shape)
-    return tuple(
-        map(operator.index, shape if isinstance(shape, Iterable) and np.ndim(shape) else (shape,))
-    )
+    return tuple(map(operator.index, shape if np.ndim(shape) else (shape,)))
 
 
-def reshaped(a: Any, shape: Shape, writeable: bool = True) -> TrackedArray:
+def reshaped(a: Any, shape: Shape, writeable: bool = True) -> Any:
     """A view in another shape, whatever the memory layout."""
     a = as_tracked_array(a)
     steps = () if shape == a.shape else ((layout.reshape, {"old": a.shape, "new": shape}),)
-    view: TrackedArray = a.view_by(steps, shape, writeable)
-    return view
+    return a.view_by(steps, shape, writeable)
 
 
 def memory_layout(a: TrackedArray) -> Any:
     """A plain array with the strides that `a` would have in NumPy."""
-    stored = getattr(a.storage.value, "value", a.storage.value)
+    stored: Any = getattr(a.storage.value, "value", a.storage.value)
     # The tape keeps a repeated value compactly where NumPy would hold a full array.
     return np.asarray(positions(stored.shape, a.steps)) if 0 in stored.strides else a.peek()
 
@@ -128,6 +125,7 @@ def _at_least(function: Callable[..., Any], *arrays: Any) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
+_function: Any
 for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
     viewing(_function)(functools.partial(_at_least, _function))
 

@@ -118,7 +118,7 @@ def bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) ->
     a = as_inexact(a)
     if isinstance(bins, str):
         use_once()  # no guard can tell when the estimate would change
-        numbers = [x if x is None else as_tracked_array(x).peek() for x in (a, range, weights)]
+        numbers: Any = [x if x is None else as_tracked_array(x).peek() for x in (a, range, weights)]
         bins = len(np.histogram_bin_edges(numbers[0], bins, *numbers[1:])) - 1
     if as_array(bins).ndim:
         edges = as_array(bins)
