@@ -8,7 +8,7 @@ which zero does not win. The values keep theirs, which is right for any symmetri
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -98,8 +98,14 @@ spoil = Operation(
 )
 
 
-def without_slope(x: Value, mask: Value) -> Value:
-    return with_slope_of(x, spoil(x, mask))
+class Vectors(NamedTuple):
+    """An array of vectors, and a mask of the entries whose derivative is `undefined`."""
+
+    unmarked: Value
+    undefined: Value
+
+    def marked(self) -> Value:
+        return with_slope_of(self.unmarked, spoil(self.unmarked, self.undefined))
 
 
 def _negligible(gaps: Value, values: Value) -> Value:
@@ -150,13 +156,14 @@ def _eigen_shape(a: Value) -> Shape:
     return (*a.shape[:-2], a.shape[-1] + 1, a.shape[-1])
 
 
-def _eigh_parts(packed: Value) -> tuple[Value, Value]:
+def _eigh_parts(packed: Value) -> tuple[Value, Vectors]:
     values, vectors = _unpack_eigen(packed)
-    return real(values), without_slope(vectors, _repeated(real(values)))
+    return real(values), Vectors(vectors, _repeated(real(values)))
 
 
 def _push_eigh(tangent: Value, y: Value, a: Value, *, lower: bool) -> Value:
-    values, vectors = _eigh_parts(y)
+    values, basis = _eigh_parts(y)
+    vectors = basis.marked()
     change = adjoint_product(vectors, matmul(hermitian(tangent, lower), vectors))
     moved = matmul(vectors, change * _reciprocals(_gaps(values), values))
     if a.dtype.kind == "c":  # LAPACK keeps one row real
@@ -175,7 +182,7 @@ eigh = Operation(
 )
 
 
-def eigh_factors(a: Value, lower: bool) -> tuple[Value, Value]:
+def eigh_factors(a: Value, lower: bool) -> tuple[Value, Vectors]:
     return _eigh_parts(eigh(a, lower=lower))
 
 
@@ -185,7 +192,7 @@ def _complex_dtype(a: Value) -> np.dtype[Any]:
 
 def _eig_parts(packed: Value) -> tuple[Value, Value]:
     values, vectors = _unpack_eigen(packed)
-    return values, without_slope(vectors, _repeated(values))
+    return values, Vectors(vectors, _repeated(values)).marked()
 
 
 def _push_eig(tangent: Value, y: Value, a: Value) -> Value:
@@ -224,21 +231,22 @@ def _svd(a: Any) -> Any:
     return _pack_svd(u, s, adjoint(vh))
 
 
-def _svd_parts(packed: Value, rows: int) -> tuple[Value, Value, Value]:
+def _svd_parts(packed: Value, rows: int) -> tuple[Value, Vectors, Vectors]:
     s = real(part_along(packed, -2, 0))
     repeated = _repeated(s)
     # The vector of a zero is any of those orthogonal to the rest, if there is room for more.
     free = ufuncs.logical_or(repeated, _negligible(as_row(s), s))
     u, v = (
-        without_slope(part_along(packed, -2, part), free if len(part) > s.shape[-1] else repeated)
+        Vectors(part_along(packed, -2, part), free if len(part) > s.shape[-1] else repeated)
         for part in (range(1, 1 + rows), range(1 + rows, packed.shape[-2]))
     )
-    return u, s, v
+    return s, u, v
 
 
 def _push_svd(tangent: Value, y: Value, a: Value) -> Value:
     rows, columns = a.shape[-2:]
-    u, s, v = _svd_parts(y, rows)
+    s, left, right = _svd_parts(y, rows)
+    u, v = left.marked(), right.marked()
     image = matmul(tangent, v)
     change = adjoint_product(u, image)
     shared = (change + adjoint(change)) * (0.5 * _reciprocals(_gaps(s), s))
@@ -265,9 +273,14 @@ svd = Operation(
 )
 
 
+def svd_vectors(a: Value) -> tuple[Value, Vectors, Vectors]:
+    """The values, and the left and right vectors as columns."""
+    return _svd_parts(svd(a), a.shape[-2])
+
+
 def svd_factors(a: Value) -> tuple[Value, Value, Value]:
-    u, s, v = _svd_parts(svd(a), a.shape[-2])
-    return u, s, adjoint(v)
+    s, u, v = svd_vectors(a)
+    return u.marked(), s, adjoint(v.marked())
 
 
 def singular_values(a: Value) -> Value:

@@ -58,7 +58,19 @@ CASES = {
         ),
         SQUARE,
     ),
-    "eigh": (lambda x: flat(*la.eigh(x), *la.eigh(x, lower=False, subset_by_index=[1, 2])), SQUARE),
+    "eigh": (
+        lambda x: flat(*la.eigh(x, driver="ev"), *la.eigh(x, lower=False, subset_by_index=[1, 2])),
+        SQUARE,
+    ),
+    # The default driver flips signs at random.
+    "eigh by default": (lambda x: la.eigh(x)[1] ** 2, SQUARE),
+    "riccati": (
+        lambda x: flat(
+            la.solve_continuous_are(x, x[:, :1], MASS, x[:1, :1]),
+            la.solve_discrete_are(x / 5, x[:, :2], x @ x.T, np.eye(2)),
+        ),
+        SQUARE,
+    ),
     "pencil": (lambda x: flat(*la.eigh(x, MASS + x / 9), *la.eigh(x, MASS, type=3)), SQUARE),
     "eigvalsh": (lambda x: la.eigvalsh(z(x), MASS, type=2, subset_by_value=(0, 7)), SQUARE),
     "tridiagonal": (lambda x: flat(*la.eigh_tridiagonal(x[1], x[0, 1:])), BAND),

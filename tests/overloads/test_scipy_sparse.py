@@ -62,12 +62,13 @@ def by_items(x, kind):
 
 
 def through_data(x):
-    a = K.copy()
+    a, x = K.copy(), x.copy()
     a.data = a.data * x
     b = sp.csr_matrix((x, K.indices, K.indptr), shape=K.shape)
     b.data **= 2
+    shared = b.T
     b *= x[0]
-    return flat(a @ V, b.T @ V, b.data, b.nnz)
+    return flat(a @ V, shared @ V, x, b.data, b.nnz)
 
 
 def from_dense(x):

@@ -7,14 +7,15 @@ import numpy as np
 from dispatchad.overloads.numpy.linalg import matrices, square_matrices
 from dispatchad.primitives import factorisations, ufuncs
 from dispatchad.primitives.arithmetic import imag, real, scale, with_slope_of
-from dispatchad.primitives.factorisations import adjoint_product, chosen_by
+from dispatchad.primitives.factorisations import Vectors, adjoint_product, chosen_by
 from dispatchad.primitives.indexing import concatenate, part_along
-from dispatchad.primitives.layout import zeros
+from dispatchad.primitives.layout import broadcast_to, swap_last, zeros
 from dispatchad.primitives.linalg import adjoint, matmul
-from dispatchad.tape import Value
-from dispatchad.tracking import overload, wrap
+from dispatchad.tape import Instruction, Shape, Value
+from dispatchad.tracking import TrackedArray, overload, wrap
 from dispatchad.tracking.conditions import decide, every
 from dispatchad.tracking.exits import no_rule
+from dispatchad.tracking.storage import Steps, Storage, follow, take_at
 
 # NumPy does not export the classes of its results.
 _EigResult: Any = type(np.linalg.eig(np.eye(1)))
@@ -25,12 +26,35 @@ _SVDResult: Any = type(np.linalg.svd(np.eye(1)))
 _NARROWS_EIGENVALUES = np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
 
 
+class _VectorStorage(Storage):
+    """Marks vectors only as they are read, so that those left unread spoil no derivative."""
+
+    __slots__ = ("initial", "vectors")
+
+    def __init__(self, vectors: Vectors) -> None:
+        super().__init__(vectors.marked())
+        self.initial, self.vectors = self.value, vectors
+
+    def read(self, steps: Steps, shape: Shape) -> Value:
+        moves = all(step is take_at or getattr(step, "linear", False) for step, _ in steps)
+        if self.value is not self.initial or not moves:
+            return super().read(steps, shape)
+        undefined = broadcast_to(self.vectors.undefined, self.value.shape)
+        return Vectors(follow(self.vectors.unmarked, steps), follow(undefined, steps)).marked()
+
+
+def wrap_vectors(vectors: Vectors) -> Any:
+    if type(vectors.unmarked) is not Instruction:
+        return wrap(vectors.unmarked)
+    return TrackedArray(_VectorStorage(vectors), (), vectors.unmarked.shape)
+
+
 @overload(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    factors = factorisations.eigh_factors(square_matrices(a), UPLO.upper() == "L")
-    return _EighResult(*map(wrap, factors))
+    values, vectors = factorisations.eigh_factors(square_matrices(a), UPLO.upper() == "L")
+    return _EighResult(wrap(values), wrap_vectors(vectors))
 
 
 overload(np.linalg.eigvalsh)(lambda a, UPLO="L": eigh(a, UPLO)[0])
@@ -67,6 +91,17 @@ def completed(basis: Value, function: Any, a: Value) -> Value:
     return concatenate([basis, with_slope_of(rest, formula)], -1)
 
 
+def _all_vectors(vectors: Vectors, function: Any, a: Value) -> Vectors:
+    basis, undefined = vectors
+    extra = basis.shape[-2] - basis.shape[-1]
+    if not extra:
+        return vectors
+    # The further columns mix with the last one if its value is zero, and then that is marked.
+    last = range(basis.shape[-1])[-1:]
+    further = broadcast_to(part_along(undefined, -1, last), (*undefined.shape[:-1], extra))
+    return Vectors(completed(basis, function, a), concatenate([undefined, further], -1))
+
+
 def _all_left_vectors(a: Any) -> Any:
     return np.linalg.svd(a).U
 
@@ -98,11 +133,12 @@ def svd(
     matrix = matrices(a)
     if not compute_uv:
         return wrap(factorisations.singular_values(matrix))
-    u, s, vh = factorisations.svd_factors(matrix)
+    s, u, v = factorisations.svd_vectors(matrix)
     if full_matrices:
-        u = completed(u, _all_left_vectors, matrix)
-        vh = adjoint(completed(adjoint(vh), _all_right_vectors, matrix))
-    return _SVDResult(wrap(u), wrap(s), wrap(vh))
+        u = _all_vectors(u, _all_left_vectors, matrix)
+        v = _all_vectors(v, _all_right_vectors, matrix)
+    vh = Vectors(adjoint(v.unmarked), swap_last(v.undefined))
+    return _SVDResult(wrap_vectors(u), wrap(s), wrap_vectors(vh))
 
 
 overload(np.linalg.svdvals)(lambda x: svd(x, compute_uv=False))

@@ -10,7 +10,13 @@ from dispatchad.overloads.scipy.linalg import functions, systems
 from dispatchad.overloads.scipy.linalg.arguments import checked, single, square
 from dispatchad.primitives import linalg
 from dispatchad.primitives.arithmetic import cast, with_slope_of
-from dispatchad.primitives.factorisations import chosen_by, eig_factors, eigh_factors, hermitian
+from dispatchad.primitives.factorisations import (
+    Vectors,
+    chosen_by,
+    eig_factors,
+    eigh_factors,
+    hermitian,
+)
 from dispatchad.tape import Value
 from dispatchad.tracking import overload, plain, strong_operand, wrap
 from dispatchad.tracking.exits import no_rule
@@ -27,15 +33,17 @@ def _signed_like(chosen: Value, vectors: Any) -> Any:
     return wrap(with_slope_of(chosen, strong_operand(np.where(opposed, -vectors, vectors))))
 
 
-def _eigh_of_pencil(a: Value, b: Value, lower: bool, type: int) -> tuple[Any, Any]:
+def _eigh_of_pencil(a: Value, b: Value, lower: bool, type: int) -> tuple[Value, Vectors]:
     """Through the standard problem that the Cholesky factor of `b` reduces it to."""
     factor = linalg.cholesky(hermitian(b, lower))
     change = np.linalg.inv(wrap(factor)) if type == 1 else wrap(linalg.adjoint(factor))
     reduced = change @ wrap(hermitian(a, lower)) @ change.conj().mT
-    values, vectors = eigh_factors(strong_operand(reduced), lower)
+    values, basis = eigh_factors(strong_operand(reduced), lower)
+    vectors = basis.unmarked
     if type == 3:
-        return wrap(values), wrap(linalg.matmul(factor, vectors))
-    return wrap(values), wrap(linalg.solve_triangular(linalg.adjoint(factor), vectors, lower=False))
+        return values, basis._replace(unmarked=linalg.matmul(factor, vectors))
+    vectors = linalg.solve_triangular(linalg.adjoint(factor), vectors, lower=False)
+    return values, basis._replace(unmarked=vectors)
 
 
 @overload(scipy.linalg.eigh)
@@ -55,25 +63,27 @@ def eigh(
 ) -> Any:
     pencil = common_dtype([square(m, check_finite) for m in (a, b) if m is not None])
     if b is None:
-        values, vectors = map(wrap, eigh_factors(pencil[0], bool(lower)))
+        spectrum, basis = eigh_factors(pencil[0], bool(lower))
     else:
-        values, vectors = _eigh_of_pencil(pencil[0], pencil[1], bool(lower), type)
-    subset = None
+        spectrum, basis = _eigh_of_pencil(pencil[0], pencil[1], bool(lower), type)
+    values, vectors, undefined = wrap(spectrum), wrap(basis.unmarked), wrap(basis.undefined)
+    subset: Any = None
     if subset_by_value is not None:
         low, high = subset_by_value
         subset = (int(np.sum(values <= low)), int(np.sum(values <= high)) - 1)
     elif subset_by_index is not None:
-        subset = tuple(map(int, subset_by_index))  # type: ignore[assignment]
-        if subset is None or not 0 <= subset[0] <= subset[1] < values.shape[-1]:
+        subset = tuple(map(int, subset_by_index))
+        if not 0 <= subset[0] <= subset[1] < values.shape[-1]:
             raise ValueError("Requested eigenvalue indices are not valid.")
     if subset is not None:
         wanted = slice(subset[0], subset[1] + 1)
-        values, vectors = values[..., wanted], vectors[..., wanted]
+        values, vectors, undefined = (x[..., wanted] for x in (values, vectors, undefined))
     if eigvals_only or not values.size:
         return values if eigvals_only else (values, vectors)
     options = {"lower": lower, "type": type, "subset_by_index": subset, "driver": driver}
     chosen = chosen_by(_eigenvectors, *pencil, shape=vectors.shape, dtype=vectors.dtype, **options)
-    return values, _signed_like(chosen, vectors)
+    signed = Vectors(strong_operand(_signed_like(chosen, vectors)), strong_operand(undefined))
+    return values, numpy_factorisations.wrap_vectors(signed)
 
 
 overload(scipy.linalg.eigvalsh)(lambda a, b=None, **kwargs: eigh(a, b, eigvals_only=True, **kwargs))

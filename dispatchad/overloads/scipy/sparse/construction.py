@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from copy import copy as shallow_copy
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,8 @@ def _construct(
     kind: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
 ) -> Any:
     shape = plain(shape)
+    if is_sparse(arg1) and kind is type(arg1) and dtype in (None, arg1.dtype) and not copy:
+        return shallow_copy(arg1)
     if is_sparse(arg1):
         entries, build = entries_of(arg1), pruned if has_vanished(arg1) else assembled
         return build(entries._replace(data=_in_dtype(entries.data, dtype)), kind)
@@ -72,8 +75,11 @@ def _construct(
     if not np.ndim(arg1[0]):
         return kind(plain(arg1), dtype=dtype)
     data, structure = _in_dtype(arg1[0], dtype), plain(arg1[1:])
-    if len(structure) == 2 or kind is class_of(kind, "dia"):
-        return filled(kind((serial_numbers(data.shape), *structure), shape), data.ravel())
+    if len(structure) == 2 or kind in (class_of(kind, "dia"), class_of(kind, "coo")):
+        pattern = kind((np.ones(data.shape), *structure), shape, copy=copy)
+        if pattern.data.shape != data.shape:
+            data = data.ravel()[: pattern.data.size].reshape(pattern.data.shape)
+        return with_data(pattern, data.copy() if copy else data)  # SciPy shares it too
     listed = class_of(kind, "coo")((np.ones(data.shape), *structure), shape)
     return assembled(Entries(data, listed.row, listed.col, listed.shape), kind)
 

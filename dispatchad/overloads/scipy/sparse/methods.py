@@ -1,6 +1,7 @@
 """The methods and operators of sparse matrices, for when tracked values are involved."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -24,8 +25,9 @@ from dispatchad.overloads.scipy.sparse.entries import (
     pruned,
     rearranged,
     store,
+    with_data,
 )
-from dispatchad.tracking import adapter, plain, see
+from dispatchad.tracking import Tracked, adapter, plain, see
 from dispatchad.tracking.calls import call_on_plain
 from dispatchad.tracking.exits import CONSTANT, PLAIN, no_rule, status
 from dispatchad.tracking.rewriting.callables import BOUND_METHODS
@@ -111,6 +113,31 @@ def _eliminate_zeros(matrix: Any) -> None:
     _become(matrix, pruned(entries_of(matrix), class_of(matrix, matrix.format)))
 
 
+def _rescale(update: Any, matrix: Any, factor: Any) -> Any:
+    if np.ndim(factor):
+        return NotImplemented
+    if matrix.format in ITEMISED or has_vanished(matrix) or not isinstance(matrix.data, Tracked):
+        return _become(matrix, mapped(matrix, lambda data: data * update(1.0, factor), linear=True))
+    update(matrix.data, factor)  # other matrices may share it
+    return matrix
+
+
+def _add_in_place(matrix: Any, other: Any) -> Any:
+    if matrix.format not in ITEMISED:
+        return NotImplemented
+    if is_sparse(other):
+        return _become(matrix, add(matrix, other))
+    _set_item(matrix, (slice(None), slice(None)), add(matrix, other))
+    return matrix
+
+
+def _transpose(matrix: Any, axes: Any = None, copy: bool = False) -> Any:
+    if matrix.format not in ("csr", "csc", "coo") or has_vanished(matrix):
+        return _moving("transpose")(matrix, axes)
+    pattern = with_data(matrix, np.zeros(matrix.data.shape, bool)).transpose(axes, copy)
+    return with_data(pattern, matrix.data.copy() if copy else matrix.data)
+
+
 _METHODS: dict[str, Callable[..., Any]] = {
     "__add__": add,
     "__radd__": add,
@@ -124,14 +151,10 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "__matmul__": arithmetic.matmul,
     "__rmatmul__": lambda a, b: arithmetic.matmul(b, a),
     "__pow__": arithmetic.raised,
-    "__imul__": lambda a, b: (
-        NotImplemented if np.ndim(b) else _become(a, arithmetic.multiply(a, b))
-    ),
-    "__itruediv__": lambda a, b: (
-        NotImplemented if np.ndim(b) else _become(a, arithmetic.divide(a, b))
-    ),
-    "__iadd__": lambda a, b: _become(a, add(a, b)) if a.format in ITEMISED else NotImplemented,
-    "__isub__": lambda a, b: _METHODS["__iadd__"](a, negated(b)),
+    "__imul__": functools.partial(_rescale, operator.imul),
+    "__itruediv__": functools.partial(_rescale, operator.itruediv),
+    "__iadd__": _add_in_place,
+    "__isub__": lambda a, b: _add_in_place(a, negated(b)),
     "__getitem__": _get_item,
     "__setitem__": _set_item,
     "asformat": converted,
@@ -148,11 +171,12 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "sum_duplicates": _sum_duplicates,
     "toarray": arithmetic.to_dense,
     "todense": lambda a, order=None: arithmetic.dense_result(arithmetic.to_dense(a), a),
+    "transpose": _transpose,
     "trace": lambda a, offset=0: np.sum(_METHODS["diagonal"](a, offset)),
 }
 for _name in ("conj", "conjugate"):
     _METHODS[_name] = lambda a, copy=True: mapped(a, np.conjugate, linear=True)
-for _name in ("transpose", "reshape", "diagonal", "getrow", "getcol"):
+for _name in ("reshape", "diagonal", "getrow", "getcol"):
     _METHODS[_name] = _moving(_name)
 for _name in FORMATS:
     _METHODS[f"to{_name}"] = lambda a, copy=False, _format=_name: converted(a, _format, copy)
