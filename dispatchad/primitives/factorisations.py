@@ -118,8 +118,12 @@ def _negligible(gaps: Value, values: Value) -> Value:
 
 
 def _reciprocals(gaps: Value, values: Value) -> Value:
-    closed = _negligible(gaps, values)
-    return where(closed, 0, 1 / where(closed, 1, gaps))
+    """With 1 for a closed gap. Its vectors are marked, and a zero would swallow their NaN."""
+    return 1 / where(_negligible(gaps, values), 1, gaps)
+
+
+def _mixing(values: Value) -> Value:
+    return where(np.eye(values.shape[-1], dtype=bool), 0, _reciprocals(_gaps(values), values))
 
 
 def _gaps(values: Value) -> Value:
@@ -165,7 +169,7 @@ def _push_eigh(tangent: Value, y: Value, a: Value, *, lower: bool) -> Value:
     values, basis = _eigh_parts(y)
     vectors = basis.marked()
     change = adjoint_product(vectors, matmul(hermitian(tangent, lower), vectors))
-    moved = matmul(vectors, change * _reciprocals(_gaps(values), values))
+    moved = matmul(vectors, change * _mixing(values))
     if a.dtype.kind == "c":  # LAPACK keeps one row real
         anchor = _row_mask(a.shape[-1], 0 if lower else a.shape[-1] - 1)
         moved = moved + vectors * _phase_drift(moved, vectors, anchor)
@@ -198,7 +202,7 @@ def _eig_parts(packed: Value) -> tuple[Value, Value]:
 def _push_eig(tangent: Value, y: Value, a: Value) -> Value:
     values, vectors = _eig_parts(y)
     change = solve(vectors, matmul(cast(tangent, y.dtype), vectors))
-    moved = matmul(vectors, change * _reciprocals(_gaps(values), values))
+    moved = matmul(vectors, change * _mixing(values))
     # LAPACK gives each vector length 1, and makes its largest entry real.
     moved = moved - vectors * real(_column_sums(conj(vectors) * moved))
     candidates = where(ufuncs.equal(imag(vectors), 0), ufuncs.absolute(vectors), 0)
@@ -249,7 +253,7 @@ def _push_svd(tangent: Value, y: Value, a: Value) -> Value:
     u, v = left.marked(), right.marked()
     image = matmul(tangent, v)
     change = adjoint_product(u, image)
-    shared = (change + adjoint(change)) * (0.5 * _reciprocals(_gaps(s), s))
+    shared = (change + adjoint(change)) * (0.5 * _mixing(s))
     opposed = (change - adjoint(change)) * (0.5 * _reciprocals(as_row(s) + as_column(s), s))
     du, dv = matmul(u, shared + opposed), matmul(v, shared - opposed)
     if rows > columns:

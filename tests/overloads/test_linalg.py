@@ -35,6 +35,15 @@ def test_vectors_of_a_repeated_value_give_nan_even_for_a_zero_cotangent():
     assert np.isnan(ad.gradient(ad.GradientTape(logarithm, SQUARE), np.eye(3))).any()
 
 
+@pytest.mark.parametrize("a", [np.eye(2), np.array([[1.0, 0.0], [0.0, 0.0], [0.0, 0.0]])])
+def test_undetermined_singular_vectors_give_nan(a):
+    def f(a):
+        u, s, vh = np.linalg.svd(a, full_matrices=False)
+        return ((u * s * (s - 1)) @ vh)[-1, 1]
+
+    assert np.isnan(ad.gradient(f, a)).any()
+
+
 def test_repeated_values_keep_their_own_derivative():
     gradient = ad.gradient(lambda a: np.log(np.linalg.eigh(a)[0]).sum(), 2 * np.eye(3))
     assert_close(gradient, np.eye(3) / 2)

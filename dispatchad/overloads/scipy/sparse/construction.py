@@ -23,6 +23,7 @@ from dispatchad.overloads.scipy.sparse.entries import (
     pruned,
     rearranged,
     serial_numbers,
+    with_data,
 )
 from dispatchad.overloads.scipy.sparse.methods import FORMATS
 from dispatchad.tracking import plain, replaces

@@ -40,10 +40,11 @@ class DenseMatrix:
     A1 = property(lambda self: self.A.ravel())
     T = property(lambda self: DenseMatrix(self.A.T))
 
+    def __tracked_array__(self) -> Any:
+        return self.A
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return (
-            array(self.A, dtype or object) if dtype in (None, object) else np.array(self.A, dtype)
-        )
+        return array(self.A, object) if dtype is None else np.array(self.A, dtype)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         whole = function in (np.sum, np.mean, np.max, np.min) and len(args) == 1 and not kwargs
@@ -82,7 +83,7 @@ class DenseMatrix:
             return functools.partial(getattr(np, name), self)
         if name in ("ravel", "flatten", "reshape", "transpose", "copy"):
             return lambda *args: DenseMatrix(getattr(self.A, name)(*args))
-        if name in ("item", "tolist"):
+        if name in ("item", "tolist", "flat"):
             return getattr(self.A, name)
         if name.startswith("_") or not hasattr(np.matrix, name):
             raise AttributeError(name)
