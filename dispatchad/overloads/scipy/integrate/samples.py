@@ -1,1 +1,72 @@
 """Integrals of samples."""
+
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from dispatchad.overloads.numpy.creation import asarray
+from dispatchad.tracking import overload
+
+
+def _samples_and_steps(y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
+    """Both along the last axis."""
+    y = np.moveaxis(asarray(y), axis, -1)
+    if x is None:
+        return y, dx * np.ones(max(y.shape[-1] - 1, 0), np.result_type(y.dtype, 1.0))
+    x = asarray(x)
+    x = x if x.ndim == 1 else np.moveaxis(x, axis, -1)
+    if x.shape[-1] != y.shape[-1]:
+        raise ValueError("If given, length of x along axis must be the same as y.")
+    return y, x[..., 1:] - x[..., :-1]
+
+
+def _trapezoids(y: Any, h: Any) -> Any:
+    return h * (y[..., 1:] + y[..., :-1]) / 2.0
+
+
+@overload(integrate.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    return _trapezoids(*_samples_and_steps(y, x, dx, axis)).sum(-1)
+
+
+@overload(integrate.cumulative_trapezoid)
+def cumulative_trapezoid(
+    y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None
+) -> Any:
+    totals = np.cumsum(_trapezoids(*_samples_and_steps(y, x, dx, axis)), -1)
+    if initial is not None:
+        if initial != 0:
+            raise ValueError("`initial` must be `None` or `0`.")
+        totals = np.concatenate([np.zeros((*totals.shape[:-1], 1), totals.dtype), totals], -1)
+    return np.moveaxis(totals, -1, axis)
+
+
+def _ratio(a: Any, b: Any) -> Any:
+    """Zero where samples coincide, as in SciPy."""
+    return np.where(b != 0, a / np.where(b != 0, b, 1), 0)
+
+
+@overload(integrate.simpson)
+def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
+    y, h = _samples_and_steps(y, x, dx, axis)
+    count = y.shape[-1]
+    if count < 3:
+        return _trapezoids(y, h).sum(-1)
+    stop = (count - 1) // 2 * 2
+    a, b = h[..., 0:stop:2], h[..., 1:stop:2]
+    weighted = (
+        y[..., 0:stop:2] * (2 - _ratio(b, a))
+        + y[..., 1:stop:2] * _ratio((a + b) ** 2, a * b)
+        + y[..., 2 : stop + 1 : 2] * (2 - _ratio(a, b))
+    )
+    total = ((a + b) / 6 * weighted).sum(-1)
+    if count % 2:
+        return total
+    # The odd interval at the end lies under the parabola through the last three samples.
+    a, b = h[..., -2], h[..., -1]
+    return total + (
+        y[..., -1] * _ratio(b * (2 * b + 3 * a), 6 * (a + b))
+        + y[..., -2] * _ratio(b * (b + 3 * a), 6 * a)
+        - y[..., -3] * _ratio(b**3, 6 * a * (a + b))
+    )

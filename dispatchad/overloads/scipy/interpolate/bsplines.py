@@ -1,0 +1,105 @@
+"""Splines in the B-spline basis."""
+
+from typing import Any
+
+import numpy as np
+from scipy import interpolate
+
+from dispatchad.overloads.scipy.interpolate.base import (
+    StandIn,
+    at,
+    floats,
+    in_place_of_axis,
+    interval,
+    knots_and_values,
+    outside_is_nan,
+    per_point,
+    stands_in_for,
+)
+from dispatchad.tracking import overload
+from dispatchad.tracking.exits import no_rule
+
+
+class Spline(StandIn):
+    """Stands for a `BSpline`, with the coefficients along the first axis."""
+
+    kind = interpolate.BSpline
+
+    def __init__(self, t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> None:
+        self.t, self.c, self.k = t, c[: len(t) - k - 1], k
+        self.extrapolate, self.axis = extrapolate, axis % c.ndim
+
+    def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+        extrapolate = self.extrapolate if extrapolate is None else extrapolate
+        x, t, k = floats(x), self.t, self.k
+        points, low, high = x.reshape(-1), t[k], t[-k - 1]
+        if extrapolate == "periodic":
+            points = low + (points - low) % (high - low)
+        first = interval(t[k : len(t) - k], points)
+        values = [at(self.c, first + j) for j in range(k + 1)]
+        knots = [per_point(at(t, first + j), self.c.ndim) for j in range(2 * k + 1)]
+        place = per_point(points, self.c.ndim)
+        # De Boor's algorithm, whose first `nu` rounds take differences in place of blends.
+        for step in range(1, k + 1):
+            for j in range(k, step - 1, -1):
+                slope = (values[j] - values[j - 1]) / (knots[j + 1 + k - step] - knots[j])
+                blend = values[j - 1] + slope * (place - knots[j])
+                values[j] = (k + 1 - step) * slope if step <= nu else blend
+        y = values[k] if nu <= k else np.zeros(values[k].shape)
+        y = y if extrapolate else outside_is_nan(y, points, low, high)
+        return in_place_of_axis(y, x.shape, self.axis)
+
+    def derivative(self, nu: int = 1) -> "Spline":
+        t, c, k = self.t, self.c, self.k
+        if nu == 0:
+            return self
+        if not 0 < nu <= k:
+            raise no_rule(f"BSpline.derivative of order {nu}")
+        c = k * (c[1:] - c[:-1]) / per_point(t[k + 1 : -1] - t[1 : -k - 1], c.ndim)
+        return Spline(t[1:-1], c, k - 1, self.extrapolate, self.axis).derivative(nu - 1)
+
+
+@overload(interpolate.BSpline)
+def bspline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> Spline:
+    return Spline(floats(t), np.moveaxis(floats(c), axis, 0), int(k), extrapolate, axis)
+
+
+stands_in_for(interpolate.BSpline, lambda s: Spline(s.t, s.c, s.k, s.extrapolate, s.axis))
+
+
+@overload(interpolate.splev)
+def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
+    if isinstance(tck, interpolate.BSpline):
+        tck = (tck.t, tck.c, tck.k)
+    if ext != 0 or floats(tck[1]).ndim != 1:
+        raise no_rule("splev of a parametric curve, or with `ext`,")
+    return bspline(*tck)(x, der)
+
+
+def _default_knots(x: Any, k: int) -> Any:
+    if k == 0:
+        return np.concatenate([x, x[-1:]])
+    sites, unused = (x if k % 2 else (x[1:] + x[:-1]) / 2), (k + 1) // 2
+    return np.concatenate([x[[0] * (k + 1)], sites[unused:-unused], x[[-1] * (k + 1)]])
+
+
+@overload(interpolate.make_interp_spline)
+def make_interp_spline(
+    x: Any,
+    y: Any,
+    k: int = 3,
+    t: Any = None,
+    bc_type: Any = None,
+    axis: int = 0,
+    check_finite: bool = True,
+) -> Spline:
+    if bc_type not in (None, "not-a-knot"):
+        raise no_rule("make_interp_spline with `bc_type` (CubicSpline takes it)")
+    x, y = knots_and_values(x, y, axis)
+    t = _default_knots(x, k) if t is None else floats(t)
+    if len(t) != len(x) + k + 1:
+        raise ValueError(f"Got {len(t)} knots for {len(x)} points and degree {k}.")
+    if k > 1:
+        basis = Spline(t, np.eye(len(x)), k)(x)
+        y = np.linalg.solve(basis, y.reshape(len(x), -1)).reshape(y.shape)
+    return Spline(t, y, k, True, axis)

@@ -1,0 +1,270 @@
+"""Linear filters, their frequency responses, and convolutions."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from scipy import signal
+
+from dispatchad.overloads.numpy.creation import asarray
+from dispatchad.overloads.numpy.linalg import inexact
+from dispatchad.primitives.filters import convolution, recurrence
+from dispatchad.tracking import operand, overload, plain, wrap
+from dispatchad.tracking.conditions import insist
+from dispatchad.tracking.exits import no_rule
+
+
+def convolved(a: Any, b: Any, rank: int = 1, valid: bool = False) -> Any:
+    return wrap(convolution(inexact(a), inexact(b), rank=rank, valid=valid))
+
+
+def _vector(x: Any) -> Any:
+    return wrap(inexact(x)).reshape(-1)
+
+
+def _padded(x: Any, length: int) -> Any:
+    zeros = np.zeros((*x.shape[:-1], length - x.shape[-1]), x.dtype)
+    return np.concatenate([x, zeros], -1) if zeros.size else x
+
+
+def _normalised(b: Any, a: Any) -> tuple[Any, Any]:
+    b, a = _vector(b), _vector(a)
+    insist(operand(a[0] != 0), ValueError("the first coefficient of the denominator is zero"))
+    length = max(len(a), len(b))
+    return _padded(b, length) / a[0], _padded(a, length) / a[0]
+
+
+@overload(signal.lfilter)
+def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    is_recursive = np.size(asarray(a)) > 1
+    (b, a), x = _normalised(b, a), np.moveaxis(asarray(x), axis, -1)
+    count, forcing = x.shape[-1], convolved(x, b)
+    if zi is not None:
+        zi = np.moveaxis(asarray(zi), axis, -1)
+        if zi.shape[-1] != len(a) - 1:
+            raise ValueError(f"Unexpected shape for zi: expected {len(a) - 1} along the axis")
+        forcing = forcing + _padded(zi, forcing.shape[-1])
+    y = forcing[..., :count]
+    if is_recursive:
+        y = wrap(recurrence(operand(a), operand(y)))
+    if zi is None:
+        return np.moveaxis(y, -1, axis)
+    state = (forcing - convolved(y, a))[..., count:]
+    return np.moveaxis(y, -1, axis), np.moveaxis(state, -1, axis)
+
+
+@overload(signal.lfilter_zi)
+def lfilter_zi(b: Any, a: Any) -> Any:
+    b, a = _normalised(b, a)
+    # In the steady state each delay holds the sum of what all later taps feed it.
+    fed = (b - a * (b.sum() / a.sum()))[1:]
+    return np.tri(len(fed), dtype=fed.dtype).T @ fed
+
+
+def _sections(sos: Any) -> Any:
+    sos = asarray(sos)
+    sos = sos[None] if sos.ndim == 1 else sos
+    if sos.ndim != 2 or sos.shape[1] != 6:
+        raise ValueError("sos array must be shape (n_sections, 6)")
+    insist(operand(sos[:, 3] == 1), ValueError("sos[:, 3] should be all ones"))
+    return sos
+
+
+@overload(signal.sosfilt)
+def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    states = []
+    for i, section in enumerate(_sections(sos)):
+        if zi is None:
+            x = lfilter(section[:3], section[3:], x, axis)
+        else:
+            x, state = lfilter(section[:3], section[3:], x, axis, asarray(zi)[i])
+            states.append(state)
+    return x if zi is None else (x, np.stack(states))
+
+
+@overload(signal.sosfilt_zi)
+def sosfilt_zi(sos: Any) -> Any:
+    states, gain = [], 1.0
+    for section in _sections(sos):
+        states.append(gain * lfilter_zi(section[:3], section[3:]))
+        gain = gain * section[:3].sum() / section[3:].sum()
+    return np.stack(states)
+
+
+def _extended(x: Any, padtype: Any, edge: int) -> Any:
+    if padtype not in ("even", "odd", "constant", None):
+        raise ValueError(f"Unknown value '{padtype}' given to padtype")
+    if x.shape[-1] <= edge:
+        raise ValueError(
+            f"The length of the input vector x must be greater than padlen, which is {edge}."
+        )
+    before, after = x[..., edge:0:-1], x[..., -2 : -edge - 2 : -1]
+    if padtype == "odd":
+        before, after = 2 * x[..., :1] - before, 2 * x[..., -1:] - after
+    elif padtype == "constant":
+        before, after = x[..., [0] * edge], x[..., [-1] * edge]
+    return np.concatenate([before, x, after], -1)
+
+
+def _both_ways(one_way: Any, x: Any, axis: int, padtype: Any, edge: int) -> Any:
+    edge = edge if padtype else 0
+    y = _extended(np.moveaxis(asarray(x), axis, -1), padtype, edge)
+    y = one_way(one_way(y)[..., ::-1])[..., ::-1]
+    return np.moveaxis(y[..., edge : y.shape[-1] - edge], -1, axis)
+
+
+@overload(signal.filtfilt)
+def filtfilt(
+    b: Any,
+    a: Any,
+    x: Any,
+    axis: int = -1,
+    padtype: Any = "odd",
+    padlen: int | None = None,
+    method: str = "pad",
+    irlen: Any = None,
+) -> Any:
+    if method != "pad":
+        raise no_rule(f"scipy.signal.filtfilt with method={method!r}")
+    steady = lfilter_zi(b, a)
+    edge = 3 * (len(steady) + 1) if padlen is None else padlen
+    return _both_ways(
+        lambda x: lfilter(b, a, x, -1, steady * x[..., :1])[0], x, axis, padtype, edge
+    )
+
+
+@overload(signal.sosfiltfilt)
+def sosfiltfilt(
+    sos: Any, x: Any, axis: int = -1, padtype: Any = "odd", padlen: int | None = None
+) -> Any:
+    sos = _sections(sos)
+    steady = sosfilt_zi(sos)
+    if padlen is None:
+        unused = min(int(np.sum(sos[:, 2] == 0)), int(np.sum(sos[:, 5] == 0)))
+        padlen = 3 * (2 * len(sos) + 1 - unused)
+
+    def one_way(x: Any) -> Any:
+        return sosfilt(sos, x, -1, [state * x[..., :1] for state in steady])[0]
+
+    return _both_ways(one_way, x, axis, padtype, padlen)
+
+
+def _horner(coefficients: Any, z: Any) -> Any:
+    """A polynomial whose coefficients lie along the first axis, the highest power's first."""
+    return functools.reduce(lambda total, c: total * z + c, coefficients, 0 * z)
+
+
+@overload(signal.freqz)
+def freqz(
+    b: Any,
+    a: Any = 1,
+    worN: Any = 512,  # noqa: N803
+    whole: bool = False,
+    plot: None = None,
+    fs: Any = 2 * np.pi,
+    include_nyquist: bool = False,
+) -> Any:
+    if worN is None or isinstance(worN, int | np.integer):
+        grid = signal.freqz(1, 1, plain(worN), whole, fs=1, include_nyquist=include_nyquist)[0]
+        w = grid * fs
+    else:
+        w = wrap(inexact(worN)) if np.ndim(worN) else _vector(worN)
+    delay = np.exp(-2j * np.pi * (w / fs))
+    b, a = (asarray(c) if np.ndim(asarray(c)) else _vector(c) for c in (b, a))
+    return w, _horner(b[::-1], delay) / _horner(a[::-1], delay)
+
+
+@overload(signal.sosfreqz, getattr(signal, "freqz_sos", signal.sosfreqz))
+def sosfreqz(sos: Any, worN: Any = 512, whole: bool = False, fs: Any = 2 * np.pi) -> Any:  # noqa: N803
+    responses = [freqz(section[:3], section[3:], worN, whole, fs=fs) for section in _sections(sos)]
+    return responses[0][0], functools.reduce(np.multiply, [h for _, h in responses])
+
+
+def _window(x: Any, starts: Any, shape: Any) -> Any:
+    return x[(..., *[slice(start, start + n) for start, n in zip(starts, shape, strict=True)])]
+
+
+def _convolve(a: Any, b: Any, mode: str, rank: int) -> Any:
+    lengths, others = a.shape[-rank:], b.shape[-rank:]
+    if mode == "valid":
+        if all(np.greater_equal(lengths, others)):
+            return convolved(a, b, rank, valid=True)
+        if all(np.less_equal(lengths, others)):
+            return convolved(b, a, rank, valid=True)
+        raise ValueError(
+            "For 'valid' mode, one must be at least as large as the other in every dimension"
+        )
+    if mode not in ("same", "full"):
+        raise ValueError("acceptable mode flags are 'valid', 'same', or 'full'")
+    full = convolved(a, b, rank)
+    return full if mode == "full" else _window(full, [(k - 1) // 2 for k in others], lengths)
+
+
+@overload(signal.convolve)
+def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    a, b = asarray(in1), asarray(in2)
+    if a.ndim != b.ndim:
+        raise ValueError("volume and kernel should have the same dimensionality")
+    return _convolve(a, b, mode, a.ndim) if a.ndim else a * b
+
+
+def _reversed(x: Any) -> Any:
+    return np.conj(asarray(x))[(slice(None, None, -1),) * np.ndim(x)]
+
+
+@overload(signal.correlate)
+def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return convolve(in1, _reversed(asarray(in2)), mode)
+
+
+@overload(signal.fftconvolve, signal.oaconvolve)
+def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+    a, b = asarray(in1), asarray(in2)
+    if a.ndim != b.ndim or not a.ndim:
+        return convolve(a, b, mode)
+    chosen = range(a.ndim) if axes is None else np.atleast_1d(axes).tolist()
+    # Along an axis of length 1 the operands broadcast, whatever the mode.
+    axes = [axis for axis in chosen if 1 not in (a.shape[axis], b.shape[axis])]
+    last = list(range(-len(axes), 0))
+    if axes:
+        y = _convolve(np.moveaxis(a, axes, last), np.moveaxis(b, axes, last), mode, len(axes))
+        y = np.moveaxis(y, last, axes)
+    else:
+        y = a * b
+    return _window(y, np.subtract(y.shape, a.shape) // 2, a.shape) if mode == "same" else y
+
+
+def bordered(x: Any, widths: Any, mode: Any, fill: Any = 0) -> Any:
+    """As `np.pad`, for the modes that repeat entries or a constant."""
+    for axis, width in enumerate(widths):
+        if mode == "constant":
+            blank = [np.zeros((*x.shape[:axis], n, *x.shape[axis + 1 :]), x.dtype) for n in width]
+            x = np.concatenate([blank[0] + fill, x, blank[1] + fill], axis)
+        else:
+            x = x[(*[slice(None)] * axis, np.pad(np.arange(x.shape[axis]), width, mode))]
+    return x
+
+
+def _convolve2d(a: Any, b: Any, mode: str, boundary: str, fill: Any, shift: int) -> Any:
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError("convolve2d inputs must both be 2-D arrays")
+    if mode not in ("same", "full"):
+        return _convolve(a, b, mode, 2)
+    modes = {"fill": "constant", "pad": "constant", "symm": "symmetric", "circular": "wrap"}
+    extended = bordered(a, [(k - 1, k - 1) for k in b.shape], modes.get(boundary, boundary), fill)
+    full = convolved(extended, b, 2, valid=True)
+    return full if mode == "full" else _window(full, [(k - shift) // 2 for k in b.shape], a.shape)
+
+
+@overload(signal.convolve2d)
+def convolve2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Any:
+    return _convolve2d(asarray(in1), asarray(in2), mode, boundary, fillvalue, 1)
+
+
+@overload(signal.correlate2d)
+def correlate2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Any:
+    return _convolve2d(asarray(in1), _reversed(asarray(in2)), mode, boundary, fillvalue, 0)

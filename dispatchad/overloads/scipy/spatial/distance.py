@@ -1,0 +1,145 @@
+"""Distances. Each metric works along the last axis of two arrays that broadcast."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from scipy import spatial
+from scipy.spatial import distance
+
+from dispatchad.overloads.numpy.creation import array, asarray
+from dispatchad.tracking import operand, overload, see
+from dispatchad.tracking.conditions import insist
+from dispatchad.tracking.exits import no_rule
+
+
+def _total(terms: Any, w: Any) -> Any:
+    return (terms if w is None else terms * asarray(w)).sum(-1)
+
+
+def sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
+    return _total((u - v) ** 2, w)
+
+
+def euclidean(u: Any, v: Any, w: Any = None) -> Any:
+    return np.sqrt(sqeuclidean(u, v, w))
+
+
+def cityblock(u: Any, v: Any, w: Any = None) -> Any:
+    return _total(abs(u - v), w)
+
+
+def chebyshev(u: Any, v: Any, w: Any = None) -> Any:
+    return (abs(u - v) if w is None else abs(u - v) * (asarray(w) > 0)).max(-1)
+
+
+def minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
+    if p == np.inf:
+        return chebyshev(u, v, w)
+    if type(p) in (int, float) and p == 2:
+        return euclidean(u, v, w)
+    return _total(abs(u - v) ** p, w) ** (1 / p)
+
+
+def cosine(u: Any, v: Any, w: Any = None) -> Any:
+    return 1 - _total(u * v, w) / np.sqrt(_total(u * u, w) * _total(v * v, w))
+
+
+def correlation(u: Any, v: Any, w: Any = None, centered: bool = True) -> Any:
+    if centered:
+        weight = _total(np.ones(u.shape[-1]), w)
+        u, v = (x - (_total(x, w) / weight)[..., None] for x in (u, v))
+    return cosine(u, v, w)
+
+
+def seuclidean(u: Any, v: Any, V: Any) -> Any:  # noqa: N803
+    return euclidean(u, v, 1 / asarray(V))
+
+
+def mahalanobis(u: Any, v: Any, VI: Any) -> Any:  # noqa: N803
+    return np.sqrt((((u - v) @ asarray(VI)) * (u - v)).sum(-1))
+
+
+def braycurtis(u: Any, v: Any, w: Any = None) -> Any:
+    return cityblock(u, v, w) / cityblock(u, -v, w)
+
+
+def canberra(u: Any, v: Any, w: Any = None) -> Any:
+    size = abs(u) + abs(v)
+    return _total(abs(u - v) / np.where(size == 0, 1, size), w)
+
+
+_METRICS: dict[str, Any] = {
+    metric.__name__: metric
+    for metric in (
+        *(sqeuclidean, euclidean, cityblock, chebyshev, minkowski, cosine, correlation),
+        *(seuclidean, mahalanobis, braycurtis, canberra),
+    )
+}
+
+
+def _between_vectors(metric: Any, /, u: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+    u, v = asarray(u), asarray(v)
+    if u.ndim != 1 or v.ndim != 1:
+        raise ValueError("Input vector should be 1-D.")
+    return metric(u, v, *args, **kwargs)
+
+
+for _name, _metric in _METRICS.items():
+    overload(getattr(distance, _name))(functools.partial(_between_vectors, _metric))
+
+
+def _measure(metric: Any, points: list[Any], options: dict[str, Any]) -> Any:
+    if metric not in _METRICS:
+        raise no_rule(f"the distance metric {metric!r}")
+    if metric == "seuclidean" and options.get("V") is None:
+        options["V"] = np.var(np.concatenate(points), axis=0, ddof=1)
+    if metric == "mahalanobis" and options.get("VI") is None:
+        options["VI"] = np.linalg.inv(np.cov(np.concatenate(points).T)).T
+    return functools.partial(_METRICS[metric], **options)
+
+
+def _points(x: Any) -> Any:
+    x = asarray(x, float)
+    if x.ndim != 2:
+        raise ValueError("A 2-dimensional array must be passed.")
+    return x
+
+
+@overload(distance.cdist)
+def cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Any:  # noqa: N803
+    a, b = _points(XA), _points(XB)
+    if a.shape[1] != b.shape[1]:
+        raise ValueError("XA and XB must have the same number of columns")
+    if callable(metric):
+        return array([[see(metric)(u, v, **options) for v in b] for u in a], float)
+    return _measure(metric, [a, b], options)(a[:, None], b[None])
+
+
+@overload(distance.pdist)
+def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Any:  # noqa: N803
+    x = _points(X)
+    first, second = np.triu_indices(len(x), 1)
+    if callable(metric):
+        pairs = zip(first, second, strict=True)
+        return array([see(metric)(x[i], x[j], **options) for i, j in pairs], float)
+    return _measure(metric, [x], options)(x[first], x[second])
+
+
+@overload(spatial.distance_matrix)
+def distance_matrix(x: Any, y: Any, p: Any = 2, threshold: Any = None) -> Any:
+    return cdist(x, y, "minkowski", p=p)
+
+
+@overload(distance.squareform)
+def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:  # noqa: N803
+    x = asarray(X)
+    size = len(distance.squareform(np.zeros(x.shape), force))  # raises if the shape is wrong
+    if x.ndim == 2:
+        if checks:
+            insist(operand(x == x.T), ValueError("Distance matrix 'X' must be symmetric."))
+            diagonal = x[np.diag_indices(len(x))]
+            insist(operand(diagonal == 0), ValueError("Distance matrix 'X' diagonal must be zero."))
+        return x[np.triu_indices(len(x), 1)]
+    places = distance.squareform(np.arange(1, len(x) + 1)).reshape(size, size)
+    return np.concatenate([np.zeros(1, x.dtype), x])[places]

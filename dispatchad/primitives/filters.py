@@ -1,0 +1,89 @@
+"""Convolution over trailing axes, and the recurrence of an all-pole filter."""
+
+from typing import Any
+
+import numpy as np
+
+from dispatchad.primitives.elementwise import broadcast_shapes
+from dispatchad.primitives.indexing import part_along
+from dispatchad.primitives.layout import leading
+from dispatchad.primitives.operation import Operation, Pushforward, Transpose, draw, sample
+from dispatchad.tape import Shape, Value
+
+
+def flipped(x: Value, rank: int) -> Value:
+    for axis in range(-rank, 0):
+        x = part_along(x, axis, range(x.shape[axis] - 1, -1, -1))
+    return x
+
+
+def _convolved_type(a: Value, b: Value, *, rank: int, valid: bool) -> tuple[Shape, np.dtype[Any]]:
+    stack = broadcast_shapes(leading(a.shape, rank), leading(b.shape, rank))
+    pairs = zip(a.shape[-rank:], b.shape[-rank:], strict=True)
+    lengths = [n - k + 1 if valid else n + k - 1 for n, k in pairs]
+    return (*stack, *lengths), np.result_type(a.dtype, b.dtype)
+
+
+def _convolve(a: Any, b: Any, *, rank: int, valid: bool) -> Any:
+    from scipy import signal  # slow to import, and most functions never need it
+
+    result = np.empty(*_convolved_type(a, b, rank=rank, valid=valid))
+    stack = leading(result.shape, rank)
+    # A Fourier transform would spread one NaN over the whole result.
+    method = "auto" if np.isfinite(a).all() and np.isfinite(b).all() else "direct"
+    is_short = rank == 1 and min(a.shape[-1], b.shape[-1]) < 256
+    a, b = (np.broadcast_to(x, stack + x.shape[-rank:]) for x in (a, b))
+    mode: Any = "valid" if valid else "full"
+    for i in np.ndindex(stack):
+        result[i] = (
+            np.convolve(a[i], b[i], mode) if is_short else signal.convolve(a[i], b[i], mode, method)
+        )
+    return result
+
+
+def _pull_first(cotangent: Value, a: Value, b: Value, *, rank: int, valid: bool) -> Value:
+    return convolution(cotangent, flipped(b, rank), rank=rank, valid=not valid)
+
+
+def _pull_second(cotangent: Value, a: Value, b: Value, *, rank: int, valid: bool) -> Value:
+    larger, smaller = (flipped(a, rank), cotangent) if valid else (cotangent, flipped(a, rank))
+    return convolution(larger, smaller, rank=rank, valid=True)
+
+
+# Over the last `rank` axes. If `valid`, only where `b` lies wholly within `a`.
+convolution = Operation(
+    "convolution",
+    _convolve,
+    _convolved_type,
+    [Transpose(_pull_first), Transpose(_pull_second)],
+    lambda: [
+        sample(draw(2, 5), draw(3), rank=1, valid=False),
+        sample(draw(4, 3), draw(2, 2), rank=2, valid=True),
+    ],
+    broadcasts=True,
+)
+
+
+def _recur(a: Any, x: Any) -> Any:
+    from scipy import signal
+
+    dtype = np.result_type(a, x)
+    return signal.lfilter(np.ones(1, dtype), a, x).astype(dtype, copy=False)
+
+
+def _push_coefficients(tangent: Value, y: Value, a: Value, x: Value) -> Value:
+    forcing = convolution(y, tangent, rank=1, valid=False)
+    return -recurrence(a, part_along(forcing, -1, range(y.shape[-1])))
+
+
+# The `y` along the last axis whose convolution with the vector `a` begins with `x`.
+recurrence = Operation(
+    "recurrence",
+    _recur,
+    lambda a, x: (x.shape, np.result_type(a.dtype, x.dtype)),
+    [
+        Pushforward(_push_coefficients),
+        Transpose(lambda cotangent, a, x: flipped(recurrence(a, flipped(cotangent, 1)), 1)),
+    ],
+    lambda: [sample(np.array([1.2, -0.5, 0.3]), draw(2, 5))],
+)
