@@ -29,7 +29,29 @@ def test_bracketing(name):
     check(lambda p: getattr(optimize, name)(cubic, 0, 3 * p[0], args=tuple(p), xtol=1e-14), P)
 
 
+def state_left_behind(p):
+    state = {}
+
+    def residual(x):
+        state["square"] = x * x
+        return state["square"] - p[0]
+
+    optimize.brentq(residual, 0, 3, xtol=1e-15)
+    return state["square"] * p[1]
+
+
+def schroedinger(p):
+    def rate(t, z):
+        return -1j * np.array([[p[0], p[1]], [p[1], 0]]) @ z
+
+    return integrate.solve_ivp(rate, (0, 1), [1 + 0j, 0], "DOP853", TIMES, **TIGHT).y.imag
+
+
 REPLAYED = {
+    "state_left_behind": state_left_behind,
+    "complex_state": schroedinger,
+    "jump_at_limit": lambda p: integrate.quad(lambda x: np.where(x < p[0], x, 0), 0, p[0])[0],
+    "listed_start": lambda p: optimize.fsolve(system, [p[0], 1], args=p, xtol=1e-12),
     "closure": lambda p: optimize.brentq(lambda x: cubic(x, *p), 0, 3) ** 2,
     "secant": lambda p: optimize.newton(cubic, 1.0, args=(p[0], p[1]), tol=1e-12),
     "newton_array": lambda p: optimize.newton(lambda x: x**3 - p, np.ones(2), tol=1e-12),

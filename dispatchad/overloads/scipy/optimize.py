@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from dispatchad.errors import StaleTapeError
 from dispatchad.overloads.solving.calling import Call
 from dispatchad.overloads.solving.inner import TrackedValuesReachedError, own_copies
 from dispatchad.overloads.solving.roots import Found, tracked_root
+from dispatchad.tape import current_recording
 from dispatchad.tracking import plain, replaces, see
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import ACTIVE, no_rule, reaches_active, status
@@ -50,7 +52,24 @@ def _solve(
     tolerances += [v for k, v in (call.get("options") or {}).items() if "tol" in k and v]
     accuracy = max(1e-4, *(100 * np.max(plain(t)) for t in tolerances))
     function = function or call.function()
-    return tracked_root(call.name, function, shape, [call[n] for n in starts], search, accuracy)
+    x, report = tracked_root(
+        call.name, function, shape, [call[n] for n in starts], search, accuracy
+    )
+    _leave_state_at_root(
+        function, as_number(x) if shape is float else np.reshape(x, shape).copy()[()]
+    )
+    return x, report
+
+
+def _leave_state_at_root(function: Any, root: Any) -> None:
+    """What the function stores for its caller must follow the root, not a trial value."""
+    recording = current_recording()
+    assert recording is not None
+    refusal = recording.refusal
+    try:
+        function(root)
+    except StaleTapeError:  # a work array of the solve, which raises again if it is read
+        recording.refusal = refusal
 
 
 def _first(function: Any) -> Any:
@@ -74,8 +93,8 @@ def bracketed(call: Call) -> Any:
 
 @_root_finder(optimize.newton)
 def newton(call: Call) -> Any:
-    slopes, shape = call.steering("fprime", "fprime2"), np.shape(call["x0"])
-    if np.size(call["x0"]) == 1:
+    slopes, shape = call.steering("fprime", "fprime2"), see(np.shape)(call["x0"])
+    if see(np.size)(call["x0"]) == 1:
         found = _solve(call, ["x0", "x1"], shape, _read_pair, full_output=True, **slopes)
         return _scalar_result(call, *found)
     root, report = _solve(
@@ -104,7 +123,7 @@ def _flattened(function: Any) -> Any:
 
 @_root_finder(optimize.fsolve)
 def fsolve(call: Call) -> Any:
-    full, shape = call.get("full_output"), (np.size(call["x0"]),)
+    full, shape = call.get("full_output"), (see(np.size)(call["x0"]),)
     read = (lambda r: (r[0], r[2] == 1)) if full else (lambda x: (x, True))
     root, report = _solve(call, ["x0"], shape, read, **call.steering("fprime"))
     if not full:
@@ -119,7 +138,7 @@ def root(call: Call) -> Any:
     if call.get("jac") and not callable(call["jac"]):
         function, changes = _first(function), {"jac": call.steering_part(1)}
     is_flat = str(call.get("method") or "hybr").lower() in ("hybr", "lm")
-    shape = (np.size(call["x0"]),) if is_flat else np.shape(call["x0"])
+    shape = (see(np.size)(call["x0"]),) if is_flat else see(np.shape)(call["x0"])
     x, report = _solve(call, ["x0"], shape, lambda r: (r.x, r.success), function, **changes)
     report.x, report.fun = x, _flattened(function)(x.copy()).reshape(np.shape(report.fun))
     return report
@@ -127,7 +146,7 @@ def root(call: Call) -> Any:
 
 @_root_finder(optimize.fixed_point)
 def fixed_point(call: Call) -> Any:
-    function, shape = call.function(), np.shape(call["x0"])
+    function, shape = call.function(), see(np.shape)(call["x0"])
 
     def search(residual: Any, values: list[Any]) -> Found:
         x = call.run(lambda x: residual(x) + x, x0=values[0])

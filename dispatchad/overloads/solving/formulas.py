@@ -58,7 +58,7 @@ def jacobian(varied: int, formula: Formula, *operands: Value) -> Value:
     """The transposed Jacobian in `u` or in `p`, flattened."""
     tape = Tape()
     inputs = _inputs_like(tape, operands, varied)
-    ((matrix,),) = differentiate(_JACOBIAN, tape, [inputs[varied]], formula(*inputs))
+    (matrix,) = differentiate(_JACOBIAN, tape, [inputs[varied]], formula(*inputs))
     return flat(swap_last(_moved(tape, matrix, operands)))
 
 

@@ -3,6 +3,7 @@
 Operands are a problem's own, then the field's: the parameters `p` and any fixed data.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from dispatchad.overloads.solving.switches import SMOOTH, Watched
 from dispatchad.primitives import linalg
 from dispatchad.primitives.arithmetic import scale
 from dispatchad.primitives.indexing import concatenate, part_along
-from dispatchad.primitives.layout import reshape_to, swap_last
+from dispatchad.primitives.layout import reduce_sum, reshape_to, swap_last
 from dispatchad.primitives.solution import Problem
 from dispatchad.tape import GuardFailedError, Instruction, Shape, Value
 from dispatchad.tape.instruction import concrete
@@ -156,6 +157,28 @@ class Accumulation(FieldProblem):
         return problem
 
 
+class _EndOfInterval(Problem):
+    """A limit, moved just towards the other one if the integrand switches right there."""
+
+    def __init__(self, field: Field) -> None:
+        self.integrand = Field(field.inner, 1)
+
+    def shape(self, *operands: Value) -> Shape:
+        return ()
+
+    def solve(self, *operands: Any) -> Any:
+        limit, other, *data = operands
+        inside = limit + np.sign(other - limit) * 8 * max(abs(np.spacing(limit)), 1e-300)
+        watched = Watched(self.integrand, data)
+        with contextlib.suppress(ArithmeticError, ValueError):
+            for x in (inside, limit) if np.isfinite(limit) else ():
+                watched(np.array([x]))
+        return inside if watched.crossings else limit
+
+    def push(self, position: int, tangent: Value, y: Value, *operands: Value) -> Value:
+        return tangent if position == 0 else 0 * reduce_sum(flat(tangent), axes=(-1,))
+
+
 class Integral(Accumulation):
     """The integral between two limits, followed by `extra` numbers that have no derivative."""
 
@@ -170,7 +193,11 @@ class Integral(Accumulation):
 
     def push(self, position: int, tangent: Value, y: Value, *operands: Value) -> Value:
         if position < 2:
-            limit = _row(operands[position])
+            limit = operands[position]
+            if any(path.switches for path in self.field.inner.paths):
+                inside = self.derived(("end", position), lambda: _EndOfInterval(self.field))
+                limit = inside(limit, operands[1 - position], *operands[2:])
+            limit = _row(limit)
             edge = flat(self.values(position, self.field, self.size, limit, *operands[2:]))
             change = scale(tangent, edge if position else -edge)
         else:

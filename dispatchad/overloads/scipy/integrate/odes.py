@@ -19,7 +19,7 @@ from dispatchad.overloads.solving.inner import (
 from dispatchad.overloads.solving.problems import Flow
 from dispatchad.overloads.solving.roots import Found, tracked_root
 from dispatchad.overloads.solving.switches import Watched
-from dispatchad.primitives.layout import reshape_to, swap_last
+from dispatchad.primitives.layout import reshape_to
 from dispatchad.tape import Value
 from dispatchad.tape.instruction import concrete
 from dispatchad.tracking import plain, replaces, see, strong_operand, wrap
@@ -40,6 +40,19 @@ def _vector(x: Any) -> Value:
 
 def _in_time(evaluate: Any) -> Any:
     return lambda t, y: evaluate(np.concatenate(([t], y)))
+
+
+def _split(z: Any) -> Any:
+    return np.concatenate([z.real, z.imag], -1)
+
+
+def _merged(parts: Any) -> Any:
+    half = parts.shape[-1] // 2
+    return parts[..., :half] + 1j * parts[..., half:]
+
+
+def _on_real_parts(function: Any) -> Any:
+    return lambda t, y: _split(see(np.asarray)(function(t, _merged(y)), complex).reshape(-1))
 
 
 class _Sensitivities:
@@ -69,7 +82,7 @@ class _Sensitivities:
         if method in ("BDF", "Radau"):
             options["jac"] = functools.partial(self._iteration_matrix, copies, data)
         # A derivative in a large parameter is small, and needs as many digits all the same.
-        atol = np.tile(np.broadcast_to(self.atol, self.size), copies)
+        atol = np.tile(np.resize(self.atol, self.size), copies)
         atol[self.size :] /= np.clip(np.abs(data[0]).max(initial=1), 1, 1e8)
         result = integrate.solve_ivp(
             _in_time(evaluate),
@@ -99,8 +112,9 @@ class _Trajectory:
     def __init__(
         self, name: str, function: Any, t0: Any, y0: Any, times_move: bool, **options: Any
     ) -> None:
-        if strong_operand(y0).dtype.kind == "c":
-            raise no_rule(f"{name} with a complex state (split it into two real ones)")
+        self.is_complex = strong_operand(y0).dtype.kind == "c"
+        if self.is_complex:
+            function, y0 = _on_real_parts(function), _split(see(np.asarray)(y0))
         self.t0, self.y0 = reshape_to(_vector(t0), ()), _vector(y0)
         self.size = self.y0.shape[0]
         time = Variable(active=times_move, is_state=False)
@@ -118,11 +132,16 @@ class _Trajectory:
             use_once()
         return report
 
-    def states(self, times: Any, known: Any, solver: Any) -> Value:
+    def real_parts(self, states: Any) -> Any:
+        return _split(states) if self.is_complex else states
+
+    def states(self, times: Any, known: Any, solver: Any) -> Any:
         """The states at `times`, one in each row, whose values are `known`."""
         flow = Flow(self.field, self.size, solver, self.refiner)
         flow.smoothness = self.smoothness
-        return flow.record(known, self.t0, _vector(times), self.y0, *self.data)
+        operands = (self.t0, _vector(times), self.y0, *self.data)
+        states = wrap(flow.record(self.real_parts(known), *operands))
+        return _merged(states) if self.is_complex else states
 
 
 @replaces(integrate.odeint)
@@ -132,6 +151,8 @@ def odeint(*args: Any, **kwargs: Any) -> Any:
     in_time = function if call.get("tfirst") else lambda t, y: function(y, t)
     with contextlib.suppress(TrackedValuesReachedError):
         return call.untracked()
+    if strong_operand(call["y0"]).dtype.kind == "c":
+        raise no_rule("odeint with a complex state")
     times, steering = see(np.asarray)(call["t"]), call.steering("Dfun")
     trajectory = _Trajectory(
         "odeint",
@@ -156,9 +177,9 @@ def odeint(*args: Any, **kwargs: Any) -> Any:
         y0 = concrete(trajectory.y0)
         report = trajectory.solve(data, lambda rate: run(rate, _numbers(times), y0))
         if not call.get("full_output"):
-            return wrap(trajectory.states(times, report, again))
+            return trajectory.states(times, report, again)
         use_once()
-        return wrap(trajectory.states(times, report[0], again)), report[1]
+        return trajectory.states(times, report[0], again), report[1]
 
     with trajectory.inner.recording():
         return trajectory.inner.settled(attempt)
@@ -176,12 +197,12 @@ class _DenseOutput:
         raise AttributeError(name)
 
     def _interpolate(self, evaluate: Any, t0: Any, times: Any, y0: Any, data: Any) -> Any:
-        return self._solution(times).T
+        return self._trajectory.real_parts(self._solution(times).T)
 
     def __call__(self, t: Any) -> Any:
         known = self._solution(np.ravel(_numbers(t))).T
         states = self._trajectory.states(t, known, self._interpolate)
-        return wrap(swap_last(states) if np.ndim(t) else reshape_to(states, states.shape[1:]))
+        return states.T if np.ndim(t) else states[0]
 
 
 def _event_time(event: Any, dense: _DenseOutput, time: float) -> Any:
@@ -205,6 +226,10 @@ def _track_events(call: Call, result: Any, dense: _DenseOutput) -> Any:
     return end
 
 
+def _on_complex_state(rate: Any) -> Any:
+    return lambda t, z: _merged(rate(t, _split(z)))
+
+
 def _as_columns(function: Any) -> Any:
     return lambda t, y: function(t, y[:, None])
 
@@ -217,7 +242,7 @@ def solve_ivp(*args: Any, **kwargs: Any) -> Any:
     (t0, t1), t_eval, function = call["t_span"], call.get("t_eval"), call.function()
     has_events = bool(call.get("events"))
     is_dense = bool(call.get("dense_output")) or has_events
-    if np.ndim(call["y0"]) != 1:
+    if strong_operand(call["y0"]).ndim != 1:
         raise ValueError("`y0` must be 1-dimensional.")
     trajectory = _Trajectory(
         "solve_ivp",
@@ -235,6 +260,8 @@ def solve_ivp(*args: Any, **kwargs: Any) -> Any:
         changes["events"] = call.events()
 
     def run(rate: Any, t0: Any, t1: Any, y0: Any, t_eval: Any) -> Any:
+        if trajectory.is_complex:
+            rate, y0 = _on_complex_state(rate), _merged(y0)
         return call.run(rate, t_span=(t0, t1), y0=y0.copy(), t_eval=t_eval, **changes)
 
     # The end of the span steers the steps, so a replay must have the same one.
@@ -246,7 +273,7 @@ def solve_ivp(*args: Any, **kwargs: Any) -> Any:
 
     def again(evaluate: Any, t0: Any, times: Any, y0: Any, data: Any) -> Any:
         result = run(_in_time(evaluate), t0, end, y0, times)
-        return result.y.T if result.success else None
+        return trajectory.real_parts(result.y.T) if result.success else None
 
     def attempt(data: list[Value]) -> Any:
         span = (_numbers(t0), end, concrete(trajectory.y0))
@@ -262,7 +289,7 @@ def solve_ivp(*args: Any, **kwargs: Any) -> Any:
             last = t1 if result.status == 0 else result.t[-1] if last is None else last
             result.t = see(np.array)([t0, *result.t[1:-1], last], float)
         if len(result.t):
-            result.y = wrap(swap_last(trajectory.states(result.t, result.y.T, again)))
+            result.y = trajectory.states(result.t, result.y.T, again).T
         result.sol = dense if call.get("dense_output") else None
         return result
 
