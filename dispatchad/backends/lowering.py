@@ -15,7 +15,7 @@ from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.region import along
 from dispatchad.tape import Instruction, Shape, Value
 from dispatchad.transforms.program import Program
-from dispatchad.transforms.simplify import compact
+from dispatchad.transforms.constants import compact
 
 COPY = layout.copy
 _VIEWS = frozenset({indexing.read, layout.transpose, layout.broadcast, layout.reshape})

@@ -32,7 +32,7 @@ def evaluate(
     backend = eager_backend(backend, request.x)
     point = read_point(request.x)
     request.check_point(point)
-    run = start(point)
+    run = start(point, kept=request.operator.sparse)  # a pattern must not depend on masks
     call(run, f, args, type(request.x) is tuple, has_aux)
     try:
         filled, lift = answer_from(run, request, backend)

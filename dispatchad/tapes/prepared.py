@@ -85,10 +85,10 @@ class PreparedFunction:
         self._tapes: dict[_Form, CompiledTape] = {}
         self._forms: dict[tuple[int, tuple[str, ...]], _Form] = {}
         self._bound: dict[int, PreparedFunction] = {}  # for a method: its state, by instance
-        self._parameters: list[inspect.Parameter] | None = None
+        self._declared: list[inspect.Parameter] | None = None
         with contextlib.suppress(TypeError, ValueError):  # some compiled functions have none
             self.__signature__ = inspect.signature(f)
-            self._parameters = list(self.__signature__.parameters.values())
+            self._declared = list(self.__signature__.parameters.values())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_f" not in vars(self):
@@ -195,7 +195,7 @@ class PreparedFunction:
         return form, tuple(list(x) if type(x) is tuple else x for x in variables), others
 
     def _names(self) -> list[str]:
-        return [p.name for p in self._parameters or () if p.kind in _POSITIONAL]
+        return [p.name for p in self._declared or () if p.kind in _POSITIONAL]
 
     def _wanted(self, count: int) -> list[int | str]:
         """The positions and names that `wrt` selects, in a call with `count` positional arguments."""
@@ -222,14 +222,14 @@ class PreparedFunction:
         """The defaults of the arguments that `wrt` names but a call leaves out."""
         if isinstance(self._options["wrt"], slice):
             return {}
-        defaults = {p.name: p.default for p in self._parameters or () if p.default is not p.empty}
+        defaults = {p.name: p.default for p in self._declared or () if p.default is not p.empty}
         places = [self._place(wanted, count, keywords) for wanted in self._wanted(count)]
         return {
             name: defaults[name] for name in places if isinstance(name, str) and name in defaults
         }
 
     def _places(self, count: int, keywords: Sequence[str]) -> tuple[int, ...]:
-        if self._parameters is not None:
+        if self._declared is not None:
             self.__signature__.bind(*range(count), **dict.fromkeys(keywords))  # raises as `f` would
         places = [self._place(wanted, count, keywords) for wanted in self._wanted(count)]
         found = tuple(place for place in places if isinstance(place, int))

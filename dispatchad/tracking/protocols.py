@@ -71,6 +71,8 @@ def _binary(name: str, ufunc: Any, swap: bool) -> Callable[[Any, Any], Any]:
             if stand_in is other:
                 return NotImplemented
             return python_operator(stand_in, self) if swap else python_operator(self, stand_in)
+        if type(self) is TrackedNumber and isinstance(other, np.poly1d):
+            return NotImplemented  # a Python number leaves it to the polynomial
         inputs = (other, self) if swap else (self, other)
         if type(self) is TrackedNumber and is_number(other):
             return python_arithmetic(python_operator, ufunc, *inputs)

@@ -43,7 +43,7 @@ def constant(array: Any) -> Any:
     return TrackedArray(Storage(array), (), array.shape)
 
 
-def as_tracked_array(x: Any) -> TrackedArray:
+def as_tracked_array(x: Any) -> Any:
     """`x` if it is a tracked array, else a new one with its content."""
     if type(x) is TrackedArray:
         return x

@@ -11,10 +11,12 @@ from dispatchad.primitives.arithmetic import divide, multiply, negative, scale
 from dispatchad.primitives.layout import reshape_to, zeros
 from dispatchad.primitives.region import Region
 from dispatchad.tape import Instruction, Shape, Value
+from dispatchad.transforms.constants import compact
 
 Rewrite = Callable[..., Value]
 REWRITES: dict[Any, list[Rewrite]] = {}
 _LARGEST_EXPANDED_POWER = 16
+_SMALLEST_FACTORED = 16  # a smaller product is cheap as it is
 
 
 def rewrites(*primitives: Any) -> Callable[[Rewrite], Rewrite]:
@@ -136,6 +138,44 @@ def _outer_product(a: Value, b: Value) -> Value:
     if a.shape[-1] == 0:
         return zeros((), np.result_type(a.dtype, b.dtype))
     return a * b if a.shape[-1] == 1 else None
+
+
+def _repeats_along(x: Value, axis: int) -> bool:
+    if x.shape[axis] < _SMALLEST_FACTORED:
+        return False
+    if made_by(x, layout.transpose) and x.params["order"] == (1, 0):
+        return _repeats_along(x.operands[0], -3 - axis)
+    if type(x) is Instruction:
+        return made_by(x, layout.broadcast) and x.operands[0].shape[axis] == 1
+    return np.shape(compact(x))[axis:][:1] in ((), (1,))
+
+
+@rewrites(linalg.matmul)
+def _equal_rows_or_columns(a: Value, b: Value) -> Value:
+    """The cotangent of a sum repeats one row, so the product needs only that row."""
+    if _repeats_along(a, -2):
+        return linalg.matmul(indexing.part_along(a, -2, range(1)), b)
+    return linalg.matmul(a, indexing.part_along(b, -1, range(1))) if _repeats_along(b, -1) else None
+
+
+def _is_large_product(x: Value) -> bool:
+    return made_by(x, linalg.matmul) and min(x.shape[-2:]) >= _SMALLEST_FACTORED
+
+
+@rewrites(layout.reduce_sum)
+def _sum_before_multiplying(x: Value, axes: Shape) -> Value:
+    if not {-2, -1} & set(axes) or type(x) is not Instruction:
+        return None
+    if x.primitive in (arithmetic.add, arithmetic.subtract) and any(map(_is_large_product, x.operands)):
+        terms = [layout.broadcast_to(term, x.shape) for term in x.operands]
+        return x.primitive(*[layout.reduce_sum(term, axes=axes) for term in terms])
+    if not _is_large_product(x):
+        return None
+    factors = [
+        layout.keep_axes(layout.reduce_sum(m, axes=(axis,)), m.shape, (axis,)) if axis in axes else m
+        for m, axis in zip(x.operands, (-2, -1), strict=True)
+    ]
+    return layout.reduce_sum(linalg.matmul(*factors), axes=axes)
 
 
 @rewrites(linalg.matmul)

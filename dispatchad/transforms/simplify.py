@@ -13,6 +13,7 @@ from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.layout import broadcast, broadcast_to
 from dispatchad.tape import Instruction, Tape, Value
+from dispatchad.transforms.constants import compact
 from dispatchad.transforms.rewrites import REWRITES
 
 # How the recording managed memory. A back end plans that afresh.
@@ -60,22 +61,6 @@ class SimplifyingTape(Tape):
                 self._compact[id(x)] = (x, compact(x))
             x = self._compact[id(x)][1]
         return cast(x, dtype)
-
-
-def compact(array: Any) -> Any:
-    """A constant, cut to length 1 along each axis along which it does not vary."""
-    for axis, length in enumerate(array.shape):
-        if length > 1 and array.size:
-            first, last = (array[(slice(None),) * axis + (s,)] for s in (slice(1), slice(-1, None)))
-            if array.strides[axis] == 0 or (_same(first, last) and _same(array, first)):
-                array = first
-    return array.reshape(())[()] if array.size == 1 else array
-
-
-def _same(a: Any, b: Any) -> bool:
-    if not (a == b).all():
-        return False
-    return a.dtype.kind not in "fc" or bool((np.signbit(a.real) == np.signbit(b.real)).all())
 
 
 def _identity(x: Value) -> Hashable:

@@ -57,7 +57,7 @@ def test_dead_repeated_and_constant_work_is_removed():
 
     version = ad.GradientTape(f, X)._latest()
     program = derivative_program(GRADIENT, version.tape, version.output)
-    assert sorted(entry.primitive.name for entry in program.instructions) == ["add", "add", "exp", "sum"]
+    assert sorted(entry.primitive.name for entry in program.instructions) == ["add", "exp", "multiply", "sum"]
 
 
 def test_which_back_end_is_chosen():

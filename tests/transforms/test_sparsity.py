@@ -39,7 +39,7 @@ FUNCTIONS = [
     (lambda x: x[:4] * x[8:12][np.argmax(x[8:12])], 20),
     (lambda x: np.linalg.solve(np.diag(x[:2]), x[2:4]), 8),
     (lambda x: np.ones(3), 0),
-    (loop, 3 * N - 3),
+    (loop, 3 * N - 2),
     (scattered, N),
 ]
 

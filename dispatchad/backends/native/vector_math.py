@@ -155,8 +155,14 @@ def _sine(x: _Double, quarter_turns: int) -> _Double:
     rounded = x.times_plus(2 / math.pi, _ROUNDER)
     k = rounded - _ROUNDER
     first = k.apply("fma", -_HALF_PI[0], x)
-    r = k.apply("fma", -_HALF_PI[1], first)
-    low = k.apply("fma", -_HALF_PI[2], k.apply("fma", -_HALF_PI[1], first - r))
+    # The second part, keeping the rounding errors of both the product and the sum.
+    second = k * -_HALF_PI[1]
+    rough = first + second
+    taken = rough - first
+    low = (first - (rough - taken)) + (second - taken) + k.apply("fma", -_HALF_PI[1], second * -1.0)
+    low = k.apply("fma", -_HALF_PI[2], low)
+    r = rough + low
+    low = (rough - r) + low
     square = r * r
     odd = square.polynomial([(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 9)])
     even = square.polynomial([(-1) ** n / math.factorial(2 * n) for n in range(1, 10)])
