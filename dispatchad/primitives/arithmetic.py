@@ -120,7 +120,9 @@ convert = Operation(
 
 def cast(x: Value, dtype: np.dtype[Any]) -> Value:
     """`x` in `dtype`. A complex number that becomes real loses its imaginary part."""
-    return x if getattr(x, "dtype", None) is dtype else convert(x, dtype=dtype)
+    if getattr(x, "dtype", None) is dtype:
+        return x
+    return dtype.type(x) if type(x) in (float, int) and dtype.kind == "f" else convert(x, dtype=dtype)
 
 
 def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -69,6 +69,8 @@ def _ordinary_product(a: Value, b: Value) -> Value:
     for factor in (a, b):
         if _is(factor, 0):
             return factor
+        if type(factor) is np.float64 and math.isfinite(factor):
+            return multiply(a, b)
         if type(factor) is not Instruction and np.isfinite(factor).all() and factor.all():
             return multiply(a, b)
     return None

@@ -42,7 +42,7 @@ class SimplifyingTape(Tape):
 
     def _simplified(self, primitive: Any, operands: Sequence[Value], params: Any) -> Value:
         shape, dtype = primitive.infer(*operands, **params)
-        if type(primitive) is Elementwise:
+        if type(primitive) is Elementwise and not _is_normal(operands, dtype):
             dtypes = primitive.dtypes(operands)
             normal = [self._unrepeated(x, t) for x, t in zip(operands, dtypes, strict=False)]
             if any(new is not old for new, old in zip(normal, operands, strict=True)):
@@ -61,6 +61,16 @@ class SimplifyingTape(Tape):
                 self._compact[id(x)] = (x, compact(x))
             x = self._compact[id(x)][1]
         return cast(x, dtype)
+
+
+def _is_normal(operands: Sequence[Value], dtype: np.dtype[Any]) -> bool:
+    """The common case, told quickly: operands in the result's dtype, none of them repeated."""
+    for x in operands:
+        if getattr(x, "dtype", None) is not dtype or type(x) is np.ndarray:
+            return False
+        if type(x) is Instruction and x.primitive is broadcast:
+            return False
+    return True
 
 
 def _identity(x: Value) -> Hashable:

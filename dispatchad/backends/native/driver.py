@@ -69,8 +69,15 @@ class Driver:
 
     def write(self, items: Sequence[Any], calls: dict[int, tuple[int, Kernel]]) -> None:
         """`calls` has the address and kernel for each loop or product, by its position."""
-        touched = [dict.fromkeys(itertools.chain(*uses(item))) for item in items]
-        last_use = {buffer: time for time, buffers in enumerate(touched) for buffer in buffers}
+        last_use: dict[Buffer, int] = {}
+        for time, item in enumerate(items):
+            reads, writes = uses(item)
+            for buffer in reads + writes:
+                last_use[buffer] = time
+        done_at = defaultdict(list)
+        for buffer, time in last_use.items():
+            if buffer not in self.kept:
+                done_at[time].append(buffer)
         for time, item in enumerate(items):
             if type(item) is Statement:
                 self._unroll(item)
@@ -78,11 +85,10 @@ class Driver:
                 self._guard(item)
             else:
                 self._call(item, calls.get(time))
-            for buffer in touched[time]:
-                if last_use[buffer] == time and buffer not in self.kept:
-                    self.registers.pop(buffer, None)
-                    self.unsaved.pop(buffer, None)
-                    self.planner.release(buffer)
+            for buffer in done_at.get(time, ()):
+                self.registers.pop(buffer, None)
+                self.unsaved.pop(buffer, None)
+                self.planner.release(buffer)
             if len(self.f.lines) > _PART:
                 self._end_part()
         self._end_part()
@@ -110,6 +116,8 @@ class Driver:
     def _values(self, x: Any, statement: Statement) -> list[str]:
         if type(x) is not Access:
             return [literal(x, TYPES[x.dtype])] * statement.size
+        if not statement.shape and x.index is None:
+            return [self._read(x.buffer, x.offset)]
         return [self._read(x.buffer, offset) for offset in _elements(x, statement.shape)]
 
     def _unroll(self, statement: Statement) -> None:

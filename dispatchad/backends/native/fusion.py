@@ -31,13 +31,13 @@ class Loop:
         self._sealed: set[Buffer] = set()
 
     def accepts(self, statement: Statement, reads: list[Access]) -> bool:
-        """Whether `statement` can run before the others in each iteration, not wholly before them."""
+        """Whether `statement` can lead each iteration, in place of running before the loop."""
         out = statement.out
         if len(self.statements) >= _LARGEST_LOOP or out.buffer in self._sealed:
             return False
-        if out.buffer in self._accesses:
-            if _is_spread(statement) or self._accesses[out.buffer] != {out}:
-                return False
+        others = self._accesses.get(out.buffer)
+        if others and (_is_spread(statement) or others != {out}):
+            return False
         return all(
             x.buffer not in self._written
             or (x.buffer not in self._sealed and self._accesses[x.buffer] == {x})
@@ -75,8 +75,8 @@ def _is_spread(statement: Statement) -> bool:
 def is_unrolled(statement: Statement) -> bool:
     if statement.size > UNROLLED:
         return False
-    for x in (statement.out, *statement.operands):
-        if type(x) is Access and x.index is not None and x.index.buffer.constant is None:
+    for x in (statement.out, *statement.reads):
+        if x.index is not None and x.index.buffer.constant is None:
             return False
     return True
 
@@ -85,7 +85,7 @@ def uses(item: Any) -> tuple[list[Buffer], list[Buffer]]:
     """The buffers that an item of a schedule reads, and those that it writes."""
     kind = type(item)
     if kind is Statement:
-        return [x.buffer for x in item.reads()], [item.out.buffer]
+        return [x.buffer for x in item.reads], [item.out.buffer]
     if kind is Loop:
         return item.buffers, list(item.written)
     if kind is Guard:
@@ -135,7 +135,7 @@ class _Scheduler:
         return len(self.places) - 2
 
     def _place_in_loop(self, statement: Statement, latest: int) -> int:
-        reads, loops = statement.reads(), self.loops[statement.shape]
+        reads, loops = statement.reads, self.loops[statement.shape]
         first = bisect.bisect_left(loops, latest)
         for place in loops[first : first + _FURTHEST]:
             if self.places[place].accepts(statement, reads):
@@ -150,11 +150,14 @@ class _Scheduler:
 
 def schedule(items: Iterable[Any]) -> list[Any]:
     """The items in an order to run them in, with every large statement inside a `Loop`."""
+    items = [item for item in items if type(item) is not Statement or item.size]
+    looped = [i for i, x in enumerate(items) if type(x) is Statement and not is_unrolled(x)]
+    if not looped:
+        return items
     scheduler = _Scheduler()
-    for item in reversed(list(items)):
-        if type(item) is not Statement or item.size:
-            scheduler.add(item)
-    ordered = []
+    for item in reversed(items[looped[0] :]):
+        scheduler.add(item)
+    ordered = items[: looped[0]]
     for place in reversed(scheduler.places):
         if type(place) is Loop:
             place.statements.reverse()

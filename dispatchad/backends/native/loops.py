@@ -59,7 +59,7 @@ class _Writer:
     ) -> None:
         self.loop, self.private, self.general = loop, private, general
         self.f = Function(declarations)
-        everything = (x for s in loop.statements for x in (*s.reads(), s.out))
+        everything = (x for s in loop.statements for x in (*s.reads, s.out))
         self.accesses = [x for x in dict.fromkeys(everything) if x.buffer not in private]
         self.bases: dict[Buffer, tuple[str, int]] = {}
         for x in self.accesses:

@@ -36,7 +36,7 @@ class Access(NamedTuple):
 class Statement:
     """`out = operation(*operands)`, or `out = combine(out, operation(*operands))`."""
 
-    __slots__ = ("combine", "operands", "operation", "out", "shape", "size")
+    __slots__ = ("combine", "operands", "operation", "out", "reads", "shape", "size")
 
     def __init__(
         self,
@@ -52,10 +52,10 @@ class Statement:
         self.shape = shape
         self.size = math.prod(shape)
         self.combine = combine
-
-    def reads(self) -> list[Access]:
-        found = [x for x in self.operands if type(x) is Access]
-        return found + [x.index for x in (self.out, *found) if x.index is not None]
+        self.reads = [x for x in operands if type(x) is Access]
+        for x in (out, *self.reads):
+            if x.index is not None:
+                self.reads.append(x.index)
 
 
 def dtype_in(operand: Any) -> np.dtype[Any]:
@@ -67,9 +67,10 @@ def access(x: Any, shape: Shape) -> Any:
     """An operand, broadcast over a loop. A constant with one value becomes a scalar."""
     if type(x) is not View:
         return x
-    if x.buffer.size == 1 and x.buffer.constant is not None:
-        return x.buffer.constant[0]
-    return Access(x.buffer, x.offset, x.stretched(shape).strides if shape else ())
+    buffer, offset, own, strides = x
+    if buffer.constant is not None and buffer.size == 1:
+        return buffer.constant[0]
+    return Access(buffer, offset, strides if own == shape and 1 not in own else x.stretched(shape).strides)
 
 
 def assignment(
@@ -234,7 +235,7 @@ def translate(step: Step) -> list[Any]:
     if step.out.buffer.dtype not in TYPES:
         return [step]
     for x in step.operands:
-        if x.dtype not in TYPES:
+        if (x.buffer if type(x) is View else x).dtype not in TYPES:
             return [step]
     how = _elementwise if type(step.primitive) is Elementwise else _TRANSLATIONS.get(step.primitive)
     return (how and how(step)) or [step]
