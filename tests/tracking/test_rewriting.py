@@ -408,7 +408,17 @@ def closures_and_scopes(x):
     names = {"gone": 1}
     del names["gone"]
     assert "total" in locals()
-    return eval("total * 2")
+    return eval(" sin(total)") * eval("f(v)", {"f": sin}, {"v": x[1]})
+
+
+@functools.cache
+def lattice(steps, up):
+    return sin(up) if steps == 0 else (lattice(steps - 1, up) + up * lattice(steps - 1, up))
+
+
+@case
+def memoised_recursion(x):
+    return lattice(30, x[0] / 10) + lattice(2, x[1])
 
 
 @case
@@ -434,7 +444,13 @@ def itertools_callbacks(x):
 
 @case
 def statistics_module(x):
-    return statistics.fmean(x) * statistics.NormalDist(x[0], x[1]).pdf(x[2])
+    spread = statistics.stdev(x) * statistics.pvariance(list(x)) * statistics.median(x)
+    return (
+        spread
+        * statistics.mean(x)
+        * statistics.fmean(x)
+        * statistics.NormalDist(x[0], x[1]).pdf(x[2])
+    )
 
 
 @case

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import sys
 from typing import Any
 
 from dispatchad.tracking import Tracked, replaces, see
@@ -12,7 +13,7 @@ from dispatchad.tracking.rewriting.hooks import (
     special_method,
     update,
 )
-from dispatchad.tracking.rewriting.source import HOOKS
+from dispatchad.tracking.rewriting.source import HOOKS, rewritten_expression
 from dispatchad.tracking.rewriting.stores import set_attribute, store_item
 from dispatchad.tracking.rewriting.syntax import OPERATORS
 
@@ -66,6 +67,14 @@ def next_(iterator: Any, /, *default: Any) -> Any:
         if not default:
             raise
         return default[0]
+
+
+@replaces(eval)
+def eval_(source: Any, /, globals: Any = None, locals: Any = None) -> Any:
+    if globals is None:
+        caller = sys._getframe(1)
+        globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
+    return eval(rewritten_expression(source) if type(source) is str else source, globals, locals)
 
 
 replaces(setattr)(set_attribute)

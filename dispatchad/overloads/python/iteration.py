@@ -36,8 +36,7 @@ for _function in (map, filter, functools.reduce, functools.cmp_to_key, itertools
     replaces(_function)(_seeing(_function, 0))
 for _function in (itertools.takewhile, itertools.dropwhile, itertools.filterfalse):
     replaces(_function)(_seeing(_function, 0))
-for _function in (sorted, heapq.merge):
-    replaces(_function)(_seeing(_function))
+replaces(heapq.merge)(_seeing(heapq.merge))
 for _function in (heapq.nsmallest, heapq.nlargest):
     replaces(_function)(_seeing(_function, 2))
 replaces(itertools.groupby)(_seeing(itertools.groupby, 1))
@@ -121,6 +120,13 @@ def _extreme(builtin: Any, beats: Callable[[Any, Any], Any], locate: Any) -> Cal
         return _select(beats, items) if _can_select(items) else builtin(items, **kwargs)
 
     return choose
+
+
+@replaces(sorted)
+def sorted_(items: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
+    if key is None and _is_tracked_vector(items) and not np.isnan(items).any():
+        return list(items[np.argsort(-items if reverse else items, kind="stable")])
+    return sorted(iterable(items), key=key and see(key), reverse=reverse)
 
 
 replaces(max)(_extreme(max, operator.gt, np.argmax))

@@ -14,6 +14,7 @@ from dispatchad.tracking import calls
 from dispatchad.tracking.calls import OVERLOADS, REPLACEMENTS, call_function, call_on_plain
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, reaches_active, status
 from dispatchad.tracking.rewriting import chance
+from dispatchad.tracking.rewriting.caches import call_cached
 from dispatchad.tracking.rewriting.construction import (
     construct,
     initialise_dataclass,
@@ -116,7 +117,7 @@ def _see_users(function: Any) -> Any:
     if isinstance(function, functools.partial):
         return functools.partial(see(function.func), *function.args, **function.keywords)
     if type(function) is _LRU_WRAPPER:
-        return functools.partial(_call_cached, function)
+        return functools.partial(call_cached, function)
     if isinstance(function, types.MethodDescriptorType) and function.__objclass__ is np.ndarray:
         return lambda array, *args, **kwargs: see(getattr(array, function.__name__))(
             *args, **kwargs
@@ -126,6 +127,8 @@ def _see_users(function: Any) -> Any:
         return functools.partial(construct, owner) if isinstance(owner, type) else see(owner)
     if type(function) is staticmethod:
         return see(function.__func__)
+    if package_of(function) == "numba" and hasattr(function, "py_func"):
+        return functools.partial(_call_jitted, function)
     call = class_attribute(type(function), "__call__")
     if type(call) is types.FunctionType:
         return _see_method(types.MethodType(call, function))
@@ -209,11 +212,11 @@ def _registered_method(bound: Any) -> Any:
     return None
 
 
-def _call_cached(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A cache would key on the value and forget the derivative, so go past it."""
-    if status((args, kwargs)) is PLAIN and not reaches_active((args, kwargs)):
-        return cached(*args, **kwargs)
-    return see(cached.__wrapped__)(*args, **kwargs)
+def _call_jitted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Numba keeps the Python function that it compiled."""
+    if status((args, kwargs)) is PLAIN:
+        return note_fresh([function(*args, **kwargs)])
+    return see(function.py_func)(*args, **kwargs)
 
 
 def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -225,6 +228,8 @@ def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     chance.note_generators((*args, *kwargs.values()))
+    if "rng" in kwargs:
+        chance.note_draw(kwargs["rng"])
     if not reaches_active((args, kwargs)):
         if status((args, kwargs)) is PLAIN:
             return note_fresh([function(*args, **kwargs)])

@@ -258,6 +258,8 @@ def _look_up(x: Any, name: str) -> Any:
 
 @hook
 def attribute(x: Any, name: str) -> Any:
+    if type(x) is TrackedNumber:
+        getattr(x.peek(), name)  # code tells Python's numbers from NumPy's by what they lack
     if type(x) in _COMPILED or isinstance(x, type):
         return getattr(x, name)
     try:

@@ -103,6 +103,12 @@ def _pair(live: types.CodeType, source: str, namespace: Mapping[str, Any]) -> ty
     return with_hooks(twin) if twin.co_freevars == live.co_freevars else None
 
 
+@functools.lru_cache(maxsize=256)
+def rewritten_expression(text: str) -> types.CodeType:
+    tree = Rewriter().visit(ast.parse(text.lstrip(" \t"), "<string>", "eval"))
+    return with_hooks(compile(ast.fix_missing_locations(tree), "<string>", "eval"))
+
+
 def _pair_at_any_depth(
     live: types.CodeType, source: str, namespace: Mapping[str, Any]
 ) -> types.CodeType | None:

@@ -164,4 +164,10 @@ def attribute_place(owner: Any, name: str) -> _Place:
     return _Place(attribute(owner, name), functools.partial(set_attribute, owner, name))
 
 
+@hook
+def cell_place(read: Any) -> _Place:
+    cells = read.__closure__
+    return _Place(read(), cells and functools.partial(setattr, cells[0], "cell_contents"))
+
+
 HOOKS.fixed_place = _Place  # type: ignore[attr-defined]

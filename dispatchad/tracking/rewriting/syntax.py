@@ -65,15 +65,18 @@ class Rewriter(ast.NodeTransformer):
 
     def __init__(self) -> None:
         self._locals: set[str] = set()
+        self._enclosing: set[str] = set()  # the local names of the functions around this one
         self._class_name = ""
         # The local names that the statement in hand stores into, or None outside assignments.
         self._stored: list[str] | None = None
 
     def _scope(self, node: Any, names: set[str]) -> Any:
-        outer, self._locals = self._locals, names
+        outer = self._locals, self._enclosing
+        is_function = isinstance(node, _FUNCTIONS)
+        self._locals, self._enclosing = names, set().union(*outer) if is_function else set()
         returns, node.returns = getattr(node, "returns", None), None
         self.generic_visit(node)
-        self._locals, node.returns = outer, returns
+        (self._locals, self._enclosing), node.returns = outer, returns
         return node
 
     def visit_FunctionDef(self, node: Any) -> Any:
@@ -179,6 +182,11 @@ class Rewriter(ast.NodeTransformer):
         if isinstance(root, ast.Name) and root.id in self._locals and self._stored is not None:
             self._stored.append(root.id)
             place = _hook("local_place", node, root)
+        elif isinstance(root, ast.Name) and root.id in self._enclosing:
+            # A function that reads the name is the way to the cell that holds it.
+            place = _hook(
+                "cell_place", node, ast.Lambda(ast.arguments([], [], None, [], [], None, []), root)
+            )
         elif isinstance(root, ast.Attribute):
             place = _hook("attribute_place", node, self.visit(root.value), self._name(root))
         else:
