@@ -7,6 +7,7 @@ import numpy as np
 
 from dispatchad.errors import NoRuleError
 from dispatchad.primitives.arithmetic import POSITIVE, divide, imag, log, scale, where
+from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.special_base import computed, scipy_function, special
 from dispatchad.primitives.special_bessel import i0 as i0
 from dispatchad.primitives.ufuncs import UNIT, cos, exp, greater, log1p, sin
@@ -49,7 +50,7 @@ def _zeta_derivative_in_offset(y: Value, s: Value, q: Value, order: int) -> Valu
     return -(s * zeta_derivative(s + 1, q, order=order) + order * lower)
 
 
-zeta_derivative = computed(
+zeta_derivative: Elementwise = computed(
     "zeta_derivative",
     _zeta_derivative,
     lambda y, s, q, order: zeta_derivative(s, q, order=order + 1),
@@ -57,7 +58,7 @@ zeta_derivative = computed(
     domain=(1.5, 3.0),
     order=1,
 )
-zeta = computed(
+zeta: Elementwise = computed(
     "zeta",
     lambda s, q: scipy_function("zeta")(s, q),
     lambda y, s, q: zeta_derivative(s, q, order=1),
@@ -129,7 +130,7 @@ def normal_density(x: Value) -> Value:
     return exp(-0.5 * x * x) / ROOT_2PI
 
 
-erfcx_derivative = computed(
+erfcx_derivative: Elementwise = computed(
     "erfcx_derivative",
     _erfcx_derivative,
     lambda y, x, order: erfcx_derivative(x, order=order + 1),
@@ -160,7 +161,7 @@ def _ratio(a: Value, b: Value) -> Value:
     return scale(a, divide(1, b))
 
 
-expit = special("expit", lambda y, x: y * expit(-x))
+expit: Elementwise = special("expit", lambda y, x: y * expit(-x))
 log_expit = special("log_expit", lambda y, x: expit(-x))
 logit = special("logit", lambda y, p: divide(1, p * (1 - p)), domain=PROBABILITY)
 xlogy = special("xlogy", lambda y, a, b: log(b), lambda y, a, b: _ratio(a, b), domain=POSITIVE)

@@ -56,7 +56,7 @@ def _ive_order_derivative_slope(y: Value, v: Value, x: Value, order: int) -> Val
     return ive_order_derivative(v + 1, x, order=order) + (v * y + order * lower) / x - y
 
 
-ive_order_derivative = computed(
+ive_order_derivative: Elementwise = computed(
     "ive_order_derivative",
     _ive_order_derivative,
     lambda y, v, x, order: ive_order_derivative(v, x, order=order + 1),
@@ -65,13 +65,13 @@ ive_order_derivative = computed(
     order=1,
 )
 # Of real arguments only, as its scale factor is not analytic.
-ive = special(
+ive: Elementwise = special(
     "ive",
     lambda y, v, x: ive_order_derivative(v, x, order=1),
     lambda y, v, x: _neighbours(ive, v, x, 1) - sign(x) * y,
     domain=AWAY_FROM_ZERO,
 )
-iv = special(
+iv: Elementwise = special(
     "iv",
     lambda y, v, x: exp(x) * ive_order_derivative(v, x, order=1),
     lambda y, v, x: _neighbours(iv, v, x, 1),
@@ -98,7 +98,7 @@ def _kve_order_derivative(v: Any, x: Any, *, order: int) -> Any:
         return total * end / (2 * count)
 
 
-kve_order_derivative = computed(
+kve_order_derivative: Elementwise = computed(
     "kve_order_derivative",
     _kve_order_derivative,
     lambda y, v, x, order: kve_order_derivative(v, x, order=order + 1),
@@ -106,13 +106,13 @@ kve_order_derivative = computed(
     domain=AWAY_FROM_ZERO,
     order=1,
 )
-kve = special(
+kve: Elementwise = special(
     "kve",
     lambda y, v, x: kve_order_derivative(v, x, order=1),
     lambda y, v, x: y - _neighbours(kve, v, x, 1),
     domain=AWAY_FROM_ZERO,
 )
-kv = special(
+kv: Elementwise = special(
     "kv",
     lambda y, v, x: exp(-x) * kve_order_derivative(v, x, order=1),
     lambda y, v, x: -_neighbours(kv, v, x, 1),
@@ -120,17 +120,17 @@ kv = special(
 )
 
 j0 = special("j0", lambda y, x: -j1(x))
-j1 = special("j1", lambda y, x: 0.5 * (j0(x) - jv(2.0, x)))
+j1: Elementwise = special("j1", lambda y, x: 0.5 * (j0(x) - jv(2.0, x)))
 y0 = special("y0", lambda y, x: -y1(x), domain=POSITIVE)
-y1 = special("y1", lambda y, x: y0(x) - y / x, domain=POSITIVE)
+y1: Elementwise = special("y1", lambda y, x: y0(x) - y / x, domain=POSITIVE)
 i0 = special("i0", lambda y, x: i1(x))
-i1 = special("i1", lambda y, x: 0.5 * (i0(x) + iv(2.0, x)))
+i1: Elementwise = special("i1", lambda y, x: 0.5 * (i0(x) + iv(2.0, x)))
 i0e = special("i0e", lambda y, x: i1e(x) - sign(x) * y)
-i1e = special("i1e", lambda y, x: 0.5 * (i0e(x) + ive(2.0, x)) - sign(x) * y)
+i1e: Elementwise = special("i1e", lambda y, x: 0.5 * (i0e(x) + ive(2.0, x)) - sign(x) * y)
 k0 = special("k0", lambda y, x: -k1(x), domain=POSITIVE)
-k1 = special("k1", lambda y, x: -k0(x) - y / x, domain=POSITIVE)
+k1: Elementwise = special("k1", lambda y, x: -k0(x) - y / x, domain=POSITIVE)
 k0e = special("k0e", lambda y, x: y - k1e(x), domain=POSITIVE)
-k1e = special("k1e", lambda y, x: y - k0e(x) - y / x, domain=POSITIVE)
+k1e: Elementwise = special("k1e", lambda y, x: y - k0e(x) - y / x, domain=POSITIVE)
 
 
 def spherical_slope(name: str, n: Value, x: Value) -> Value:
@@ -154,6 +154,6 @@ def _spherical(name: str) -> Elementwise:
 SPHERICAL = {f"spherical_{kind}n": _spherical(f"spherical_{kind}n") for kind in "jyik"}
 
 airy_ai = output_of("airy", 0, "airy_ai", lambda y, x: airy_ai_prime(x))
-airy_ai_prime = output_of("airy", 1, "airy_ai_prime", lambda y, x: x * airy_ai(x))
+airy_ai_prime: Elementwise = output_of("airy", 1, "airy_ai_prime", lambda y, x: x * airy_ai(x))
 airy_bi = output_of("airy", 2, "airy_bi", lambda y, x: airy_bi_prime(x))
-airy_bi_prime = output_of("airy", 3, "airy_bi_prime", lambda y, x: x * airy_bi(x))
+airy_bi_prime: Elementwise = output_of("airy", 3, "airy_bi_prime", lambda y, x: x * airy_bi(x))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.primitives.arithmetic import POSITIVE, divide, log, scale, where
+from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.special import (
     PROBABILITY,
     betaln,
@@ -90,7 +91,7 @@ def _gamma_in_shape(a: Value, x: Value) -> Value:
     return gammainc_derivative(a, x, order=1)
 
 
-gammainc_derivative = computed(
+gammainc_derivative: Elementwise = computed(
     "gammainc_derivative",
     _gammainc_derivative,
     lambda y, a, x, order: gammainc_derivative(a, x, order=order + 1),
@@ -153,7 +154,7 @@ def _betainc_derivative(a: Any, b: Any, x: Any, *, orders: Orders) -> Any:
         return _tail_integral(integrand, np.log(x) - np.log1p(-x), x > (a + 1) / (a + b + 2), rate)
 
 
-betainc_derivative = computed(
+betainc_derivative: Elementwise = computed(
     "betainc_derivative",
     _betainc_derivative,
     lambda y, a, b, x, orders: betainc_derivative(a, b, x, orders=(orders[0] + 1, orders[1])),
@@ -220,7 +221,7 @@ def _student_tail_in_t(y: Value, df: Value, t: Value, order: int) -> Value:
     return scale(_student_density(df, t), factor) / 2**order
 
 
-_student_tail_derivative = computed(
+_student_tail_derivative: Elementwise = computed(
     "student_tail_derivative",
     _student_tail,
     lambda y, df, t, order: (

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.primitives.arithmetic import POSITIVE, divide, log, where
+from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.special_base import ORDER, computed, output_of, scipy_function, special
 from dispatchad.primitives.special_bessel import SPHERICAL
 from dispatchad.primitives.special_series import exprel, hyp2f1
@@ -25,7 +26,7 @@ from dispatchad.tape import Value
 
 expi = special("expi", lambda y, x: exp(x) / x, domain=POSITIVE)
 exp1 = special("exp1", lambda y, x: -exp(-x) / x, domain=POSITIVE)
-expn = special(
+expn: Elementwise = special(
     "expn",
     ORDER,
     lambda y, n, x: -where(equal(n, 0), y + y / x, expn(maximum(n - 1, 0), x)),

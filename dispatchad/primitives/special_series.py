@@ -25,15 +25,17 @@ def _raised(*parameters: Value) -> list[Value]:
     return [real(parameter) + 1 for parameter in parameters]
 
 
-hyp0f1 = special("hyp0f1", PARAMETER, lambda y, b, x: hyp0f1(*_raised(b), x) / b)
-hyp1f1 = special("hyp1f1", *[PARAMETER] * 2, lambda y, a, b, x: a / b * hyp1f1(*_raised(a, b), x))
-hyp2f1 = special(
+hyp0f1: Elementwise = special("hyp0f1", PARAMETER, lambda y, b, x: hyp0f1(*_raised(b), x) / b)
+hyp1f1: Elementwise = special(
+    "hyp1f1", *[PARAMETER] * 2, lambda y, a, b, x: a / b * hyp1f1(*_raised(a, b), x)
+)
+hyp2f1: Elementwise = special(
     "hyp2f1",
     *[PARAMETER] * 3,
     lambda y, a, b, c, x: a * b / c * hyp2f1(*_raised(a, b, c), x),
     domain=(-0.5, 0.5),
 )
-hyperu = special(
+hyperu: Elementwise = special(
     "hyperu", *[PARAMETER] * 2, lambda y, a, b, x: -a * hyperu(*_raised(a, b), x), domain=(1, 2)
 )
 
@@ -95,14 +97,18 @@ def _polynomial(name: str, count: int, lowered: Callable[..., Value]) -> Element
     return SPECIAL[name]
 
 
-gegenbauer = _polynomial("eval_gegenbauer", 1, lambda n, m, a, x: 2 * a * gegenbauer(m, a + 1, x))
+gegenbauer: Elementwise = _polynomial(
+    "eval_gegenbauer", 1, lambda n, m, a, x: 2 * a * gegenbauer(m, a + 1, x)
+)
 legendre = _polynomial("eval_legendre", 0, lambda n, m, x: gegenbauer(m, 1.5, x))
 chebyt = _polynomial("eval_chebyt", 0, lambda n, m, x: n * chebyu(m, x))
-chebyu = _polynomial("eval_chebyu", 0, lambda n, m, x: 2 * gegenbauer(m, 2.0, x))
-jacobi = _polynomial(
+chebyu: Elementwise = _polynomial("eval_chebyu", 0, lambda n, m, x: 2 * gegenbauer(m, 2.0, x))
+jacobi: Elementwise = _polynomial(
     "eval_jacobi", 2, lambda n, m, a, b, x: (n + a + b + 1) / 2 * jacobi(m, a + 1, b + 1, x)
 )
-hermite = _polynomial("eval_hermite", 0, lambda n, m, x: 2 * n * hermite(m, x))
-hermitenorm = _polynomial("eval_hermitenorm", 0, lambda n, m, x: n * hermitenorm(m, x))
-genlaguerre = _polynomial("eval_genlaguerre", 1, lambda n, m, a, x: -genlaguerre(m, a + 1, x))
+hermite: Elementwise = _polynomial("eval_hermite", 0, lambda n, m, x: 2 * n * hermite(m, x))
+hermitenorm: Elementwise = _polynomial("eval_hermitenorm", 0, lambda n, m, x: n * hermitenorm(m, x))
+genlaguerre: Elementwise = _polynomial(
+    "eval_genlaguerre", 1, lambda n, m, a, x: -genlaguerre(m, a + 1, x)
+)
 laguerre = _polynomial("eval_laguerre", 0, lambda n, m, x: -genlaguerre(m, 1.0, x))

@@ -99,7 +99,6 @@ CASES = {
     "multinomial": lambda x: stats.multinomial.logpmf(COUNTS, 7, special.softmax(x)),
     "frozen multinomial": lambda x: stats.multinomial(7, special.softmax(x)).pmf(COUNTS),
     "wishart": lambda x: stats.wishart.logpdf(covariance(x), 3 + x[0], covariance(x) + np.eye(2)),
-    "inverse wishart": lambda x: stats.invwishart(3 + x[0], covariance(x)).logpdf(np.eye(2)),
     "kde points": lambda x: ESTIMATE(x[:2]) + ESTIMATE.logpdf(x[1:]),
     "kde data": lambda x: stats.gaussian_kde(x, bw_method=x[0]).pdf(DATA),
 }

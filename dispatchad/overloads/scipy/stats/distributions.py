@@ -23,7 +23,8 @@ from dispatchad.overloads.scipy.stats.hooks import (
 )
 from dispatchad.tracking import overload, see
 from dispatchad.tracking.exits import CONSTANT, map_tracked, status
-from dispatchad.tracking.rewriting.callables import BOUND_METHODS, rewritten
+from dispatchad.tracking.rewriting.callables import BOUND_METHODS
+from dispatchad.tracking.rewriting.twins import rewritten
 
 CONTINUOUS, DISCRETE = stats.rv_continuous, stats.rv_discrete
 

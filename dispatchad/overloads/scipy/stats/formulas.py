@@ -25,7 +25,7 @@ from dispatchad.primitives.special_noncentral import noncentral_log_density, ske
 from dispatchad.tracking import overload, see
 from dispatchad.tracking.elementwise import apply
 from dispatchad.tracking.exits import ACTIVE, no_rule, status
-from dispatchad.tracking.rewriting.callables import rewritten
+from dispatchad.tracking.rewriting.twins import rewritten
 
 
 def define(dist: Any, **formulas: Callable[..., Any]) -> None:

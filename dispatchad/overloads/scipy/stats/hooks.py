@@ -17,7 +17,8 @@ from dispatchad.private_names import scipy_apply_where
 from dispatchad.tracking import overload, see, strong_operand, wrap
 from dispatchad.tracking.calls import OVERLOADS
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, status
-from dispatchad.tracking.rewriting.callables import package_of, rewritten
+from dispatchad.tracking.rewriting.packages import package_of
+from dispatchad.tracking.rewriting.twins import rewritten
 
 # Each step doubles the number of exact terms in the root's Taylor series.
 _NEWTON_STEPS = 2
