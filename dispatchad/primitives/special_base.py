@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import NoRuleError
+from dispatchad.primitives.arithmetic import real_dtype
 from dispatchad.primitives.elementwise import Elementwise, broadcasting_samples
 from dispatchad.primitives.operation import Sample, sample
 from dispatchad.tape import Value
@@ -34,6 +35,11 @@ class Missing:
 ORDER, PARAMETER = Missing("order"), Missing("parameters")
 
 
+def _is_index(slope: Any) -> bool:
+    """Whether an operand is an order, degree or branch: real, and never varied."""
+    return slope is None or isinstance(slope, Missing)
+
+
 def _samples(
     slopes: Sequence[Any], domain: tuple[float, float], params: dict[str, Any]
 ) -> Callable[[], list[Sample]]:
@@ -41,7 +47,7 @@ def _samples(
 
     def fitted(drawn: Sample) -> Sample:
         operands = [
-            np.full(x.shape, 2 + place)[()] if slope is None or isinstance(slope, Missing) else x
+            np.full(x.shape, 2 + place)[()] if _is_index(slope) else x
             for place, (slope, x) in enumerate(zip(slopes, drawn.operands, strict=True))
         ]
         return sample(*operands, **params)
@@ -76,7 +82,7 @@ def computed(
 
     def signature(*types: Any) -> tuple[np.dtype[Any], ...]:
         dtype = np.result_type(lowest, *(t() if isinstance(t, type) else t for t in types))
-        return (dtype,) * (len(types) + 1)
+        return (*[real_dtype(dtype) if _is_index(slope) else dtype for slope in slopes], dtype)
 
     def evaluate(*operands: Any, **params: Any) -> Any:
         return np.asarray(kernel(*operands, **params), primitive.dtypes(operands)[-1])[()]
