@@ -94,6 +94,7 @@ CASES = {
         V,
     ),
     "solve_toeplitz": (lambda x: la.solve_toeplitz((x[0], x[1]), x[2]), SQUARE),
+    "symmetry": (lambda x: x * la.issymmetric(x + x.T) * (2 - la.ishermitian(x)), SQUARE),
     "khatri_rao": (lambda x: la.khatri_rao(x, x), WIDE),
     "fft": (lambda x: flat(scipy.fft.fft(x, workers=1), scipy.fft.irfft(scipy.fft.rfft(x))), WIDE),
     "fftn": (lambda x: flat(scipy.fft.hfftn(z(x)), scipy.fft.ihfft2(x), scipy.fft.rfftn(x)), CUBE),

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from dispatchad.overloads.numpy import factorisations as numpy_factorisations
-from dispatchad.overloads.scipy.linalg import functions, systems
+from dispatchad.overloads.scipy.linalg import functions
 from dispatchad.overloads.scipy.linalg.arguments import checked, single, square
 from dispatchad.primitives import linalg
 from dispatchad.primitives.arithmetic import cast, with_slope_of
@@ -17,6 +17,7 @@ from dispatchad.primitives.factorisations import (
     eigh_factors,
     hermitian,
 )
+from dispatchad.primitives.inverses import inverse_or_nan
 from dispatchad.tape import Value
 from dispatchad.tracking import overload, plain, strong_operand, wrap
 from dispatchad.tracking.exits import no_rule
@@ -242,7 +243,7 @@ def polar(a: Any, side: str = "right") -> Any:
 
 def _nearest_isometry(a: Any) -> Any:
     stretch = functions.sqrtm(a.conj().T @ a)
-    return systems.solve(stretch, a.conj().T).conj().T
+    return a @ wrap(inverse_or_nan(strong_operand(stretch)))
 
 
 @overload(scipy.linalg.norm)

@@ -70,3 +70,15 @@ def khatri_rao(a: Any, b: Any) -> Any:
 @overload(scipy.linalg.diagsvd)
 def diagsvd(s: Any, M: int, N: int) -> Any:
     return _arranged(lambda s: scipy.linalg.diagsvd(s, M, N), s)
+
+
+def _mirrors(conjugate: bool, /, a: Any, atol: Any = None, rtol: Any = None) -> bool:
+    a = as_array(a)
+    if a.ndim != 2 or a.shape[0] != a.shape[1]:
+        raise ValueError("Input array must be a square matrix.")
+    image = a.conj().T if conjugate else a.T
+    return bool(np.all((a == image) | (abs(a - image) <= (atol or 0) + (rtol or 0) * abs(image))))
+
+
+overload(scipy.linalg.issymmetric)(functools.partial(_mirrors, False))
+overload(scipy.linalg.ishermitian)(functools.partial(_mirrors, True))
