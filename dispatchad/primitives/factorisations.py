@@ -88,7 +88,7 @@ def chosen_by(
 
 
 # `x`, or NaN where `mask` holds. Unlike `where`, it does the same to a cotangent of zero.
-spoil = Operation(
+spoil: Operation = Operation(
     "spoil",
     lambda x, mask: np.where(mask, x.dtype.type(np.nan), x)[()],
     lambda x, mask: (x.shape, x.dtype),

@@ -29,7 +29,7 @@ def _pull_irfft(cotangent: Value, x: Value, *, n: int) -> Value:
     return conj(rfft(cotangent)) * _multiplicity(n, x.dtype)
 
 
-fft = Operation(
+fft: Operation = Operation(
     "fft",
     lambda x, inverse: np.fft.ifft(x, norm="forward") if inverse else np.fft.fft(x),
     lambda x, inverse: (x.shape, x.dtype),

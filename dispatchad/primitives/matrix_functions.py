@@ -75,7 +75,7 @@ def _function_samples() -> list[Sample]:
 
 
 # The derivative of a matrix function at `a`, in a direction.
-frechet = Operation(
+frechet: Operation = Operation(
     "frechet",
     _frechet,
     _like_last,
@@ -110,7 +110,7 @@ def _sylvester(a: Any, b: Any, c: Any) -> Any:
 
 
 # The X for which A X + X B = C.
-sylvester = Operation(
+sylvester: Operation = Operation(
     "sylvester",
     functools.partial(_each, _sylvester),
     _like_last,

@@ -26,7 +26,7 @@ class Pattern(NamedTuple):
         )
 
     def places(self, transposed: bool = False) -> tuple[Any, Any]:
-        rows, columns = (np.frombuffer(packed, np.intp) for packed in self[:2])  # type: ignore[call-overload]
+        rows, columns = (np.frombuffer(packed, np.intp) for packed in self[:2])
         return (columns, rows) if transposed else (rows, columns)
 
     def __repr__(self) -> str:

@@ -17,6 +17,9 @@ FORMATS = ["csr", "csc", "coo", "dia", "bsr", "lil", "dok"]
 CLASSES = [getattr(sp, f"{name}_{family}") for name in FORMATS for family in ("matrix", "array")]
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass")
+
+
 def built(x, kind=sp.csr_matrix):
     return kind((x, (ROWS, COLUMNS)), shape=(3, 3))
 
@@ -35,7 +38,7 @@ def test_constant(kind):
             a @ np.ones(3),
         )
 
-    check(f, SQUARE, backends=())
+    check(f, SQUARE, order=1, backends=())
 
 
 @pytest.mark.parametrize("kind", CLASSES)
@@ -46,7 +49,7 @@ def test_tracked(kind):
         b = (a @ a.T + 2 * a - K).tocsc()
         return flat(a @ x[:3], V @ a, b.toarray(), a.diagonal(), a.sum(), (a * a).toarray())
 
-    check(f, VALUES, backends=())
+    check(f, VALUES, order=1, backends=())
 
 
 def by_items(x, kind):

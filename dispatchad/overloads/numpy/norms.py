@@ -26,7 +26,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
         return _euclidean(x, axis, keepdims)
     sizes = np.abs(wrap(inexact(x)))
     if ord == np.inf:
-        return np.max(sizes, axis, keepdims=keepdims, initial=None if sizes.size else 0)
+        return (np.max if sizes.size else np.sum)(sizes, axis, keepdims=keepdims)
     if ord == -np.inf:
         return np.min(sizes, axis, keepdims=keepdims)
     if ord == 0:

@@ -8,7 +8,7 @@ import scipy.linalg
 
 from dispatchad.overloads.numpy.products import as_array
 from dispatchad.overloads.scipy.linalg import systems
-from dispatchad.tracking import as_tracked_array, overload
+from dispatchad.tracking import overload
 from dispatchad.tracking.exits import no_rule
 
 
@@ -19,7 +19,7 @@ def _arranged(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     starts = np.cumsum([1, *(a.size for a in arrays)])
     numbers = [n + np.arange(a.size).reshape(a.shape) for n, a in zip(starts, arrays, strict=False)]
     named = dict(zip(kwargs, numbers[len(args) :], strict=True))
-    return as_tracked_array(entries)[function(*numbers[: len(args)], **named)]
+    return entries[function(*numbers[: len(args)], **named)]
 
 
 overload(scipy.linalg.block_diag)(functools.partial(_arranged, scipy.linalg.block_diag))

@@ -21,7 +21,6 @@ from dispatchad.overloads.scipy.sparse.entries import (
     totals,
     with_data,
 )
-from dispatchad.tracking import as_tracked_array
 from dispatchad.tracking.exits import no_rule
 
 
@@ -173,7 +172,7 @@ def total(matrix: Any, axis: Any = None) -> Any:
     if axis not in (-2, -1, 0, 1):
         raise no_rule(f"the sum of a sparse matrix over axis={axis}")
     entries = entries if axis % 2 else entries.transposed()
-    sums = as_tracked_array(totals(entries.data, entries.rows, entries.shape[0]))
+    sums = totals(entries.data, entries.rows, entries.shape[0])
     if not isinstance(matrix, scipy.sparse.spmatrix):
         return sums
     return DenseMatrix(sums[:, None] if axis % 2 else sums)

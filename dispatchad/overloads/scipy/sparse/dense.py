@@ -34,7 +34,7 @@ class DenseMatrix:
     ndim = 2
 
     def __init__(self, content: Any) -> None:
-        self.A = as_tracked_array(np.atleast_2d(content))
+        self.A: Any = as_tracked_array(np.atleast_2d(content))
         self.shape, self.dtype, self.size = self.A.shape, self.A.dtype, self.A.size
 
     A1 = property(lambda self: self.A.ravel())
