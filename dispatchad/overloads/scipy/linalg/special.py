@@ -8,7 +8,7 @@ import scipy.linalg
 
 from dispatchad.overloads.numpy.products import as_array
 from dispatchad.overloads.scipy.linalg import systems
-from dispatchad.tracking import as_tracked_array, overload
+from dispatchad.tracking import overload
 from dispatchad.tracking.exits import no_rule
 
 
@@ -19,7 +19,7 @@ def _arranged(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     starts = np.cumsum([1, *(a.size for a in arrays)])
     numbers = [n + np.arange(a.size).reshape(a.shape) for n, a in zip(starts, arrays, strict=False)]
     named = dict(zip(kwargs, numbers[len(args) :], strict=True))
-    return as_tracked_array(entries)[function(*numbers[: len(args)], **named)]
+    return entries[function(*numbers[: len(args)], **named)]
 
 
 overload(scipy.linalg.block_diag)(functools.partial(_arranged, scipy.linalg.block_diag))
@@ -70,3 +70,15 @@ def khatri_rao(a: Any, b: Any) -> Any:
 @overload(scipy.linalg.diagsvd)
 def diagsvd(s: Any, M: int, N: int) -> Any:
     return _arranged(lambda s: scipy.linalg.diagsvd(s, M, N), s)
+
+
+def _mirrors(conjugate: bool, /, a: Any, atol: Any = None, rtol: Any = None) -> bool:
+    a = as_array(a)
+    if a.ndim != 2 or a.shape[0] != a.shape[1]:
+        raise ValueError("Input array must be a square matrix.")
+    image = a.conj().T if conjugate else a.T
+    return bool(np.all((a == image) | (abs(a - image) <= (atol or 0) + (rtol or 0) * abs(image))))
+
+
+overload(scipy.linalg.issymmetric)(functools.partial(_mirrors, False))
+overload(scipy.linalg.ishermitian)(functools.partial(_mirrors, True))
