@@ -21,6 +21,7 @@ BUILT = [
     interpolate.Akima1DInterpolator(KNOTS, X),
     interpolate.make_interp_spline(KNOTS, X, 2),
     interpolate.interp1d(KNOTS, IMAGE),
+    interpolate.UnivariateSpline(KNOTS * 0.9, X, s=0.1, ext="const"),
     interpolate.interp1d(KNOTS, X, "cubic"),
     interpolate.RegularGridInterpolator((KNOTS, KNOTS), np.outer(X, X)),
 ]
@@ -88,8 +89,19 @@ def test_convolutions(name, mode):
 
 @pytest.mark.parametrize(
     "metric",
-    "euclidean sqeuclidean cityblock chebyshev minkowski cosine correlation seuclidean "
-    "mahalanobis braycurtis canberra".split(),
+    [
+        "euclidean",
+        "sqeuclidean",
+        "cityblock",
+        "chebyshev",
+        "minkowski",
+        "cosine",
+        "correlation",
+        "seuclidean",
+        "mahalanobis",
+        "braycurtis",
+        "canberra",
+    ],
 )
 def test_metrics(metric):
     def f(x):

@@ -194,9 +194,30 @@ def _optimiser(optimiser: Any, /, *args: Any, **kwargs: Any) -> Any:
     return optimiser(*given.args, **given.kwargs)
 
 
-for _name in (
-    "minimize minimize_scalar least_squares leastsq curve_fit fmin fmin_bfgs fmin_cg fmin_powell "
-    "fmin_l_bfgs_b fmin_slsqp fmin_tnc fminbound brent golden brute basinhopping dual_annealing "
-    "differential_evolution shgo broyden1 broyden2 anderson newton_krylov"
-).split():
+for _name in [
+    "minimize",
+    "minimize_scalar",
+    "least_squares",
+    "leastsq",
+    "curve_fit",
+    "fmin",
+    "fmin_bfgs",
+    "fmin_cg",
+    "fmin_powell",
+    "fmin_l_bfgs_b",
+    "fmin_slsqp",
+    "fmin_tnc",
+    "fminbound",
+    "brent",
+    "golden",
+    "brute",
+    "basinhopping",
+    "dual_annealing",
+    "differential_evolution",
+    "shgo",
+    "broyden1",
+    "broyden2",
+    "anderson",
+    "newton_krylov",
+]:
     replaces(getattr(optimize, _name))(functools.partial(_optimiser, getattr(optimize, _name)))

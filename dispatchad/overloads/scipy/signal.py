@@ -158,7 +158,7 @@ def _horner(coefficients: Any, z: Any) -> Any:
 def freqz(
     b: Any,
     a: Any = 1,
-    worN: Any = 512,  # noqa: N803
+    worN: Any = 512,
     whole: bool = False,
     plot: None = None,
     fs: Any = 2 * np.pi,
@@ -175,7 +175,7 @@ def freqz(
 
 
 @overload(signal.sosfreqz, getattr(signal, "freqz_sos", signal.sosfreqz))
-def sosfreqz(sos: Any, worN: Any = 512, whole: bool = False, fs: Any = 2 * np.pi) -> Any:  # noqa: N803
+def sosfreqz(sos: Any, worN: Any = 512, whole: bool = False, fs: Any = 2 * np.pi) -> Any:
     responses = [freqz(section[:3], section[3:], worN, whole, fs=fs) for section in _sections(sos)]
     return responses[0][0], functools.reduce(np.multiply, [h for _, h in responses])
 

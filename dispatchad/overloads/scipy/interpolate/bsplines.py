@@ -16,7 +16,8 @@ from dispatchad.overloads.scipy.interpolate.base import (
     per_point,
     stands_in_for,
 )
-from dispatchad.tracking import overload
+from dispatchad.tracking import operand, overload
+from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.exits import no_rule
 
 
@@ -103,3 +104,27 @@ def make_interp_spline(
         basis = Spline(t, np.eye(len(x)), k)(x)
         y = np.linalg.solve(basis, y.reshape(len(x), -1)).reshape(y.shape)
     return Spline(t, y, k, True, axis)
+
+
+class _Fitted(StandIn):
+    """Stands for a `UnivariateSpline` that was fitted to plain data."""
+
+    kind = interpolate.UnivariateSpline
+
+    def __init__(self, fitted: Any) -> None:
+        knots, c = fitted.get_knots(), fitted.get_coeffs()
+        k = len(c) - len(knots) + 1
+        self._spline, self.ext = Spline(np.pad(knots, k, "edge"), c, k), fitted.ext
+
+    def __call__(self, x: Any, nu: int = 0, ext: Any = None) -> Any:
+        x, low, high = floats(x), self._spline.t[0], self._spline.t[-1]
+        ext, is_inside = self.ext if ext is None else ext, (x >= low) & (x <= high)
+        if ext in (2, "raise"):
+            insist(operand(is_inside), ValueError("Found x value not in the domain"))
+        if ext in (3, "const") and nu == 0:
+            x = np.where(is_inside, x, np.where(x < low, low, high))
+        y = self._spline(x, nu)
+        return np.where(is_inside, y, 0) if ext in (1, "zeros") else y
+
+
+stands_in_for(interpolate.UnivariateSpline, _Fitted)

@@ -52,11 +52,11 @@ def correlation(u: Any, v: Any, w: Any = None, centered: bool = True) -> Any:
     return cosine(u, v, w)
 
 
-def seuclidean(u: Any, v: Any, V: Any) -> Any:  # noqa: N803
+def seuclidean(u: Any, v: Any, V: Any) -> Any:
     return euclidean(u, v, 1 / asarray(V))
 
 
-def mahalanobis(u: Any, v: Any, VI: Any) -> Any:  # noqa: N803
+def mahalanobis(u: Any, v: Any, VI: Any) -> Any:
     return np.sqrt((((u - v) @ asarray(VI)) * (u - v)).sum(-1))
 
 
@@ -107,7 +107,7 @@ def _points(x: Any) -> Any:
 
 
 @overload(distance.cdist)
-def cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Any:  # noqa: N803
+def cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Any:
     a, b = _points(XA), _points(XB)
     if a.shape[1] != b.shape[1]:
         raise ValueError("XA and XB must have the same number of columns")
@@ -117,7 +117,7 @@ def cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Any:  
 
 
 @overload(distance.pdist)
-def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Any:  # noqa: N803
+def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Any:
     x = _points(X)
     first, second = np.triu_indices(len(x), 1)
     if callable(metric):
@@ -132,7 +132,7 @@ def distance_matrix(x: Any, y: Any, p: Any = 2, threshold: Any = None) -> Any:
 
 
 @overload(distance.squareform)
-def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:  # noqa: N803
+def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     x = asarray(X)
     size = len(distance.squareform(np.zeros(x.shape), force))  # raises if the shape is wrong
     if x.ndim == 2:
