@@ -77,7 +77,7 @@ def _push_coefficients(tangent: Value, y: Value, a: Value, x: Value) -> Value:
 
 
 # The `y` along the last axis whose convolution with the vector `a` begins with `x`.
-recurrence = Operation(
+recurrence: Operation = Operation(
     "recurrence",
     _recur,
     lambda a, x: (x.shape, np.result_type(a.dtype, x.dtype)),

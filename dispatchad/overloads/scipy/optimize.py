@@ -46,7 +46,8 @@ def _solve(
 
     def search(residual: Any, values: list[Any]) -> Found:
         report = call.run(residual, **dict(zip(starts, values, strict=True)), **changes)
-        return Found(*read(report), report)
+        x, converged = read(report)
+        return Found(x, converged, report)
 
     tolerances = [call.get(name) or 0 for name in _TOLERANCES]
     tolerances += [v for k, v in (call.get("options") or {}).items() if "tol" in k and v]

@@ -218,7 +218,7 @@ class Field:
 
     def derived(self, transform: Callable[..., Value], *options: Any) -> "Field":
         if (transform, options) not in self._derived:
-            transforms = (*self.transforms, functools.partial(transform, *options))
+            transforms: Any = (*self.transforms, functools.partial(transform, *options))
             self._derived[transform, options] = Field(self.inner, self.base_size, transforms)
         return self._derived[transform, options]
 

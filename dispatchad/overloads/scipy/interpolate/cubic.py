@@ -137,8 +137,9 @@ def _end_equation(condition: Any, h: Any, secants: Any, sign: int) -> tuple[Any,
 def _spline_slopes(x: Any, y: Any, bc_type: Any) -> Any:
     """The slopes at the knots that make the second derivative continuous."""
     (widths, secants), h, count = _secants(x, y), x[1:] - x[:-1], len(x)
-    matrix, i = as_tracked_array(np.zeros((count, count))), np.arange(1, count - 1)
-    totals = as_tracked_array(np.zeros(y.shape, y.dtype))
+    i = np.arange(1, count - 1)
+    matrix: Any = as_tracked_array(np.zeros((count, count)))
+    totals: Any = as_tracked_array(np.zeros(y.shape, y.dtype))
     matrix[i, i - 1], matrix[i, i], matrix[i, i + 1] = h[1:], 2 * (h[1:] + h[:-1]), h[:-1]
     totals[1:-1] = 3 * (widths[1:] * secants[:-1] + widths[:-1] * secants[1:])
     ends = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
