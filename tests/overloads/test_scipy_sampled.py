@@ -60,6 +60,8 @@ CASES = {
     "ends": lambda x: interpolate.CubicSpline(KNOTS, x, 0, ((1, x[0]), (2, x[1])))(POINTS, 2),
     "pchip": lambda x: interpolate.PchipInterpolator(KNOTS + x / 9, x + KNOTS)(POINTS),
     "bspline": lambda x: interpolate.make_interp_spline(KNOTS, x, 4).derivative()(POINTS, 1),
+    "akima": lambda x: interpolate.Akima1DInterpolator(KNOTS, x)(POINTS),
+    "makima": lambda x: interpolate.Akima1DInterpolator(KNOTS, x, method="makima")(POINTS),
     "grid": lambda x: interpolate.interpn((KNOTS[:4], KNOTS), IMAGE * x, (x[0], x + 1.13)),
     "gaussian": lambda x: ndimage.gaussian_filter(IMAGE * x, (1, 0.7), order=(0, 1)),
     "uniform": lambda x: ndimage.uniform_filter(IMAGE * x, 2, mode="wrap"),

@@ -199,3 +199,22 @@ def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
 def pchip_interpolate(xi: Any, yi: Any, x: Any, der: Any = 0, axis: int = 0) -> Any:
     curve = pchip(xi, yi, axis)
     return [curve(x, nu) for nu in der] if np.ndim(der) else curve(x, der)
+
+
+@overload(interpolate.Akima1DInterpolator)
+def akima(
+    x: Any, y: Any, axis: int = 0, *, method: str = "akima", extrapolate: Any = None
+) -> Piecewise:
+    if method not in ("akima", "makima"):
+        raise NotImplementedError(f"`method`={method} is unsupported.")
+    x, y = knots_and_values(x, y, axis)
+    m = _secants(x, y)[1]
+    m = m if len(m) > 1 else np.concatenate([m, m])
+    for _ in range(2):  # two further secants at each end, by extrapolation
+        m = np.concatenate([2 * m[:1] - m[1:2], m, 2 * m[-1:] - m[-2:-1]])
+    changes = abs(m[1:] - m[:-1]) + (abs(m[1:] + m[:-1]) / 2 if method == "makima" else 0)
+    after, before = changes[2:], changes[:-2]
+    is_defined = after + before > 1e-9 * (after + before).max()
+    weighted = (after * m[1:-2] + before * m[2:-1]) / np.where(is_defined, after + before, 1)
+    slopes = np.where(is_defined, weighted, (m[3:] + m[:-3]) / 2)[: len(x)]
+    return _hermite(x, y, slopes, extrapolate or False, axis, interpolate.Akima1DInterpolator)
