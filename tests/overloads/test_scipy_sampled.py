@@ -21,6 +21,7 @@ BUILT = [
     interpolate.Akima1DInterpolator(KNOTS, X),
     interpolate.make_interp_spline(KNOTS, X, 2),
     interpolate.interp1d(KNOTS, IMAGE),
+    interpolate.UnivariateSpline(KNOTS * 0.9, X, s=0.1, ext="const"),
     interpolate.interp1d(KNOTS, X, "cubic"),
     interpolate.RegularGridInterpolator((KNOTS, KNOTS), np.outer(X, X)),
 ]
@@ -59,6 +60,8 @@ CASES = {
     "ends": lambda x: interpolate.CubicSpline(KNOTS, x, 0, ((1, x[0]), (2, x[1])))(POINTS, 2),
     "pchip": lambda x: interpolate.PchipInterpolator(KNOTS + x / 9, x + KNOTS)(POINTS),
     "bspline": lambda x: interpolate.make_interp_spline(KNOTS, x, 4).derivative()(POINTS, 1),
+    "akima": lambda x: interpolate.Akima1DInterpolator(KNOTS, x)(POINTS),
+    "makima": lambda x: interpolate.Akima1DInterpolator(KNOTS, x, method="makima")(POINTS),
     "grid": lambda x: interpolate.interpn((KNOTS[:4], KNOTS), IMAGE * x, (x[0], x + 1.13)),
     "gaussian": lambda x: ndimage.gaussian_filter(IMAGE * x, (1, 0.7), order=(0, 1)),
     "uniform": lambda x: ndimage.uniform_filter(IMAGE * x, 2, mode="wrap"),
@@ -88,8 +91,19 @@ def test_convolutions(name, mode):
 
 @pytest.mark.parametrize(
     "metric",
-    "euclidean sqeuclidean cityblock chebyshev minkowski cosine correlation seuclidean "
-    "mahalanobis braycurtis canberra".split(),
+    [
+        "euclidean",
+        "sqeuclidean",
+        "cityblock",
+        "chebyshev",
+        "minkowski",
+        "cosine",
+        "correlation",
+        "seuclidean",
+        "mahalanobis",
+        "braycurtis",
+        "canberra",
+    ],
 )
 def test_metrics(metric):
     def f(x):

@@ -46,7 +46,8 @@ def _solve(
 
     def search(residual: Any, values: list[Any]) -> Found:
         report = call.run(residual, **dict(zip(starts, values, strict=True)), **changes)
-        return Found(*read(report), report)
+        x, converged = read(report)
+        return Found(x, converged, report)
 
     tolerances = [call.get(name) or 0 for name in _TOLERANCES]
     tolerances += [v for k, v in (call.get("options") or {}).items() if "tol" in k and v]
@@ -194,9 +195,30 @@ def _optimiser(optimiser: Any, /, *args: Any, **kwargs: Any) -> Any:
     return optimiser(*given.args, **given.kwargs)
 
 
-for _name in (
-    "minimize minimize_scalar least_squares leastsq curve_fit fmin fmin_bfgs fmin_cg fmin_powell "
-    "fmin_l_bfgs_b fmin_slsqp fmin_tnc fminbound brent golden brute basinhopping dual_annealing "
-    "differential_evolution shgo broyden1 broyden2 anderson newton_krylov"
-).split():
+for _name in [
+    "minimize",
+    "minimize_scalar",
+    "least_squares",
+    "leastsq",
+    "curve_fit",
+    "fmin",
+    "fmin_bfgs",
+    "fmin_cg",
+    "fmin_powell",
+    "fmin_l_bfgs_b",
+    "fmin_slsqp",
+    "fmin_tnc",
+    "fminbound",
+    "brent",
+    "golden",
+    "brute",
+    "basinhopping",
+    "dual_annealing",
+    "differential_evolution",
+    "shgo",
+    "broyden1",
+    "broyden2",
+    "anderson",
+    "newton_krylov",
+]:
     replaces(getattr(optimize, _name))(functools.partial(_optimiser, getattr(optimize, _name)))

@@ -137,8 +137,9 @@ def _end_equation(condition: Any, h: Any, secants: Any, sign: int) -> tuple[Any,
 def _spline_slopes(x: Any, y: Any, bc_type: Any) -> Any:
     """The slopes at the knots that make the second derivative continuous."""
     (widths, secants), h, count = _secants(x, y), x[1:] - x[:-1], len(x)
-    matrix, i = as_tracked_array(np.zeros((count, count))), np.arange(1, count - 1)
-    totals = as_tracked_array(np.zeros(y.shape, y.dtype))
+    i = np.arange(1, count - 1)
+    matrix: Any = as_tracked_array(np.zeros((count, count)))
+    totals: Any = as_tracked_array(np.zeros(y.shape, y.dtype))
     matrix[i, i - 1], matrix[i, i], matrix[i, i + 1] = h[1:], 2 * (h[1:] + h[:-1]), h[:-1]
     totals[1:-1] = 3 * (widths[1:] * secants[:-1] + widths[:-1] * secants[1:])
     ends = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
@@ -198,3 +199,22 @@ def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
 def pchip_interpolate(xi: Any, yi: Any, x: Any, der: Any = 0, axis: int = 0) -> Any:
     curve = pchip(xi, yi, axis)
     return [curve(x, nu) for nu in der] if np.ndim(der) else curve(x, der)
+
+
+@overload(interpolate.Akima1DInterpolator)
+def akima(
+    x: Any, y: Any, axis: int = 0, *, method: str = "akima", extrapolate: Any = None
+) -> Piecewise:
+    if method not in ("akima", "makima"):
+        raise NotImplementedError(f"`method`={method} is unsupported.")
+    x, y = knots_and_values(x, y, axis)
+    m = _secants(x, y)[1]
+    m = m if len(m) > 1 else np.concatenate([m, m])
+    for _ in range(2):  # two further secants at each end, by extrapolation
+        m = np.concatenate([2 * m[:1] - m[1:2], m, 2 * m[-1:] - m[-2:-1]])
+    changes = abs(m[1:] - m[:-1]) + (abs(m[1:] + m[:-1]) / 2 if method == "makima" else 0)
+    after, before = changes[2:], changes[:-2]
+    is_defined = after + before > 1e-9 * (after + before).max()
+    weighted = (after * m[1:-2] + before * m[2:-1]) / np.where(is_defined, after + before, 1)
+    slopes = np.where(is_defined, weighted, (m[3:] + m[:-3]) / 2)[: len(x)]
+    return _hermite(x, y, slopes, extrapolate or False, axis, interpolate.Akima1DInterpolator)
