@@ -122,6 +122,8 @@ def array(
     ndmin: int = 0,
     **kwargs: Any,
 ) -> Any:
+    if hasattr(type(object), "__tracked_array__"):  # a stand-in for a subclass of ndarray
+        object = object.__tracked_array__()
     if status(object) is PLAIN:
         return _fresh(np.array, object, dtype, copy=copy, order=order, ndmin=ndmin, **kwargs)
     if dtype is not None and np.dtype(dtype).kind == "O" and not isinstance(object, Tracked):
