@@ -1,5 +1,6 @@
 """The ways in which real code converts, inspects and prints values."""
 
+import collections
 import copy
 import logging
 import math
@@ -53,6 +54,18 @@ def test_exit_does_not_freeze_args(through):
     for args in [(X + 0.01, 1.01), (X[::-1].copy(), 0.9)]:
         expected = finite_differences(lambda x, args=args: f(x, *args), X)[0]
         assert_close(ad.gradient(tape, X, args=args), expected, 1e-6)
+
+
+class Wrapper:
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.values, dtype)
+
+
+def test_array_likes_of_the_users():
+    check(lambda x: np.asarray(Wrapper(x)) * np.array(collections.deque(x), float), X)
 
 
 def _description(v):
@@ -149,7 +162,7 @@ def test_printing(capsys, caplog):
     ],
 )
 def test_lossy_exit_raises(f):
-    with pytest.raises(ad.UntrackedError, match="test_exits.py"):
+    with pytest.raises(ad.UntrackedError, match=r"test_exits\.py"):
         ad.gradient(f, X)
 
 

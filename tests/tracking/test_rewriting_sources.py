@@ -41,11 +41,13 @@ def run(*arguments):
     [
         SOURCE,
         "from __future__ import annotations\n" + SOURCE.replace("(x)", "(x: Later[int])"),
-        "import math\ntry:\n    import absent\nexcept ImportError:\n    f = lambda x: math.sin(x[0])",
+        "import math\ntry:\n    import absent\nexcept ImportError:\n"
+        "    f = lambda x: math.sin(x[0])",
         "import math; g = lambda x: 0; f = lambda x: math.sin(x[0]); h = lambda x: 1",
         SOURCE + "    '\\d'\n    return x is 1\n",
         "\x0c\n# é\u2028\n" + SOURCE.replace("\n", "\r\n"),
-        "def make():\n    global f\n    import math\n    def f(x):\n        return math.sin(x[0])\nmake()",
+        "def make():\n    global f\n    import math\n"
+        "    def f(x):\n        return math.sin(x[0])\nmake()",
         SOURCE.replace("x[0])", "x[0])" + " + 0 * x[1]" * 600),
     ],
     ids=["plain", "future", "nested", "one line", "warns", "encoding", "global", "long"],

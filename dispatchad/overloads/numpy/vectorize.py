@@ -14,7 +14,8 @@ from dispatchad.tracking.rewriting.callables import BOUND_METHODS
 
 
 def _call(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
-    given = {**dict(enumerate(args)), **kwargs}
+    given: dict[Any, Any] = dict(enumerate(args))
+    given.update(kwargs)
     looped = [key for key in given if key not in vectorized.excluded]
     function = see(vectorized.pyfunc)
 

@@ -77,7 +77,7 @@ class Labelled(Tracked):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.tolist() if self.ndim == 1 else self.axes[1])
+        yield from self.tolist() if self.ndim == 1 else self.axes[1]
 
     def __contains__(self, label: Any) -> bool:
         return label in self.axes[-1]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedReal, replaces, see
+from dispatchad.tracking import TrackedArray, TrackedNumber, TrackedReal, replaces, see
 from dispatchad.tracking.conditions import needs_guard
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import CONSTANT, status
@@ -32,6 +32,7 @@ def _seeing(function: Callable[..., Any], place: int | None = None) -> Callable[
     return call
 
 
+_function: Any
 for _function in (map, filter, functools.reduce, functools.cmp_to_key, itertools.starmap):
     replaces(_function)(_seeing(_function, 0))
 for _function in (itertools.takewhile, itertools.dropwhile, itertools.filterfalse):
@@ -62,14 +63,19 @@ def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
     return itertools.accumulate(HOOKS.iterable(iterable), step, initial=initial)
 
 
+def _is_filled(x: Any) -> bool:
+    return type(x) is TrackedArray and x.ndim > 0 and x.size > 0
+
+
 @replaces(sum)
 def sum_(items: Any, /, start: Any = 0) -> Any:
-    if type(items) is TrackedArray and items.shape and len(items) and items.dtype.kind in "fc":
+    if _is_filled(items) and items.dtype.kind in "fc":
         return HOOKS.add(start, np.sum(items, axis=0))
     if isinstance(start, str | bytes):
         return sum(items, start)
     # Terms are added as they come, since a generator may yield one buffer again and again.
-    terms, leading = iter(iterable(items)), []
+    terms = iter(iterable(items))
+    leading: list[Any] = []
     for term in terms:
         if type(term) not in _PLAIN_REALS or type(start) not in _PLAIN_REALS:
             total = sum(leading, start)
@@ -86,7 +92,7 @@ def _can_select(items: list[Any]) -> bool:
         return False
     dtypes = {x.dtype for x in tracked}
     if dtypes == {np.dtype(np.intp)}:
-        return all(isinstance(x, int | np.int64) and abs(x) < 2**62 for x in plains)
+        return all(isinstance(x, int | np.int64) and abs(int(x)) < 2**62 for x in plains)
     return dtypes == {np.dtype(float)}
 
 
@@ -95,7 +101,7 @@ def _select(beats: Callable[[Any, Any], Any], items: list[Any]) -> Any:
     best = chosen = items[0]
     for item in items[1:]:
         wins = beats(item, best)
-        if isinstance(wins, Tracked):
+        if status(wins) > CONSTANT:
             best, wins = np.where(wins, item, best)[()], wins.peek()
         elif wins:
             best = item
@@ -105,8 +111,7 @@ def _select(beats: Callable[[Any, Any], Any], items: list[Any]) -> Any:
 
 
 def _is_tracked_vector(x: Any) -> bool:
-    is_vector = type(x) is TrackedArray and x.ndim == 1 and x.size > 0
-    return is_vector and x.dtype.kind == "f" and status(x) > CONSTANT
+    return _is_filled(x) and x.ndim == 1 and x.dtype.kind == "f" and status(x) > CONSTANT
 
 
 def _extreme(builtin: Any, beats: Callable[[Any, Any], Any], locate: Any) -> Callable[..., Any]:

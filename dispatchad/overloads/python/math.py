@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.overloads.python.numbers import float_
-from dispatchad.tracking import Tracked, TrackedNumber, TrackedReal, plain, replaces
+from dispatchad.overloads.python.numbers import float_, numpy_scalar
+from dispatchad.tracking import Tracked, TrackedNumber, plain, replaces
 from dispatchad.tracking.conditions import expect_finite
 from dispatchad.tracking.elementwise import apply, as_number, python_result
 from dispatchad.tracking.exits import PLAIN, status
@@ -32,7 +32,7 @@ def define(
         expected = python_result(functools.partial(function, **plain(kwargs)), *numbers)
         if TrackedNumber not in map(type, numbers):
             return expected
-        result = formula(*map(_numpy_scalar, numbers), **kwargs)
+        result = formula(*map(numpy_scalar, numbers), **kwargs)
         if can_raise and isinstance(result, Tracked):
             expect_finite(result.node)
         return tuple(map(as_number, result)) if type(result) is tuple else as_number(result)
@@ -44,10 +44,6 @@ def _may_be_tracked(x: Any) -> bool:
     if type(x) is float or type(x) is int:
         return False
     return status(x) is not PLAIN or has_python_method(x, "__float__")
-
-
-def _numpy_scalar(number: Any) -> Any:
-    return TrackedReal(number.node) if isinstance(number, Tracked) else np.asarray(number)[()]
 
 
 def _special(name: str) -> Callable[[Any], Any]:
@@ -139,7 +135,7 @@ def ldexp(x: Any, exponent: Any, /) -> Any:
     expected = python_result(math.ldexp, x, exponent)
     if not isinstance(x, Tracked):
         return expected
-    result = np.ldexp(_numpy_scalar(x), exponent)
+    result = np.ldexp(numpy_scalar(x), exponent)
     expect_finite(result.node)
     return as_number(result)
 
@@ -151,7 +147,7 @@ def fsum(items: Any, /) -> Any:
     if status(numbers) is PLAIN:
         return expected
     total = lost = np.float64(0)
-    for term in map(_numpy_scalar, numbers):
+    for term in map(numpy_scalar, numbers):
         # Each addition's rounding error is kept, as callers choose fsum where terms cancel.
         previous, total = total, total + term
         added = total - previous

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.primitives.arithmetic import cast
-from dispatchad.tracking import Tracked, TrackedNumber, TrackedReal, replaces, see, wrap
+from dispatchad.tracking import Tracked, TrackedNumber, TrackedReal, plain, replaces, see, wrap
 from dispatchad.tracking.conditions import INDEX, needs_guard, pin
 from dispatchad.tracking.elementwise import as_number, python_result
 from dispatchad.tracking.rewriting.hooks import has_python_method, special_method
@@ -20,6 +20,10 @@ _DOUBLE = np.dtype(float)
 
 def _only_element(x: Any) -> Any:
     return x if isinstance(x, TrackedReal) else x.reshape(())[()]
+
+
+def numpy_scalar(number: Any) -> Any:
+    return TrackedReal(number.node) if isinstance(number, Tracked) else np.asarray(number)[()]
 
 
 def _unboxed(x: Any) -> Any:
@@ -63,13 +67,14 @@ def _with_own_method(builtin: Callable[..., Any], name: str) -> Callable[..., An
     return call
 
 
-for _builtin, _name in {
+_OWN_METHODS: dict[Any, str] = {
     abs: "__abs__",
     operator.abs: "__abs__",
     math.floor: "__floor__",
     math.ceil: "__ceil__",
     math.trunc: "__trunc__",
-}.items():
+}
+for _builtin, _name in _OWN_METHODS.items():
     replaces(_builtin)(_with_own_method(_builtin, _name))
 
 
@@ -84,7 +89,7 @@ def round_(number: Any, ndigits: Any = None) -> Any:
 def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
         return HOOKS.pow(base, exp)
-    return pow(*[int(x) if isinstance(x, Tracked) else x for x in (base, exp, mod)])
+    return pow(*plain((base, exp, mod)))
 
 
 def _to_integer(exact: Callable[[Any], int], ufunc: Any) -> Callable[[Any], Any]:
@@ -107,7 +112,7 @@ _nearest_integer = _to_integer(round, np.rint)
 def _round(x: Any, ndigits: int | None = None) -> Any:
     if ndigits is None:
         return _nearest_integer(x)
-    if type(x) is not TrackedNumber:
+    if isinstance(x, np.generic):
         return np.round(x, ndigits)
     if needs_guard(x.node) and x.dtype.kind == "f" and abs(ndigits) < 23:
         # Python rounds the exact decimal expansion. NumPy agrees, except next to a half.
@@ -132,6 +137,6 @@ for _name, _method in {
     setattr(TrackedReal, _name, _method)
 
 # The parts of a Python number are Python numbers.
-TrackedNumber.real = property(lambda x: as_number(np.real(TrackedReal(x.node))))  # type: ignore[attr-defined]
-TrackedNumber.imag = property(lambda x: as_number(np.imag(TrackedReal(x.node))))  # type: ignore[attr-defined]
+TrackedNumber.real = property(lambda x: as_number(np.real(numpy_scalar(x))))  # type: ignore[attr-defined]
+TrackedNumber.imag = property(lambda x: as_number(np.imag(numpy_scalar(x))))  # type: ignore[attr-defined]
 TrackedNumber.conjugate = lambda x: as_number(np.conjugate(x))  # type: ignore[attr-defined]

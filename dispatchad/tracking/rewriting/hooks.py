@@ -4,6 +4,7 @@ Each does just what Python would, except that it sees into methods written in Py
 plain arrays meet tracked values.
 """
 
+import collections
 import functools
 import itertools
 import operator
@@ -223,6 +224,15 @@ def item(x: Any, key: Any) -> Any:
     return x[key]
 
 
+def array_content(x: Any) -> Any:
+    """What NumPy would read from `x`, in a form in which any tracked values can be found."""
+    if type(x) is collections.deque:
+        return list(x)
+    if has_python_method(x, "__array__") and is_users(x):
+        return special_method(x, "__array__")()
+    return x
+
+
 def _computed_item(array: Any, key: Any) -> Any:
     selected = get_item(array, key)
     if type(selected) is TrackedArray and selected.steps:
@@ -253,7 +263,7 @@ def _look_up(x: Any, name: str) -> Any:
                 return special_method(descriptor, "__get__")(instance, type(instance))
         elif issubclass(kind, property) and descriptor.fget:
             return see(descriptor.fget)(instance)
-    return type(x).__getattribute__(x, name)
+    return class_attribute(type(x), "__getattribute__")(x, name)
 
 
 @hook

@@ -30,7 +30,8 @@ def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
 
 def _compile(body: list[ast.stmt], filename: str, flags: int) -> types.CodeType:
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    return compile(ast.Module(body, []), filename, "exec", flags, dont_inherit=True)
+    code: types.CodeType = compile(ast.Module(body, []), filename, "exec", flags, dont_inherit=True)
+    return code
 
 
 @functools.lru_cache(maxsize=32)
