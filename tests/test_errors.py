@@ -135,7 +135,9 @@ def nested_plain_result(x):
     return ad.gradient_(OUTSIDE, square, x)
 
 
-@pytest.mark.parametrize(("f", "line"), [(store_outside, 1), (call_compiled, 1), (swallow, 2), (nested_plain_result, 1)])
+@pytest.mark.parametrize(
+    ("f", "line"), [(store_outside, 1), (call_compiled, 1), (swallow, 2), (nested_plain_result, 1)]
+)
 def test_lost_derivative_names_the_line(f, line):
     with pytest.raises((ad.UntrackedError, ad.NoRuleError)) as raised:
         ad.gradient(f, X)

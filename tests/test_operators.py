@@ -180,7 +180,9 @@ def test_outputs_made_of_scalars():
 
 
 def test_auxiliary_output_is_plain():
-    (y, aux), gradient = ad.value_and_gradient(lambda x: (x @ x, {"r": 2 * x, "n": 3}), X, has_aux=True)
+    (y, aux), gradient = ad.value_and_gradient(
+        lambda x: (x @ x, {"r": 2 * x, "n": 3}), X, has_aux=True
+    )
     assert type(aux["r"]) is np.ndarray
     assert_close([y, aux["n"], *aux["r"], *gradient], [X @ X, 3, *(2 * X), *(2 * X)])
 
@@ -209,7 +211,9 @@ def test_nested_in_a_tape():
 
 def test_zero_wins():
     def f(x):
-        return np.sum(np.where(x > 0, np.sqrt(x), x**2)) + sum(np.where(v > 0, np.log(v), 0) * v for v in x)
+        return np.sum(np.where(x > 0, np.sqrt(x), x**2)) + sum(
+            np.where(v > 0, np.log(v), 0) * v for v in x
+        )
 
     x = np.linspace(-2, 2, 40)
     with np.errstate(all="ignore"):

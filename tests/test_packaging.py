@@ -7,7 +7,11 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_wheel_runs_outside_the_checkout(tmp_path):
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+        cwd=ROOT,
+        check=True,
+    )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert "dispatchad/py.typed" in wheel.namelist()
         wheel.extractall(tmp_path)

@@ -28,7 +28,9 @@ def examples():
 
 @pytest.mark.parametrize("name", ["format-1.pickle", None], ids=["format 1", "today"])
 def test_pickles_open(name):
-    data = (Path(__file__).parent / "stored" / name).read_bytes() if name else pickle.dumps(examples())
+    data = (
+        (Path(__file__).parent / "stored" / name).read_bytes() if name else pickle.dumps(examples())
+    )
     opened = pickle.loads(data)
     assert opened["result"] == ad.DiffResult(1, [2, 0.5], [[0, 1], [1, 0]])
     assert ad.derivative(opened["derivative_tape"], 0.0) == 1

@@ -14,8 +14,8 @@ from dispatchad.primitives import arithmetic, indexing, layout
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.region import along
 from dispatchad.tape import Instruction, Shape, Value
-from dispatchad.transforms.program import Program
 from dispatchad.transforms.constants import compact
+from dispatchad.transforms.program import Program
 
 COPY = layout.copy
 _VIEWS = frozenset({indexing.read, layout.transpose, layout.broadcast, layout.reshape})

@@ -122,7 +122,9 @@ def cast(x: Value, dtype: np.dtype[Any]) -> Value:
     """`x` in `dtype`. A complex number that becomes real loses its imaginary part."""
     if getattr(x, "dtype", None) is dtype:
         return x
-    return dtype.type(x) if type(x) in (float, int) and dtype.kind == "f" else convert(x, dtype=dtype)
+    return (
+        dtype.type(x) if type(x) in (float, int) and dtype.kind == "f" else convert(x, dtype=dtype)
+    )
 
 
 def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -168,13 +168,17 @@ def _is_large_product(x: Value) -> bool:
 def _sum_before_multiplying(x: Value, axes: Shape) -> Value:
     if not {-2, -1} & set(axes) or type(x) is not Instruction:
         return None
-    if x.primitive in (arithmetic.add, arithmetic.subtract) and any(map(_is_large_product, x.operands)):
+    if x.primitive in (arithmetic.add, arithmetic.subtract) and any(
+        map(_is_large_product, x.operands)
+    ):
         terms = [layout.broadcast_to(term, x.shape) for term in x.operands]
         return x.primitive(*[layout.reduce_sum(term, axes=axes) for term in terms])
     if not _is_large_product(x):
         return None
     factors = [
-        layout.keep_axes(layout.reduce_sum(m, axes=(axis,)), m.shape, (axis,)) if axis in axes else m
+        layout.keep_axes(layout.reduce_sum(m, axes=(axis,)), m.shape, (axis,))
+        if axis in axes
+        else m
         for m, axis in zip(x.operands, (-2, -1), strict=True)
     ]
     return layout.reduce_sum(linalg.matmul(*factors), axes=axes)

@@ -29,7 +29,9 @@ def test_workloads(workload):
     for backend in ("numpy", "native"):
         assert_close(np.concatenate(operator(ad.compile(tape, backend), point), None), expected)
     direction = tuple(np.random.default_rng(0).normal(size=x.shape) * x for x in point)
-    along = finite_differences(lambda t: f(*(x + t * v for x, v in zip(point, direction, strict=True))), 0.0, 1e-5)
+    along = finite_differences(
+        lambda t: f(*(x + t * v for x, v in zip(point, direction, strict=True))), 0.0, 1e-5
+    )
     assert_close(np.ravel(ad.jvp(f, point, direction)[1]), along[:, 0], 1e-6)
 
 
@@ -57,7 +59,12 @@ def test_dead_repeated_and_constant_work_is_removed():
 
     version = ad.GradientTape(f, X)._latest()
     program = derivative_program(GRADIENT, version.tape, version.output)
-    assert sorted(entry.primitive.name for entry in program.instructions) == ["add", "exp", "multiply", "sum"]
+    assert sorted(entry.primitive.name for entry in program.instructions) == [
+        "add",
+        "exp",
+        "multiply",
+        "sum",
+    ]
 
 
 def test_which_back_end_is_chosen():

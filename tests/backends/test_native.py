@@ -5,7 +5,22 @@ from checks import assert_close, check
 import dispatchad as ad
 
 RNG = np.random.default_rng(0)
-SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 5e-324, -5e-324, 1e-310, 709.78, 709.79, -745.1, -745.2]
+SPECIAL = [
+    0.0,
+    -0.0,
+    1.0,
+    -1.0,
+    np.inf,
+    -np.inf,
+    np.nan,
+    5e-324,
+    -5e-324,
+    1e-310,
+    709.78,
+    709.79,
+    -745.1,
+    -745.2,
+]
 
 
 def natively(f, x):
@@ -23,7 +38,9 @@ def test_vector_math_is_within_two_ulp(ufunc, largest, dtype):
     sizes = np.concatenate([np.geomspace(1e-320, largest, 50_000), np.pi / 2 * np.arange(5000)])
     spread = [RNG.uniform(-limit, limit, 50_000) for limit in (1, 25, 750)]
     with np.errstate(all="ignore"):
-        x = np.concatenate([sizes, -sizes, *spread, SPECIAL if largest > 1e9 else SPECIAL[:4]]).astype(dtype)
+        x = np.concatenate(
+            [sizes, -sizes, *spread, SPECIAL if largest > 1e9 else SPECIAL[:4]]
+        ).astype(dtype)
         expected = ufunc(x.astype(float)).astype(dtype)
     actual, finite = natively(ufunc, x), np.isfinite(expected)
     np.testing.assert_array_max_ulp(actual[finite], expected[finite], 2)
@@ -58,7 +75,9 @@ def test_blas_products(shape, flips):
 
 
 def test_many_shapes_share_general_kernels():
-    check(lambda x: sum(np.sum(np.exp(x[:i]) * x[-i:]) for i in range(1, 90)), RNG.random(90), order=1)
+    check(
+        lambda x: sum(np.sum(np.exp(x[:i]) * x[-i:]) for i in range(1, 90)), RNG.random(90), order=1
+    )
 
 
 def test_systems_share_a_factorisation_only_while_it_holds():

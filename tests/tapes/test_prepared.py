@@ -29,11 +29,21 @@ def decay(t, a, k=1.3):
 
 @pytest.mark.parametrize(
     ("method", "second"),
-    [("BFGS", None), ("L-BFGS-B", None), ("SLSQP", None), ("Newton-CG", "hessp"), ("trust-exact", "hess")],
+    [
+        ("BFGS", None),
+        ("L-BFGS-B", None),
+        ("SLSQP", None),
+        ("Newton-CG", "hessp"),
+        ("trust-exact", "hess"),
+    ],
 )
 def test_minimize(method, second):
-    options = {second: rosenbrock.hvp if second == "hessp" else rosenbrock.hessian} if second else {}
-    found = optimize.minimize(rosenbrock, [0.5, 0.6, 0.7], (50.0,), method, rosenbrock.gradient, tol=1e-12, **options)
+    options = (
+        {second: rosenbrock.hvp if second == "hessp" else rosenbrock.hessian} if second else {}
+    )
+    found = optimize.minimize(
+        rosenbrock, [0.5, 0.6, 0.7], (50.0,), method, rosenbrock.gradient, tol=1e-12, **options
+    )
     assert_close(found.x, np.ones(3), 1e-4)
 
 
@@ -41,21 +51,34 @@ def test_minimize(method, second):
 def test_nonlinear_constraint(sparse):
     circle = ad.prepare(lambda x: [x @ x], sparse=sparse)
     line = ad.prepare(lambda x: x[0] + x[1])
-    constraint = optimize.NonlinearConstraint(circle, 2, 2, circle.jacobian, circle.weighted_hessian)
-    found = optimize.minimize(line.value_and_gradient, [-0.5, -1.5], method="trust-constr", jac=True, hess=line.hessian, constraints=constraint)
+    constraint = optimize.NonlinearConstraint(
+        circle, 2, 2, circle.jacobian, circle.weighted_hessian
+    )
+    found = optimize.minimize(
+        line.value_and_gradient,
+        [-0.5, -1.5],
+        method="trust-constr",
+        jac=True,
+        hess=line.hessian,
+        constraints=constraint,
+    )
     assert_close(found.x, [-1, -1], 1e-6)
 
 
 def test_least_squares_and_root():
     residuals = ad.prepare(lambda p, t, *, y: decay(t, *p) - y)
-    found = optimize.least_squares(residuals, [1, 1], residuals.jacobian, args=(T,), kwargs={"y": Y})
+    found = optimize.least_squares(
+        residuals, [1, 1], residuals.jacobian, args=(T,), kwargs={"y": Y}
+    )
     assert_close(found.x, [2.5, 1.3], 1e-7)
     assert residuals.recordings == 1
     system = ad.prepare(lambda x: [x[0] ** 2 - 2, x[0] * x[1] - 1])
     assert_close(optimize.root(system, [1, 1], jac=system.jacobian).x, [2**0.5, 0.5**0.5])
 
 
-@pytest.mark.parametrize(("f", "expected"), [(decay, [2.5, 1.3]), (lambda t, a: decay(t, a), [2.5])])
+@pytest.mark.parametrize(
+    ("f", "expected"), [(decay, [2.5, 1.3]), (lambda t, a: decay(t, a), [2.5])]
+)
 def test_curve_fit(f, expected):
     model = ad.prepare(f, wrt=slice(1, None))
     assert inspect.signature(model) == inspect.signature(f)
@@ -69,8 +92,10 @@ def test_newton():
 
 @pytest.mark.parametrize("method", ["BDF", "Radau"])
 def test_solve_ivp_records_once(method):
-    rates = ad.prepare(lambda t, y: [-y[0] ** 2 * (1 + t), -50 * (y[1] - y[0])], wrt=1)
-    solved = integrate.solve_ivp(rates, (0, 2), [1, 0], method, jac=rates.jacobian, rtol=1e-8, atol=1e-10)
+    rates = ad.prepare(lambda t, y: [-(y[0] ** 2) * (1 + t), -50 * (y[1] - y[0])], wrt=1)
+    solved = integrate.solve_ivp(
+        rates, (0, 2), [1, 0], method, jac=rates.jacobian, rtol=1e-8, atol=1e-10
+    )
     assert_close(solved.y[0, -1], 1 / 5, 1e-6)
     assert rates.recordings == 1
 
@@ -89,7 +114,10 @@ def test_process_pool():
     model = ad.prepare(decay, wrt="a")
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert_close(pool.starmap(model.derivative, [(T, 1.0)]), [np.exp(-1.3 * T)])
-        assert_close(pool.map(ad.prepare(optimize.rosen).gradient, points), list(map(optimize.rosen_der, points)))
+        assert_close(
+            pool.map(ad.prepare(optimize.rosen).gradient, points),
+            list(map(optimize.rosen_der, points)),
+        )
 
 
 def test_keywords_defaults_and_fresh_arrays():

@@ -38,7 +38,13 @@ def test_branches_keep_both_versions(taped):
 
 def test_masks_shapes_and_dtypes_record_again(taped):
     tape = taped(lambda x: np.mean(x[x > 0] ** 2), X)
-    for x, recordings in [(X[::-1], 1), (X[[1, 0, 2]], 1), (abs(X), 2), (X[:2], 3), (X.astype("f4"), 4)]:
+    for x, recordings in [
+        (X[::-1], 1),
+        (X[[1, 0, 2]], 1),
+        (abs(X), 2),
+        (X[:2], 3),
+        (X.astype("f4"), 4),
+    ]:
         assert_close(ad.gradient(tape, x), 2 * x * (x > 0) / np.sum(x > 0), 1e-6)
         assert tape.recordings == recordings
 
@@ -88,7 +94,12 @@ def test_what_in_args_is_free(taped):
     settings = Settings(1.0)
     tape = taped(f, X, args=({"a": [X], "t": 1.0}, 2, settings))
     assert_close(ad.gradient(tape, X), 2 * X**2)
-    for t, power, weight, recordings in [(3.0, 2, 1.0, 1), (np.float64(4), 2, 1.0, 1), (3.0, 3, 1.0, 2), (3.0, 3, 5.0, 3)]:
+    for t, power, weight, recordings in [
+        (3.0, 2, 1.0, 1),
+        (np.float64(4), 2, 1.0, 1),
+        (3.0, 3, 1.0, 2),
+        (3.0, 3, 5.0, 3),
+    ]:
         settings.weight = weight
         gradient = ad.gradient(tape, X, args=({"a": [2 * X], "t": t}, power, settings))
         assert_close(gradient, 2 * weight * t * power * X**power)
@@ -172,7 +183,9 @@ def test_threads_share_a_tape(taped):
     def work(seed):
         x = np.random.default_rng(seed).random(30_000) * (-1) ** seed
         barrier.wait()
-        return all(np.allclose(ad.gradient(tape, x), np.sin(2 * x) if x[0] > 0 else 1) for _ in range(20))
+        return all(
+            np.allclose(ad.gradient(tape, x), np.sin(2 * x) if x[0] > 0 else 1) for _ in range(20)
+        )
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(4)))

@@ -11,9 +11,35 @@ import dispatchad as ad
 X = np.random.default_rng(0).uniform(0.5, 2, (3, 4, 2))
 S = np.s_
 KEYS = [
-    *(1, -1, S[::-1], S[1:, ::-2], S[..., 0], S[None, 1, ..., None], S[5:], (), S[1, 2, 0], S[1, 2, 0, ...]),
-    *([2, 0, 2], S[:, [3, 3, 0]], S[[0, 2], :, [1, 0]], S[1, :, [1, 0]], S[[[0], [2]], [1, 3]], S[..., [1], 0]),
-    *(S[:, [0], ..., [1]], [], X > 1, X[..., 0] > 1, S[:, X[0] > 1], True, S[np.int32(1), np.array(2)]),
+    *(
+        1,
+        -1,
+        S[::-1],
+        S[1:, ::-2],
+        S[..., 0],
+        S[None, 1, ..., None],
+        S[5:],
+        (),
+        S[1, 2, 0],
+        S[1, 2, 0, ...],
+    ),
+    *(
+        [2, 0, 2],
+        S[:, [3, 3, 0]],
+        S[[0, 2], :, [1, 0]],
+        S[1, :, [1, 0]],
+        S[[[0], [2]], [1, 3]],
+        S[..., [1], 0],
+    ),
+    *(
+        S[:, [0], ..., [1]],
+        [],
+        X > 1,
+        X[..., 0] > 1,
+        S[:, X[0] > 1],
+        True,
+        S[np.int32(1), np.array(2)],
+    ),
 ]
 
 
@@ -88,12 +114,16 @@ def many_pieces(x):
     return np.concatenate([x[:, i % 4] ** 2 if i % 3 else np.ones((3, 1)) for i in range(300)], -1)
 
 
-@pytest.mark.parametrize("f", [overlapping_update, recurrence, masked_update, reused_plain_buffer, many_pieces])
+@pytest.mark.parametrize(
+    "f", [overlapping_update, recurrence, masked_update, reused_plain_buffer, many_pieces]
+)
 def test_programs(f):
     check(f, X, backends=("numpy", "native"))
 
 
-@pytest.mark.parametrize("key", [3, -4, [0, 3], (0, 0, 0, 0), 1.5, np.ones(2, bool), ([0, 1], [0, 1, 2])], ids=str)
+@pytest.mark.parametrize(
+    "key", [3, -4, [0, 3], (0, 0, 0, 0), 1.5, np.ones(2, bool), ([0, 1], [0, 1, 2])], ids=str
+)
 def test_bad_index(key):
     with pytest.raises(IndexError):
         ad.jacobian(lambda x: x[key], X)

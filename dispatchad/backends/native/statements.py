@@ -70,7 +70,9 @@ def access(x: Any, shape: Shape) -> Any:
     buffer, offset, own, strides = x
     if buffer.constant is not None and buffer.size == 1:
         return buffer.constant[0]
-    return Access(buffer, offset, strides if own == shape and 1 not in own else x.stretched(shape).strides)
+    return Access(
+        buffer, offset, strides if own == shape and 1 not in own else x.stretched(shape).strides
+    )
 
 
 def assignment(
