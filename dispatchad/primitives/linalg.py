@@ -34,7 +34,7 @@ def _matmul(a: Any, b: Any) -> Any:
     return np.matmul(*[m.copy() if 0 in m.strides[-2:] else m for m in (a, b)])
 
 
-matmul = Operation(
+matmul: Operation = Operation(
     "matmul",
     _matmul,
     _product_type,
@@ -66,7 +66,7 @@ def _system_samples(**params: Any) -> list[Sample]:
     return [sample(dominant[0], draw(3, 2), **params), sample(dominant, draw(3, 1), **params)]
 
 
-solve = Operation(
+solve: Operation = Operation(
     "solve",
     lambda a, b: _by_columns(np.linalg.solve, a, b),
     _product_type,

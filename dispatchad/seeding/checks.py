@@ -7,9 +7,8 @@ import numpy as np
 
 from dispatchad.errors import InputError, UntrackedError
 from dispatchad.results import DiffResult
-from dispatchad.seeding.dispatch import CsrArray, built_in, resolved, table
+from dispatchad.seeding.dispatch import CsrArray, Storage, Tuple, built_in, resolved, table
 from dispatchad.seeding.handles import Layout, content_of
-from dispatchad.seeding.storing import Storage
 from dispatchad.tape import refuse
 from dispatchad.tracking.exits import ACTIVE, status
 
@@ -28,7 +27,7 @@ def check_storage(storage: Any, layout: Layout, content: Any, what: str = "resul
     """Raise unless an array or a number can take `content`, which has `layout`."""
     if is_exact_fit(storage, content) or (isinstance(storage, float) and not layout.table):
         return
-    if not isinstance(storage, Storage):
+    if not isinstance(storage, Storage):  # type: ignore[misc]
         raise unfit_type(storage, what)
     shape: Any = getattr(storage, "shape", ())
     allowed = [layout.table, layout.natural, (math.prod(layout.table),)]
@@ -82,7 +81,7 @@ def _check_result(result: Any, *, output: Any, input: Any) -> Any:
 
 
 @built_in(_check_result)
-def _(result: object, *, output: Any, input: Any) -> Any:
+def _(result: Any, *, output: Any, input: Any) -> Any:
     """A type of the user's own, whose methods know what fits."""
 
 
@@ -108,7 +107,7 @@ def _(result: DiffResult, *, output: Any, input: Any) -> Any:
 
 
 @built_in(_check_result)
-def _(result: tuple, *, output: Any, input: Any) -> Any:
+def _(result: Tuple, *, output: Any, input: Any) -> Any:
     _check_count(result, input)
     for one, one_input in zip(result, input, strict=True):
         check_result(one, output, one_input)

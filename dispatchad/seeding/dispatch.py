@@ -1,11 +1,15 @@
 """Plum functions, with a way to keep a resolved method off the hot path."""
 
 import abc
+import numbers
 import sys
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
+import numpy as np
 import plum
+
+from dispatchad.tracking import Tracked
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 # The package's own methods yield to a user's wherever both apply.
@@ -46,6 +50,9 @@ class _Unimported(abc.ABC):
 
     __faithful__ = True  # tells plum that the type alone decides, so that it may cache
     module: ClassVar[str]
+    shape: Any
+    dtype: Any
+    data: Any
     names: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
@@ -65,3 +72,15 @@ class JaxArray(_Unimported):
 
 class CsrArray(_Unimported):
     module, names = "scipy.sparse", ("csr_array", "csr_matrix")
+
+
+# Plum needs these bare (a parameter, as in `tuple[Any, ...]`, turns its cache off), and mypy does
+# not know what dispatch has already established about them.
+if TYPE_CHECKING:
+    Tuple: TypeAlias = tuple[Any, ...]
+    Storage: TypeAlias = Any
+    Swept: TypeAlias = Any
+else:
+    Tuple = tuple
+    Storage = np.ndarray | numbers.Real | JaxArray | CsrArray
+    Swept = Tracked

@@ -6,11 +6,20 @@ import numpy as np
 
 from dispatchad.results import DiffResult
 from dispatchad.seeding.checks import check_result, is_exact_fit, of_order, unfit_type
-from dispatchad.seeding.dispatch import FALLBACK, CsrArray, built_in, resolved, table
+from dispatchad.seeding.dispatch import (
+    FALLBACK,
+    CsrArray,
+    Storage,
+    Swept,
+    Tuple,
+    built_in,
+    resolved,
+    table,
+)
 from dispatchad.seeding.handles import Handle, content_of
 from dispatchad.seeding.sparse import empty_csr
-from dispatchad.seeding.storing import Storage, store
-from dispatchad.tracking import Tracked, as_tracked_array
+from dispatchad.seeding.storing import store
+from dispatchad.tracking import as_tracked_array
 
 
 @table
@@ -19,12 +28,12 @@ def construct_result(*output_and_input: Any) -> Any:
 
 
 @built_in(construct_result)
-def _(input: object) -> Any:
+def _(input: Any) -> Any:
     return _allocate(input.shape if isinstance(input, Handle) else np.shape(input), input)
 
 
 @built_in(construct_result)
-def _(output: object, input: object) -> Any:
+def _(output: Any, input: Any) -> Any:
     if not isinstance(input, Handle):
         return _allocate((np.size(output), np.size(input)), input)
     layout = input.layouts[-1]
@@ -32,12 +41,12 @@ def _(output: object, input: object) -> Any:
 
 
 @built_in(construct_result)
-def _(input: tuple) -> Any:
+def _(input: Tuple) -> Any:
     return tuple([resolved(construct_result, one)(one) for one in input])
 
 
 @built_in(construct_result)
-def _(output: object, input: tuple) -> Any:
+def _(output: Any, input: Tuple) -> Any:
     return tuple([resolved(construct_result, output, one)(output, one) for one in input])
 
 
@@ -55,7 +64,7 @@ def extract_result_(result: Any, output: Any, *input: Any) -> Any:
 
 
 @built_in(extract_result_)
-def _(result: Storage, output: object, input: Tracked) -> Any:
+def _(result: Storage, output: Any, input: Swept) -> Any:
     content = input.derivs[-1]
     if is_exact_fit(result, content):
         result[...] = content
@@ -65,7 +74,7 @@ def _(result: Storage, output: object, input: Tracked) -> Any:
 
 
 @built_in(extract_result_)
-def _(result: DiffResult, output: Tracked, input: Tracked) -> Any:
+def _(result: DiffResult, output: Swept, input: Swept) -> Any:
     storage, contents = result.derivs, input.derivs
     is_usual = type(result) is DiffResult and type(result.value) is np.float64 and not output.shape
     if is_usual and len(storage) == 1 == len(contents) and is_exact_fit(storage[0], contents[0]):
@@ -76,7 +85,7 @@ def _(result: DiffResult, output: Tracked, input: Tracked) -> Any:
 
 
 @built_in(extract_result_)
-def _fill_every_order(result: DiffResult, output: object, input: Tracked | tuple) -> Any:
+def _fill_every_order(result: DiffResult, output: Any, input: Swept | Tuple) -> Any:
     check_result(result, output, input)
     orders = enumerate(result.derivs)
     result.derivs = tuple([store(storage, of_order(input, k, "derivs")) for k, storage in orders])
@@ -84,13 +93,13 @@ def _fill_every_order(result: DiffResult, output: object, input: Tracked | tuple
 
 
 @built_in(extract_result_)
-def _(result: tuple, output: object, input: tuple) -> Any:
+def _(result: Tuple, output: Any, input: Tuple) -> Any:
     check_result(result, output, input)
     return tuple(extract_result_(r, output, one) for r, one in zip(result, input, strict=True))
 
 
 @built_in(extract_result_)
-def _(result: Storage, output: object) -> Any:
+def _(result: Storage, output: Any) -> Any:
     if isinstance(result, CsrArray):
         result.data[...] = 0
         return result
@@ -100,18 +109,18 @@ def _(result: Storage, output: object) -> Any:
 
 
 @built_in(extract_result_)
-def _(result: DiffResult, output: object) -> Any:
+def _(result: DiffResult, output: Any) -> Any:
     result.derivs = extract_result_(result.derivs, output)
     return extract_result_value_(result, output)
 
 
 @built_in(extract_result_)
-def _(result: tuple, output: object) -> Any:
+def _(result: Tuple, output: Any) -> Any:
     return tuple(extract_result_(one, output) for one in result)
 
 
 @built_in(extract_result_, FALLBACK)
-def refuse_result(result: object, output: object, *input: object) -> Any:
+def refuse_result(result: Any, output: Any, *input: Any) -> Any:
     raise unfit_type(result)
 
 
@@ -121,16 +130,16 @@ def extract_result_value_(result: Any, output: Any) -> Any:
 
 
 @built_in(extract_result_value_, FALLBACK)
-def _(result: object, output: object) -> Any:
+def _(result: Any, output: Any) -> Any:
     return result
 
 
 @built_in(extract_result_value_)
-def _(result: DiffResult, output: object) -> Any:
+def _(result: DiffResult, output: Any) -> Any:
     result.value = store(result.value, content_of(output))
     return result
 
 
 @built_in(extract_result_value_)
-def _(result: tuple, output: object) -> Any:
+def _(result: Tuple, output: Any) -> Any:
     return tuple(extract_result_value_(one, output) for one in result)

@@ -56,11 +56,11 @@ class Handle:
         return type(self)  # dispatch must not take it for a plain array
 
 
-class RealHandle(Handle, TrackedReal):  # type: ignore[misc]
+class RealHandle(Handle, TrackedReal):  # type: ignore[override]
     pass
 
 
-class ArrayHandle(Handle, TrackedArray):  # type: ignore[misc]
+class ArrayHandle(Handle, TrackedArray):  # type: ignore[override]
     steps, writeable = (), False
 
     @property

@@ -6,14 +6,13 @@ import numpy as np
 
 from dispatchad.results import DiffResult
 from dispatchad.seeding.checks import check_result, unfit_type
-from dispatchad.seeding.dispatch import FALLBACK, built_in, resolved, table
+from dispatchad.seeding.dispatch import FALLBACK, Storage, Tuple, built_in, resolved, table
 from dispatchad.seeding.extraction import (
     extract_result_,
     extract_result_value_,
     refuse_result,
 )
 from dispatchad.seeding.handles import deriv
-from dispatchad.seeding.storing import Storage
 from dispatchad.tracking import Tracked, TrackedReal
 
 Constant = np.ndarray | np.generic | float | int
@@ -28,19 +27,19 @@ def seeded_reverse_pass_(*result_output_input_tape: Any) -> Any:
 
 
 @built_in(seeded_reverse_pass_)
-def _(output: TrackedReal, input: TrackedReal, tape: object) -> Any:
+def _(output: TrackedReal, input: TrackedReal, tape: Any) -> Any:
     tape.sweep()
     return deriv(input)
 
 
 @built_in(seeded_reverse_pass_)
-def _(output: Constant, input: TrackedReal, tape: object) -> Any:
+def _(output: Constant, input: TrackedReal, tape: Any) -> Any:
     return input.dtype.type(0)
 
 
 @built_in(seeded_reverse_pass_)
 def sweep_and_extract(
-    result: Storage | DiffResult, output: Tracked, input: Tracked | tuple, tape: object
+    result: Storage | DiffResult, output: Tracked, input: Tracked | Tuple, tape: Any
 ) -> Any:
     """A gradient, a derivative or the rows of a Jacobian: the tape knows which seeds to push."""
     tape.sweep()
@@ -50,13 +49,13 @@ def sweep_and_extract(
 
 
 @built_in(seeded_reverse_pass_, FALLBACK)
-def _for_other_types(result: object, output: Tracked, input: object, tape: object) -> Any:
+def _for_other_types(result: Any, output: Tracked, input: Any, tape: Any) -> Any:
     tape.sweep()
     return _then_value(result, extract_result_(result, output, input), output)
 
 
 @built_in(seeded_reverse_pass_, FALLBACK)
-def _for_constants(result: object, output: Constant, input: object, tape: object) -> Any:
+def _for_constants(result: Any, output: Constant, input: Any, tape: Any) -> Any:
     check_result(result, output, input)
     return _then_value(result, extract_result_(result, output), output)
 
@@ -68,7 +67,7 @@ def _then_value(result: Any, extracted: Any, output: Any) -> Any:
 
 
 @built_in(seeded_reverse_pass_)
-def _(result: tuple, output: Tracked | Constant, input: object, tape: object) -> Any:
+def _(result: Tuple, output: Tracked | Constant, input: Any, tape: Any) -> Any:
     tape.sweep()
     check_result(result, output, input)
     _check_types(result, output, input, tape)

@@ -6,10 +6,15 @@ from typing import Any
 import numpy as np
 
 from dispatchad.backends import like_jax_array
-from dispatchad.seeding.dispatch import CsrArray, JaxArray, built_in, resolved, table
+from dispatchad.seeding.dispatch import (
+    CsrArray,
+    JaxArray,
+    Tuple,
+    built_in,
+    resolved,
+    table,
+)
 from dispatchad.seeding.sparse import SparseContent
-
-Storage = np.ndarray | numbers.Real | JaxArray | CsrArray
 
 
 def store(storage: Any, content: Any) -> Any:
@@ -23,19 +28,19 @@ def _store(storage: Any, content: Any) -> Any:
 
 
 @built_in(_store)
-def _(storage: np.ndarray, content: object) -> Any:
+def _(storage: np.ndarray, content: Any) -> Any:
     storage[...] = content.reshape(storage.shape) if content.shape != storage.shape else content
     return storage
 
 
 @built_in(_store)
-def _(storage: numbers.Real, content: object) -> Any:
+def _(storage: numbers.Real, content: Any) -> Any:
     scalar = content.reshape(())[()] if content.shape else content[()]
     return scalar.astype(storage.dtype) if isinstance(storage, np.float32) else scalar
 
 
 @built_in(_store)
-def _(storage: JaxArray, content: object) -> Any:
+def _(storage: JaxArray, content: Any) -> Any:
     return like_jax_array(np.reshape(content, storage.shape).astype(storage.dtype), storage)
 
 
@@ -46,7 +51,8 @@ def _(storage: CsrArray, content: SparseContent) -> Any:
 
 @built_in(_store)
 def _(storage: CsrArray, content: np.ndarray) -> Any:
-    compressed = type(storage)(content)
+    kind: Any = type(storage)
+    compressed = kind(content)
     return SparseContent(compressed.data, compressed).into(storage)
 
 
@@ -56,5 +62,5 @@ def _(storage: np.ndarray | JaxArray, content: SparseContent) -> Any:
 
 
 @built_in(_store)
-def _(storage: tuple, content: tuple) -> Any:
+def _(storage: Tuple, content: Tuple) -> Any:
     return tuple(map(store, storage, content))

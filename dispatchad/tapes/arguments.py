@@ -5,7 +5,7 @@ import enum
 import functools
 import hashlib
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ _BY_IDENTITY = (type, types.ModuleType, np.ufunc, enum.Enum)
 
 def is_free(x: Any) -> bool:
     """Whether `x` can take new values without a new recording."""
-    kind = type(x)
+    kind: Any = type(x)
     if kind is np.ndarray:
         return bool(x.dtype.kind in "biufc" and x.dtype.isnative)
     return kind is float or kind is complex or isinstance(x, np.inexact | JaxArray)
@@ -27,7 +27,7 @@ def is_free(x: Any) -> bool:
 
 def _members(x: Any) -> tuple[Hashable, list[Any]] | None:
     """For a container: what identifies its form, and what it holds."""
-    kind = type(x)
+    kind: Any = type(x)
     if kind is tuple or kind is list or (isinstance(x, tuple) and hasattr(x, "_make")):
         return kind, list(x)
     if kind is dict:
@@ -37,7 +37,7 @@ def _members(x: Any) -> tuple[Hashable, list[Any]] | None:
 
 def split(x: Any, free: list[Any]) -> Hashable:
     """The signature of `x`. What is free within it is appended to `free`."""
-    kind = type(x)
+    kind: Any = type(x)
     if kind in _BY_VALUE:
         return (kind, x)
     if isinstance(x, Tracked):
@@ -45,14 +45,14 @@ def split(x: Any, free: list[Any]) -> Hashable:
     if is_free(x):
         free.append(np.asarray(x) if isinstance(x, JaxArray) else x)
         # One version serves both kinds of float, unless it has noted that they differ.
-        return float if isinstance(x, float) else (kind, np.shape(x), np.result_type(x))
+        return "float" if isinstance(x, float) else (kind, np.shape(x), np.result_type(x))
     container = _members(x)
     if container is None:
         return fingerprint(x)
     return (container[0], *[split(member, free) for member in container[1]])
 
 
-def scalar_types(free: list[Any]) -> list[type]:
+def scalar_types(free: Sequence[Any]) -> list[type]:
     return [type(x) for x in free if isinstance(x, float)]
 
 
@@ -88,7 +88,7 @@ class _Itself:
 
 def fingerprint(x: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Hashable:
     """A value that is equal for objects with equal content."""
-    kind = type(x)
+    kind: Any = type(x)
     if kind in _BY_VALUE:
         return (kind, x)
     if kind is float or kind is complex:

@@ -79,12 +79,13 @@ class Shortcut:
         self.count = len(call.point) if call.is_tuple else 0
         self.signature, self.scalar_types = call.arguments, call.scalar_types
         self.free_types = list(map(type, call.args)) if all(map(is_free, call.args)) else None
-        self.extract, self.tables = None, ([], [])  # type: tuple[Any, tuple[list[Any], list[Any]]]
+        self.extract: Any = None
+        self.tables: tuple[list[Any], list[Any]] = ([], [])
         given = (request.result, answer.output, answer.input)
-        if request.result is not NEW and not call.is_tuple:
-            if resolved(seeded_reverse_pass_, *given, answer.tape) is sweep_and_extract:
-                self.extract = resolved(extract_result_, *given)  # the sweep is in the kernel
-                self.tables = (list(seeded_reverse_pass_.methods), list(extract_result_.methods))
+        is_single = request.result is not NEW and not call.is_tuple
+        if is_single and resolved(seeded_reverse_pass_, *given, answer.tape) is sweep_and_extract:
+            self.extract = resolved(extract_result_, *given)  # the sweep is in the kernel
+            self.tables = (list(seeded_reverse_pass_.methods), list(extract_result_.methods))
 
     def _free(self, args: tuple[Any, ...]) -> Sequence[Any] | None:
         if list(map(type, args)) == self.free_types:

@@ -54,10 +54,7 @@ class _Rearranged:
 
     def __call__(self, *given: Any) -> Any:
         form, rest = self._form, list(given)
-        if form.as_vector:
-            variables = list(rest.pop(0))
-        else:
-            variables = [rest.pop(0) for _ in form.variables]
+        variables = list(rest.pop(0)) if form.as_vector else [rest.pop(0) for _ in form.variables]
         weights = rest.pop(0) if form.weighted else None
         for place, variable in sorted(
             zip(form.variables, variables, strict=True), key=lambda p: p[0]
@@ -198,7 +195,7 @@ class PreparedFunction:
         return [p.name for p in self._declared or () if p.kind in _POSITIONAL]
 
     def _wanted(self, count: int) -> list[int | str]:
-        """The positions and names that `wrt` selects, in a call with `count` positional arguments."""
+        """The positions and names that `wrt` selects, given `count` positional arguments."""
         wrt, total = self._options["wrt"], max(count, len(self._names()))
         if isinstance(wrt, slice):
             return list(range(total)[wrt])
@@ -245,8 +242,8 @@ class PreparedFunction:
         """The function's positional arguments, given `x` apart from the others."""
         variables = [x] if isinstance(self._options["wrt"], int | str) else list(x)
         count = len(variables) + len(others)
-        places = [self._place(wanted, count, ()) for wanted in self._wanted(count)]
-        places = [place for place in places if isinstance(place, int)]
+        found = [self._place(wanted, count, ()) for wanted in self._wanted(count)]
+        places = [place for place in found if isinstance(place, int)]
         if len(places) != len(variables):
             raise InputError(
                 "x must hold each argument that `wrt` selects, and those be positional"
@@ -280,7 +277,7 @@ class PreparedFunction:
 
 def _is_published_as(prepared: PreparedFunction) -> bool:
     try:
-        module = importlib.import_module(vars(prepared)["__module__"])
+        module: Any = importlib.import_module(vars(prepared)["__module__"])
         return functools.reduce(getattr, prepared.__qualname__.split("."), module) is prepared
     except (ImportError, AttributeError, KeyError):
         return False

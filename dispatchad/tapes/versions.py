@@ -185,7 +185,7 @@ def _warn(guard_line: str | None) -> None:
     cause = (
         f"the branch, loop count or mask at {guard_line} keeps changing"
         if guard_line
-        else "its shapes, the integers or objects in `args`, or variables that it reads keep changing"
+        else "its shapes, the ints or objects in `args`, or variables that it reads keep changing"
     )
     message = f"this tape now runs its function eagerly on new paths, because {cause}"
     warnings.warn_explicit(message, RuntimeWarning, *user_line())

@@ -65,7 +65,7 @@ def overload(*targets: Any, on_constants: bool = False) -> Callable[[Function], 
 
 
 def replaces(*targets: Any) -> Callable[[Function], Function]:
-    """Run the decorated function in place of each target in rewritten code, whatever it is given."""
+    """Run the decorated function in place of each target in rewritten code, on any arguments."""
 
     def register(function: Function) -> Function:
         for target in targets:

@@ -1,5 +1,6 @@
 """Seeds that recover a sparse Jacobian from a few products, and where each entry then lies."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ def _greedy(pattern: Any) -> Any:
     taken = [0] * pattern.shape[1]  # for each column, a bit for each colour that has it
     colours = []
     starts, columns = pattern.indptr.tolist(), pattern.indices.tolist()
-    for start, stop in zip(starts, starts[1:], strict=False):
+    for start, stop in itertools.pairwise(starts):
         own, clashes = columns[start:stop], 0
         for column in own:
             clashes |= taken[column]
@@ -38,7 +39,7 @@ def _greedy(pattern: Any) -> Any:
 
 
 def _rows_for_reverse_mode(pattern: Any) -> Any:
-    """The dense rows, which would each force as many colours on the columns as they have entries."""
+    """The dense rows, each of which would force as many colours as it has entries."""
     lengths = np.diff(pattern.indptr)
     longest_left = np.append(np.sort(lengths)[::-1], 0)
     seeds = longest_left + np.arange(len(longest_left))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.primitives import arithmetic, indexing, layout, linalg
+from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions
 from dispatchad.primitives.operation import Partial
 from dispatchad.tape import Instruction, Shape, Tape, Value, shape_of
 from dispatchad.transforms.sweeps import needed
@@ -19,6 +19,7 @@ _MOVES = frozenset(
     {indexing.read, indexing.join, indexing.update, indexing.take, indexing.scatter}
     | {layout.reshape, layout.transpose, layout.broadcast, layout.copy}
 )
+_BY_INDEX = frozenset({indexing.take, indexing.scatter, indexing.scatter_add})
 _EMPTY = 0
 _FEW = 8
 
@@ -127,14 +128,9 @@ class _Labeller:
             return self._elementwise(entry)
         if primitive is linalg.matmul:
             return self._product(entry)
-        if "axes" in entry.params and entry.shape == layout.without_axes(
-            operands[0].shape, entry.params["axes"]
-        ):
-            if primitive.name in ("sum", "max", "min"):
-                return self.sets.across(self.of(operands[0]), entry.params["axes"]).reshape(
-                    entry.shape
-                )
-        if "span" in entry.params and type(operands[-1]) is Instruction:
+        if primitive in (layout.reduce_sum, reductions.reduce_max, reductions.reduce_min):
+            return self.sets.across(self.of(operands[0]), entry.params["axes"]).reshape(entry.shape)
+        if primitive in _BY_INDEX and type(operands[-1]) is Instruction:
             return self._computed_index(entry)
         if primitive in (indexing.accumulate, indexing.scatter_add):
             return self._added(entry, owns_base)

@@ -64,10 +64,9 @@ def main():
 
     exact = seconds(lambda: evaluate(fit.x))
     differences = seconds(lambda: approx_fprime(fit.x, residuals, 1e-8, counts))
-    print(
-        f"Jacobian: {1e6 * exact:,.0f} us on the {tape.backend} back end, {1e6 * differences:,.0f} us "
-        f"by finite differences; speed-up {differences / exact:,.0f}x"
-    )
+    print(f"Jacobian on the {tape.backend} back end: {1e6 * exact:,.0f} us")
+    print(f"by finite differences: {1e6 * differences:,.0f} us")
+    print(f"speed-up {differences / exact:,.0f}x")
 
 
 if __name__ == "__main__":

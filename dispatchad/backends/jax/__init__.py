@@ -45,7 +45,7 @@ class _Piece:
         values = dict(zip([*map(id, self.reads), *ids], [*reads, *constants], strict=True))
         flags = []
         for entry in entries:
-            operands = [values[id(x)] if id(x) in values else x for x in entry.operands]
+            operands = [values.get(id(x), x) for x in entry.operands]
             values[id(entry)], flag = apply(entry, [jnp.asarray(x) for x in operands])
             flags += [] if flag is None else [flag]
         return [values[id(entry)] for entry in self.makes], jnp.stack(

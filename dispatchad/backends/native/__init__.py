@@ -114,7 +114,8 @@ class NativeRunner:
         self._copies = [(view.buffer.input, view.array(workspace)) for view in machine.copied]
         self._dtypes = [np.dtype(view.dtype.char) for view in machine.lowered.inputs]
         self._enter = builtin(machine.code.address("entry"), workspace, (machine, calls))
-        self._careful, self._careful_runner = careful, None
+        self._careful = careful
+        self._careful_runner: NativeRunner | None = None
         # Runs only on arguments of exactly the recorded types, and gives True only on success.
         self.direct = None if self._copies else self._enter
 
@@ -124,7 +125,8 @@ class NativeRunner:
         status = self._enter(*inputs)
         if status is NotImplemented:
             inputs = tuple(
-                np.require(x, t, "CAE").view(t) for x, t in zip(inputs, self._dtypes, strict=True)
+                np.require(x, t, ("C", "A", "E")).view(t)
+                for x, t in zip(inputs, self._dtypes, strict=True)
             )
             status = self._enter(*inputs)
         if status is None:

@@ -19,7 +19,7 @@ def _lapack(name: str, like: Any) -> Any:
 
 
 class _Factorisations:
-    """LAPACK for single matrices, from SciPy as the products are: two BLAS thread pools would fight.
+    """LAPACK for single matrices. It is SciPy's, as the BLAS is: two thread pools would fight.
 
     A system and its transpose, which the reverse sweep solves, share one factorisation.
     """

@@ -26,7 +26,7 @@ def address(number: int) -> str:
 
 
 class Function:
-    """The body of one function. A pure instruction is written once, however often it is asked for."""
+    """The body of one function. A pure instruction that is asked for twice is written once."""
 
     def __init__(self, declarations: set[str]) -> None:
         self.lines: list[str] = []

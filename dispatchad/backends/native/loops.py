@@ -37,7 +37,7 @@ def _loop_axes(loop: Loop, accesses: list[Access]) -> list[tuple[int, list[int]]
     if not any(s.out.index is not None and s.combine is None for s in loop.statements):
         indices = {x.index for x in accesses}
         gathers = [x in indices for x in accesses]
-        axes.sort(key=lambda axis: -_cost_as_innermost(*axis, gathers))
+        axes.sort(key=lambda axis: -_cost_as_innermost(axis[0], axis[1], gathers))
     merged: list[tuple[int, list[int]]] = []
     for length, strides in axes:
         if merged and merged[-1][1] == [length * stride for stride in strides]:

@@ -54,7 +54,7 @@ def _near_angles(items: Sequence[Any], doubt: View) -> list[Any]:
 
 
 def _relaxed_scales(items: Sequence[Any], outputs: Sequence[View], doubt: View) -> list[Any]:
-    """Plain products for scalar `scale`s. They differ only by a NaN, which the outputs then show."""
+    """Plain products for scalar `scale`s. They differ only by a NaN, which the outputs show."""
     hides_nan: set[Buffer] = set()
     relaxed = []
     for item in reversed(items):
