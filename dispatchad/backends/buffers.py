@@ -103,7 +103,7 @@ def whole(buffer: Buffer, shape: Shape, first_axis_innermost: bool = False) -> V
 
 def constant_view(array: Any, first_axis_innermost: bool = False) -> View:
     stored = np.moveaxis(array, 0, -1) if first_axis_innermost else array
-    flat = np.require(stored, requirements="CA").reshape(-1)
+    flat = np.require(stored, requirements=("C", "A")).reshape(-1)
     flat.flags.writeable = False
     return whole(
         Buffer(math.prod(array.shape), array.dtype, flat), array.shape, first_axis_innermost

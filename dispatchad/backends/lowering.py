@@ -52,7 +52,7 @@ class _Lowering:
         self.program, self.for_vectors = program, for_vectors
         self.steps: list[Step] = []
         self.views: dict[Instruction, View] = {}
-        self.constants: dict[tuple[int, bool], View] = {}
+        self.constants: dict[tuple[int, bool | None], View] = {}
         # Times are positions in the program.
         self.last_read: dict[Instruction, int] = {}
         self.last_needed: dict[Instruction, int] = {}  # also through views of it
@@ -170,7 +170,7 @@ class _Lowering:
 
     def _write(self, entry: Instruction, time: int) -> View:
         base, *others = entry.operands
-        out = self._operand(base)
+        out: View = self._operand(base)
         is_spare = (
             type(base) is Instruction
             and self.holder.get(out.buffer) is base

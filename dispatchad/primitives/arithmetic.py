@@ -51,6 +51,10 @@ def _scale(a: Any, b: Any) -> Any:
     return product
 
 
+def _where(condition: Any, a: Any, b: Any) -> Any:
+    return np.asarray(np.where(condition, a, b))[()]
+
+
 def _slope_in_base(y: Value, a: Value, b: Value) -> Value:
     if type(b) is not Instruction and not shape_of(b) and b in (1, 2):
         return 1 if b == 1 else 2 * a
@@ -66,7 +70,7 @@ def _common_signature(*types: Any) -> tuple[np.dtype[Any], ...]:
 add = elementwise(np.add, 1, 1, evaluate=operator.add)
 subtract = elementwise(np.subtract, 1, -1, evaluate=operator.sub)
 multiply = elementwise(np.multiply, lambda y, a, b: b, lambda y, a, b: a, evaluate=operator.mul)
-divide = elementwise(
+divide: Elementwise = elementwise(
     np.divide,
     lambda y, a, b: divide(1, b),
     lambda y, a, b: -divide(y, b),
@@ -80,7 +84,7 @@ power = elementwise(
 )
 
 # A product in which zero wins over inf and NaN. Every tangent meets its slope through this.
-scale = Elementwise(
+scale: Elementwise = Elementwise(
     "scale",
     _scale,
     signature_of(np.multiply),
@@ -90,7 +94,7 @@ scale = Elementwise(
 
 where = Elementwise(
     "where",
-    lambda condition, a, b: np.where(condition, a, b)[()],
+    _where,
     lambda condition, a, b: (np.dtype(bool), *_common_signature(a, b)),
     [None, lambda y, condition, a, b: condition, lambda y, condition, a, b: 1 - condition],
     lambda: [sample(draw(5, 7) > 0, draw(7), draw(5, 1)), sample(np.True_, draw(), draw(seed=1))],

@@ -62,7 +62,7 @@ def broadcasting_samples(
     count: int, low: float = -1.5, high: float = 1.5
 ) -> Callable[[], list[Sample]]:
     """Samples of `count` operands: scalars, and arrays that must broadcast."""
-    shapes = [[(), (), (), ()], [(5, 7), (7,), (5, 1), ()]]
+    shapes: list[list[Shape]] = [[(), (), (), ()], [(5, 7), (7,), (5, 1), ()]]
     return lambda: [
         sample(*(draw(*group[i], low=low, high=high, seed=i) for i in range(count)))
         for group in shapes

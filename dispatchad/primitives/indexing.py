@@ -103,7 +103,7 @@ update = Operation(
     linear=True,
     writes=True,
 )
-accumulate = Operation(
+accumulate: Operation = Operation(
     "accumulate",
     _accumulate,
     _like_base,
@@ -231,7 +231,7 @@ scatter = Operation(
     linear=True,
     writes=True,
 )
-scatter_add = Operation(
+scatter_add: Operation = Operation(
     "scatter_add",
     functools.partial(_scatter, np.add.at),
     _like_base,

@@ -28,7 +28,7 @@ def _reshape(x: Any, *, old: Shape, new: Shape) -> Any:
     return x.reshape(leading(x.shape, len(old)) + new)[()]
 
 
-reshape = Operation(
+reshape: Operation = Operation(
     "reshape",
     _reshape,
     _replace_trailing,
@@ -54,7 +54,7 @@ def inverse_order(order: Sequence[int]) -> Shape:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-transpose = Operation(
+transpose: Operation = Operation(
     "transpose",
     lambda x, order: x.transpose(full_order(order, x.ndim)),
     lambda x, order: (tuple(x.shape[a] for a in full_order(order, len(x.shape))), x.dtype),

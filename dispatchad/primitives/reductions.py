@@ -63,7 +63,7 @@ reduce_max, reduce_min = _extreme("max", np.maximum), _extreme("min", np.minimum
 argmax, argmin = _position("argmax", np.argmax), _position("argmin", np.argmin)
 
 # The rest work along the last axis.
-cumsum = Operation(
+cumsum: Operation = Operation(
     "cumsum",
     lambda x: np.add.accumulate(x, -1, x.dtype),
     _unchanged,

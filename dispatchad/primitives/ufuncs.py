@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.primitives.arithmetic import POSITIVE, cast, conj, divide, scale, where
-from dispatchad.primitives.elementwise import elementwise
+from dispatchad.primitives.elementwise import Elementwise, elementwise
 from dispatchad.primitives.operation import Sample, draw, sample
 from dispatchad.tape import Value
 
@@ -74,12 +74,12 @@ def _gap(a: Value, b: Value) -> Value:
     return where(logical_and(equal(a, b), isinf(a)), 0, b - a)
 
 
-logaddexp = elementwise(
+logaddexp: Elementwise = elementwise(
     np.logaddexp,
     lambda y, a, b: exp(-logaddexp(0, _gap(a, b))),
     lambda y, a, b: exp(-logaddexp(0, _gap(b, a))),
 )
-logaddexp2 = elementwise(
+logaddexp2: Elementwise = elementwise(
     np.logaddexp2,
     lambda y, a, b: exp2(-logaddexp2(0, _gap(a, b))),
     lambda y, a, b: exp2(-logaddexp2(0, _gap(b, a))),
@@ -87,7 +87,7 @@ logaddexp2 = elementwise(
 
 # Circular and hyperbolic functions.
 sin = elementwise(np.sin, lambda y, x: cos(x))
-cos = elementwise(np.cos, lambda y, x: -sin(x))
+cos: Elementwise = elementwise(np.cos, lambda y, x: -sin(x))
 tan = elementwise(np.tan, lambda y, x: 1 + y * y, domain=UNIT)
 arcsin = elementwise(np.arcsin, lambda y, x: divide(1, sqrt((1 - x) * (1 + x))), domain=UNIT)
 arccos = elementwise(np.arccos, lambda y, x: divide(-1, sqrt((1 - x) * (1 + x))), domain=UNIT)
@@ -98,7 +98,7 @@ arctan2 = elementwise(
     lambda y, a, b: divide(divide(-a, hypot(a, b)), hypot(a, b)),
 )
 sinh = elementwise(np.sinh, lambda y, x: cosh(x))
-cosh = elementwise(np.cosh, lambda y, x: sinh(x))
+cosh: Elementwise = elementwise(np.cosh, lambda y, x: sinh(x))
 tanh = elementwise(np.tanh, lambda y, x: 1 - y * y)
 arcsinh = elementwise(np.arcsinh, lambda y, x: divide(1, cosh(y)))
 arccosh = elementwise(

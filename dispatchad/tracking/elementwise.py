@@ -36,7 +36,9 @@ def _even_power_of_root(result: Value, root: Value, exponent: Any) -> Value:
     if exponent not in (2, 4, 6, 8):
         return result
     radicand = cast(_RADICANDS[root.primitive](*root.operands), result.dtype)
-    return with_slope_of(result, radicand if exponent == 2 else radicand ** int(exponent // 2))
+    return with_slope_of(
+        result, radicand if exponent == 2 else radicand ** (int(exponent.real) // 2)
+    )
 
 
 def _multiply(a: Value, b: Value) -> Value:

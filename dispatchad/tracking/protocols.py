@@ -217,4 +217,4 @@ def _copy(self: Any, memo: Any = None) -> Any:
 
 
 def _copy_scalar(x: Any) -> Any:
-    return as_tracked_array(x[()]) if type(x) is TrackedArray else x
+    return as_tracked_array(get_item(x, ())) if type(x) is TrackedArray else x

@@ -74,7 +74,7 @@ def _is_normal(operands: Sequence[Value], dtype: np.dtype[Any]) -> bool:
 
 
 def _identity(x: Value) -> Hashable:
-    kind = type(x)
+    kind: Any = type(x)
     if kind is Instruction:
         return x  # type: ignore[no-any-return]
     if kind is not np.ndarray:

@@ -33,7 +33,7 @@ class _Piece:
         self.constants = [jnp.asarray(x) for x in large.values()]
         function = functools.partial(self._trace, entries, list(large))
         if once:
-            self.call = function
+            self.call: Any = function
         else:
             types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self.reads]
             self.call = jax.jit(function)

@@ -32,12 +32,12 @@ def _offsets(shape: Shape, strides: Shape) -> list[int]:
 
 
 def _elements(x: Access, shape: Shape) -> Sequence[int]:
-    if not shape and x.index is None:
+    if not shape and x.by is None:
         return (x.offset,)
     found = [x.offset + offset for offset in _offsets(shape, x.strides)]
-    if x.index is None:
+    if x.by is None:
         return found
-    indices = x.index.buffer.constant[list(_elements(x.index, shape))].tolist()
+    indices = x.by.buffer.constant[list(_elements(x.by, shape))].tolist()
     return [offset + index * x.spacing for offset, index in zip(found, indices, strict=True)]
 
 
@@ -116,7 +116,7 @@ class Driver:
     def _values(self, x: Any, statement: Statement) -> list[str]:
         if type(x) is not Access:
             return [literal(x, TYPES[x.dtype])] * statement.size
-        if not statement.shape and x.index is None:
+        if not statement.shape and x.by is None:
             return [self._read(x.buffer, x.offset)]
         return [self._read(x.buffer, offset) for offset in _elements(x, statement.shape)]
 

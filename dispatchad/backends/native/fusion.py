@@ -69,14 +69,14 @@ class Loop:
 def _is_spread(statement: Statement) -> bool:
     """Whether several iterations may write the same element."""
     pairs = zip(statement.shape, statement.out.strides, strict=True)
-    return statement.out.index is not None or any(n > 1 and not stride for n, stride in pairs)
+    return statement.out.by is not None or any(n > 1 and not stride for n, stride in pairs)
 
 
 def is_unrolled(statement: Statement) -> bool:
     if statement.size > UNROLLED:
         return False
     for x in (statement.out, *statement.reads):
-        if x.index is not None and x.index.buffer.constant is None:
+        if x.by is not None and x.by.buffer.constant is None:
             return False
     return True
 

@@ -34,8 +34,8 @@ def _loop_axes(loop: Loop, accesses: list[Access]) -> list[tuple[int, list[int]]
     """The length of each loop, outermost first, with every access's stride along it."""
     axes = [(n, [x.strides[axis] for x in accesses]) for axis, n in enumerate(loop.shape) if n > 1]
     # Of several writes to one element the last must win, so such a loop keeps its order.
-    if not any(s.out.index is not None and s.combine is None for s in loop.statements):
-        indices = {x.index for x in accesses}
+    if not any(s.out.by is not None and s.combine is None for s in loop.statements):
+        indices = {x.by for x in accesses}
         gathers = [x in indices for x in accesses]
         axes.sort(key=lambda axis: -_cost_as_innermost(axis[0], axis[1], gathers))
     merged: list[tuple[int, list[int]]] = []
@@ -112,9 +112,9 @@ class _Writer:
 
     def _pointer(self, x: Access) -> str:
         f, position = self.f, self.positions[x]
-        if x.index is not None:
-            index = self._read(x.index)
-            if x.index.buffer.constant is None:  # its guard may not have been checked yet
+        if x.by is not None:
+            index = self._read(x.by)
+            if x.by.buffer.constant is None:  # its guard may not have been checked yet
                 index = f.intrinsic("umin", "i64", index, self.integer(x.length - 1))
             step = f.pure(f"mul nsw i64 {index}, {self.integer(x.spacing)}")
             position = f.pure(f"add nsw i64 {position}, {step}")

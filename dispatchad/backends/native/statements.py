@@ -22,13 +22,13 @@ _DOUBLE, _SINGLE = np.dtype("f8"), np.dtype("f4")
 class Access(NamedTuple):
     """Where a statement reads or writes. Strides go with the axes of the statement's loop.
 
-    With `index`, that access's value, held within `0 <= i < length`, adds `i * spacing`.
+    With `by`, that access's value, held within `0 <= i < length`, adds `i * spacing`.
     """
 
     buffer: Buffer
     offset: int
     strides: Shape
-    index: "Access | None" = None
+    by: "Access | None" = None
     spacing: int = 0
     length: int = 0
 
@@ -54,8 +54,8 @@ class Statement:
         self.combine = combine
         self.reads = [x for x in operands if type(x) is Access]
         for x in (out, *self.reads):
-            if x.index is not None:
-                self.reads.append(x.index)
+            if x.by is not None:
+                self.reads.append(x.by)
 
 
 def dtype_in(operand: Any) -> np.dtype[Any]:
@@ -174,7 +174,7 @@ def _matmul(step: Step) -> list[Any] | None:
     (a, b), out = step.operands, step.out
     if out.dtype.kind != "f" or not a.dtype == b.dtype == out.dtype:
         return None
-    rows, inner, columns = *a.shape[-2:], b.shape[-1]
+    rows, inner, columns = a.shape[-2], a.shape[-1], b.shape[-1]
     if rows * inner * columns > _SMALL_PRODUCT and (rows * columns > 1 or out.dtype == _SINGLE):
         return _blas_product(step) if len(out.shape) == 2 else None
     shape = (*out.shape[:-1], inner, columns)

@@ -57,7 +57,9 @@ def bind(step: Step, workspace: Any, scratch: Any = None) -> Callable[[], Any]:
     out = step.out.array(workspace)
     operands = [x.array(workspace) if type(x) is View else np.asarray(x) for x in step.operands]
     if step.primitive is arithmetic.scale and scratch is not None:
-        return partial(_scale, out, *operands, scratch[: out.size].reshape(out.shape))
+        return partial(
+            _scale, out, operands[0], operands[1], scratch[: out.size].reshape(out.shape)
+        )
     if step.primitive in FORMS:
         return partial(FORMS[step.primitive], out, *operands, **step.params)
     ufunc = getattr(step.primitive, "ufunc", None)

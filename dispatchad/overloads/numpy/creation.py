@@ -23,6 +23,7 @@ from dispatchad.tracking import (
 )
 from dispatchad.tracking.calls import is_unshared
 from dispatchad.tracking.exits import PLAIN, status
+from dispatchad.tracking.rewriting.hooks import array_content
 from dispatchad.tracking.values import constant
 
 
@@ -122,6 +123,7 @@ def array(
     ndmin: int = 0,
     **kwargs: Any,
 ) -> Any:
+    object = array_content(object)
     if hasattr(type(object), "__tracked_array__"):  # a stand-in for a subclass of ndarray
         object = object.__tracked_array__()
     if status(object) is PLAIN:

@@ -5,7 +5,10 @@ import operator
 import sys
 from typing import Any
 
-from dispatchad.tracking import Tracked, replaces, see
+import numpy as np
+
+from dispatchad.tracking import Tracked, TrackedNumber, replaces, see
+from dispatchad.tracking.conditions import note_python_semantics
 from dispatchad.tracking.rewriting.hooks import (
     attribute,
     has_python_method,
@@ -38,6 +41,8 @@ def getattr_(x: Any, name: str, /, *default: Any) -> Any:
 @replaces(hasattr)
 def hasattr_(x: Any, name: str, /) -> bool:
     if isinstance(x, Tracked):
+        if type(x) is TrackedNumber and hasattr(np.float64, name) and not hasattr(float, name):
+            note_python_semantics()
         return hasattr(x.peek(), name)  # code that tells scalars from arrays asks for `__len__`
     missing = object()
     return getattr_(x, name, missing) is not missing

@@ -26,6 +26,7 @@ from dispatchad.tracking.rewriting.source import HOOKS
 from dispatchad.tracking.rewriting.twins import TWINS, remember, rewritten
 from dispatchad.tracking.tracked import Tracked
 from dispatchad.tracking.values import as_tracked_array
+from dispatchad.tracking.watch import watch_method
 
 # What to call in place of a method, by the class of the object that it is bound to. An entry
 # gives None for a method that needs nothing special.
@@ -170,6 +171,7 @@ def _see_method(bound: types.MethodType) -> Any:
         return functools.partial(_call_sampler, bound)
     if (registered := _registered_method(bound)) is not None:
         return registered
+    watch_method(owner, bound.__func__)
     stand_in = see(bound.__func__)
     if stand_in is bound.__func__:
         return bound

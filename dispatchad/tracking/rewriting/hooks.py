@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.tape import current_recording
+from dispatchad.tracking.conditions import note_python_semantics
 from dispatchad.tracking.exits import CONSTANT, plain, status
 from dispatchad.tracking.rewriting.callables import class_attribute, see
 from dispatchad.tracking.rewriting.packages import is_users
@@ -25,6 +26,7 @@ from dispatchad.tracking.rewriting.syntax import COMPARISONS, OPERATORS
 from dispatchad.tracking.subscripts import get_item
 from dispatchad.tracking.tracked import TrackedArray, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import PYTHON_NUMBERS
+from dispatchad.tracking.watch import watch_attribute
 
 _TRACKED = frozenset({TrackedReal, TrackedArray, TrackedNumber})
 _SCALARS = PYTHON_NUMBERS | {np.float64, np.float32, np.int64, np.bool_}
@@ -268,9 +270,16 @@ def _look_up(x: Any, name: str) -> Any:
 
 @hook
 def attribute(x: Any, name: str) -> Any:
-    if type(x) is TrackedNumber:
-        getattr(x.peek(), name)  # code tells Python's numbers from NumPy's by what they lack
-    if type(x) in _COMPILED or isinstance(x, type):
+    kind = type(x)
+    if kind in _COMPILED:
+        if kind is TrackedNumber and not hasattr(x.peek(), name):
+            note_python_semantics()
+            getattr(x.peek(), name)  # code tells Python's numbers from NumPy's by what they lack
+        elif kind is types.ModuleType and x is not np:
+            watch_attribute(x, name)
+        return getattr(x, name)
+    watch_attribute(x, name)
+    if isinstance(x, type):
         return getattr(x, name)
     try:
         return _look_up(x, name)

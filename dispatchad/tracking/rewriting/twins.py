@@ -5,7 +5,9 @@ from typing import Any
 
 from dispatchad.tracking import calls
 from dispatchad.tracking.exits import UNREWRITTEN
+from dispatchad.tracking.rewriting.packages import NUMERICAL, package_of
 from dispatchad.tracking.rewriting.source import nested_code, rewritten_code
+from dispatchad.tracking.watch import watch_function
 
 # By id, as hashing a code object is slow. Each entry keeps its key alive.
 TWINS: dict[int, tuple[types.CodeType, types.CodeType]] = {}
@@ -30,6 +32,8 @@ def _twin_of(code: types.CodeType, namespace: dict[str, Any]) -> types.CodeType:
 
 def rewritten(function: Any) -> Any:
     """A copy of a Python function that shares all but its code."""
+    if package_of(function) not in NUMERICAL:
+        watch_function(function)
     code = function.__code__
     known = TWINS.get(id(code))
     twin = _twin_of(code, function.__globals__) if known is None else known[1]
