@@ -95,6 +95,9 @@ class _Lowering:
                 view = self._compute(entry)
             self.views[entry] = view
         outputs = [self._output(y) for y in self.program.outputs]
+        if self.for_vectors:
+            for place in range(1, len(outputs)):
+                outputs[place] = self._alone(outputs[place], outputs[:place])
         return Lowered([self.views[x] for x in self.program.inputs], self.steps, outputs)
 
     def _operand(self, x: Value, rolled: bool = False, repeats: bool = True) -> Any:
@@ -116,10 +119,10 @@ class _Lowering:
             self.constants[key] = constant_view(stored, rolled).stretched(x.shape)
         return self.constants[key]
 
-    def _fresh(self, entry: Instruction, like: tuple[Value, ...] = ()) -> View:
+    def _fresh(self, entry: Instruction, like: tuple[Value, ...] = (), may_roll: bool = True) -> View:
         shape, size = entry.shape, math.prod(entry.shape)
         rolled = False
-        if self.for_vectors and len(shape) > 1 and size >= _WORTH_REORDERING and shape[0] >= 4:
+        if self.for_vectors and may_roll and len(shape) > 1 and size >= _WORTH_REORDERING and shape[0] >= 4:
             peers = [
                 self.views[x] for x in like if type(x) is Instruction and x.shape[:1] == shape[:1]
             ]
@@ -192,7 +195,8 @@ class _Lowering:
         return out
 
     def _join(self, entry: Instruction) -> View:
-        out = self._fresh(entry, entry.operands)
+        is_output = self.last_needed.get(entry) == len(self.program.instructions)
+        out = self._fresh(entry, entry.operands, may_roll=not is_output)
         for piece, part in zip(entry.operands, entry.params["parts"], strict=True):
             at = along(entry.shape, entry.params["axis"], part)
             self._copy(out.part(at), self._operand(piece, _is_rolled(out)))
@@ -205,6 +209,14 @@ class _Lowering:
         if view.buffer.input < 0:
             return view
         return self._copy(whole(Buffer(math.prod(view.shape), view.dtype), view.shape), view)
+
+    def _alone(self, view: View, earlier: list[View]) -> View:
+        """A derivative as a whole buffer of its own in C order, which a result can stand in for."""
+        size = math.prod(view.shape)
+        is_whole = view.buffer.size == size and view.reshaped((size,)) == whole(view.buffer, (size,))
+        if size <= 1 or (is_whole and view.buffer.constant is None and all(x.buffer is not view.buffer for x in earlier)):
+            return view
+        return self._copy(whole(Buffer(size, view.dtype), view.shape), view)
 
 
 _KEEPS_LAYOUT = frozenset({arithmetic.convert, layout.reduce_sum, indexing.take})

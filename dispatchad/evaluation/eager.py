@@ -16,6 +16,10 @@ from dispatchad.tape.instruction import concrete
 from dispatchad.transforms.derivatives import differentiate, is_variable
 from dispatchad.transforms.program import derivative_program
 
+# A recording frees all of its arrays at once, and glibc hands so much back to the system that the
+# next call faults every page in again. It stops doing so once it has seen one large block freed.
+np.empty(30 << 20, np.uint8)
+
 
 def eager_backend(keyword: Any, x: Any) -> str:
     return chosen_backend(keyword) or ("numpy" if jax_input(x) is None else "jax")

@@ -75,6 +75,8 @@ def swap_last(x: Value) -> Value:
 def _broadcast(x: Any, *, old: Shape, new: Shape) -> Any:
     shape = leading(x.shape, len(old)) + new
     if math.prod(shape) > _SMALL:
+        if x.size == 1:  # the same view, made more quickly
+            return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
         return np.broadcast_to(x, shape)
     filled = np.empty(shape, x.dtype)
     filled[...] = x

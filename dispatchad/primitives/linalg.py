@@ -1,5 +1,6 @@
 """Matrix products, linear systems and the Cholesky factor. Operands are stacks of matrices."""
 
+import functools
 import math
 from typing import Any
 
@@ -10,6 +11,8 @@ from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.layout import swap_last
 from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
 from dispatchad.tape import Shape, Value
+
+_SMALLEST_SPLIT = 16
 
 
 def adjoint(a: Value) -> Value:
@@ -85,14 +88,19 @@ def triangle(a: Value, lower: bool) -> Value:
     return where(mask if lower else mask.T, a, 0)
 
 
-def _solve_triangular(a: Any, b: Any, *, lower: bool) -> Any:
-    from scipy import linalg  # slow to import, and most functions never need it
-
-    if a.ndim > 2 or not b.size:
+def _substitute(a: Any, b: Any, lower: bool) -> Any:
+    """By halves, in NumPy: SciPy's routine would set its BLAS threads against NumPy's."""
+    size = a.shape[-1]
+    if size <= _SMALLEST_SPLIT:
         return np.linalg.solve(np.tril(a) if lower else np.triu(a), b)
-    return _by_columns(
-        lambda a, b: linalg.solve_triangular(a, b, lower=lower, check_finite=False), a, b
-    )
+    first, second = (slice(size // 2), slice(size // 2, size))[:: 1 if lower else -1]
+    known = _substitute(a[..., first, first], b[..., first, :], lower)
+    rest = _substitute(a[..., second, second], b[..., second, :] - a[..., second, first] @ known, lower)
+    return np.concatenate([known, rest] if lower else [rest, known], -2)
+
+
+def _solve_triangular(a: Any, b: Any, *, lower: bool) -> Any:
+    return _by_columns(functools.partial(_substitute, lower=lower), a, b)
 
 
 def _push_triangular(tangent: Value, y: Value, a: Value, b: Value, *, lower: bool) -> Value:

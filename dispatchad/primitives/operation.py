@@ -90,8 +90,12 @@ class Operation(Primitive):
         self.broadcasts = broadcasts
         self.writes = writes
         self.differentiable = any(rule is not None for rule in rules)
+        # Where every rule is a partial derivative: the slopes, for the sweeps' busiest path.
+        self.slopes: tuple[Any, ...] = ()
+        if all(rule is None or type(rule) is Partial for rule in rules):
+            self.slopes = tuple(rule.slope if type(rule) is Partial else None for rule in rules)
         if OPERATIONS.setdefault(name, self) is not self:
             raise ValueError(f"two primitives are named {name}")
 
     def rule(self, position: int) -> Rule:
-        return self.rules[min(position, len(self.rules) - 1)]
+        return self.rules[position if position < len(self.rules) else -1]

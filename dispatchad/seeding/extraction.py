@@ -52,7 +52,8 @@ def _(output: Any, input: Tuple) -> Any:
 
 def _allocate(shape: tuple[int, ...], input: Any) -> Any:
     dtype = getattr(input, "dtype", None)
-    storage = np.zeros(shape, dtype if dtype is not None and dtype.kind == "f" else float)
+    make = np.zeros if not shape or getattr(input, "nested", True) else np.empty
+    storage = make(shape, dtype if dtype is not None and dtype.kind == "f" else float)
     if not shape:
         return storage[()]
     return as_tracked_array(storage) if getattr(input, "nested", False) else storage
@@ -66,6 +67,8 @@ def extract_result_(result: Any, output: Any, *input: Any) -> Any:
 @built_in(extract_result_)
 def _(result: Storage, output: Any, input: Swept) -> Any:
     content = input.derivs[-1]
+    if result is content:  # the kernel has filled it
+        return result
     if is_exact_fit(result, content):
         result[...] = content
         return result
@@ -77,10 +80,13 @@ def _(result: Storage, output: Any, input: Swept) -> Any:
 def _(result: DiffResult, output: Swept, input: Swept) -> Any:
     storage, contents = result.derivs, input.derivs
     is_usual = type(result) is DiffResult and type(result.value) is np.float64 and not output.shape
-    if is_usual and len(storage) == 1 == len(contents) and is_exact_fit(storage[0], contents[0]):
-        storage[0][...] = contents[0]
-        result.value = output.content[()]
-        return result
+    if is_usual and len(storage) == 1 == len(contents):
+        is_filled = storage[0] is contents[0]  # by the kernel
+        if is_filled or is_exact_fit(storage[0], contents[0]):
+            if not is_filled:
+                storage[0][...] = contents[0]
+            result.value = output.content[()]
+            return result
     return _fill_every_order(result, output, input)
 
 

@@ -73,7 +73,7 @@ class CompiledTape(Replayable):
                 and not (version.is_constant or seeds)
                 and self._is_plain(request, backend)
             ):
-                shortcut = Shortcut(kernel, answer, request, call, self._versions)
+                shortcut = Shortcut(kernel, workspace, request, call, self._versions)
                 self.shortcuts[self._asked_as(request.operator)] = shortcut
             return filled
         finally:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dispatchad.backends import Runner, backend_in_context, build
 from dispatchad.evaluation.answer import Answer, wants_all_blocks
-from dispatchad.evaluation.request import NEW, Request, order_held
+from dispatchad.evaluation.request import Request, order_held
 from dispatchad.results import DiffResult
 from dispatchad.seeding import extract_result_, seeded_reverse_pass_
 from dispatchad.seeding.dispatch import resolved
@@ -64,6 +66,13 @@ class Kernel:
             return Workspace(self._new_runner(), self._patterns, self._is_constant)
 
 
+def _target(result: Any) -> Any:
+    """The array that a kernel could fill itself, leaving the extraction nothing to copy."""
+    if type(result) is DiffResult and type(result.value) is np.float64 and len(result.derivs) == 1:
+        return result.derivs[0]
+    return result
+
+
 class Shortcut:
     """Repeats a call that has been answered once, for inputs and a result of the same types.
 
@@ -71,21 +80,24 @@ class Shortcut:
     """
 
     def __init__(
-        self, kernel: Kernel, answer: Answer, request: Request, call: Call, versions: Versions
-    ):
+        self, kernel: Kernel, workspace: Workspace, request: Request, call: Call, versions: Versions
+    ) -> None:
         self.idle, self.versions, self.epoch = kernel.idle, versions, versions.epoch
         self.context = backend_in_context()
         self.kind, self.order = type(request.result), request.operator.order
         self.count = len(call.point) if call.is_tuple else 0
         self.signature, self.scalar_types = call.arguments, call.scalar_types
         self.free_types = list(map(type, call.args)) if all(map(is_free, call.args)) else None
-        self.extract: Any = None
-        self.tables: tuple[list[Any], list[Any]] = ([], [])
-        given = (request.result, answer.output, answer.input)
-        is_single = request.result is not NEW and not call.is_tuple
-        if is_single and resolved(seeded_reverse_pass_, *given, answer.tape) is sweep_and_extract:
-            self.extract = resolved(extract_result_, *given)  # the sweep is in the kernel
-            self.tables = (list(seeded_reverse_pass_.methods), list(extract_result_.methods))
+        self.tables = (list(seeded_reverse_pass_.methods), list(extract_result_.methods))
+        members = request.result if self.kind is tuple else (request.result,)
+        self.member_types = list(map(type, members))
+        self.extractors = _built_in_extractors(workspace.answer, members)
+        fits = self.order == 1 and not request.operator.sparse and bool(self.extractors)
+        self.aims = fits and getattr(workspace.runner, "fills_results", False)
+        if self.aims and workspace.answer.value.shape:  # a DiffResult's value would need a check
+            self.aims = DiffResult not in self.member_types
+        if (self.kind is tuple) != call.is_tuple or (call.is_tuple and not self.aims):
+            self.extractors, self.aims = [], False
 
     def _free(self, args: tuple[Any, ...]) -> Sequence[Any] | None:
         if list(map(type, args)) == self.free_types:
@@ -101,17 +113,15 @@ class Shortcut:
             or versions.epoch != self.epoch
             or current_recording() is not None
             or backend_in_context() is not self.context
-            or (len(result.derivs) if self.kind is DiffResult else order_held(result)) > self.order
             or (versions.watched and is_rebound(versions.watched))
+            or (seeded_reverse_pass_.methods, extract_result_.methods) != self.tables
         ):
             return MISSED
-        point = x if self.count else (x,)
+        inputs = point = x if self.count else (x,)
         if self.count and (type(x) is not tuple or len(x) != self.count):
             return MISSED
-        inputs = point
         if args or self.signature:
-            free = self._free(args)
-            if free is None:
+            if (free := self._free(args)) is None:
                 return MISSED
             inputs = (*point, *free)
         try:
@@ -120,18 +130,55 @@ class Shortcut:
             return MISSED
         try:
             answer = workspace.answer
-            if answer is None or workspace.direct(*inputs) is not True:
+            if answer is None:
                 return MISSED
             versions.calls += 1
-            if (
-                self.extract
-                and (seeded_reverse_pass_.methods, extract_result_.methods) == self.tables
-            ):
-                answer.input.content = x
-                filled = self.extract(result, answer.output, answer.input)
-                return result if filled is None else filled
+            if self.aims and self.count:
+                if self._fill_each(workspace, result, inputs):
+                    return result
+            elif self.aims:
+                target = _target(result)
+                if workspace.direct(*inputs, target) is True:
+                    return self._extract(self.extractors[0], result, answer, answer.input, target)
+            if order_held(result) > self.order or workspace.direct(*inputs) is not True:
+                return MISSED
+            if self.extractors and not self.count:
+                return self.extractors[0](result, answer.output, answer.input)
             answer.set_point(point)
             filled = answer.fill(result)
             return (answer.value[()], filled) if with_value else filled
         finally:
             self.idle.append(workspace)
+
+    def _fill_each(self, workspace: Workspace, results: tuple[Any, ...], inputs: Any) -> bool:
+        if list(map(type, results)) != self.member_types:
+            return False
+        answer, targets = workspace.answer, list(map(_target, results))
+        if workspace.direct(*inputs, *targets) is not True:
+            return False
+        for extract, result, input, target in zip(self.extractors, results, answer.input, targets, strict=True):
+            self._extract(extract, result, answer, input, target)
+        return True
+
+    @staticmethod
+    def _extract(extract: Any, result: Any, answer: Answer, input: Any, target: Any) -> Any:
+        own, input.derivs = input.derivs, [target]
+        try:
+            return extract(result, answer.output, input)
+        finally:
+            input.derivs = own
+
+
+def _built_in_extractors(answer: Answer, results: Sequence[Any]) -> list[Any]:
+    """The extraction method for each result, if all are the package's own and need no sweep."""
+    inputs = answer.input if type(answer.input) is tuple else (answer.input,)
+    if len(inputs) != len(results) or not {*map(type, results)} <= {np.ndarray, DiffResult}:
+        return []
+    found = []
+    for result, input in zip(results, inputs, strict=True):
+        given = (result, answer.output, input)
+        found.append(resolved(extract_result_, *given))
+        is_own = found[-1].__module__ == extract_result_.__module__
+        if not is_own or resolved(seeded_reverse_pass_, *given, answer.tape) is not sweep_and_extract:
+            return []
+    return found

@@ -70,11 +70,13 @@ class Storage:
     happens in place. A write after such a read copies, which costs no more than the read did.
     """
 
-    __slots__ = ("owned", "value")
+    __slots__ = ("elements", "owned", "value")
 
     def __init__(self, value: Value) -> None:
         self.value = value
         self.owned = False
+        # The scalars that have been read from a vector, by position, and its value at the time.
+        self.elements: tuple[Value, dict[int, Any]] | None = None
 
     def read(self, steps: Steps, shape: Shape) -> Value:
         value = self.value

@@ -14,11 +14,12 @@ from dispatchad.primitives.region import region
 from dispatchad.tape import Instruction, Shape, Value, dtype_of, shape_of
 from dispatchad.tape.recording import outlived
 from dispatchad.tracking.conditions import INDEX, count_true, insist, pin
-from dispatchad.tracking.storage import positions, take_at, with_region
+from dispatchad.tracking.storage import Storage, positions, take_at, with_region
 from dispatchad.tracking.tracked import Tracked, TrackedArray
 from dispatchad.tracking.values import as_tracked_array, operand, strong_operand, wrap
 
 _EVERYTHING = slice(None)
+_ONLY_SLICES = {slice}
 _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or "
     "boolean arrays are valid indices"
@@ -167,12 +168,35 @@ def _is_computed_integer(part: Any) -> bool:
     return type(part) is Instruction and not part.shape and part.dtype.kind in "iu"
 
 
+def _element(storage: Storage, position: int) -> Any:
+    """One element of a vector. Parameters are read again and again, so each is recorded once."""
+    value = storage.value
+    if type(value) is not Instruction or value.tape.closed:
+        return wrap(indexing.read(value, at=region(position)))
+    if storage.elements is None or storage.elements[0] is not value:
+        storage.elements = (value, {})
+    known = storage.elements[1]
+    if position not in known:
+        # A batch of tangents of this element would be a view, which a later write overwrites.
+        known[position] = wrap(indexing.read(value, at=region(position), detach=True))
+    return known[position]
+
+
+def _sliced(x: TrackedArray, key: tuple[slice, ...]) -> TrackedArray:
+    """The commonest index, by a shorter way."""
+    at = region(*[range(n)[part] for n, part in zip(x.shape, key, strict=True)])
+    steps = x.steps if at.shape == x.shape and at.covers(x.shape) else with_region(x.steps, at)
+    return TrackedArray(x.storage, steps, at.shape, x.writeable)
+
+
 def get_item(x: Any, key: Any) -> Any:
     if type(x) is not TrackedArray:
         return get_item(as_tracked_array(x), key)
     if type(key) is int and len(x.shape) == 1 and not x.steps and 0 <= key < x.shape[0]:
-        # A batch of tangents of this element would be a view, which a later write overwrites.
-        return wrap(indexing.read(x.storage.value, at=region(key), detach=True))
+        return _element(x.storage, key)
+    parts = key if type(key) is tuple else (key,)
+    if len(parts) == len(x.shape) and set(map(type, parts)) == _ONLY_SLICES:
+        return _sliced(x, parts)
     parts = _parts(key, len(x.shape))
     if all(map(_is_basic, parts)):
         view = _basic_view(x, parts)

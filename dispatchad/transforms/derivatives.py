@@ -23,6 +23,7 @@ from dispatchad.transforms.sweeps import forward, reverse
 _LARGEST_BATCH = 1 << 24
 # A dense Jacobian is worth compressing from this many seeds, if that saves this factor.
 _MANY_SEEDS, _WORTHWHILE_SAVING = 32, 3
+_SHORT_TAPE = 1500  # instructions, over all the columns
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -95,8 +96,10 @@ class _Differentiator:
         """As `jacobian`, by way of the pattern where that saves seeds."""
         y, x = ys[0], self.inputs[0]
         seeds, size = min(_size(y), _size(x)), _size(y) * _size(x)
-        if len(ys) > 1 or len(self.inputs) > 1 or seeds < _MANY_SEEDS:
+        if len(ys) > 1 or len(self.inputs) > 1:
             return self.jacobian(ys)
+        if seeds < _MANY_SEEDS:
+            return [self._specialised(y, x)] if self._has_own_columns(y, x) else self.jacobian(ys)
         try:
             pattern = jacobian_pattern(self.tape, y, x, budget=4 * size + 16 * len(self.tape))
         except TooDenseError:
@@ -110,6 +113,18 @@ class _Differentiator:
         places = np.ravel_multi_index(pattern.nonzero(), pattern.shape)
         flat = indexing.scatter(zeros((size,), entries.dtype), entries, places, span=1, after=0)
         return [reshape_to(flat, pattern.shape)]
+
+    def _has_own_columns(self, y: Value, x: Instruction) -> bool:
+        """Whether a short tape takes a few parameters apart to make a long output, as fits do."""
+        readers = [e for e in self.tape.instructions if any(one is x for one in e.operands)]
+        is_short = 0 < _size(x) * len(self.tape) <= _SHORT_TAPE
+        return is_short and _size(y) > _MANY_SEEDS and all(e.primitive is indexing.read for e in readers)
+
+    def _specialised(self, y: Value, x: Instruction) -> Value:
+        """Code for each column, from which the terms that a zero in its seed cancels are gone."""
+        units = np.eye(_size(x), dtype=x.dtype).reshape(_size(x), *x.shape)
+        columns = [self.jvp([y], {x: unit})[0] for unit in units]
+        return indexing.stack([reshape_to(column, (_size(y),)) for column in columns], -1)
 
     def _entries(self, y: Value, x: Instruction, compression: Compression) -> Value:
         products = []

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions
-from dispatchad.primitives.operation import Partial
 from dispatchad.tape import Instruction, Shape, Tape, Value, shape_of
 from dispatchad.transforms.sweeps import needed
 
@@ -124,7 +123,7 @@ class _Labeller:
 
     def label(self, entry: Instruction, owns_base: bool) -> Any:
         primitive, operands = entry.primitive, entry.operands
-        if all(rule is None or type(rule) is Partial for rule in primitive.rules):
+        if primitive.slopes:
             return self._elementwise(entry)
         if primitive is linalg.matmul:
             return self._product(entry)

@@ -15,6 +15,8 @@ from dispatchad.primitives.indexing import Patch, write
 from dispatchad.primitives.layout import broadcast_to, reshape_to, sum_to, zeros
 from dispatchad.primitives.operation import Partial, Pushforward, Transpose
 from dispatchad.tape import Instruction, Shape, Tape, Value
+from dispatchad.transforms.simplify import SimplifyingTape
+from dispatchad.transforms.stencils import is_shift, sum_of_shifts
 
 
 class _Sweep:
@@ -25,21 +27,27 @@ class _Sweep:
 
     def values(self, entry: Instruction) -> tuple[Value, Sequence[Value]]:
         """The result and operands of `entry`, as its rules take them."""
-        if self.numeric:
-            return entry.value, [x.value if type(x) is Instruction else x for x in entry.operands]
-        return entry, entry.operands
+        if not self.numeric:
+            return entry, entry.operands
+        values = []
+        for x in entry.operands:
+            values.append(x.value if type(x) is Instruction else x)
+        return entry.value, values
 
-    def times_slope(
-        self, seed: Value, rule: Partial, entry: Instruction, y: Value, operands: Sequence[Value]
-    ) -> Value:
-        slope = rule.slope
+    def slope_arguments(self, entry: Instruction) -> list[Value]:
+        """The result, then the operands in its precision."""
+        numeric, dtype = self.numeric, entry.dtype
+        arguments = [entry.value if numeric else entry]
+        for x in entry.operands:
+            if numeric and type(x) is Instruction:
+                x = x.value
+            is_fit = type(x) is float or type(x) is int or getattr(x, "dtype", dtype) is dtype
+            arguments.append(x if is_fit else _widened(x, dtype))
+        return arguments
+
+    def times_slope(self, seed: Value, slope: Any, entry: Instruction) -> Value:
         if callable(slope):
-            dtype = entry.dtype
-            for x in operands:
-                if getattr(x, "dtype", dtype) is not dtype:
-                    operands = [_widened(x, dtype) for x in operands]
-                    break
-            return self.scale(seed, slope(y, *operands, **entry.params))
+            return self.scale(seed, slope(*self.slope_arguments(entry), **entry.params))
         return seed if slope == 1 else -seed if slope == -1 else seed * slope
 
     def through_pushforward(
@@ -68,28 +76,55 @@ class _Reverse(_Sweep):
         self.totals: dict[Instruction, Value] = {}
         # Those whose total nothing else refers to, so that it can be updated in place.
         self.owned: set[Instruction] = set()
+        # For a tape to be compiled: the cotangents of shifted slices, to be summed in one go.
+        self.shifts: dict[Instruction, list[tuple[Value, range]]] = {}
+
+    def take_total(self, x: Instruction) -> Value:
+        if x in self.shifts:
+            terms = self.shifts.pop(x)
+            if x in self.totals:
+                terms.append((self.totals[x], range(x.shape[0])))
+            self.totals[x] = sum_of_shifts(terms, self.batch + x.shape)
+            self.owned.discard(x)
+        return self.totals.pop(x, None)
 
     def run(self, instructions: Sequence[Instruction]) -> None:
-        totals = self.totals
+        totals, shifts = self.totals, self.shifts
         for entry in reversed(instructions):
-            cotangent = totals.pop(entry, None)
+            cotangent = self.take_total(entry) if shifts else totals.pop(entry, None)
             if cotangent is None:
                 continue
-            if entry.primitive.writes:
+            if entry.primitive.slopes:
+                self._pull_elementwise(entry, cotangent)
+            elif entry.primitive.writes:
                 self._pull_write(entry, cotangent)
+            else:
+                self._pull(entry, cotangent)
+
+    def _pull_elementwise(self, entry: Instruction, cotangent: Value) -> None:
+        """Most instructions come here, so the common case of `add` is spelled out."""
+        totals, tape = self.totals, entry.tape
+        for x, slope in zip(entry.operands, entry.primitive.slopes, strict=False):
+            if type(x) is not Instruction or not x.active or x.tape is not tape or slope is None:
                 continue
-            y, operands = self.values(entry)
-            tape, primitive = entry.tape, entry.primitive
-            for position, x in enumerate(entry.operands):
-                if type(x) is not Instruction or not x.active or x.tape is not tape:
-                    continue
-                rule = primitive.rule(position)
-                if type(rule) is Partial:
-                    self.add(x, self.times_slope(cotangent, rule, entry, y, operands))
-                elif type(rule) is Transpose:
-                    self.add(x, rule.pull(cotangent, *operands, **entry.params))
-                elif rule is not None:
-                    self.add(x, self._pull_pushforward(rule, entry, position, cotangent))
+            term = cotangent if slope == 1 else self.times_slope(cotangent, slope, entry)
+            if term.dtype is not x.dtype or term.shape != x.shape or self.batch or x in self.owned:
+                self.add(x, term)
+            else:
+                totals[x] = totals[x] + term if x in totals else term
+
+    def _pull(self, entry: Instruction, cotangent: Value) -> None:
+        operands = self.values(entry)[1]
+        for position, x in enumerate(entry.operands):
+            if type(x) is not Instruction or not x.active or x.tape is not entry.tape:
+                continue
+            rule = entry.primitive.rule(position)
+            if type(rule) is Transpose:
+                self.add(x, rule.pull(cotangent, *operands, **entry.params))
+            elif type(rule) is Partial:
+                self.add(x, self.times_slope(cotangent, rule.slope, entry))
+            elif rule is not None:
+                self.add(x, self._pull_pushforward(rule, entry, position, cotangent))
 
     def _pull_pushforward(
         self, rule: Pushforward, entry: Instruction, position: int, cotangent: Value
@@ -114,26 +149,28 @@ class _Reverse(_Sweep):
                 self.owned.add(base)
 
     def add(self, x: Instruction, cotangent: Value) -> None:
-        total = self.totals.get(x)
         if type(cotangent) is Patch:
-            total = zeros(self.batch + x.shape, x.dtype) if total is None else total
-            self.totals[x] = write(
-                cotangent.primitive,
-                total,
-                *cotangent.operands,
-                owned=x in self.owned,
-                **cotangent.params,
-            )
-            if x.shape:
-                self.owned.add(x)
+            self._add_patch(x, *cotangent)
             return
+        total = self.totals.get(x)
         if cotangent.shape != self.batch + x.shape:
             cotangent = sum_to(cotangent, cotangent.shape[len(self.batch) :], x.shape)
         if cotangent.dtype is not x.dtype:
             cotangent = cast(cotangent, x.dtype)
         self.totals[x] = cotangent if total is None else total + cotangent
-        if self.owned:
-            self.owned.discard(x)
+        self.owned.discard(x)
+
+    def _add_patch(self, x: Instruction, primitive: Any, operands: Any, params: Any) -> None:
+        is_owned = x in self.owned
+        if is_owned and self.numeric:
+            primitive.evaluate(self.totals[x], *operands, in_place=True, **params)
+        elif type(x.tape) is SimplifyingTape and "at" in params and is_shift(x.shape, params["at"]):
+            self.shifts.setdefault(x, []).append((operands[0], params["at"].axes[0]))
+        else:
+            total = self.totals[x] if x in self.totals else zeros(self.batch + x.shape, x.dtype)
+            self.totals[x] = write(primitive, total, *operands, owned=is_owned, **params)
+            if x.shape:
+                self.owned.add(x)
 
 
 def reverse(
@@ -148,7 +185,7 @@ def reverse(
     sweep = _Reverse(batch, numeric, scale)
     sweep.totals.update(seeds)
     sweep.run(list(tape.instructions))
-    return [_or_zeros(sweep.totals.get(x), batch, x) for x in inputs]
+    return [_or_zeros(sweep.take_total(x), batch, x) for x in inputs]
 
 
 def _or_zeros(found: Value, batch: Shape, like: Value) -> Value:
@@ -162,7 +199,8 @@ class _Forward(_Sweep):
             given = [tangents.get(x) if type(x) is Instruction else None for x in entry.operands]
             if any(tangent is not None for tangent in given):
                 push = self._push_linear if entry.primitive.linear else self._push_each
-                if (pushed := push(entry, given)) is not None:
+                pushed = push(entry, given)
+                if pushed is not None and not (isinstance(pushed, np.generic) and pushed == 0):
                     tangents[entry] = pushed
             for x in entry.operands:
                 if type(x) is Instruction and last_use[x] is entry and x not in self.outputs:
@@ -185,7 +223,6 @@ class _Forward(_Sweep):
 
     def _push_each(self, entry: Instruction, given: list[Value]) -> Value:
         total = None
-        y, operands = self.values(entry)
         for position, tangent in enumerate(given):
             rule = entry.primitive.rule(position)
             if tangent is None or rule is None:
@@ -193,9 +230,9 @@ class _Forward(_Sweep):
             if type(rule) is Pushforward:
                 term = self._push_by_rule(rule, entry, position, tangent)
             elif type(rule) is Partial:
-                term = self.times_slope(self._aligned(tangent, entry), rule, entry, y, operands)
+                term = self.times_slope(self._aligned(tangent, entry), rule.slope, entry)
             else:
-                others = list(operands)
+                others = list(self.values(entry)[1])
                 others[position] = self._aligned(tangent, entry)
                 term = entry.primitive(*others, **entry.params)
             total = term if total is None else total + term

@@ -14,9 +14,11 @@ from dispatchad.backends.native.blas import kernel_for_product
 from dispatchad.backends.native.driver import Driver
 from dispatchad.backends.native.entry import Header, builtin, entry_functions
 from dispatchad.backends.native.fusion import Loop, schedule, uses
+from dispatchad.backends.native.ir import TYPES
+from dispatchad.backends.native.recomputation import with_recomputation
 from dispatchad.backends.native.loops import Kernel, kernel_for
 from dispatchad.backends.native.shortcuts import with_shortcuts
-from dispatchad.backends.native.statements import Product, Statement, temporary, translate
+from dispatchad.backends.native.statements import Guard, Product, Statement, temporary, translate
 from dispatchad.transforms.program import Program
 
 # Longer drivers are compiled without optimisation, which takes a tenth of the time.
@@ -53,6 +55,15 @@ def _work(item: Any) -> int:
     return item.size if type(item) is Statement else _WORTH_FREEING_GIL * (type(item) is Product)
 
 
+def _can_fill_directly(items: list[Any], blocks: list[View]) -> bool:
+    """Whether the blocks are written only once nothing can fail any more."""
+    buffers = {view.buffer for view in blocks}
+    if not blocks or any(view.buffer.size <= 1 or view.dtype not in TYPES for view in blocks):
+        return False
+    risky = [time for time, item in enumerate(items) if type(item) in (Guard, Step)]
+    return not any(buffers.intersection(uses(item)[1]) for item in items[: max(risky, default=-1) + 1])
+
+
 class _Machine:
     """A program as machine code."""
 
@@ -61,15 +72,19 @@ class _Machine:
         inputs, steps, outputs = self.lowered
         items = [item for step in steps for item in translate(step)]
         doubt = temporary((), np.dtype(np.int64))
-        items = schedule(items if careful else with_shortcuts(items, outputs, doubt))
-        self.header = Header(len(inputs), sum(type(item) is Step for item in items))
+        items = items if careful else with_shortcuts(items, outputs, doubt)
+        items = schedule(with_recomputation(items, {view.buffer for view in outputs}))
+        self.results = outputs[1:] if _can_fill_directly(items, outputs[1:]) else []
+        self.header = Header(len(inputs) + len(self.results), sum(type(item) is Step for item in items))
         self.planner = Planner(self.header.size)
         # NumPy's calls are bound to the workspace, so the inputs that they read are copied there.
         read_by_numpy = {b for item in items if type(item) is Step for b in buffers_of(item)}
         self.copied = [view for view in inputs if view.buffer in read_by_numpy]
         kept = {view.buffer for view in (doubt, *outputs, *self.copied)}
-        for view in (doubt, *self.copied):
+        for view in (doubt, *self.copied, *self.results):
             self.planner.place(view.buffer)
+        for position, view in enumerate(self.results, len(inputs)):
+            view.buffer.input = position
         self.updated = {
             b for b, count in Counter(step.out.buffer for step in steps).items() if count > 1
         }
@@ -96,6 +111,7 @@ class _Machine:
         entry = entry_functions(
             self.header,
             self.lowered.inputs,
+            self.results,
             len(driver.parts),
             frees_gil,
             doubt and doubt.buffer.start,
@@ -118,6 +134,7 @@ class NativeRunner:
         self._careful_runner: NativeRunner | None = None
         # Runs only on arguments of exactly the recorded types, and gives True only on success.
         self.direct = None if self._copies else self._enter
+        self.fills_results = bool(machine.results)
 
     def run(self, *inputs: Any) -> bool:
         for position, storage in self._copies:

@@ -2,6 +2,7 @@
 
 It checks that each argument is a C-contiguous array (or a float) of the recorded type, and returns
 NotImplemented if not, False if a guard fails, None to ask for the careful program, else True.
+After the inputs may come an array for each block of the derivative, to be filled in place.
 """
 
 import ctypes
@@ -17,13 +18,14 @@ from dispatchad.private_names import ARRAY_FIELDS, FLOAT_VALUE_OFFSET
 FAILED, _RAISED = 1, 2
 _METH_FASTCALL = 0x80
 _CONTIGUOUS_AND_ALIGNED = 0x101
+_WRITEABLE = 0x400
 _WORD = 8
 
 
 class Header(NamedTuple):
     """The start of a workspace: the thread's state, then pointers to inputs and to NumPy calls."""
 
-    inputs: int
+    inputs: int  # the results that may be filled directly count among them
     host_calls: int
 
     def input_slot(self, position: int) -> int:
@@ -81,7 +83,7 @@ def _expect(f: Function, kind: str, pointer: str, offset: int, wanted: object) -
     )
 
 
-def _take_input(f: Function, position: int, view: View, slot: int) -> None:
+def _take_input(f: Function, position: int, view: View, slot: int, needs: int = _CONTIGUOUS_AND_ALIGNED) -> None:
     x = f.load("ptr", f.offset("%args", _WORD * position))
     target, kind = f.offset("%w", slot), f.load("ptr", f.offset(x, ARRAY_FIELDS["type"]))
     done = f.label()
@@ -94,14 +96,37 @@ def _take_input(f: Function, position: int, view: View, slot: int) -> None:
     _expect(f, "ptr", x, ARRAY_FIELDS["dtype"], _object(np.dtype(view.dtype.char)))
     _expect(f, "i32", x, ARRAY_FIELDS["ndim"], len(view.shape))
     flags = f.pure(
-        f"and i32 {f.load('i32', f.offset(x, ARRAY_FIELDS['flags']))}, {_CONTIGUOUS_AND_ALIGNED}"
+        f"and i32 {f.load('i32', f.offset(x, ARRAY_FIELDS['flags']))}, {needs}"
     )
-    _branch(f, f.pure(f"icmp eq i32 {flags}, {_CONTIGUOUS_AND_ALIGNED}"), "unfit")
+    _branch(f, f.pure(f"icmp eq i32 {flags}, {needs}"), "unfit")
     lengths = f.load("ptr", f.offset(x, ARRAY_FIELDS["shape"]))
     for axis, length in enumerate(view.shape):
         _expect(f, "i64", lengths, _WORD * axis, length)
     f.store("ptr", f.load("ptr", f.offset(x, ARRAY_FIELDS["data"])), target)
     f.lines += [f"br label %{done}", f"{done}:"]
+
+
+def _take_results(f: Function, header: Header, inputs: Sequence[View], results: Sequence[View]) -> None:
+    """Aim each derivative at the array given for it, or if none are given, at the workspace."""
+    for position, view in enumerate(results, len(inputs)):
+        f.store("ptr", f.offset("%w", view.buffer.start), f.offset("%w", header.input_slot(position)))
+    f.lines += [f"br i1 {f.pure(f'icmp eq i64 %count, {len(inputs)}')}, label %ready, label %aim", "aim:"]
+    known = dict(f.known)
+    everything = [*inputs, *results]
+    _branch(f, f.pure(f"icmp eq i64 %count, {len(everything)}"), "unfit")
+    for position, view in enumerate(results, len(inputs)):
+        _take_input(f, position, view, header.input_slot(position), _CONTIGUOUS_AND_ALIGNED | _WRITEABLE)
+        for other in range(position):
+            _expect_apart(f, header, (position, view), (other, everything[other]))
+    f.lines += ["br label %ready", "ready:"]
+    f.known = known  # what was computed on the way here may have been skipped
+
+
+def _expect_apart(f: Function, header: Header, *pair: tuple[int, View]) -> None:
+    starts = [f.load("ptr", f.offset("%w", header.input_slot(position))) for position, _ in pair]
+    ends = [f.offset(start, view.buffer.size * view.dtype.itemsize) for start, (_, view) in zip(starts, pair, strict=True)]
+    before, after = (f.pure(f"icmp ule ptr {ends[i]}, {starts[1 - i]}") for i in (0, 1))
+    _branch(f, f.pure(f"or i1 {before}, {after}"), "unfit")
 
 
 def _all_parts(count: int) -> str:
@@ -119,14 +144,15 @@ def _return(f: Function, result: str) -> None:
 
 
 def entry_functions(
-    header: Header, inputs: Sequence[View], parts: int, frees_gil: bool, doubt: int | None
+    header: Header, inputs: Sequence[View], results: Sequence[View], parts: int, frees_gil: bool, doubt: int | None
 ) -> list[str]:
     """`doubt` is where in the workspace a flag asks for the careful program, if there is one."""
     f = Function(set())
     f.lines.append(f"%w = load ptr, ptr {f.offset('%workspace', ARRAY_FIELDS['data'])}")
-    _branch(f, f.pure(f"icmp eq i64 %count, {len(inputs)}"), "unfit")
+    _branch(f, f.pure(f"icmp sge i64 %count, {len(inputs)}"), "unfit")
     for position, view in enumerate(inputs):
         _take_input(f, position, view, header.input_slot(position))
+    _take_results(f, header, inputs, results)
     if doubt is not None:
         f.store("i64", "0", f.offset("%w", doubt))
     if frees_gil:

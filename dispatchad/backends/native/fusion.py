@@ -5,6 +5,7 @@ never stored.
 """
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -36,13 +37,17 @@ class Loop:
         if len(self.statements) >= _LARGEST_LOOP or out.buffer in self._sealed:
             return False
         others = self._accesses.get(out.buffer)
-        if others and (_is_spread(statement) or others != {out}):
+        if others and (_is_spread(statement) or not self._is_apart(out, others)):
             return False
         return all(
             x.buffer not in self._written
-            or (x.buffer not in self._sealed and self._accesses[x.buffer] == {x})
+            or (x.buffer not in self._sealed and self._is_apart(x, self._accesses[x.buffer]))
             for x in reads
         )
+
+    def _is_apart(self, x: Access, others: set[Access]) -> bool:
+        """Whether each of the others is `x` itself, or never touches an element that `x` does."""
+        return all(other == x or _are_disjoint(x, other, self.shape) for other in others)
 
     def add(self, statement: Statement, reads: list[Access]) -> None:
         self.statements.append(statement)
@@ -64,6 +69,14 @@ class Loop:
     def transient(self) -> set[Buffer]:
         """Those whose elements are finished within an iteration, and so could be registers."""
         return self._written - self._sealed
+
+
+def _are_disjoint(a: Access, b: Access, shape: Shape) -> bool:
+    if a.strides != b.strides or a.by is not None or b.by is not None:
+        return False
+    distance = abs(a.offset - b.offset)
+    reach = sum((n - 1) * abs(stride) for n, stride in zip(shape, a.strides, strict=True))
+    return distance > reach or distance % math.gcd(*a.strides) != 0
 
 
 def _is_spread(statement: Statement) -> bool:

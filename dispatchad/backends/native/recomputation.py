@@ -1,0 +1,49 @@
+"""Computing a value again at each use, where that is cheaper than storing and reloading it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from dispatchad.backends.buffers import Buffer
+from dispatchad.backends.native.fusion import uses
+from dispatchad.backends.native.statements import Access, Statement
+
+_CHEAP = frozenset({"copy", "add", "subtract", "multiply", "negative"})
+_SMALLEST = 1024  # elements; less than this stays in the nearest cache anyway
+
+
+def _is_cheap(item: Any, writes: Counter[Buffer], last_write: dict[Buffer, int], time: int) -> bool:
+    """One quick operation on sources that never change, and that take less room than its result."""
+    if type(item) is not Statement or item.size < _SMALLEST or item.operation not in _CHEAP:
+        return False
+    out, sources = item.out, {x.buffer for x in item.reads}
+    if item.combine or out.by is not None or writes[out.buffer] > 1 or out.buffer.size != item.size:
+        return False
+    is_stable = all(last_write.get(buffer, -1) < time for buffer in sources)
+    return is_stable and sum(buffer.size for buffer in sources) < item.size
+
+
+def _with_own_copies(reader: Statement, cheap: dict[Buffer, Statement]) -> list[Statement]:
+    copies, operands = [], []
+    for x in reader.operands:
+        origin = cheap.get(x.buffer) if type(x) is Access else None
+        if origin is not None and origin.out == x and origin.shape == reader.shape:
+            x = x._replace(buffer=Buffer(x.buffer.size, x.buffer.dtype))
+            copies.append(Statement(origin.operation, x, origin.operands, origin.shape))
+        operands.append(x)
+    if not copies:
+        return [reader]
+    return [*copies, Statement(reader.operation, reader.out, tuple(operands), reader.shape, reader.combine)]
+
+
+def with_recomputation(items: Sequence[Any], kept: set[Buffer]) -> Sequence[Any]:
+    if not any(type(item) is Statement and item.size >= _SMALLEST for item in items):
+        return items
+    written = [(time, buffer) for time, item in enumerate(items) for buffer in uses(item)[1]]
+    writes, last_write = Counter(b for _, b in written), {b: time for time, b in written}
+    cheap = {x.out.buffer: x for time, x in enumerate(items) if _is_cheap(x, writes, last_write, time)}
+    changed = [
+        new for x in items for new in (_with_own_copies(x, cheap) if type(x) is Statement else [x])
+    ]
+    unread = cheap.keys() - kept - {buffer for item in changed for buffer in uses(item)[0]}
+    return [x for x in changed if type(x) is not Statement or x.out.buffer not in unread]
