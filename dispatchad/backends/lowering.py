@@ -119,10 +119,18 @@ class _Lowering:
             self.constants[key] = constant_view(stored, rolled).stretched(x.shape)
         return self.constants[key]
 
-    def _fresh(self, entry: Instruction, like: tuple[Value, ...] = (), may_roll: bool = True) -> View:
+    def _fresh(
+        self, entry: Instruction, like: tuple[Value, ...] = (), may_roll: bool = True
+    ) -> View:
         shape, size = entry.shape, math.prod(entry.shape)
         rolled = False
-        if self.for_vectors and may_roll and len(shape) > 1 and size >= _WORTH_REORDERING and shape[0] >= 4:
+        if (
+            self.for_vectors
+            and may_roll
+            and len(shape) > 1
+            and size >= _WORTH_REORDERING
+            and shape[0] >= 4
+        ):
             peers = [
                 self.views[x] for x in like if type(x) is Instruction and x.shape[:1] == shape[:1]
             ]
@@ -213,8 +221,14 @@ class _Lowering:
     def _alone(self, view: View, earlier: list[View]) -> View:
         """A derivative as a whole buffer of its own in C order, which a result can stand in for."""
         size = math.prod(view.shape)
-        is_whole = view.buffer.size == size and view.reshaped((size,)) == whole(view.buffer, (size,))
-        if size <= 1 or (is_whole and view.buffer.constant is None and all(x.buffer is not view.buffer for x in earlier)):
+        is_whole = view.buffer.size == size and view.reshaped((size,)) == whole(
+            view.buffer, (size,)
+        )
+        if size <= 1 or (
+            is_whole
+            and view.buffer.constant is None
+            and all(x.buffer is not view.buffer for x in earlier)
+        ):
             return view
         return self._copy(whole(Buffer(size, view.dtype), view.shape), view)
 

@@ -1,6 +1,7 @@
 """Reading `x`, seeds and the function's output."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.tape import Instruction, Shape, Value
 from dispatchad.tape.recording import outlived
-from dispatchad.tracking import strong_operand
+from dispatchad.tracking import TrackedReal, strong_operand
 from dispatchad.tracking.exits import PLAIN, status
 
 FLOAT = np.dtype(float)
@@ -19,7 +20,11 @@ FLOAT = np.dtype(float)
 
 def read_numbers(x: Any, what: str) -> Value:
     """`x` as real floats: a plain array or scalar, which may be `x` itself, or an instruction."""
-    if isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
+    if type(x) is np.ndarray and x.dtype is FLOAT:
+        return x
+    if type(x) is TrackedReal and x.node.dtype is FLOAT:
+        return outlived(x.node)
+    if "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
         raise InputError(f"{what} has masked entries; fill or drop them first")
     try:
         is_plain = status(x) is PLAIN

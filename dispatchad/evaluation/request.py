@@ -118,6 +118,6 @@ def _holds_sparse(result: Any) -> bool:
 def jax_input(x: Any) -> Any:
     """The first `jax.Array` among the inputs, or None."""
     for one in x if type(x) is tuple else (x,):
-        if isinstance(one, JaxArray):
+        if type(one) is not np.ndarray and isinstance(one, JaxArray):
             return one
     return None

@@ -25,7 +25,8 @@ def _replace_trailing(x: Value, *, old: Shape, new: Shape) -> tuple[Shape, np.dt
 
 def _reshape(x: Any, *, old: Shape, new: Shape) -> Any:
     x = np.asarray(x)
-    return x.reshape(leading(x.shape, len(old)) + new)[()]
+    x = x.reshape(new if x.ndim == len(old) else leading(x.shape, len(old)) + new)
+    return x if x.ndim else x[()]
 
 
 reshape: Operation = Operation(
@@ -116,10 +117,12 @@ def zeros(shape: Shape, dtype: np.dtype[Any]) -> Any:
     return np.zeros(shape, dtype)[()]
 
 
+@functools.lru_cache(maxsize=1024)
 def without_axes(shape: Shape, axes: Shape) -> Shape:
     return tuple(n for axis, n in enumerate(shape, -len(shape)) if axis not in axes)
 
 
+@functools.lru_cache(maxsize=1024)
 def with_unit_axes(shape: Shape, axes: Shape) -> Shape:
     return tuple(1 if axis in axes else n for axis, n in enumerate(shape, -len(shape)))
 
@@ -135,6 +138,8 @@ def keep_axes(y: Value, shape: Shape, axes: Shape) -> Value:
 
 def _pull_sum(cotangent: Value, x: Value, *, axes: Shape) -> Value:
     shape = x.shape
+    if len(axes) == len(shape):
+        return expand(cotangent, (), shape)
     return expand(keep_axes(cotangent, shape, axes), with_unit_axes(shape, axes), shape)
 
 

@@ -12,7 +12,7 @@ from dispatchad.primitives.layout import swap_last
 from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
 from dispatchad.tape import Shape, Value
 
-_SMALLEST_SPLIT = 16
+_SMALLEST_SPLIT = 32
 
 
 def adjoint(a: Value) -> Value:
@@ -33,8 +33,13 @@ def _matmul(a: Any, b: Any) -> Any:
         return (rows @ b).reshape(*a.shape[:-1], b.shape[-1])
     if a.ndim == 2 < b.ndim and b.shape[-1] == 1:
         return _matmul(b.swapaxes(-1, -2), a.T).swapaxes(-1, -2)
-    # NumPy would not give a broadcast operand to BLAS.
-    return np.matmul(*[m.copy() if 0 in m.strides[-2:] else m for m in (a, b)])
+    if 0 not in a.strides[-2:] + b.strides[-2:]:
+        return a @ b
+    # NumPy would not give a broadcast operand to BLAS, and repeated rows need only one product.
+    left = a[..., :1, :] if a.strides[-2] == 0 else a
+    right = b[..., :1] if b.strides[-1] == 0 else b
+    product = np.matmul(*[m.copy() if 0 in m.strides[-2:] else m for m in (left, right)])
+    return np.broadcast_to(product, (*product.shape[:-2], a.shape[-2], b.shape[-1]))
 
 
 matmul: Operation = Operation(
@@ -83,8 +88,18 @@ solve: Operation = Operation(
 )
 
 
+@functools.lru_cache(maxsize=8)
+def _lower_mask(size: int) -> Any:
+    return np.tri(size, dtype=bool)
+
+
+@functools.lru_cache(maxsize=2)
+def _lower_half(size: int, dtype: np.dtype[Any]) -> Any:
+    return (np.tri(size) - 0.5 * np.eye(size)).astype(dtype)
+
+
 def triangle(a: Value, lower: bool) -> Value:
-    mask = np.tri(a.shape[-1], dtype=bool)
+    mask = _lower_mask(a.shape[-1])
     return where(mask if lower else mask.T, a, 0)
 
 
@@ -92,10 +107,13 @@ def _substitute(a: Any, b: Any, lower: bool) -> Any:
     """By halves, in NumPy: SciPy's routine would set its BLAS threads against NumPy's."""
     size = a.shape[-1]
     if size <= _SMALLEST_SPLIT:
-        return np.linalg.solve(np.tril(a) if lower else np.triu(a), b)
+        block = triangle(a, lower)
+        return np.linalg.inv(block) @ b if b.shape[-1] > 4 * size else np.linalg.solve(block, b)
     first, second = (slice(size // 2), slice(size // 2, size))[:: 1 if lower else -1]
     known = _substitute(a[..., first, first], b[..., first, :], lower)
-    rest = _substitute(a[..., second, second], b[..., second, :] - a[..., second, first] @ known, lower)
+    rest = _substitute(
+        a[..., second, second], b[..., second, :] - a[..., second, first] @ known, lower
+    )
     return np.concatenate([known, rest] if lower else [rest, known], -2)
 
 
@@ -124,8 +142,7 @@ solve_triangular = Operation(
 
 def _push_cholesky(tangent: Value, factor: Value, a: Value) -> Value:
     """From dA = dL Lᴴ + L dLᴴ: L⁻¹ dL is the lower half of L⁻¹ dA L⁻ᴴ."""
-    size, dtype = a.shape[-1], a.dtype
-    lower_half = (np.tri(size) - 0.5 * np.eye(size)).astype(dtype)
+    lower_half = _lower_half(a.shape[-1], a.dtype)
     half = tangent * lower_half
     one_side = solve_triangular(factor, half + adjoint(half), lower=True)
     whitened = solve_triangular(factor, adjoint(one_side), lower=True)

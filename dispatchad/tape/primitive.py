@@ -38,5 +38,13 @@ class Primitive:
             return self.evaluate(*operands, **params)
         return tape.record(self, operands, params)
 
+    def pair(self, a: Value, b: Value) -> Value:
+        """`self(a, b)`, without the cost of packing arguments: for Python's binary operators."""
+        if type(a) is not Instruction:
+            tape = b.tape if type(b) is Instruction else None
+        else:
+            tape = None if type(b) is Instruction and b.tape is not a.tape else a.tape
+        return self(a, b) if tape is None or tape.closed else tape.record_pair(self, a, b)
+
     def __repr__(self) -> str:
         return self.name

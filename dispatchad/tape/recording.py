@@ -13,6 +13,7 @@ from dispatchad.tape.instruction import Instruction, Value
 from dispatchad.tape.tape import Tape
 
 _DEFAULT_LIMIT = 4_000_000
+_NO_PARAMS: dict[str, Any] = {}
 _limit = ContextVar("dispatchad_max_instructions", default=_DEFAULT_LIMIT)
 _current: ContextVar["Recording | None"] = ContextVar("dispatchad_recording", default=None)
 current_recording = _current.get
@@ -51,6 +52,24 @@ class Recording(Tape):
         self.instructions.append(entry)
         if len(self.instructions) > self.limit:
             raise refuse(_too_long(self.limit))
+        return entry
+
+    def record_pair(self, primitive: Any, a: Value, b: Value) -> Value:
+        """`record`, spelled out for arithmetic on floats, where eager calls spend their time."""
+        active, x, y = False, a, b
+        if type(a) is Instruction:
+            active, x = a.active, a.value
+        if type(b) is Instruction:
+            active, y = active or b.active, b.value
+        if not (active and primitive.differentiable) or len(self.instructions) >= self.limit:
+            return self.record(primitive, (a, b), _NO_PARAMS)
+        try:
+            z = primitive.evaluate(x, y)
+        except Exception:
+            self.use_once()
+            raise
+        entry = Instruction(self, primitive, (a, b), _NO_PARAMS, z, z.shape, z.dtype, True)
+        self.instructions.append(entry)
         return entry
 
     def use_once(self) -> None:

@@ -31,6 +31,9 @@ class Tape:
         shape, dtype = primitive.infer(*operands, **params)
         return self.append(primitive, operands, params, shape, dtype)
 
+    def record_pair(self, primitive: Any, a: Value, b: Value) -> Value:
+        return self.record(primitive, (a, b), {})
+
     def append(
         self,
         primitive: Any,

@@ -156,7 +156,9 @@ class Shortcut:
         answer, targets = workspace.answer, list(map(_target, results))
         if workspace.direct(*inputs, *targets) is not True:
             return False
-        for extract, result, input, target in zip(self.extractors, results, answer.input, targets, strict=True):
+        for extract, result, input, target in zip(
+            self.extractors, results, answer.input, targets, strict=True
+        ):
             self._extract(extract, result, answer, input, target)
         return True
 
@@ -179,6 +181,9 @@ def _built_in_extractors(answer: Answer, results: Sequence[Any]) -> list[Any]:
         given = (result, answer.output, input)
         found.append(resolved(extract_result_, *given))
         is_own = found[-1].__module__ == extract_result_.__module__
-        if not is_own or resolved(seeded_reverse_pass_, *given, answer.tape) is not sweep_and_extract:
+        if (
+            not is_own
+            or resolved(seeded_reverse_pass_, *given, answer.tape) is not sweep_and_extract
+        ):
             return []
     return found

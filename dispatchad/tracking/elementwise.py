@@ -42,21 +42,23 @@ def _even_power_of_root(result: Value, root: Value, exponent: Any) -> Value:
 
 
 def _multiply(a: Value, b: Value) -> Value:
-    product = arithmetic.multiply(a, b)
+    product = arithmetic.multiply.pair(a, b)
     return _even_power_of_root(product, a, 2) if a is b else product
 
 
 # For each ufunc, the function that applies it to operands.
 _SQUARING: dict[Any, Callable[..., Value]] = {
     np.multiply: _multiply,
-    np.power: lambda a, b: _even_power_of_root(arithmetic.power(a, b), a, b),
+    np.power: lambda a, b: _even_power_of_root(arithmetic.power.pair(a, b), a, b),
     np.square: lambda a: _even_power_of_root(ufuncs.square(a), a, 2),
 }
 
 
 def on_operands(ufunc: Any) -> Callable[..., Value] | None:
     """The function that applies `ufunc` to operands, if it is a primitive."""
-    return _SQUARING.get(ufunc) or UFUNCS.get(ufunc)
+    if ufunc in _SQUARING or ufunc not in UFUNCS:
+        return _SQUARING.get(ufunc)
+    return UFUNCS[ufunc].pair if ufunc.nin == 2 else UFUNCS[ufunc]
 
 
 def promoted_operands(inputs: tuple[Any, ...]) -> list[Value]:

@@ -118,7 +118,11 @@ class _Differentiator:
         """Whether a short tape takes a few parameters apart to make a long output, as fits do."""
         readers = [e for e in self.tape.instructions if any(one is x for one in e.operands)]
         is_short = 0 < _size(x) * len(self.tape) <= _SHORT_TAPE
-        return is_short and _size(y) > _MANY_SEEDS and all(e.primitive is indexing.read for e in readers)
+        return (
+            is_short
+            and _size(y) > _MANY_SEEDS
+            and all(e.primitive is indexing.read for e in readers)
+        )
 
     def _specialised(self, y: Value, x: Instruction) -> Value:
         """Code for each column, from which the terms that a zero in its seed cancels are gone."""

@@ -18,7 +18,15 @@ from dispatchad.tape import Instruction, Shape, Value, shape_of
 _LONG = 20_000  # elements; a shorter array stays in the cache between passes
 _WIDEST_EDGE = 4
 _DEEPEST = 8
-_CHEAP = frozenset({arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative, arithmetic.scale})
+_CHEAP = frozenset(
+    {
+        arithmetic.add,
+        arithmetic.subtract,
+        arithmetic.multiply,
+        arithmetic.negative,
+        arithmetic.scale,
+    }
+)
 
 
 def is_shift(shape: Shape, at: Region) -> bool:

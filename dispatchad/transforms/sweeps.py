@@ -4,6 +4,7 @@ A sweep computes on the numbers that a recording holds, or else records: it appe
 to the tape. Tangents and cotangents carry the axes `batch` in front, one entry for each seed.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,9 +15,12 @@ from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import Patch, write
 from dispatchad.primitives.layout import broadcast_to, reshape_to, sum_to, zeros
 from dispatchad.primitives.operation import Partial, Pushforward, Transpose
-from dispatchad.tape import Instruction, Shape, Tape, Value
+from dispatchad.tape import Instruction, Shape, Tape, Value, shape_of
+from dispatchad.tracking.calls import is_unshared
 from dispatchad.transforms.simplify import SimplifyingTape
 from dispatchad.transforms.stencils import is_shift, sum_of_shifts
+
+_LARGE = 8192  # elements, from which an array costs more than looking for a way round it
 
 
 class _Sweep:
@@ -47,7 +51,10 @@ class _Sweep:
 
     def times_slope(self, seed: Value, slope: Any, entry: Instruction) -> Value:
         if callable(slope):
-            return self.scale(seed, slope(*self.slope_arguments(entry), **entry.params))
+            box = [slope(*self.slope_arguments(entry), **entry.params)]
+            if type(seed) is np.ndarray and seed.size >= _LARGE and self.scale is operator.mul:
+                return _large_product(seed, box)
+            return self.scale(seed, box[0])
         return seed if slope == 1 else -seed if slope == -1 else seed * slope
 
     def through_pushforward(
@@ -58,6 +65,16 @@ class _Sweep:
         linear = Tape(level=entry.tape.level + (2 << 30))
         tangent = linear.add_input(operands[position].shape, operands[position].dtype, True)
         return linear, rule.push(tangent, y, *operands, **entry.params)
+
+
+def _large_product(seed: Any, box: list[Any]) -> Any:
+    """`seed` times the slope in `box`, without a new array where none is needed."""
+    if not shape_of(box[0]) and not any(seed.strides):
+        return broadcast_to(seed.flat[0] * box[0], seed.shape)
+    is_spare = type(box[0]) is np.ndarray and box[0].flags.owndata and is_unshared(box)
+    if is_spare and (box[0].shape, box[0].dtype) == (seed.shape, seed.dtype):
+        return np.multiply(seed, box[0], box[0])
+    return seed * box[0]
 
 
 def _widened(x: Value, dtype: np.dtype[Any]) -> Value:

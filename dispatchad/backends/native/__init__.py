@@ -15,8 +15,8 @@ from dispatchad.backends.native.driver import Driver
 from dispatchad.backends.native.entry import Header, builtin, entry_functions
 from dispatchad.backends.native.fusion import Loop, schedule, uses
 from dispatchad.backends.native.ir import TYPES
-from dispatchad.backends.native.recomputation import with_recomputation
 from dispatchad.backends.native.loops import Kernel, kernel_for
+from dispatchad.backends.native.recomputation import with_recomputation
 from dispatchad.backends.native.shortcuts import with_shortcuts
 from dispatchad.backends.native.statements import Guard, Product, Statement, temporary, translate
 from dispatchad.transforms.program import Program
@@ -61,7 +61,9 @@ def _can_fill_directly(items: list[Any], blocks: list[View]) -> bool:
     if not blocks or any(view.buffer.size <= 1 or view.dtype not in TYPES for view in blocks):
         return False
     risky = [time for time, item in enumerate(items) if type(item) in (Guard, Step)]
-    return not any(buffers.intersection(uses(item)[1]) for item in items[: max(risky, default=-1) + 1])
+    return not any(
+        buffers.intersection(uses(item)[1]) for item in items[: max(risky, default=-1) + 1]
+    )
 
 
 class _Machine:
@@ -75,7 +77,9 @@ class _Machine:
         items = items if careful else with_shortcuts(items, outputs, doubt)
         items = schedule(with_recomputation(items, {view.buffer for view in outputs}))
         self.results = outputs[1:] if _can_fill_directly(items, outputs[1:]) else []
-        self.header = Header(len(inputs) + len(self.results), sum(type(item) is Step for item in items))
+        self.header = Header(
+            len(inputs) + len(self.results), sum(type(item) is Step for item in items)
+        )
         self.planner = Planner(self.header.size)
         # NumPy's calls are bound to the workspace, so the inputs that they read are copied there.
         read_by_numpy = {b for item in items if type(item) is Step for b in buffers_of(item)}

@@ -83,7 +83,9 @@ def _expect(f: Function, kind: str, pointer: str, offset: int, wanted: object) -
     )
 
 
-def _take_input(f: Function, position: int, view: View, slot: int, needs: int = _CONTIGUOUS_AND_ALIGNED) -> None:
+def _take_input(
+    f: Function, position: int, view: View, slot: int, needs: int = _CONTIGUOUS_AND_ALIGNED
+) -> None:
     x = f.load("ptr", f.offset("%args", _WORD * position))
     target, kind = f.offset("%w", slot), f.load("ptr", f.offset(x, ARRAY_FIELDS["type"]))
     done = f.label()
@@ -95,9 +97,7 @@ def _take_input(f: Function, position: int, view: View, slot: int, needs: int = 
     _expect(f, "ptr", x, ARRAY_FIELDS["type"], _object(np.ndarray))
     _expect(f, "ptr", x, ARRAY_FIELDS["dtype"], _object(np.dtype(view.dtype.char)))
     _expect(f, "i32", x, ARRAY_FIELDS["ndim"], len(view.shape))
-    flags = f.pure(
-        f"and i32 {f.load('i32', f.offset(x, ARRAY_FIELDS['flags']))}, {needs}"
-    )
+    flags = f.pure(f"and i32 {f.load('i32', f.offset(x, ARRAY_FIELDS['flags']))}, {needs}")
     _branch(f, f.pure(f"icmp eq i32 {flags}, {needs}"), "unfit")
     lengths = f.load("ptr", f.offset(x, ARRAY_FIELDS["shape"]))
     for axis, length in enumerate(view.shape):
@@ -106,16 +106,25 @@ def _take_input(f: Function, position: int, view: View, slot: int, needs: int = 
     f.lines += [f"br label %{done}", f"{done}:"]
 
 
-def _take_results(f: Function, header: Header, inputs: Sequence[View], results: Sequence[View]) -> None:
+def _take_results(
+    f: Function, header: Header, inputs: Sequence[View], results: Sequence[View]
+) -> None:
     """Aim each derivative at the array given for it, or if none are given, at the workspace."""
     for position, view in enumerate(results, len(inputs)):
-        f.store("ptr", f.offset("%w", view.buffer.start), f.offset("%w", header.input_slot(position)))
-    f.lines += [f"br i1 {f.pure(f'icmp eq i64 %count, {len(inputs)}')}, label %ready, label %aim", "aim:"]
+        f.store(
+            "ptr", f.offset("%w", view.buffer.start), f.offset("%w", header.input_slot(position))
+        )
+    f.lines += [
+        f"br i1 {f.pure(f'icmp eq i64 %count, {len(inputs)}')}, label %ready, label %aim",
+        "aim:",
+    ]
     known = dict(f.known)
     everything = [*inputs, *results]
     _branch(f, f.pure(f"icmp eq i64 %count, {len(everything)}"), "unfit")
     for position, view in enumerate(results, len(inputs)):
-        _take_input(f, position, view, header.input_slot(position), _CONTIGUOUS_AND_ALIGNED | _WRITEABLE)
+        _take_input(
+            f, position, view, header.input_slot(position), _CONTIGUOUS_AND_ALIGNED | _WRITEABLE
+        )
         for other in range(position):
             _expect_apart(f, header, (position, view), (other, everything[other]))
     f.lines += ["br label %ready", "ready:"]
@@ -124,7 +133,10 @@ def _take_results(f: Function, header: Header, inputs: Sequence[View], results: 
 
 def _expect_apart(f: Function, header: Header, *pair: tuple[int, View]) -> None:
     starts = [f.load("ptr", f.offset("%w", header.input_slot(position))) for position, _ in pair]
-    ends = [f.offset(start, view.buffer.size * view.dtype.itemsize) for start, (_, view) in zip(starts, pair, strict=True)]
+    ends = [
+        f.offset(start, view.buffer.size * view.dtype.itemsize)
+        for start, (_, view) in zip(starts, pair, strict=True)
+    ]
     before, after = (f.pure(f"icmp ule ptr {ends[i]}, {starts[1 - i]}") for i in (0, 1))
     _branch(f, f.pure(f"or i1 {before}, {after}"), "unfit")
 
@@ -144,7 +156,12 @@ def _return(f: Function, result: str) -> None:
 
 
 def entry_functions(
-    header: Header, inputs: Sequence[View], results: Sequence[View], parts: int, frees_gil: bool, doubt: int | None
+    header: Header,
+    inputs: Sequence[View],
+    results: Sequence[View],
+    parts: int,
+    frees_gil: bool,
+    doubt: int | None,
 ) -> list[str]:
     """`doubt` is where in the workspace a flag asks for the careful program, if there is one."""
     f = Function(set())

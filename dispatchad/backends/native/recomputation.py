@@ -33,7 +33,10 @@ def _with_own_copies(reader: Statement, cheap: dict[Buffer, Statement]) -> list[
         operands.append(x)
     if not copies:
         return [reader]
-    return [*copies, Statement(reader.operation, reader.out, tuple(operands), reader.shape, reader.combine)]
+    return [
+        *copies,
+        Statement(reader.operation, reader.out, tuple(operands), reader.shape, reader.combine),
+    ]
 
 
 def with_recomputation(items: Sequence[Any], kept: set[Buffer]) -> Sequence[Any]:
@@ -41,7 +44,9 @@ def with_recomputation(items: Sequence[Any], kept: set[Buffer]) -> Sequence[Any]
         return items
     written = [(time, buffer) for time, item in enumerate(items) for buffer in uses(item)[1]]
     writes, last_write = Counter(b for _, b in written), {b: time for time, b in written}
-    cheap = {x.out.buffer: x for time, x in enumerate(items) if _is_cheap(x, writes, last_write, time)}
+    cheap = {
+        x.out.buffer: x for time, x in enumerate(items) if _is_cheap(x, writes, last_write, time)
+    }
     changed = [
         new for x in items for new in (_with_own_copies(x, cheap) if type(x) is Statement else [x])
     ]
