@@ -7,6 +7,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dispatchad.errors import InputError
 from dispatchad.evaluation.inputs import read_seeds
 from dispatchad.results import DiffResult

@@ -3,6 +3,7 @@ import pytest
 from checks import assert_close, check
 
 import dispatchad as ad
+from dispatchad.backends.native import threads
 
 RNG = np.random.default_rng(0)
 SPECIAL = [
@@ -88,3 +89,30 @@ def test_systems_share_a_factorisation_only_while_it_holds():
         return first + np.linalg.solve(a.T, x[5:10])
 
     check(f, RNG.random(25))
+
+
+@pytest.mark.parametrize("shape", [(700_001,), (901, 801)])
+def test_loops_split_across_threads_repeat_exactly(shape, monkeypatch):
+    monkeypatch.setattr(threads, "cores", lambda: 3)
+
+    def f(x):
+        return (
+            np.sum(np.sin(x[1:]) * (x[:-1] - x[1:] ** 2)) + np.sum(np.exp(x).sum(-1) ** 2) / x.size
+        )
+
+    x = RNG.random(shape)
+    compiled = ad.compile(ad.GradientTape(f, x + 1))
+    first, *others = (ad.gradient_(ad.GradientResult(x), compiled, x) for _ in range(3))
+    assert others == [first, first]
+    assert_close(first.value, f(x))
+    assert_close(first.gradient, ad.gradient(f, x))
+
+
+def test_stencil_on_a_long_vector():
+    def f(x):
+        return np.sum((x[2:] - x[1:-1] * x[:-2]) ** 2) + x[0] * x[7] + np.sum(np.cos(x))
+
+    x, v = RNG.random((2, 30_000))
+    compiled = ad.compile(ad.GradientTape(f, x + 1))
+    assert_close(ad.gradient(compiled, x), ad.gradient(f, x))
+    assert_close(ad.hvp(compiled, x, v), ad.hvp(f, x, v))

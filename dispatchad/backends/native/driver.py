@@ -11,13 +11,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from dispatchad.backends.buffers import Buffer, Planner
-from dispatchad.backends.lowering import Step
+from dispatchad.backends.lowering import Step, buffers_of
 from dispatchad.backends.native.entry import FAILED, Header
-from dispatchad.backends.native.fusion import uses
+from dispatchad.backends.native.fusion import Together, uses
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
 from dispatchad.backends.native.loops import Kernel, compute
 from dispatchad.backends.native.operations import OPERATIONS
 from dispatchad.backends.native.statements import Access, Guard, Statement
+from dispatchad.backends.native.threads import run_together
 from dispatchad.tape import Shape
 
 # The driver is cut into parts of about this many instructions, which bounds its stack frames
@@ -42,7 +43,16 @@ def _elements(x: Access, shape: Shape) -> Sequence[int]:
 
 
 class Driver:
-    def __init__(self, header: Header, planner: Planner, kept: set[Buffer]) -> None:
+    def __init__(
+        self,
+        header: Header,
+        planner: Planner,
+        kept: set[Buffer],
+        calls: dict[int, tuple[int, Kernel]],
+    ) -> None:
+        """`calls` has the address and kernel of each loop and product, by its id."""
+        self.calls = calls
+        self.tasks: list[str] = []
         self.header, self.planner, self.kept = header, planner, kept
         self.declarations: set[str] = set()
         self.parts: list[str] = []
@@ -67,8 +77,7 @@ class Driver:
         self.length += len(self.f.lines)
         self._start_part()
 
-    def write(self, items: Sequence[Any], calls: dict[int, tuple[int, Kernel]]) -> None:
-        """`calls` has the address and kernel for each loop or product, by its position."""
+    def write(self, items: Sequence[Any]) -> None:
         last_use: dict[Buffer, int] = {}
         for time, item in enumerate(items):
             reads, writes = uses(item)
@@ -84,7 +93,7 @@ class Driver:
             elif type(item) is Guard:
                 self._guard(item)
             else:
-                self._call(item, calls.get(time))
+                self._call(item)
             for buffer in done_at.get(time, ()):
                 self.registers.pop(buffer, None)
                 self.unsaved.pop(buffer, None)
@@ -159,24 +168,38 @@ class Driver:
             self._leave_unless(self.holds, str(FAILED))
             self.holds = "1"
 
-    def _call(self, item: Any, call: tuple[int, Kernel] | None) -> None:
+    def _call(self, item: Any) -> None:
         reads, writes = uses(item)
         for buffer in (*reads, *writes):
             self._save(buffer)
         self._check_guards()
-        if call is None:
-            for buffer in (*reads, *writes):
-                self.planner.place(buffer)
-            status = self.f.effect(
-                f"call i32 @host(ptr %w, i64 {self.header.host_slot(len(self.on_host))})"
-            )
-            self._leave_unless(self.f.pure(f"icmp eq i32 {status}, 0"), status)
-            self.on_host.append(item)
+        if type(item) is Step:
+            self._call_numpy(item)
+        elif type(item) is Together:
+            run_together(self.f, [self._task(loop) for loop in item.loops])
         else:
-            where, kernel = call
-            arguments = [
-                f"ptr {self._pointer(*pointer)}" for pointer in kernel.pointers
-            ] + kernel.scalars
-            self.f.lines.append(f"call void {address(where)}({', '.join(arguments)})")
+            self._call_kernel(item)
         for buffer in writes:
             self.registers.pop(buffer, None)
+
+    def _call_numpy(self, step: Step) -> None:
+        for buffer in buffers_of(step):
+            self.planner.place(buffer)
+        slot = self.header.host_slot(len(self.on_host))
+        status = self.f.effect(f"call i32 @host(ptr %w, i64 {slot})")
+        self._leave_unless(self.f.pure(f"icmp eq i32 {status}, 0"), status)
+        self.on_host.append(step)
+
+    def _call_kernel(self, item: Any) -> None:
+        where, kernel = self.calls[id(item)]
+        pointers = [f"ptr {self._pointer(*pointer)}" for pointer in kernel.pointers]
+        self.f.lines.append(f"call void {address(where)}({', '.join(pointers + kernel.scalars)})")
+
+    def _task(self, loop: Any) -> str:
+        """A function of the workspace alone, as a thread needs, that runs `loop`."""
+        name, part, self.f = f"@task{len(self.tasks)}", self.f, Function(self.declarations)
+        self._call_kernel(loop)
+        self.f.lines.append("ret ptr null")
+        self.tasks.append(self.f.text(f"define internal ptr {name}(ptr %w) nounwind"))
+        self.f = part
+        return name

@@ -8,7 +8,7 @@ import bisect
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from dispatchad.backends.buffers import Buffer
 from dispatchad.backends.lowering import Step, buffers_of
@@ -71,6 +71,12 @@ class Loop:
         return self._written - self._sealed
 
 
+class Together(NamedTuple):
+    """Parts of one loop, which may run at the same time."""
+
+    loops: list[Loop]
+
+
 def _are_disjoint(a: Access, b: Access, shape: Shape) -> bool:
     if a.strides != b.strides or a.by is not None or b.by is not None:
         return False
@@ -101,6 +107,10 @@ def uses(item: Any) -> tuple[list[Buffer], list[Buffer]]:
         return [x.buffer for x in item.reads], [item.out.buffer]
     if kind is Loop:
         return item.buffers, list(item.written)
+    if kind is Together:
+        return [b for x in item.loops for b in x.buffers], [
+            b for x in item.loops for b in x.written
+        ]
     if kind is Guard:
         return [item.flag.buffer] if type(item.flag) is Access else [], []
     if kind is Product:

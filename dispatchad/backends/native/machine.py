@@ -1,0 +1,110 @@
+"""From a program to machine code."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from dispatchad.backends.buffers import Buffer, Planner, View
+from dispatchad.backends.lowering import Step, buffers_of, lower
+from dispatchad.backends.native import jit
+from dispatchad.backends.native.blas import kernel_for_product
+from dispatchad.backends.native.driver import Driver
+from dispatchad.backends.native.entry import Header, entry_functions
+from dispatchad.backends.native.fusion import Loop, Together, schedule, uses
+from dispatchad.backends.native.ir import TYPES
+from dispatchad.backends.native.loops import Kernel, kernel_for
+from dispatchad.backends.native.recomputation import with_recomputation
+from dispatchad.backends.native.shortcuts import with_shortcuts
+from dispatchad.backends.native.statements import Guard, Product, Statement, temporary, translate
+from dispatchad.backends.native.threads import across_cores
+from dispatchad.transforms.program import Program
+
+# Longer drivers are compiled without optimisation, which takes a tenth of the time.
+_LONGEST_OPTIMISED = 2500
+# With more distinct kernels than this, their lengths become parameters so that they coincide.
+_MOST_SPECIALISED = 60
+# Elements of work from which other threads may run meanwhile.
+_WORTH_FREEING_GIL = 20_000
+
+
+def _loops_in(item: Any) -> list[Loop]:
+    return item.loops if type(item) is Together else [item] if type(item) is Loop else []
+
+
+def _kernels(items: list[Any], kept: set[Buffer], declarations: set[str]) -> dict[int, Kernel]:
+    """The kernel for each loop and product, by its id."""
+    products = {id(item): kernel_for_product(item) for item in items if type(item) is Product}
+    loops = [loop for item in items for loop in _loops_in(item)]
+    if not loops:
+        return products
+    users = Counter(buffer for reads, writes in map(uses, items) for buffer in {*reads, *writes})
+    private = {buffer for loop in loops for buffer in loop.transient if users[buffer] == 1} - kept
+    for general in (False, True):
+        kernels = {id(loop): kernel_for(loop, private, general, declarations) for loop in loops}
+        if len({kernel.text for kernel in kernels.values()}) <= _MOST_SPECIALISED:
+            break
+    return kernels | products
+
+
+def _work(item: Any) -> int:
+    if type(item) is Statement:
+        return item.size
+    in_loops = sum(statement.size for loop in _loops_in(item) for statement in loop.statements)
+    return _WORTH_FREEING_GIL if type(item) is Product else in_loops
+
+
+def _can_fill_directly(items: list[Any], blocks: list[View]) -> bool:
+    """Whether the blocks are written only once nothing can fail any more."""
+    buffers = {view.buffer for view in blocks}
+    if not blocks or any(view.buffer.size <= 1 or view.dtype not in TYPES for view in blocks):
+        return False
+    risky = [time for time, item in enumerate(items) if type(item) in (Guard, Step)]
+    return not any(buffers.intersection(uses(x)[1]) for x in items[: max(risky, default=-1) + 1])
+
+
+class Machine:
+    """A compiled program, and the plan of its workspace. `careful` leaves the shortcuts out."""
+
+    def __init__(self, program: Program, careful: bool) -> None:
+        self.inputs, steps, self.outputs = lower(program, for_vectors=True)
+        # The code holds the constants' addresses.
+        self._constants = {x for step in steps for x in buffers_of(step) if x.constant is not None}
+        writes = Counter(step.out.buffer for step in steps)
+        self.updated = {buffer for buffer, count in writes.items() if count > 1}
+        doubt = temporary((), np.dtype(np.int64))
+        items = [item for step in steps for item in translate(step)]
+        items = items if careful else with_shortcuts(items, self.outputs, doubt)
+        items = schedule(with_recomputation(items, {view.buffer for view in self.outputs}))
+        items = across_cores(items)
+        self._compile(items, self._plan(items, doubt), None if careful else doubt)
+
+    def _plan(self, items: list[Any], doubt: View) -> set[Buffer]:
+        """Place the buffers that last for the whole run, and return them."""
+        self.results = self.outputs[1:] if _can_fill_directly(items, self.outputs[1:]) else []
+        on_host = [item for item in items if type(item) is Step]
+        self.header = Header(len(self.inputs) + len(self.results), len(on_host))
+        self.planner = Planner(self.header.size)
+        # NumPy's calls are bound to the workspace, so the inputs that they read are copied there.
+        read_by_numpy = {buffer for step in on_host for buffer in buffers_of(step)}
+        self.copied = [view for view in self.inputs if view.buffer in read_by_numpy]
+        for view in (doubt, *self.copied, *self.results):
+            self.planner.place(view.buffer)
+        for position, view in enumerate(self.results, len(self.inputs)):
+            view.buffer.input = position
+        return {view.buffer for view in (doubt, *self.outputs, *self.copied)}
+
+    def _compile(self, items: list[Any], kept: set[Buffer], doubt: View | None) -> None:
+        declarations: set[str] = set()
+        kernels = _kernels(items, kept, declarations)
+        self._kernels = jit.compile_kernels([k.text for k in kernels.values()], declarations)
+        calls = {key: (self._kernels[k.text].address, k) for key, k in kernels.items()}
+        driver = Driver(self.header, self.planner, kept, calls)
+        driver.write(items)
+        self.on_host = driver.on_host
+        frees_gil = sum(map(_work, items)) >= _WORTH_FREEING_GIL
+        flag = None if doubt is None else doubt.buffer.start
+        parts = len(driver.parts)
+        entry = entry_functions(self.header, self.inputs, self.results, parts, frees_gil, flag)
+        text = "\n".join([*sorted(driver.declarations), *driver.tasks, *driver.parts, *entry])
+        self.code = jit.Code(text, effort=2 if driver.length <= _LONGEST_OPTIMISED else 0)
