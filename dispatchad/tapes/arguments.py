@@ -1,5 +1,6 @@
 """Splitting `args` into numbers that may change freely and a signature that must not."""
 
+import copy
 import dataclasses
 import enum
 import functools
@@ -32,7 +33,15 @@ def _members(x: Any) -> tuple[Hashable, list[Any]] | None:
         return kind, list(x)
     if kind is dict:
         return (kind, *[fingerprint(key) for key in x]), list(x.values())
+    if dataclasses.is_dataclass(kind):
+        attributes = _attributes(x)
+        return (kind, *attributes), list(attributes.values())
     return None
+
+
+def _attributes(x: Any) -> dict[str, Any]:
+    fields = [field.name for field in dataclasses.fields(x) if hasattr(x, field.name)]
+    return {**{name: getattr(x, name) for name in fields}, **getattr(x, "__dict__", {})}
 
 
 def split(x: Any, free: list[Any]) -> Hashable:
@@ -70,6 +79,11 @@ def substitute(x: Any, stand_ins: Iterator[Any]) -> Any:
         return x  # the function may mean to append to it
     if type(x) is dict:
         return dict(zip(x, members, strict=True))
+    if dataclasses.is_dataclass(type(x)):
+        clone = copy.copy(x)
+        for name, member in zip(_attributes(x), members, strict=True):
+            object.__setattr__(clone, name, member)
+        return clone
     return x._make(members) if hasattr(x, "_make") else type(x)(members)
 
 

@@ -49,7 +49,7 @@ def _part(x: Value, part: range, depth: int, known: dict[Any, Value]) -> Value:
 
 
 def sum_of_shifts(terms: Sequence[tuple[Value, range]], shape: Shape) -> Value:
-    """The array of `shape` that holds the sum of the terms, each along its part of the last axis."""
+    """An array of `shape`: the sum of the terms, each along its part of the last axis."""
     cuts = sorted({0, shape[-1]}.union(*[(at.start, at.stop) for _, at in terms]))
     pieces = []
     known: dict[Any, Value] = {}

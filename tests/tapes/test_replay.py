@@ -1,7 +1,6 @@
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -82,9 +81,9 @@ def test_floating_point_errors_are_branches(taped):
         ad.gradient(taped(f, abs(X)), X)
 
 
-@dataclass
 class Settings:
-    weight: float
+    def __init__(self, weight):
+        self.weight = weight
 
 
 def test_what_in_args_is_free(taped):

@@ -1,0 +1,1 @@
+"""Certified bounds on a function over a box."""
