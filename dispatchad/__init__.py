@@ -2,6 +2,7 @@
 
 from dispatchad import overloads as _overloads  # noqa: F401  (they register themselves)
 from dispatchad.backends import available_backends, use_backend
+from dispatchad.checking import check_derivatives
 from dispatchad.errors import (
     BackendError,
     DispatchADError,
@@ -12,6 +13,7 @@ from dispatchad.errors import (
     TapeTooLongError,
     UntrackedError,
 )
+from dispatchad.linear_maps import linear_transpose, linearize
 from dispatchad.operators import (
     derivative,
     derivative_,
@@ -27,7 +29,16 @@ from dispatchad.operators import (
     vjp,
 )
 from dispatchad.results import DiffResult, GradientResult, HessianResult, JacobianResult
+from dispatchad.rules import (
+    finite_difference,
+    primitive,
+    pullback_of,
+    pushforward_of,
+    skip,
+    stop_gradient,
+)
 from dispatchad.seeding.handles import deriv, value
+from dispatchad.structures import flatten, move, no_derivative, zero_tangent
 from dispatchad.tape import limits
 from dispatchad.tapes import (
     CompiledTape,
@@ -63,10 +74,13 @@ __all__ = [
     "TrackedReal",
     "UntrackedError",
     "available_backends",
+    "check_derivatives",
     "compile",
     "deriv",
     "derivative",
     "derivative_",
+    "finite_difference",
+    "flatten",
     "gradient",
     "gradient_",
     "hessian",
@@ -76,9 +90,19 @@ __all__ = [
     "jacobian_",
     "jvp",
     "limits",
+    "linear_transpose",
+    "linearize",
+    "move",
+    "no_derivative",
     "prepare",
+    "primitive",
+    "pullback_of",
+    "pushforward_of",
+    "skip",
+    "stop_gradient",
     "use_backend",
     "value",
     "value_and_gradient",
     "vjp",
+    "zero_tangent",
 ]

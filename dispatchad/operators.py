@@ -21,20 +21,37 @@ from dispatchad.evaluation.request import (
     Request,
     variant,
 )
+from dispatchad.evaluation.structured import Structured, answer_structured
+from dispatchad.structures import is_structure
 from dispatchad.tapes import CompiledTape, Replayable
-from dispatchad.tapes.kinds import split_y_x
+from dispatchad.tapes.kinds import answer_on_tape, split_y_x
 from dispatchad.tapes.replayable import MISSED, writing
 from dispatchad.tracking.calls import OPERATORS
 from dispatchad.transforms.derivatives import Operator
 
 
-def _answer(request: Request, f: Any, args: Any, backend: Any) -> Any:
+def _answer(request: Request, f: Any, args: Any, backend: Any, has_aux: bool = False) -> Any:
     if isinstance(f, Replayable):
-        return f.answer(request, args, backend)
+        return answer_on_tape(f, request, args, backend)
     check_callable(f)
+    args = read_args(args)
+    if is_structure(request.x):
+        return _answer_structured(
+            request, Structured(f, skip=request.y is not None), args, backend, has_aux
+        )
+    return _evaluate(request, f, args, backend, has_aux)
+
+
+def _answer_structured(request: Request, f: Any, args: Any, backend: Any, has_aux: bool) -> Any:
+    return answer_structured(
+        request, lambda plain, packing: _evaluate(plain, f, (packing, *args), backend, has_aux)
+    )
+
+
+def _evaluate(request: Request, f: Any, args: Any, backend: Any, has_aux: bool) -> Any:
     if request.y is None:
-        return evaluate(request, f, read_args(args), backend)
-    return evaluate(request, writing(f, request.x), (request.y, *read_args(args)), backend)
+        return evaluate(request, f, args, backend, has_aux)
+    return evaluate(request, writing(f, request.x), (request.y, *args), backend)
 
 
 def _fill(operator: Operator, result: Any, f: Any, x: Any, args: Any, backend: Any) -> Any:
@@ -73,13 +90,9 @@ def value_and_gradient(
         filled = f.again(GRADIENT, NEW, x, args, with_value=True)
         if filled is not MISSED:
             return filled
-    request = Request(GRADIENT, NEW, x, with_value=True)
-    if not has_aux:
-        return _answer(request, f, args, backend)
-    if isinstance(f, Replayable):
+    if has_aux and isinstance(f, Replayable):
         raise InputError("a tape holds no auxiliary output; pass the function itself with has_aux")
-    check_callable(f)
-    return evaluate(request, f, read_args(args), backend, has_aux=True)
+    return _answer(Request(GRADIENT, NEW, x, with_value=True), f, args, backend, has_aux)
 
 
 def jacobian(

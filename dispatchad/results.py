@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import InputError
+from dispatchad.structures import flatten, is_structure, zero_tangent
 
 _FORMAT = 1
 
@@ -77,6 +78,8 @@ def check_format(state: dict[str, Any], newest: int) -> None:
 def _equal(a: Any, b: Any) -> bool:
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(_equal, a, b))
+    if is_structure(a) and is_structure(b):
+        return type(a) is type(b) and _equal(flatten(a)[0], flatten(b)[0])
     if hasattr(a, "nnz") and hasattr(b, "nnz"):
         return bool(a.shape == b.shape and not (a != b).nnz)
     return bool(np.array_equal(a, b))
@@ -92,12 +95,21 @@ def _zeros(x: Any, shape: tuple[int, ...] | None = None) -> Any:
 
 
 def _each(x: Any, make: Any) -> Any:
-    return tuple(map(make, x)) if type(x) is tuple else make(x)
+    """A result for each input. A structure counts as the vector of its floats."""
+    if type(x) is tuple:
+        return tuple(_each(one, make) for one in x)
+    return make(flatten(x)[0] if is_structure(x) else x)
+
+
+def _zero_gradient(x: Any) -> Any:
+    if type(x) is tuple:
+        return tuple(map(_zero_gradient, x))
+    return zero_tangent(x) if is_structure(x) else _zeros(x)
 
 
 def GradientResult(x: Any) -> DiffResult:
     """A result for the value and gradient of a function of inputs like `x`."""
-    return DiffResult(np.float64(0), _each(x, _zeros))
+    return DiffResult(np.float64(0), _zero_gradient(x))
 
 
 def JacobianResult(y: Any, x: Any = None) -> DiffResult:

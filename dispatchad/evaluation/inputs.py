@@ -10,6 +10,8 @@ import numpy as np
 from dispatchad.errors import InputError
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reshape_to
+from dispatchad.structures import flatten
+from dispatchad.structures.containers import is_record
 from dispatchad.tape import Instruction, Shape, Value
 from dispatchad.tape.recording import outlived
 from dispatchad.tracking import TrackedReal, strong_operand
@@ -78,6 +80,8 @@ def read_output(y: Any) -> Value:
             "the function returned None. Return its value, or if it writes into an array `y`, "
             "use jacobian(f_, y, x)"
         )
+    if isinstance(y, dict) or is_record(y):
+        y = flatten(y)[0]
     return read_numbers(y, "the function's output")
 
 

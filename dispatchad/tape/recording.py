@@ -102,6 +102,16 @@ class Recording(Tape):
         self.refusal = None
 
 
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """The context for code that runs on plain values, as if nothing were recording."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
 def refuse(error: DispatchADError) -> DispatchADError:
     """Return `error` for raising, and make sure that it ends the recording even if caught."""
     recording = current_recording()

@@ -7,8 +7,10 @@ import numpy as np
 
 from dispatchad.errors import InputError
 from dispatchad.evaluation.inputs import check_callable, check_writable_output, read_args
-from dispatchad.evaluation.request import DERIVATIVE, GRADIENT, HESSIAN, JACOBIAN, variant
+from dispatchad.evaluation.request import DERIVATIVE, GRADIENT, HESSIAN, JACOBIAN, Request, variant
+from dispatchad.evaluation.structured import Structured, answer_structured, unpack
 from dispatchad.results import check_format
+from dispatchad.structures import is_structure
 from dispatchad.tapes.replayable import Replayable, Subject, example_of
 from dispatchad.transforms.derivatives import Operator
 
@@ -16,9 +18,32 @@ _FORMAT = 1
 _OPERATORS = {operator.name: operator for operator in (DERIVATIVE, GRADIENT, JACOBIAN, HESSIAN)}
 
 
+def _subject(f: Any, x: Any, args: tuple[Any, ...], operator: Operator, y: Any) -> Subject:
+    if is_structure(x):
+        x, packing = unpack(x, as_vectors=operator.name != "gradient")
+        f, args = Structured(f, skip=y is not None), (packing, *args)
+    return Subject(f, example_of(x), args, operator, y)
+
+
+def answer_on_tape(tape: Replayable, request: Request, args: Any, backend: Any) -> Any:
+    subject = tape._subject
+    if type(subject.f) is Structured:
+        rest = subject.args[1:] if args is None else read_args(args)
+        return answer_structured(
+            request, lambda plain, packing: tape.answer(plain, (packing, *rest), backend)
+        )
+    if is_structure(request.x):
+        raise InputError("x is a structure, but this tape was recorded with numbers and arrays")
+    return tape.answer(request, args, backend)
+
+
 def state_of(subject: Subject) -> dict[str, Any]:
     """What a pickle holds. It has no instructions: an opened tape records at its first use."""
-    fields = {"f": subject.f, "x": subject.x, "args": subject.args, "y": subject.y}
+    f, x, args = subject.f, subject.x, subject.args
+    if type(f) is Structured:
+        members = args[0].arguments(x if type(x) is tuple else (x,))
+        f, x, args = f.f, tuple(members) if args[0].is_tuple else members[0], args[1:]
+    fields = {"f": f, "x": x, "args": args, "y": subject.y}
     fields["sparse"] = subject.operator.sparse
     return {"format": _FORMAT, "operator": subject.operator.name, **fields}
 
@@ -26,7 +51,7 @@ def state_of(subject: Subject) -> dict[str, Any]:
 def subject_of(state: dict[str, Any]) -> Subject:
     check_format(state, _FORMAT)
     operator = variant(_OPERATORS[state["operator"]], sparse=state["sparse"])
-    return Subject(state["f"], state["x"], state["args"], operator, state["y"])
+    return _subject(state["f"], state["x"], state["args"], operator, state["y"])
 
 
 class RecordedTape(Replayable):
@@ -44,7 +69,7 @@ class RecordedTape(Replayable):
             raise InputError("this is a tape already; record the function that it was made from")
         check_callable(f)
         operator = variant(self._operator, sparse=sparse)
-        Replayable.__init__(self, Subject(f, example_of(x), read_args(args), operator, y))
+        Replayable.__init__(self, _subject(f, x, read_args(args), operator, y))
         self._latest()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -25,7 +25,9 @@ from dispatchad.evaluation.request import (
     Request,
     variant,
 )
+from dispatchad.evaluation.structured import Structured, answer_structured
 from dispatchad.results import check_format
+from dispatchad.structures import is_structure
 from dispatchad.tape import current_recording
 from dispatchad.tapes.compiled import CompiledTape
 from dispatchad.tapes.replayable import MISSED, Subject
@@ -44,6 +46,7 @@ class _Form(NamedTuple):
     variables: tuple[int, ...]
     as_vector: bool = False
     weighted: bool = False
+    structured: bool = False
 
 
 class _Rearranged:
@@ -144,27 +147,35 @@ class PreparedFunction:
     def hvp(self, x: Any, v: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The Hessian times `v`, as SciPy's `hessp`. `args` are the other arguments."""
         form, x, others = self._arrange(self._with_variables(x, args), kwargs)
-        return self._tape(form).answer(Request(HVP, NEW, x, v), others, None)
+        return self._ask(form, Request(HVP, NEW, x, v), others)
 
     def weighted_hessian(self, x: Any, v: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The Hessian of `v @ f(x)`, as the `hess` of SciPy's `NonlinearConstraint`."""
         form, x, others = self._arrange(self._with_variables(x, args), kwargs)
         others = (v if hasattr(v, "dtype") else np.asarray(v, float), *others)
         request = Request(variant(HESSIAN, sparse=self._options["sparse"]), NEW, x)
-        return self._tape(form._replace(weighted=True)).answer(request, others, None)
+        return self._ask(form._replace(weighted=True), request, others)
 
     def _answer(self, operator: Operator, args: Any, kwargs: Any, with_value: bool = False) -> Any:
         form, x, others = self._arrange(args, kwargs, may_stack=operator is not DERIVATIVE)
-        tape = self._tape(form)
-        shortcut = tape.shortcuts.get(operator)
+        shortcut = self._tape(form).shortcuts.get(operator)
         filled = MISSED if shortcut is None else shortcut(NEW, x, others, with_value)
         if filled is MISSED:
-            filled = tape.answer(Request(operator, NEW, x, with_value=with_value), others, None)
+            filled = self._ask(form, Request(operator, NEW, x, with_value=with_value), others)
         return filled
+
+    def _ask(self, form: _Form, request: Request, others: tuple[Any, ...]) -> Any:
+        if not is_structure(request.x):
+            return self._tape(form).answer(request, others, None)
+        tape = self._tape(form._replace(structured=True))
+        return answer_structured(
+            request, lambda plain, packing: tape.answer(plain, (packing, *others), None)
+        )
 
     def _tape(self, form: _Form) -> CompiledTape:
         if form not in self._tapes:
-            subject = Subject(_Rearranged(self._function, form), None, (), VALUE)
+            f = _Rearranged(self._function, form)
+            subject = Subject(Structured(f) if form.structured else f, None, (), VALUE)
             tape = CompiledTape(subject, self._options["backend"], None, self._options["check"])
             self._tapes.setdefault(form, tape)
         return self._tapes[form]
@@ -187,7 +198,9 @@ class PreparedFunction:
             return form, list(x) if type(x) is tuple else x, given[:place] + given[place + 1 :]
         variables = [given[place] for place in form.variables]
         others = tuple([one for place, one in enumerate(given) if place not in form.variables])
-        if may_stack and all(isinstance(x, float | int) or np.ndim(x) == 0 for x in variables):
+        if may_stack and all(
+            isinstance(x, float | int) or getattr(x, "shape", None) == () for x in variables
+        ):
             return form._replace(as_vector=True), see(np.array)(variables), others
         return form, tuple(list(x) if type(x) is tuple else x for x in variables), others
 

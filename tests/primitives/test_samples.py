@@ -89,3 +89,12 @@ def test_compiled(operation, sample, backend):
     assert_close(result.value, weighted(other))
     assert_close(result.gradient, finite_differences(weighted, other)[0], 1e-6)
     assert_close(result.hessian, ad.hessian(weighted, other))
+
+
+@pytest.mark.parametrize(("operation", "sample"), [case for case in CASES if case.values[0].linear])
+def test_transpose_identity(operation, sample):
+    f, x = as_function(operation, sample)
+    rng = np.random.default_rng(3)
+    y, jacobian = ad.linearize(f, x)
+    v, w = rng.normal(size=x.shape), rng.normal(size=y.shape)
+    assert_close(np.sum(jacobian(v) * w), v @ jacobian.T(w), 1e-12)

@@ -1,0 +1,45 @@
+"""A call of code that the tape cannot see into."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from dispatchad.primitives.operation import Operation, Pushforward, draw, sample
+from dispatchad.tape import Shape, Value
+
+
+class Routine(Protocol):
+    """A function of one vector, which is differentiated, and of further operands, which are not."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def run(self, vector: Any, *others: Any) -> Any: ...
+
+    def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:
+        """The pushforward, in terms of primitives."""
+
+
+class _Squares:
+    """A routine for the samples."""
+
+    shape, dtype = (3,), np.dtype(float)
+
+    def run(self, vector: Any, *others: Any) -> Any:
+        return vector**2
+
+    def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:
+        return 2 * vector * tangent
+
+
+foreign = Operation(
+    "foreign",
+    lambda *operands, routine: np.asarray(routine.run(*operands), routine.dtype),
+    lambda *operands, routine: (routine.shape, routine.dtype),
+    [Pushforward(lambda *values, routine: routine.push(*values)), None],
+    lambda: [sample(draw(3), routine=_Squares())],
+    can_fail=True,
+)

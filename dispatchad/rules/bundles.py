@@ -1,0 +1,177 @@
+"""A call's arguments or results as a list of numbers and arrays, and back.
+
+Unlike an operator's input, a bundle opens the user's own objects too, since a method's `self` may
+hold tracked values, and it keeps integers, which a replay may change.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.errors import InputError
+from dispatchad.structures.containers import (
+    attributes,
+    counterpart,
+    entries,
+    is_constant_field,
+    is_numeric,
+    is_record,
+    like,
+    tangent_like,
+)
+from dispatchad.tape import Shape
+from dispatchad.tracking import Tracked, TrackedNumber, see
+from dispatchad.tracking.elementwise import as_number
+from dispatchad.tracking.rewriting.packages import is_users
+from dispatchad.tracking.watch import watch_attribute
+
+
+@dataclasses.dataclass(frozen=True)
+class Leaf:
+    shape: Shape
+    dtype: np.dtype[Any]
+    is_python: bool
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind in "fc"
+
+    def restored(self, value: Any) -> Any:
+        return as_number(value) if self.is_python else value
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Opened:
+    container: Any
+    inside: dict[Any, Any]
+
+
+def _inside(x: Any) -> dict[Any, Any] | None:
+    if isinstance(x, dict | list | tuple):
+        return entries(x)
+    if is_record(x) or (is_users(type(x)) and not isinstance(x, type) and attributes(x)):
+        for name in attributes(x):
+            watch_attribute(x, name)
+        return entries(x) or attributes(x)
+    return None
+
+
+class Bundle:
+    """The form of a value, without its numbers."""
+
+    def __init__(self, x: Any, values: list[Any], with_ints: bool = False) -> None:
+        """The numbers and arrays in `x` are appended to `values`."""
+        self.leaves: list[Leaf] = []
+        self.constants: list[Any] = []
+        self._with_ints = with_ints
+        self._form = self._open(x, values, ())
+
+    def _open(self, x: Any, values: list[Any], parents: tuple[int, ...]) -> Any:
+        if is_numeric(x) or (self._with_ints and type(x) in (int, bool)):
+            is_python = type(x) in (float, complex, int, bool, TrackedNumber)
+            dtype = np.dtype(type(x)) if is_python and not isinstance(x, Tracked) else x.dtype
+            values.append(x)
+            self.leaves.append(Leaf(np.shape(x), dtype, is_python))
+            return self.leaves[-1]
+        inside = None if id(x) in parents else _inside(x)
+        if inside is None:
+            self.constants.append(x)
+            return x
+        opened = {key: self._open(one, values, (*parents, id(x))) for key, one in inside.items()}
+        return _Opened(x, opened) if _has_leaves(opened) else x
+
+    def value(self, values: Sequence[Any]) -> Any:
+        return _rebuilt(
+            self._form, (leaf.restored(one) for leaf, one in zip(self.leaves, values, strict=True))
+        )
+
+    def tangent(self, values: Sequence[Any]) -> Any:
+        """From a value for each leaf. Those of integers are ignored."""
+        return _tangent(self._form, iter(values))
+
+    def leaves_of(self, tangent: Any, what: str, wanted: Sequence[bool] | None = None) -> list[Any]:
+        """For each wanted leaf, its part of `tangent`, which must have its shape, or None for zero."""
+        found = _leaves_of(self._form, tangent, what)
+        wanted = wanted or [leaf.is_float for leaf in self.leaves]
+        found = [
+            see(np.asarray)(one) if is_wanted and one is not None else None
+            for one, is_wanted in zip(found, wanted, strict=True)
+        ]
+        for one, leaf in zip(found, self.leaves, strict=True):
+            if one is not None and (one.shape != leaf.shape or one.dtype.kind not in "biufc"):
+                raise InputError(
+                    f"{what} has shape {one.shape} and dtype {one.dtype} where numbers of shape {leaf.shape} are needed"
+                )
+        return found
+
+
+def _has_leaves(inside: dict[Any, Any]) -> bool:
+    return any(type(one) in (Leaf, _Opened) for one in inside.values())
+
+
+def _rebuilt(form: Any, values: Iterator[Any]) -> Any:
+    if type(form) is _Opened:
+        return like(
+            form.container, {key: _rebuilt(one, values) for key, one in form.inside.items()}
+        )
+    return next(values) if type(form) is Leaf else form
+
+
+def _tangent(form: Any, values: Iterator[Any]) -> Any:
+    if type(form) is _Opened:
+        return tangent_like(
+            form.container, {key: _tangent(one, values) for key, one in form.inside.items()}
+        )
+    value = next(values) if type(form) is Leaf else None
+    return value if type(form) is Leaf and form.is_float else None
+
+
+def _has_floats(form: Any) -> bool:
+    if type(form) is _Opened:
+        return any(map(_has_floats, form.inside.values()))
+    return type(form) is Leaf and form.is_float
+
+
+def _leaves_of(form: Any, tangent: Any, what: str) -> list[Any]:
+    if type(form) is not _Opened:
+        return [tangent] if type(form) is Leaf else []
+    found = []
+    for key, one in form.inside.items():
+        is_optional = is_constant_field(form.container, key) and not hasattr(tangent, key)
+        is_given = _has_floats(one) and not is_optional
+        found += _leaves_of(
+            one, counterpart(tangent, key, form.container, what) if is_given else None, what
+        )
+    return found
+
+
+def packed(values: Sequence[Any], leaves: Sequence[Leaf], dtype: np.dtype[Any]) -> Any:
+    """One vector, with None as zeros. A spare last element keeps it from being empty."""
+    parts = [
+        np.zeros(leaf.shape) if one is None else one
+        for one, leaf in zip(values, leaves, strict=True)
+    ]
+    parts = [np.ravel(part if dtype.kind == "c" else np.real(part)) for part in parts]
+    return np.concatenate([*parts, np.zeros(1)], dtype=dtype, casting="unsafe")
+
+
+def unpacked(vector: Any, leaves: Sequence[Leaf]) -> list[Any]:
+    """Copies of the parts of such a vector."""
+    values, start = [], 0
+    for leaf in leaves:
+        size = math.prod(leaf.shape)
+        part = vector[start : start + size].reshape(leaf.shape) if leaf.shape else vector[start]
+        values.append((part if leaf.dtype.kind == "c" else part.real).astype(leaf.dtype))
+        start += size
+    return values
+
+
+def carrier_dtype(leaves: Sequence[Leaf]) -> np.dtype[Any]:
+    return np.result_type(float, *[leaf.dtype for leaf in leaves])
+
+
+def size_of(leaves: Sequence[Leaf]) -> int:
+    return 1 + sum(math.prod(leaf.shape) for leaf in leaves)

@@ -1,0 +1,304 @@
+"""A call that is differentiated by the user's rules.
+
+A rule written in NumPy is recorded, so it can be batched, transposed and differentiated. One that
+cannot be recorded runs as a routine of its own. Either way it sees the values of the replay.
+"""
+
+import ctypes
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.errors import InputError, NoRuleError, UntrackedError
+from dispatchad.evaluation.run import add_input, start, track
+from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.foreign import foreign
+from dispatchad.primitives.indexing import concatenate, part_along, stack
+from dispatchad.primitives.layout import reshape_to, swap_last, zeros
+from dispatchad.primitives.linalg import matmul
+from dispatchad.primitives.operation import Transpose
+from dispatchad.rules.bundles import Bundle, packed, unpacked
+from dispatchad.rules.calls import Call, same_constants
+from dispatchad.rules.table import PULLBACK, PUSHFORWARD, Rules
+from dispatchad.tape import Instruction, Primitive, Shape, Tape, Value, refuse
+from dispatchad.tape.instruction import concrete
+from dispatchad.tape.recording import suspended
+from dispatchad.tracking import see, strong_operand, wrap
+from dispatchad.tracking.exits import reaches_active
+from dispatchad.transforms.linearity import fault_of
+from dispatchad.transforms.simplify import live
+from dispatchad.transforms.sweeps import forward, reverse
+
+
+class _Underivable:
+    """A routine with no derivative. Without a function it passes its vector on."""
+
+    def __init__(self, reason: str, shape: Shape, dtype: Any, function: Any = None) -> None:
+        self._reason, self.shape, self.dtype = reason, shape, dtype
+        self.run = function or (lambda vector: vector)
+
+    def push(self, *values: Value) -> Value:
+        raise refuse(NoRuleError(f"{self._reason}, so this derivative of higher order is unknown"))
+
+
+class _Derivative(Primitive):
+    """The linear map at one call. It is recorded only on the small tapes that pushforwards make."""
+
+    linear = writes = broadcasts = False
+    slopes = ()
+
+    def __init__(self, call: "RuledCall") -> None:
+        super().__init__("rule", self, lambda *_: (call.shape, call.dtype))
+        self._call, self.differentiable = call, True
+
+    def rule(self, position: int) -> Transpose:
+        return Transpose(lambda seed, _, *values: self._call.apply(PULLBACK, seed, values))
+
+    def __call__(self, *operands: Value, **params: Any) -> Value:
+        return self._call.apply(PUSHFORWARD, operands[0], operands[1:])
+
+
+class _Recorded:
+    """A rule as instructions, from `(seed, y, vector, *others)` to a vector."""
+
+    def __init__(self, rule: Callable[..., Any], examples: Sequence[Any]) -> None:
+        with suspended():
+            run = start([], kept=True)
+        inputs = [add_input(run, x, active=i < 3) for i, x in enumerate(examples)]
+        try:
+            with run.tape.running(), np.errstate(all="ignore"):
+                self.output = strong_operand(rule(*map(track, inputs)))
+            self.inputs, self.entries = inputs, live(run.tape.instructions, [self.output])
+            self.is_usable = run.tape.reusable and not run.tape.reads_outer
+        finally:
+            run.tape.release()
+        varying = {inputs[0]}
+        self.is_linear = True
+        for entry in self.entries:
+            if any(type(x) is Instruction and x in varying for x in entry.operands):
+                self.is_linear = self.is_linear and fault_of(entry, varying) is None
+                varying.add(entry)
+
+    def __call__(self, *operands: Value) -> Value:
+        values = dict(zip(self.inputs, operands, strict=True))
+        for entry in self.entries:
+            given = [values[x] if type(x) is Instruction else x for x in entry.operands]
+            params = (
+                {**entry.params, "in_place": False} if "in_place" in entry.params else entry.params
+            )
+            values[entry] = entry.primitive(*given, **params)
+        return values[self.output] if type(self.output) is Instruction else self.output
+
+
+class RuledCall(Call):
+    def __init__(self, rules: Rules, args: Any, kwargs: dict[str, Any], makes: type | None) -> None:
+        """`makes` is the class, if the function is its initialiser and has been given no `self`."""
+        super().__init__(rules.function, args, kwargs)
+        self._rules, self._makes = rules, makes
+        if makes is not None:
+            self.function = functools.partial(_initialised, makes, rules)
+
+    def refuse_active_keywords(self, kwargs: dict[str, Any]) -> None:
+        if reaches_active(kwargs):
+            raise refuse(
+                NoRuleError(
+                    f"the rules of {self.name} cover only its positional arguments, not keyword-only ones"
+                )
+            )
+
+    def record_value(self) -> Any:
+        """Put the call on the tape, and return what the caller sees."""
+        values = self.record()
+        value = self.result.value(values)
+        if self._rules.residuals and (type(value) is not tuple or len(value) != 2):
+            raise InputError(f"{self.name} has residuals=True, so it must return a pair (y, saved)")
+        args = self.arguments_at(self.example[0], self.example[1:])[0]
+        self._found = {kind: self._find(kind, args) for kind in (PULLBACK, PUSHFORWARD)}
+        if any(self.is_active) and not any(self._found.values()):
+            types = ", ".join(type(x).__name__ for x in args)
+            raise refuse(
+                NoRuleError(
+                    f"{self.name} has no rule for the arguments ({types}). Give it one with ad.pullback_of"
+                )
+            )
+        plain = self.result.value(unpacked(self.example_result, self.result.leaves))
+        self._y = Bundle(plain[0] if self._rules.residuals else plain, [], with_ints=True)
+        return value[0] if self._rules.residuals else value
+
+    def _find(self, kind: str, args: Sequence[Any]) -> Any:
+        """The rule, and what it takes before and after the call's own arguments."""
+        befores = [()] if self._makes is None else [(), (object.__new__(self._makes),)]
+        for before in befores:
+            for after in ((), _defaults(self._rules.function, len(args) + len(befores) - 1)):
+                if (rule := self._rules.find(kind, (*before, *args, *after))) is not None:
+                    return rule, before, after
+        return None
+
+    def fits(self, bundle: Bundle) -> bool:
+        count = len(self._y.constants)  # what is saved may be any object
+        return bundle.leaves == self.result.leaves and same_constants(
+            bundle.constants[:count], self._y.constants
+        )
+
+    @property
+    def _saves_objects(self) -> bool:
+        return any(x is not None for x in self.result.constants[len(self._y.constants) :])
+
+    def _call_rule(self, kind: str, seed: Any, y: Any, vector: Any, *others: Any) -> Any:
+        """The rule as a function between vectors, on plain or tracked values."""
+        rule, before, after = self._found[kind]
+        what = f"what the {kind} of {self.name} returned"
+        args, kwargs = self.arguments_at(vector, others)
+        given = (self._result_at(y, vector, others), *before, *args, *after)
+        if kind == PUSHFORWARD:
+            idle = [np.zeros(x.shape, x.dtype)[()] for x in others]
+            tangents = self.arguments.tangent(self.merged(unpacked(seed, self.active_leaves), idle))
+            padded = (
+                *[None] * len(before),
+                *(tangents[0] or [None] * len(args)),
+                *map(_zero, after),
+            )
+            found = self._y.leaves_of(see(rule)(padded, *given, **kwargs), what)
+            return packed(
+                found + [None] * (len(self.result.leaves) - len(found)),
+                self.result.leaves,
+                self.dtype,
+            )
+        returned = see(rule)(self._y.tangent(unpacked(seed, self._y.leaves)), *given, **kwargs)
+        cotangents = _one_each(returned, given[1:], what)[len(before) :][: len(args)]
+        found = self.arguments.leaves_of((cotangents, None), what, self.is_active)
+        return packed(self.only_active(found), self.active_leaves, self.vector_dtype)
+
+    def _result_at(self, y: Any, vector: Any, others: Sequence[Any]) -> Any:
+        if self._saves_objects:  # these are not on the tape, so they are made again
+            bundle, found = self.call_plainly(vector, others)
+            return bundle.value(found)
+        values = unpacked(y, self.result.leaves)
+        if self._rules.residuals and type(y) is not np.ndarray:
+            # The rules say nothing of how the saved values change.
+            reason = f"the rule of {self.name} uses saved residuals"
+            size = (y.shape[0] + vector.shape[0],)
+            both = strong_operand(np.concatenate([y, vector]))
+            saved = wrap(foreign(both, routine=_Underivable(reason, size, both.dtype)))
+            values[len(self._y.leaves) :] = unpacked(saved, self.result.leaves)[
+                len(self._y.leaves) :
+            ]
+        return self.result.value(values)
+
+    def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:
+        return tangent.tape.record(_Derivative(self), (tangent, y, vector, *others), {})
+
+    def apply(self, kind: str, seed: Value, values: Sequence[Value]) -> Value:
+        """Push or pull a seed, which may be a batch. `values` are `(y, vector, *others)`."""
+        own = kind if self._found[kind] else PULLBACK if kind == PUSHFORWARD else PUSHFORWARD
+        batch = seed.shape[:-1]
+        if own == kind and not batch and not any(type(x) is Instruction for x in (seed, *values)):
+            return self._plainly(kind, seed, *values)
+        recorded = self._recording(own, values)
+        if recorded is not None and recorded.is_linear and (batch or own != kind):
+            return _swept(recorded, own == kind, seed, values)
+        once = recorded or functools.partial(self._opaquely, own)
+        if own == kind:
+            return _row_by_row(once, seed, values, self._type_of(kind))
+        (size,), dtype = self._type_of(kind)
+        matrix = _row_by_row(once, np.eye(size, dtype=dtype), values, self._type_of(own))
+        product = matmul(reshape_to(seed, (*batch, 1, seed.shape[-1])), swap_last(matrix))
+        return cast(reshape_to(product, (*batch, size)), dtype)
+
+    def _type_of(self, kind: str) -> tuple[Shape, Any]:
+        """That of the vector which a rule gives."""
+        return (
+            (self.shape, self.dtype)
+            if kind == PUSHFORWARD
+            else (self.example[0].shape, self.vector_dtype)
+        )
+
+    def _plainly(self, kind: str, *values: Any) -> Any:
+        with suspended():
+            return self._call_rule(kind, *values)
+
+    def _opaquely(self, kind: str, seed: Value, y: Value, vector: Value, *others: Value) -> Value:
+        def run(_: Any, *values: Any) -> Any:
+            return self._plainly(kind, *values)
+
+        reason = f"the {kind} of {self.name} is not written in NumPy"
+        routine = _Underivable(reason, *self._type_of(kind), run)
+        # The first operand is there to be differentiated, and so to refuse that.
+        everything = concatenate([cast(x, np.dtype(complex)) for x in (seed, vector)], -1)
+        return foreign(everything, seed, y, vector, *others, routine=routine)
+
+    def _recording(self, kind: str, values: Sequence[Value]) -> _Recorded | None:
+        """The rule recorded at `values`, or where those have no numbers, at the call's own."""
+        examples = list(map(concrete, values))
+        if any(x is None for x in examples):
+            examples = [self.example_result, *self.example]
+        (size,), dtype = self._type_of(PULLBACK if kind == PUSHFORWARD else PUSHFORWARD)
+        seed = np.linspace(1, 2, size, dtype=dtype)
+        try:
+            recorded = (
+                None
+                if self._saves_objects
+                else _Recorded(functools.partial(self._call_rule, kind), [seed, *examples])
+            )
+        except (UntrackedError, NoRuleError, TypeError, AttributeError, ctypes.ArgumentError):
+            return None  # if the fault is the rule's own, it shows again on plain values
+        return recorded if recorded and recorded.is_usable else None
+
+
+def _swept(recorded: _Recorded, as_written: bool, seed: Value, values: Sequence[Value]) -> Value:
+    """A linear rule, or its transpose, applied to a batch of seeds at once."""
+    level = max([x.tape.level for x in (seed, *values) if type(x) is Instruction], default=0)
+    linear, like, batch = Tape(level + (2 << 30)), recorded.inputs[0], seed.shape[:-1]
+    x = linear.add_input(like.shape, like.dtype, True)
+    y = recorded(x, *values)
+    if as_written:
+        return forward(linear, {x: seed}, [y], batch, False)[0]
+    return reverse(
+        linear, {y: seed} if getattr(y, "tape", None) is linear else {}, [x], batch, False
+    )[0]
+
+
+def _row_by_row(once: Any, seed: Value, values: Sequence[Value], kind: tuple[Shape, Any]) -> Value:
+    if len(seed.shape) == 1:
+        return once(seed, *values)
+    axis = -len(seed.shape)
+    rows = [
+        _row_by_row(once, part_along(seed, axis, i), values, kind) for i in range(seed.shape[0])
+    ]
+    return stack(rows, axis) if rows else zeros(seed.shape[:-1] + kind[0], kind[1])
+
+
+def _one_each(returned: Any, args: Sequence[Any], what: str) -> tuple[Any, ...]:
+    """A cotangent for each argument. That of a single argument need not be in a tuple."""
+    is_bare = type(returned) is not tuple or (
+        len(args) == 1 and type(args[0]) is tuple and len(returned) != 1
+    )
+    if len(args) > 1 and type(returned) is list:
+        returned, is_bare = tuple(returned), False
+    cotangents = (returned,) if is_bare else returned
+    if len(cotangents) != len(args):
+        raise InputError(
+            f"{what} holds {len(cotangents)} cotangents for {len(args)} arguments; give one, or None, for each"
+        )
+    return tuple(cotangents)
+
+
+def _zero(default: Any) -> Any:
+    return 0.0 if isinstance(default, float) else None
+
+
+def _defaults(function: Callable[..., Any], given: int) -> tuple[Any, ...]:
+    """The values of the positional parameters that a call has left out."""
+    if not inspect.isfunction(function):
+        return ()
+    missing = function.__code__.co_argcount - given
+    return (function.__defaults__ or ())[-missing:] if missing > 0 else ()
+
+
+def _initialised(kind: type, rules: Rules, /, *args: Any, **kwargs: Any) -> Any:
+    instance: Any = object.__new__(kind)
+    saved = rules.function(instance, *args, **kwargs)
+    return (instance, saved) if rules.residuals else instance

@@ -1,0 +1,171 @@
+"""A structure, taken apart into its floats and a hollow copy that holds all the rest."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.errors import InputError
+from dispatchad.structures.containers import (
+    counterpart,
+    entries,
+    holds_floats,
+    is_constant_field,
+    is_record,
+    like,
+    refreshed,
+    tangent_like,
+)
+from dispatchad.structures.tangents import has_own_tangents, seen_move, zero_tangent
+from dispatchad.tape import Shape
+from dispatchad.tracking import Tracked, see
+
+
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """Where a number or an array was."""
+
+    shape: Shape
+    dtype: str
+
+
+@dataclasses.dataclass(frozen=True)
+class _Chart:
+    """Where a value with tangents of its own was. Its floats are those of a step away from it."""
+
+    origin: Any
+    step: Any
+
+
+def is_structure(x: Any) -> bool:
+    """Whether `x` is more than a number, an array, a list of numbers or a plain tuple of these."""
+    if type(x) is np.ndarray or type(x) is float or isinstance(x, Tracked):
+        return False
+    if type(x) is tuple:
+        return any(map(is_structure, x))
+    if type(x) is list:
+        return any(
+            getattr(one, "ndim", 0) or (type(one) is not int and is_structure(one)) for one in x
+        )
+    return entries(x) is not None or has_own_tangents(x)
+
+
+def _slot(x: Any, leaves: list[Any]) -> Slot:
+    leaves.append(x)
+    return Slot(np.shape(x), np.dtype(getattr(x, "dtype", type(x))).char)
+
+
+def take_apart(x: Any, leaves: list[Any]) -> Any:
+    """The hollow copy of `x`. Its floats are appended to `leaves`."""
+    if type(x) is not np.ndarray and not isinstance(x, Tracked) and has_own_tangents(x):
+        return _Chart(x, take_apart(_as_floats(zero_tangent(x)), leaves))
+    inside = entries(x)
+    if inside is None:
+        return _slot(x, leaves) if holds_floats(x) else x
+    return like(
+        x,
+        {
+            k: one if is_constant_field(x, k) else take_apart(one, leaves)
+            for k, one in inside.items()
+        },
+    )
+
+
+def _as_floats(x: Any) -> Any:
+    """Outside a structure, integers and lists of numbers count as floats."""
+    if is_structure(x) or holds_floats(x):
+        return x
+    array = see(np.asarray)(x)
+    if array.dtype.kind not in "biufc":
+        raise InputError(f"expected numbers or a structure of them, not a {type(x).__name__}")
+    return (array if array.dtype.kind in "fc" else array.astype(float))[()]
+
+
+def hollow_of(x: Any) -> tuple[Any, list[Any]]:
+    """The hollow copy of an operator's input, and its floats."""
+    leaves: list[Any] = []
+    hollow = take_apart(_as_floats(x), leaves)
+    if not leaves:
+        raise InputError(
+            f"this {type(x).__name__} holds no floats to differentiate. Inside a structure, "
+            "integers are left alone: write 1.0 for 1"
+        )
+    return hollow, leaves
+
+
+def filled(hollow: Any, leaves: Iterator[Any], check: bool = False) -> Any:
+    """A structure with these floats. `check`: they are the ones that were taken out."""
+    if type(hollow) is Slot:
+        return next(leaves)
+    if type(hollow) is _Chart:
+        return seen_move(hollow.origin, filled(hollow.step, leaves))
+    inside = entries(hollow)
+    if inside is None or not slots(hollow):
+        return hollow
+    whole = like(hollow, {key: filled(one, leaves, check) for key, one in inside.items()})
+    return refreshed(whole, check) if is_record(whole) else whole
+
+
+def slots(hollow: Any) -> list[Slot]:
+    if type(hollow) is Slot:
+        return [hollow]
+    inside = {"": hollow.step} if type(hollow) is _Chart else entries(hollow) or {}
+    return [slot for one in inside.values() for slot in slots(one)]
+
+
+def tangent_from(hollow: Any, leaves: Iterator[Any]) -> Any:
+    if type(hollow) is Slot:
+        return next(leaves)
+    if type(hollow) is _Chart:
+        return filled(hollow.step, leaves)
+    return tangent_like(
+        hollow, {key: tangent_from(one, leaves) for key, one in (entries(hollow) or {}).items()}
+    )
+
+
+def leaves_of(hollow: Any, tangent: Any, what: str) -> list[Any]:
+    """The entry of `tangent` for each slot of `hollow`. None stands for zero."""
+    if type(hollow) is Slot:
+        return [tangent]
+    if type(hollow) is _Chart:
+        return leaves_of(hollow.step, tangent, what)
+    return [
+        leaf
+        for key, one in (entries(hollow) or {}).items()
+        if slots(one)
+        for leaf in leaves_of(one, counterpart(tangent, key, hollow, what), what)
+    ]
+
+
+def as_vector(leaves: Sequence[Any]) -> Any:
+    return np.concatenate([np.ravel(see(np.asarray)(leaf)) for leaf in leaves])
+
+
+def pieces(vector: Any, of: Sequence[Slot]) -> Iterator[Any]:
+    """Copies of the parts of `vector`, each with the shape and dtype of its slot."""
+    start = 0
+    for slot in of:
+        size = math.prod(slot.shape)
+        piece = vector[start : start + size].reshape(slot.shape) if slot.shape else vector[start]
+        yield (piece if np.dtype(slot.dtype).kind == "c" else piece.real).astype(slot.dtype)
+        start += size
+
+
+def flatten(x: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """All the floats of `x` as one vector, and the function that makes an `x` of such a vector.
+
+    A value with tangents of its own contributes a zero step, and is rebuilt by `move`.
+    """
+    members = [hollow_of(one) for one in x] if type(x) is tuple else [hollow_of(x)]
+    hollow = tuple(member[0] for member in members) if type(x) is tuple else members[0][0]
+    vector = as_vector([leaf for member in members for leaf in member[1]])
+
+    def rebuild(new: Any) -> Any:
+        new = see(np.asarray)(new)
+        if new.shape != vector.shape:
+            raise InputError(f"expected a vector of shape {vector.shape}, not {new.shape}")
+        return filled(hollow, pieces(new, slots(hollow)))
+
+    return vector, rebuild
