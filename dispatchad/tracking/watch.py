@@ -3,14 +3,18 @@
 import functools
 import sys
 import types
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from dispatchad.tape import Recording, current_recording
 
 # What reads a variable, and the object that it held when the tape was recorded.
 Watched: TypeAlias = tuple[Callable[[], Any], Any]
 _UNBOUND: Any = object()
+_GONE = object()
 _NUMBERS = (int, float, complex, str, bool)
 
 
@@ -29,12 +33,29 @@ def _note(notes: dict[Hashable, Any], holder: Any, name: str) -> None:
         notes[id(holder)] = (holder, {})
     first_values = notes[id(holder)][1]
     if name not in first_values:
-        first_values[name] = _reader(holder, name)()
+        first_values[name] = _remembered(_reader(holder, name)())
+
+
+def _remembered(value: Any) -> Callable[[], Any]:
+    """What gives `value` back. A reference to an array would stand in the way of its promotion."""
+    if type(value) is not np.ndarray:
+        return lambda: value
+    reference = weakref.ref(value)
+    return lambda: _GONE if reference() is None else reference()
+
+
+def _content(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # its variable has not been assigned
+        return _UNBOUND
 
 
 def _reader(holder: Any, name: str) -> Callable[[], Any]:
     if type(holder) is dict:
         return functools.partial(holder.get, name, _UNBOUND)
+    if type(holder) is types.CellType:
+        return functools.partial(_content, holder)
     if isinstance(holder, type):  # `getattr` would bind a new class method each time
         return functools.partial(vars(holder).get, name, _UNBOUND)
     return functools.partial(getattr, holder, name, _UNBOUND)
@@ -97,8 +118,8 @@ def watched_variables(recording: Recording) -> dict[Hashable, Watched]:
     notes = recording.notes.pop("watched", {})
     notes.pop("code", None)
     for key, entry in notes.items():
-        for name, first in entry[1].items() if _is_shared(entry) else ():
-            read = _reader(entry[0], name)
+        for name, recall in entry[1].items() if _is_shared(entry) else ():
+            read, first = _reader(entry[0], name), recall()
             is_own = read() is not first and first is not None and first is not _UNBOUND
             if not is_own and not isinstance(first, types.ModuleType):
                 found[key, name] = (read, read())

@@ -180,19 +180,14 @@ def annotated_store(x):
     return y
 
 
-@pytest.mark.parametrize("f", SOUND)
-def test_promotion(f):
-    check(f, X)
-
-
-@unsound
+@sound
 def second_name(x):
     y = alias = 0 * T
     y[0] = x[0]
     return alias.sum()
 
 
-@unsound
+@sound
 def live_view(x):
     y = 0 * T
     view = y[:2]
@@ -200,11 +195,80 @@ def live_view(x):
     return view.sum()
 
 
-@unsound
+@sound
 def through_a_view(x):
     y = 0 * T
     view = y[:2]
     view[0] = x[0]
+    return y.sum()
+
+
+@sound
+def filled_by_numpy(x):
+    a, b, c, d = np.outer(T, T), 2 * T, 3 * T, np.sin(T)
+    np.fill_diagonal(a, x)
+    np.add.at(b, [0, 0, 2], x)
+    np.put(c, [0, 2], x[:2])
+    np.copyto(d, x, where=T > 1)
+    e: np.ndarray = -T
+    np.multiply(e, x, out=e)
+    return a @ (b * c * d * e)
+
+
+@sound
+def filled_through_attributes_and_methods(x):
+    a, b, c = np.outer(T, T), 1 * T, 1j * T
+    a.flat[::4] += x
+    b.fill(x[0])
+    c.real = x
+    return a @ (b * abs(c))
+
+
+def with_jitter(matrix, jitter):
+    matrix[0, 0] += jitter
+    return matrix
+
+
+@sound
+def arithmetic_filled_by_helpers(x):
+    y, matrix = 2 * T, np.outer(T, T)
+    fill(y, x)
+    matrix = with_jitter(matrix, x[2])
+    return matrix @ y
+
+
+@sound
+def rows_in_a_loop(x):
+    matrix = np.outer(T, T)
+    for i, row in enumerate(matrix):
+        row[i] = x[i] ** 2
+    return matrix @ T
+
+
+@sound
+def kept_in_a_list(x):
+    y = np.sin(T)
+    history = [y]
+    y[1:] += x[:2]
+    return history[0] * y
+
+
+@pytest.mark.parametrize("f", SOUND)
+def test_promotion(f):
+    check(f, X)
+
+
+@unsound
+def outside_array_filled_by_numpy(x):
+    y = T
+    np.put(y, [0], x[0])
+    return y.sum()
+
+
+@unsound
+def view_of_outside_array_filled_by_a_helper(x):
+    y = T[:]
+    fill(y, x)
     return y.sum()
 
 
@@ -251,8 +315,8 @@ def test_refusal(f):
 
 def test_args_stored_into_a_shared_array_are_guarded():
     def f(x, weight):
-        y = alias = 1 * T
-        y[0] = weight
-        return alias @ x
+        rows = [1 * T] * 2
+        rows[0][0] = weight
+        return rows[1] @ x
 
     assert_close(ad.gradient(ad.GradientTape(f, X, args=(1.0,)), X, args=(5.0,)), [5, 2, 4])

@@ -36,7 +36,7 @@ class _Derived(Storage):
         self.parent, self.derive, self.alias, self.restore = parent, derive, alias, restore
         self._derived: Value = None
         self._derived_from: Value = None
-        self.owned = False
+        self.owned, self.elements = False, None
 
     @property
     def value(self) -> Value:

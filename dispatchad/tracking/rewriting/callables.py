@@ -126,6 +126,9 @@ def _see_users(function: Any) -> Any:
     if type(function) is types.MethodWrapperType and function.__name__ == "__call__":
         owner = function.__self__  # a metaclass hands on with `super().__call__`
         return functools.partial(construct, owner) if isinstance(owner, type) else see(owner)
+    if type(function) is types.MethodWrapperType and function.__objclass__ is object:
+        unbound = vars(object)[function.__name__]  # as in `super().__setattr__`
+        return functools.partial(see(unbound), function.__self__)
     if type(function) is staticmethod:
         return see(function.__func__)
     if package_of(function) == "numba" and hasattr(function, "py_func"):

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.tape import current_recording
+from dispatchad.tracking.calls import replaces
 from dispatchad.tracking.conditions import note_python_semantics
 from dispatchad.tracking.exits import CONSTANT, plain, status
 from dispatchad.tracking.rewriting.callables import class_attribute, see
@@ -257,6 +258,10 @@ def _look_up(x: Any, name: str) -> Any:
     """`x.name`, short of `__getattr__`."""
     if has_python_method(x, "__getattribute__"):
         return special_method(x, "__getattribute__")(name)
+    return _get_through_descriptor(class_attribute(type(x), "__getattribute__"), x, name)
+
+
+def _get_through_descriptor(otherwise: Any, x: Any, name: str) -> Any:
     descriptor, instance = _descriptor(x, name)
     kind = type(descriptor)
     if descriptor is not None and kind is not types.FunctionType and not isinstance(instance, type):
@@ -265,7 +270,12 @@ def _look_up(x: Any, name: str) -> Any:
                 return special_method(descriptor, "__get__")(instance, type(instance))
         elif issubclass(kind, property) and descriptor.fget:
             return see(descriptor.fget)(instance)
-    return class_attribute(type(x), "__getattribute__")(x, name)
+    return otherwise(x, name)
+
+
+replaces(object.__getattribute__)(
+    functools.partial(_get_through_descriptor, object.__getattribute__)
+)
 
 
 @hook

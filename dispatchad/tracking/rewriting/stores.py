@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.tape import current_recording
+from dispatchad.tracking.calls import is_unshared, replaces
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, plain, status, store_refused
 from dispatchad.tracking.rewriting.callables import class_attribute, see
 from dispatchad.tracking.rewriting.hooks import (
@@ -21,21 +22,31 @@ from dispatchad.tracking.rewriting.promotion import can_hold_tracked, is_fresh, 
 from dispatchad.tracking.rewriting.source import HOOKS
 from dispatchad.tracking.rewriting.syntax import OPERATORS
 from dispatchad.tracking.tracked import TrackedArray
+from dispatchad.tracking.values import constant
 
 
 @hook
 def set_attribute(x: Any, name: str, value: Any) -> None:
-    descriptor = class_attribute(type(x), name)
     if has_python_method(x, "__setattr__"):
         special_method(x, "__setattr__")(name, value)
-    elif has_python_method(descriptor, "__set__"):
+    else:
+        _set_through_descriptor(setattr, x, name, value)
+
+
+def _set_through_descriptor(otherwise: Any, x: Any, name: str, value: Any) -> None:
+    descriptor = class_attribute(type(x), name)
+    if has_python_method(descriptor, "__set__"):
         special_method(descriptor, "__set__")(x, value)
     elif isinstance(descriptor, property) and descriptor.fset:
         see(descriptor.fset)(x, value)
     elif type(x) is TrackedArray and name in ATTRIBUTE_SETTERS:
         ATTRIBUTE_SETTERS[name](x, value)
     else:
-        setattr(x, name, value)
+        otherwise(x, name, value)
+
+
+# A class's own `__setattr__` hands on to this one, which would run a setter as it is.
+replaces(object.__setattr__)(functools.partial(_set_through_descriptor, object.__setattr__))
 
 
 # Assignments to attributes of a tracked array that need more than storing, such as `shape`.
@@ -149,6 +160,14 @@ def local_place(root: Any) -> _Place:
     box = place.box
     place.rebind = lambda new: waiting.update({id(box[0]): (box[0], new)})
     return place
+
+
+@hook
+def writable(box: list[Any]) -> Any:
+    """The value in `box`, for a variable that may be written to from elsewhere."""
+    if type(box[0]) is np.ndarray and box[0].flags.writeable and is_unshared(box):
+        return constant(box.pop())
+    return box[0]
 
 
 @hook

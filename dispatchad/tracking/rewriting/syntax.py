@@ -3,6 +3,8 @@
 import ast
 from typing import Any
 
+from dispatchad.tracking.rewriting.foresight import written_from_elsewhere
+
 # Stands among the code's constants until the module of hooks takes its place.
 PLACEHOLDER = "\0dispatchad hooks\0"
 
@@ -60,6 +62,10 @@ def _local_names(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
     return names - outside
 
 
+def _pair_up(targets: ast.Tuple, values: ast.Tuple) -> bool:
+    return not any(isinstance(x, ast.Starred) for x in (*targets.elts, *values.elts))
+
+
 class Rewriter(ast.NodeTransformer):
     """Sends calls, operators, subscripts and attributes through hooks."""
 
@@ -67,6 +73,7 @@ class Rewriter(ast.NodeTransformer):
         self._locals: set[str] = set()
         self._enclosing: set[str] = set()  # the local names of the functions around this one
         self._class_name = ""
+        self._written: set[str] = set()  # the local names whose arrays are tracked from the start
         # The local names that the statement in hand stores into, or None outside assignments.
         self._stored: list[str] | None = None
 
@@ -80,7 +87,11 @@ class Rewriter(ast.NodeTransformer):
         return node
 
     def visit_FunctionDef(self, node: Any) -> Any:
-        return self._scope(node, _local_names(node))
+        names, outer = _local_names(node), self._written
+        self._written = written_from_elsewhere(node) & names
+        self._scope(node, names)
+        self._written = outer
+        return node
 
     visit_AsyncFunctionDef = visit_FunctionDef
 
@@ -108,7 +119,7 @@ class Rewriter(ast.NodeTransformer):
         if node.value is not None and not isinstance(node.target, ast.Name):
             return self._assignment(ast.copy_location(ast.Assign([node.target], node.value), node))
         if node.value is not None:
-            node.value = self.visit(node.value)
+            node.value = self._made_writable(node.target, self.visit(node.value))
         return node
 
     def visit_Call(self, node: ast.Call) -> Any:
@@ -206,7 +217,20 @@ class Rewriter(ast.NodeTransformer):
         unpacks = len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple | ast.List)
         if unpacks and not isinstance(node.value, ast.Tuple):
             node.value = _hook("iterable", node.value, node.value)
+        else:
+            node.value = self._made_writable(node.targets[0], node.value)
         return statements
+
+    def _made_writable(self, target: ast.expr, value: ast.expr) -> ast.expr:
+        if isinstance(target, ast.Name) and target.id in self._written:
+            return _hook("writable", value, ast.List([value], ast.Load()))
+        if (
+            isinstance(target, ast.Tuple)
+            and isinstance(value, ast.Tuple)
+            and _pair_up(target, value)
+        ):
+            value.elts[: len(target.elts)] = map(self._made_writable, target.elts, value.elts)
+        return value
 
     def _rebind(self, name: str, hook: str, at: ast.stmt, *more: ast.expr) -> ast.stmt:
         value = _hook(hook, at, ast.Name(name, ast.Load()), *more)

@@ -1,0 +1,55 @@
+"""Habits of library code."""
+
+import numpy as np
+from checks import check
+
+X = np.array([0.3, 0.7, 1.9])
+
+
+class Observed:
+    def __setattr__(self, name, value):
+        super().__setattr__(name, value)
+
+    def __getattribute__(self, name):
+        return super().__getattribute__(name)
+
+    @property
+    def level(self):
+        return np.asarray(self.stored, float) ** 2
+
+    @level.setter
+    def level(self, value):
+        object.__setattr__(self, "stored", np.asarray(value, float))
+
+
+def test_properties_behind_attribute_hooks():
+    def f(x):
+        observed = Observed()
+        observed.level = x
+        return observed.level
+
+    check(f, X)
+
+
+def test_closure_over_a_variable_that_is_never_assigned():
+    def f(x, scaled=False):
+        if scaled:
+            scale = 2
+
+        def inner():
+            return x * scale if scaled else x**2
+
+        return inner()
+
+    check(f, X)
+
+
+def test_element_of_a_real_part():
+    def f(x):
+        z = np.exp(1j * x)
+        part = z.real
+        first = part[0]
+        z[0] = x[1] ** 2
+        return first * part[0]
+
+    check(f, X)
