@@ -66,3 +66,20 @@ def interpolation_kind(interpolator: Any) -> Any:
     """The `kind` that a `scipy.interpolate.interp1d` was made with, or its spline's degree."""
     spline = getattr(interpolator, "_spline", None)
     return interpolator._kind if spline is None else spline.k
+
+
+def set_coefficients(polynomial: np.poly1d, coefficients: Any) -> None:
+    """Put `coefficients` in as they are. The constructor would convert them to a plain array."""
+    vars(polynomial)["coeffs"] = coefficients
+
+
+def distribution_hook(dist: Any, name: str) -> Any:
+    """The method by which a SciPy distribution, or its class, defines `name`: `_pdf` for "pdf"."""
+    return getattr(dist, f"_{name}")
+
+
+def own_distribution_hook(dist: Any, name: str) -> Any:
+    """As a function, or None if `dist` is an instance whose class only inherits it."""
+    if isinstance(dist, type):
+        return getattr(dist, f"_{name}", None)
+    return vars(type(dist)).get(f"_{name}")

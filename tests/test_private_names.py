@@ -1,6 +1,7 @@
 import ctypes
 
 import numpy as np
+from scipy import interpolate, stats
 
 from dispatchad import private_names
 
@@ -40,3 +41,39 @@ def test_blas_address():
     ddot = ctypes.CFUNCTYPE(ctypes.c_double, *[pointer] * 5)(private_names.blas_address("ddot"))
     x, length, step = np.arange(3.0), ctypes.byref(ctypes.c_int(3)), ctypes.byref(ctypes.c_int(1))
     assert ddot(length, x.ctypes.data, step, x.ctypes.data, step) == 5
+
+
+def test_set_coefficients():
+    polynomial, coefficients = np.poly1d([0]), np.array([2.0, 1.0])
+    private_names.set_coefficients(polynomial, coefficients)
+    assert polynomial.coeffs is coefficients
+    assert (polynomial.order, polynomial(3)) == (1, 7)
+
+
+def test_distribution_hooks():
+    def call(name, *args):
+        return private_names.distribution_hook(stats.gamma, name)(*args)
+
+    for name in ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf"):
+        assert np.isclose(call(name, np.array([0.3]), 2.0), getattr(stats.gamma, name)(0.3, 2.0))
+    assert call("get_support", 2.0) == (0, np.inf)
+    assert call("argcheck", 2.0) and not call("support_mask", -1.0, 2.0)
+    assert (call("stats", 2.0)[0], call("munp", 2, 2.0)) == (2, 6)
+    assert call("entropy", 2.0) == stats.gamma.entropy(2.0)
+
+
+def test_own_distribution_hook():
+    assert private_names.own_distribution_hook(stats.norm, "pdf") is not None
+    assert private_names.own_distribution_hook(stats.norm, "argcheck") is None
+    assert private_names.own_distribution_hook(stats.rv_discrete, "pmf") is not None
+
+
+def test_scipy_apply_where():
+    x = np.array([-1.0, 2.0])
+    assert list(private_names.scipy_apply_where()(x > 0, x, np.square, fill_value=0)) == [0, 4]
+
+
+def test_interpolation_kind():
+    x = np.arange(5.0)
+    for kind, expected in [("linear", "linear"), ("previous", "previous"), ("cubic", 3)]:
+        assert private_names.interpolation_kind(interpolate.interp1d(x, x, kind)) == expected

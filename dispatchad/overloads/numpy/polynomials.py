@@ -21,6 +21,7 @@ from dispatchad.primitives.arithmetic import conj, convert
 from dispatchad.primitives.correlation import sliding_dot, zero_padded
 from dispatchad.primitives.operation import Transpose
 from dispatchad.primitives.reductions import flip
+from dispatchad.private_names import set_coefficients
 from dispatchad.tape import Instruction, Value, shape_of
 from dispatchad.tape.instruction import concrete
 from dispatchad.tracking import (
@@ -122,7 +123,7 @@ def poly1d(c_or_r: Any, r: bool = False, variable: Any = None) -> Any:
     if coefficients.ndim > 1:
         raise ValueError("Polynomial must be 1d only.")
     polynomial = np.poly1d([0], variable=variable)
-    vars(polynomial)["coeffs"] = _trimmed(coefficients)  # the constructor would make them plain
+    set_coefficients(polynomial, _trimmed(coefficients))
     return polynomial
 
 

@@ -194,3 +194,11 @@ def test_a_tape_holds_for_new_data():
     tape = ad.GradientTape(f, X, args=(DATA,))
     assert_close(ad.gradient(tape, X, args=(2 * DATA,)), ad.gradient(f, X, args=(2 * DATA,)))
     assert tape.recordings == 1
+
+
+def test_entropies_that_are_summed():
+    def f(x):
+        summed = stats.yulesimon.entropy(x[0]) + stats.betanbinom.entropy(5, x[0], x[1])
+        return summed + stats.poisson.entropy(x[1])
+
+    check(f, [9.3, 1.5], [6.0, 2.5], order=1, backends=(), recordings=None)

@@ -34,7 +34,11 @@ def stands_in_for(kind: type, convert: Callable[[Any], Any]) -> None:
 
     def seen(bound: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
-            if status((args, kwargs)) > CONSTANT and bound.__name__ in ("__call__", "integrate"):
+            if status((args, kwargs)) > CONSTANT and bound.__name__ in (
+                "__call__",
+                "integrate",
+                "ev",
+            ):
                 return getattr(convert(bound.__self__), bound.__name__)(*args, **kwargs)
             return call_on_plain(bound, args, kwargs)
 

@@ -72,9 +72,9 @@ stands_in_for(interpolate.BSpline, lambda s: Spline(s.t, s.c, s.k, s.extrapolate
 def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     if isinstance(tck, interpolate.BSpline):
         tck = (tck.t, tck.c, tck.k)
-    if ext != 0 or floats(tck[1]).ndim != 1:
-        raise no_rule("splev of a parametric curve, or with `ext`,")
-    return bspline(*tck)(x, der)
+    if floats(tck[1]).ndim != 1:
+        raise no_rule("splev of a parametric curve")
+    return _Fitted(bspline(*tck), ext)(x, der)
 
 
 def _default_knots(x: Any, k: int) -> Any:
@@ -107,17 +107,19 @@ def make_interp_spline(
 
 
 class _Fitted(StandIn):
-    """Stands for a `UnivariateSpline` that was fitted to plain data."""
+    """Stands for a `UnivariateSpline`."""
 
     kind = interpolate.UnivariateSpline
 
-    def __init__(self, fitted: Any) -> None:
-        knots, c = fitted.get_knots(), fitted.get_coeffs()
-        k = len(c) - len(knots) + 1
-        self._spline, self.ext = Spline(np.pad(knots, k, "edge"), c, k), fitted.ext
+    def __init__(self, spline: Spline, ext: Any) -> None:
+        self._spline, self.ext = spline, ext
+
+    def derivative(self, n: int = 1) -> "_Fitted":
+        return _Fitted(self._spline.derivative(n), 1 if self.ext in (3, "const") else self.ext)
 
     def __call__(self, x: Any, nu: int = 0, ext: Any = None) -> Any:
-        x, low, high = floats(x), self._spline.t[0], self._spline.t[-1]
+        t, k = self._spline.t, self._spline.k
+        x, low, high = floats(x), t[k], t[-k - 1]
         ext, is_inside = self.ext if ext is None else ext, (x >= low) & (x <= high)
         if ext in (2, "raise"):
             insist(operand(is_inside), ValueError("Found x value not in the domain"))
@@ -127,4 +129,53 @@ class _Fitted(StandIn):
         return np.where(is_inside, y, 0) if ext in (1, "zeros") else y
 
 
-stands_in_for(interpolate.UnivariateSpline, _Fitted)
+def _fitted_to_plain_data(fitted: Any) -> _Fitted:
+    knots, c = fitted.get_knots(), fitted.get_coeffs()
+    k = len(c) - len(knots) + 1
+    return _Fitted(Spline(np.pad(knots, k, "edge"), c, k), fitted.ext)
+
+
+stands_in_for(interpolate.UnivariateSpline, _fitted_to_plain_data)
+
+
+def require_interpolation(name: str, s: Any, bounds: Any) -> None:
+    """A smoothing spline chooses its knots from the data."""
+    if s is None or s != 0 or any(bound is not None for bound in bounds):
+        raise no_rule(f"{name} with smoothing (`s=0` interpolates) or with bounds of its own")
+
+
+@overload(interpolate.UnivariateSpline)
+def univariate_spline(
+    x: Any,
+    y: Any,
+    w: Any = None,
+    bbox: Any = (),
+    k: int = 3,
+    s: Any = None,
+    ext: Any = 0,
+    check_finite: bool = False,
+) -> _Fitted:
+    require_interpolation("UnivariateSpline", s, bbox)
+    return _Fitted(make_interp_spline(x, y, int(k)), ext)
+
+
+@overload(interpolate.InterpolatedUnivariateSpline)
+def interpolated_spline(
+    x: Any,
+    y: Any,
+    w: Any = None,
+    bbox: Any = (),
+    k: int = 3,
+    ext: Any = 0,
+    check_finite: bool = False,
+) -> _Fitted:
+    return univariate_spline(x, y, w, bbox, k, 0, ext)
+
+
+@overload(interpolate.splrep)
+def splrep(
+    x: Any, y: Any, w: Any = None, xb: Any = None, xe: Any = None, k: int = 3, *, s: Any = None
+) -> tuple[Any, Any, int]:
+    require_interpolation("splrep", 0 if s is None and w is None else s, (xb, xe))
+    spline = make_interp_spline(x, y, int(k))
+    return spline.t, np.concatenate([spline.c, np.zeros(spline.k + 1)]), spline.k

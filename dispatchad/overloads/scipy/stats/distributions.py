@@ -21,6 +21,7 @@ from dispatchad.overloads.scipy.stats.hooks import (
     hook_where,
     opaque,
 )
+from dispatchad.private_names import distribution_hook
 from dispatchad.tracking import overload, see
 from dispatchad.tracking.exits import CONSTANT, map_tracked, status
 from dispatchad.tracking.rewriting.callables import BOUND_METHODS
@@ -151,7 +152,7 @@ class _Moments:
     def __init__(self, dist: Any, shapes: list[Any], letters: str) -> None:
         self.dist, self.shapes = dist, shapes
         shape = common_shape(*shapes)
-        takes_letters = "moments" in inspect.signature(getattr(dist, "_stats")).parameters  # noqa: B009
+        takes_letters = "moments" in inspect.signature(distribution_hook(dist, "stats")).parameters
         options = {"moments": letters} if takes_letters else {}
         found = call_hook(dist, "stats", *flattened(shapes, shape), **options)
         self.stated = {

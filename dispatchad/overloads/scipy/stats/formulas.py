@@ -4,7 +4,6 @@ SciPy computes these in compiled code, or has a branch for one value of a shape 
 the derivative in that parameter would be lost.
 """
 
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +21,7 @@ from dispatchad.overloads.scipy.stats.hooks import (
 )
 from dispatchad.primitives.special import ROOT_2PI
 from dispatchad.primitives.special_noncentral import noncentral_log_density, skew_ndtr
+from dispatchad.private_names import distribution_hook, own_distribution_hook
 from dispatchad.tracking import overload, see
 from dispatchad.tracking.elementwise import apply
 from dispatchad.tracking.exits import ACTIVE, no_rule, status
@@ -30,10 +30,9 @@ from dispatchad.tracking.rewriting.twins import rewritten
 
 def define(dist: Any, **formulas: Callable[..., Any]) -> None:
     """Replace those of the named hooks that the class of `dist` defines itself."""
-    own = dict(inspect.getmembers(dist)) if isinstance(dist, type) else vars(type(dist))
     for name, formula in formulas.items():
-        if f"_{name}" in own:
-            overload(own[f"_{name}"])(formula)
+        if (hook := own_distribution_hook(dist, name)) is not None:
+            overload(hook)(formula)
 
 
 def _exponential_of(name: str) -> Callable[..., Any]:
@@ -101,7 +100,7 @@ define(
 )
 define(stats.rv_discrete, cdf=lambda *args: _summed_mass(*args))
 define(stats.skellam, pmf=lambda _, k, a, b: _skellam_mass(k, a, b))
-define(stats.poisson, pmf=lambda _, k, mu: _poisson_mass(k, mu))
+define(stats.poisson, pmf=lambda _, k, mu: _poisson_mass(k, mu), ppf=implicit_ppf)
 define(stats.bernoulli, stats=lambda _, p: call_hook(stats.binom, "stats", 1, p, moments="mvsk"))
 
 
@@ -235,7 +234,7 @@ def _refuse_branch(dist: Any, names: str, place: int, is_taken: Callable[..., An
 
         return hook
 
-    define(dist, **{name: guarded(getattr(type(dist), f"_{name}")) for name in names.split()})
+    define(dist, **{name: guarded(distribution_hook(type(dist), name)) for name in names.split()})
 
 
 _refuse_branch(stats.genextreme, "stats", 0, lambda c: abs(c) < 1e-7)

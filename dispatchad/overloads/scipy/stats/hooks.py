@@ -13,7 +13,7 @@ import numpy as np
 from dispatchad.overloads.numpy.creation import asarray
 from dispatchad.primitives.arithmetic import with_slope_of
 from dispatchad.primitives.special_opaque import limited_order, opaque_call
-from dispatchad.private_names import scipy_apply_where
+from dispatchad.private_names import distribution_hook, scipy_apply_where
 from dispatchad.tracking import overload, see, strong_operand, wrap
 from dispatchad.tracking.calls import OVERLOADS
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, status
@@ -40,7 +40,7 @@ def with_value(value: Any, formula: Any) -> Any:
 
 
 def call_hook(dist: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-    hook = getattr(dist, f"_{name}")
+    hook = distribution_hook(dist, name)
     function = getattr(hook, "__func__", None)
     is_open = isinstance(function, types.FunctionType) and id(function) not in OVERLOADS
     if is_open and status(args) > CONSTANT:
