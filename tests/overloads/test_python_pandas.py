@@ -94,3 +94,32 @@ def test_data_in_args_is_not_frozen():
 def test_refused(f):
     with pytest.raises(ad.DispatchADError):
         ad.gradient(f, X)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: pd.DataFrame({"a": x, "b": [1, 2, 3], "c": x[0]}).prod(axis=1),
+        lambda x: pd.DataFrame({"fit": x[0] * DATA.t, "n": DATA.n}).fit.loc[[0, 3]],
+        lambda x: pd.concat([x[0] * DATA.t, DATA.n], ignore_index=True)[[1, 6]],
+        lambda x: pd.concat([TABLE, x[1] * TABLE]).std(),
+        lambda x: pd.concat([TABLE * x, DATA.n.rename("m")], axis=1)[["y", "m"]].prod(axis=1),
+    ],
+)
+def test_joining(f):
+    check(f, X, backends=())
+
+
+def test_joining_that_would_align_is_refused():
+    with pytest.raises(ad.NoRuleError, match="align"):
+        ad.jacobian(lambda x: pd.DataFrame({"a": x[0] * DATA.t, "b": DATA.n.sort_index()}).a, X)
+
+
+def test_tracked_column_of_a_plain_frame_is_refused():
+    def f(x):
+        frame = DATA.copy()
+        frame["fit"] = x[0] * frame.t
+        return frame.fit.sum()
+
+    with pytest.raises(ad.UntrackedError, match="column of tracked values"):
+        ad.gradient(f, X)

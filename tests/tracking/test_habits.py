@@ -1,7 +1,11 @@
 """Habits of library code."""
 
 import numpy as np
+import pytest
 from checks import check
+from scipy import sparse
+
+import dispatchad as ad
 
 X = np.array([0.3, 0.7, 1.9])
 
@@ -53,3 +57,18 @@ def test_element_of_a_real_part():
         return first * part[0]
 
     check(f, X)
+
+
+def test_dense_matrix_is_updated_in_place():
+    def f(x):
+        matrix = alias = sparse.csr_matrix(np.diag(x)).todense()
+        matrix += 1
+        matrix *= x[0]
+        return np.asarray(alias) * np.asarray(matrix != x[0])[0, 0]
+
+    check(f, X, recordings=None)
+
+
+def test_matrix_class_is_refused():
+    with pytest.raises(ad.NoRuleError, match=r"np\.matrix"):
+        ad.gradient(lambda x: np.matrix([[x[0], 1]]).sum(), X)

@@ -21,8 +21,8 @@ from dispatchad.tracking import (
     strong_operand,
     wrap,
 )
-from dispatchad.tracking.calls import is_unshared
-from dispatchad.tracking.exits import PLAIN, status
+from dispatchad.tracking.calls import call_on_plain, is_unshared
+from dispatchad.tracking.exits import ACTIVE, PLAIN, no_rule, status
 from dispatchad.tracking.rewriting.hooks import array_content
 from dispatchad.tracking.values import constant
 
@@ -243,3 +243,10 @@ for _kind in (
     np.bool_,
 ):
     replaces(_kind)(functools.partial(_scalar_type, _kind))
+
+
+@overload(np.matrix)
+def matrix(*args: Any, **kwargs: Any) -> Any:
+    if status((args, kwargs)) is ACTIVE:
+        raise no_rule("np.matrix (use np.array, and `@` for products)")
+    return call_on_plain(np.matrix, args, kwargs)

@@ -35,7 +35,7 @@ _AS_METHODS: dict[Any, dict[str, Any]] = {
 _METHOD_NAMES = {"amin": "min", "amax": "max", "around": "round"}
 
 
-def _check_same(a: Any, b: Any) -> None:
+def check_same(a: Any, b: Any) -> None:
     if not a.equals(b):
         raise refuse(
             NoRuleError(
@@ -51,7 +51,7 @@ def elementwise(function: Callable[..., Any], *inputs: Any, **kwargs: Any) -> An
     widest = max(objects, key=lambda x: x.ndim)
     for x in objects:
         for ours, theirs in zip(widest.axes[::-1], x.axes[::-1], strict=False):
-            _check_same(ours, theirs)
+            check_same(ours, theirs)
     results = function(*map(unlabelled, inputs), **kwargs)
     if np.shape(results[0] if type(results) is tuple else results) != widest.shape:
         raise ValueError(f"the operands do not fit a pandas object of shape {widest.shape}")
@@ -62,7 +62,7 @@ def elementwise(function: Callable[..., Any], *inputs: Any, **kwargs: Any) -> An
 
 def dot(a: Any, b: Any) -> Any:
     if has_labels(a) and has_labels(b):
-        _check_same(a.axes[-1], b.axes[0])
+        check_same(a.axes[-1], b.axes[0])
     product = np.matmul(*[see(np.asarray)(unlabelled(x)) for x in (a, b)])
     if not any(has_labels(x) and x.ndim == 2 for x in (a, b)):
         return product

@@ -7,20 +7,58 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dispatchad.overloads.pandas.labelled import has_labels, like, unsupported
-from dispatchad.tracking import Tracked, plain, replaces, see
+from dispatchad.errors import UntrackedError
+from dispatchad.overloads.pandas.arithmetic import check_same
+from dispatchad.overloads.pandas.labelled import has_labels, like, unlabelled, unsupported
+from dispatchad.tape import refuse
+from dispatchad.tracking import Tracked, overload, plain, replaces, see
 from dispatchad.tracking.exits import ACTIVE, status
 from dispatchad.tracking.rewriting.callables import BOUND_METHODS
+from dispatchad.tracking.values import shape_like
 
 
 def _make(kind: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
     if status(data) is not ACTIVE:
         return kind(plain(data), *plain(args), **plain(kwargs))
+    if kind is pd.DataFrame and type(data) is dict and not args and set(kwargs) <= {"index"}:
+        blanks = {name: _blank(column) for name, column in data.items()}
+        return _side_by_side(pd.DataFrame(blanks, **kwargs), list(data.values()))
     if has_labels(data) or isinstance(data, dict) or not _holds_only_numbers(data):
         raise unsupported(f"{kind.__name__}(...) from labelled values")
     numbers = see(np.array)(data, kwargs.pop("dtype", None))
     layout = kind(np.zeros(numbers.shape), *plain(args), **plain(kwargs))
     return like(layout, numbers.reshape(layout.shape) if numbers.ndim else layout.values + numbers)
+
+
+def _blank(x: Any) -> Any:
+    """Zeros in the form of `x`, from which pandas can work out the labels of a result."""
+    return like(x, np.zeros(x.shape)) if has_labels(x) else np.zeros(shape_like(x))[()]
+
+
+def _floats(x: Any) -> Any:
+    numbers = see(np.asarray)(unlabelled(x))
+    if numbers.dtype.kind not in "iuf":
+        raise unsupported("joining tracked values to a column that does not hold numbers")
+    return numbers
+
+
+def _side_by_side(layout: Any, columns: list[Any]) -> Any:
+    for column in filter(has_labels, columns):
+        check_same(layout.index, column.index)
+    filled = [x if x.ndim else np.broadcast_to(x, len(layout)) for x in map(_floats, columns)]
+    return like(layout, np.column_stack(filled))
+
+
+@overload(pd.concat)
+def concat(objs: Any, *, axis: Any = 0, ignore_index: bool = False) -> Any:
+    if isinstance(objs, dict):
+        raise unsupported("concat of a dict")
+    layout = pd.concat(map(_blank, objs), axis=axis, ignore_index=ignore_index)
+    if axis in (1, "columns"):
+        return _side_by_side(layout, objs)
+    for piece in objs if layout.ndim == 2 else ():
+        check_same(layout.columns, piece.axes[-1])
+    return like(layout, np.concatenate([_floats(piece) for piece in objs]))
 
 
 def _holds_only_numbers(x: Any) -> bool:
@@ -45,3 +83,15 @@ def _with_callback(bound: Any) -> Any:
 for _kind in (pd.Series, pd.DataFrame):
     replaces(_kind)(functools.partial(_make, _kind))
     BOUND_METHODS[_kind] = _with_callback
+
+
+@overload(pd.DataFrame.__setitem__)
+def _set_column(frame: Any, key: Any, value: Any) -> None:
+    if status(value) is ACTIVE:
+        raise refuse(
+            UntrackedError(
+                "a plain DataFrame cannot take a column of tracked values. Keep them in a "
+                "variable of their own, or build a new frame with pd.DataFrame({...})"
+            )
+        )
+    frame[plain(key)] = plain(value)

@@ -75,6 +75,9 @@ class DenseMatrix:
     def __rmul__(self, other: Any) -> "DenseMatrix":
         return DenseMatrix(_unwrapped(other) @ self.A if np.ndim(other) else other * self.A)
 
+    def __bool__(self) -> bool:
+        return bool(self.A)
+
     def __neg__(self) -> "DenseMatrix":
         return DenseMatrix(-self.A)
 
@@ -98,6 +101,18 @@ def _operator(function: Any, swap: bool) -> Any:
     return apply
 
 
+def _in_place(function: Any) -> Any:
+    def update(self: DenseMatrix, other: Any) -> DenseMatrix:
+        self.A[...] = function(self, other).A
+        return self
+
+    return update
+
+
+for _name in ("add", "sub", "mul", "truediv"):
+    setattr(DenseMatrix, f"__i{_name}__", _in_place(getattr(operator, _name)))
+for _name in ("eq", "ne"):
+    setattr(DenseMatrix, f"__{_name}__", _operator(getattr(operator, _name), swap=False))
 for _name in ("add", "sub", "truediv", "matmul"):
     setattr(DenseMatrix, f"__{_name}__", _operator(getattr(operator, _name), swap=False))
     setattr(DenseMatrix, f"__r{_name}__", _operator(getattr(operator, _name), swap=True))
