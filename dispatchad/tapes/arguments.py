@@ -13,6 +13,7 @@ import numpy as np
 
 from dispatchad.seeding.dispatch import JaxArray
 from dispatchad.tracking import Tracked
+from dispatchad.tracking.rewriting.draws import REPLAYED
 
 _BY_VALUE = frozenset({int, bool, str, bytes, type(None), range})
 _BY_IDENTITY = (type, types.ModuleType, np.ufunc, enum.Enum)
@@ -57,8 +58,16 @@ def split(x: Any, free: list[Any]) -> Hashable:
         return "float" if isinstance(x, float) else (kind, np.shape(x), np.result_type(x))
     container = _members(x)
     if container is None:
-        return fingerprint(x)
+        return (kind,) if kind in REPLAYED else fingerprint(x)
     return (container[0], *[split(member, free) for member in container[1]])
+
+
+def generators_in(x: Any) -> list[Any]:
+    """The random generators within `x` that may be exchanged without a new recording."""
+    if type(x) in REPLAYED:
+        return [x]
+    container = _members(x)
+    return [] if container is None else [g for one in container[1] for g in generators_in(one)]
 
 
 def scalar_types(free: Sequence[Any]) -> list[type]:
@@ -107,7 +116,7 @@ def fingerprint(x: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Hasha
         return (kind, x)
     if kind is float or kind is complex:
         return (kind, repr(x))
-    if isinstance(x, _BY_IDENTITY) or kind is types.CodeType:
+    if isinstance(x, _BY_IDENTITY) or kind is types.CodeType or kind in REPLAYED:
         return _Itself(x)
     if (kind is np.ndarray or isinstance(x, np.generic)) and not x.dtype.hasobject:
         return (kind, x.dtype, x.shape, hashlib.blake2b(x.tobytes()).digest())

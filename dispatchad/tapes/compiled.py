@@ -15,6 +15,7 @@ from dispatchad.tape import Value
 from dispatchad.tape.instruction import concrete
 from dispatchad.tapes.kernels import Kernel, Shortcut
 from dispatchad.tapes.kinds import RecordedTape, state_of, subject_of
+from dispatchad.tapes.noise import Drawn
 from dispatchad.tapes.replayable import MISSED, Call, Replayable, Subject
 from dispatchad.tapes.versions import Version
 from dispatchad.transforms.derivatives import Operator, Sparse, differentiate
@@ -49,9 +50,12 @@ class CompiledTape(Replayable):
         kernel: Kernel = version.compiled[key]
         return kernel
 
-    def _replay(self, version: Version, request: Request, call: Call, backend: str) -> Any:
+    def _replay(
+        self, version: Version, request: Request, call: Call, drawn: Drawn, backend: str
+    ) -> Any:
+        free = [*call.free, *drawn.values]
         if not version.compiled:  # compile a path only once it has been taken twice
-            run = version.rerun(call.point, call.free)
+            run = version.rerun(call.point, free)
             if run is None:
                 return MISSED
             run.tape.release()
@@ -59,9 +63,10 @@ class CompiledTape(Replayable):
         kernel = self._kernel(version, request, seeds, backend)
         workspace = kernel.lease()
         try:
-            if not workspace.runner.run(*call.point, *call.free, *seeds):
+            if not workspace.runner.run(*call.point, *free, *seeds):
                 return MISSED
             if self._check:
+                drawn.undo()  # the function draws the same numbers again
                 self._compare(
                     request, call, [workspace.runner.outputs[0], *workspace.blocks()], seeds
                 )
@@ -70,7 +75,7 @@ class CompiledTape(Replayable):
             filled = answer.deliver(request)
             if (
                 workspace.direct
-                and not (version.is_constant or seeds)
+                and not (version.is_constant or seeds or version.noise)
                 and self._is_plain(request, backend)
             ):
                 shortcut = Shortcut(kernel, workspace, request, call, self._versions)
@@ -105,7 +110,10 @@ class CompiledTape(Replayable):
 
     def _explain_misses(self, versions: list[Version], call: Call) -> None:
         if versions and len(self._versions.kept) > 8 and not versions[0].failed_at:
-            run = versions[0].rerun(call.point, call.free)
+            if (drawn := versions[0].draw(call.point, call.free, call.args)) is None:
+                return
+            run = versions[0].rerun(call.point, [*call.free, *drawn.values])
+            drawn.undo()
             if run is not None:
                 run.tape.release()
 

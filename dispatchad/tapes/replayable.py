@@ -14,6 +14,7 @@ from dispatchad.evaluation.run import Run
 from dispatchad.tape import Value, current_recording
 from dispatchad.tape.instruction import concrete
 from dispatchad.tapes.arguments import scalar_types, split
+from dispatchad.tapes.noise import Drawn
 from dispatchad.tapes.versions import Version, Versions, record
 from dispatchad.tracking import as_tracked_array, see
 from dispatchad.tracking.watch import watched_variables
@@ -119,8 +120,9 @@ class Replayable:
         run = record(self._function(request.x), call.point, call.is_tuple, call.args, call.free)
         try:
             request.check_output(run.output)
-            version = Version(run, call.signature, call.scalar_types)
-            self._versions.add(version, watched_variables(run.tape))
+            watched = watched_variables(run.tape)
+            version = Version(run, call.signature, call.scalar_types, watched.values())
+            self._versions.add(version, watched)
         except BaseException:
             run.tape.release()
             raise
@@ -148,8 +150,11 @@ class Replayable:
         self._versions.calls += 1
         versions = self._versions.matching(call.signature, call.scalar_types)
         for version in versions:
-            if (filled := self._replay(version, request, call, backend)) is not MISSED:
+            if (drawn := version.draw(call.point, call.free, call.args)) is None:
+                continue
+            if (filled := self._replay(version, request, call, drawn, backend)) is not MISSED:
                 return filled
+            drawn.undo()
         self._explain_misses(versions, call)
         if self._versions.keeps_changing(versions):
             return evaluate(request, self._function(request.x), args, "numpy")
@@ -161,8 +166,10 @@ class Replayable:
     def _backend(self, keyword: Any, x: Any) -> str:
         return eager_backend(keyword, x)
 
-    def _replay(self, version: Version, request: Request, call: Call, backend: str) -> Any:
-        run = version.rerun(call.point, call.free)
+    def _replay(
+        self, version: Version, request: Request, call: Call, drawn: Drawn, backend: str
+    ) -> Any:
+        run = version.rerun(call.point, [*call.free, *drawn.values])
         if run is None:
             return MISSED
         self._versions.prefer(version)

@@ -4,7 +4,7 @@ import copy
 import functools
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ import numpy as np
 from dispatchad.errors import user_line
 from dispatchad.evaluation.run import Run, add_input, call, start, track
 from dispatchad.tape import GuardFailedError, Instruction, Tape, Value
-from dispatchad.tapes.arguments import scalar_types, substitute
+from dispatchad.tapes.arguments import generators_in, scalar_types, substitute
+from dispatchad.tapes.noise import NOTHING, Drawn, Noise, is_complete
 from dispatchad.tracking import TrackedArray, TrackedNumber
 from dispatchad.tracking.conditions import PYTHON_SEMANTICS
+from dispatchad.tracking.rewriting.draws import LOG, Log
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.watch import Watched, is_rebound
 from dispatchad.transforms.derivatives import is_variable
@@ -35,6 +37,7 @@ def record(
     """
     run = start(point, kept=True)
     notes = run.tape.notes
+    log = notes[LOG] = Log(run.tape, generators_in(args))
     try:
         _call_with(run, f, is_tuple, args, free, (float, complex, np.float64))
     except Exception:
@@ -42,7 +45,9 @@ def record(
             raise
     if PYTHON_SEMANTICS in notes and np.float64 in scalar_types(free):
         run.tape.release()
+        log.rewind()
         run = start(point, kept=True)
+        run.tape.notes[LOG] = Log(run.tape, log.given)
         run.tape.notes[PYTHON_SEMANTICS] = True
         _call_with(run, f, is_tuple, args, free, (float, complex))
     return run
@@ -65,11 +70,14 @@ def _call_with(
 class Version:
     """A recording without its numbers. It shares nothing with the run that it was copied from."""
 
-    def __init__(self, run: Run, signature: Hashable, scalar_types: list[type]) -> None:
+    def __init__(
+        self, run: Run, signature: Hashable, scalar_types: list[type], watched: Iterable[Watched]
+    ) -> None:
+        log = run.tape.notes[LOG]
         self.signature = signature
         self.scalar_types = scalar_types if PYTHON_SEMANTICS in run.tape.notes else None
         self.is_constant = not is_variable(run.output, run.tape)
-        self.reusable = run.tape.reusable and not run.is_nested
+        self.reusable = run.tape.reusable and not run.is_nested and is_complete(log)
         self.tape = tape = Tape()
         copies = {x: tape.add_input(x.shape, x.dtype, x.active) for x in run.tape.inputs}
         for entry in run.tape.instructions:
@@ -90,9 +98,15 @@ class Version:
         self.output = (
             copies.get(run.output, run.output) if type(run.output) is Instruction else run.output
         )
+        is_random = self.reusable and log.draws
+        self.noise = Noise(log, copies, [held for _, held in watched]) if is_random else None
         # What has been compiled from it, by operator and back end.
         self.compiled: dict[Hashable, Any] = {}
         self.failed_at: str | None = None
+
+    def draw(self, point: Sequence[Value], free: Sequence[Any], args: Any) -> Drawn | None:
+        """Its random inputs, which come after `free`, or None if the call leaves its path."""
+        return NOTHING if self.noise is None else self.noise.draw([*point, *free], args)
 
     def rerun(self, point: Sequence[Value], free: Sequence[Any]) -> Run | None:
         """A run at other numbers, or None if they leave this version's path."""

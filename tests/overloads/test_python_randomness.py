@@ -94,7 +94,7 @@ def test_parameters_from_args_are_guarded():
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x: OUTSIDE.normal(x[0], 1),
+        lambda x: OUTSIDE.binomial(3, x[0]),
         lambda x: np.random.poisson(x[0]),
         lambda x: random.gauss(x[0], 1),
         lambda x: stats.norm.rvs(loc=x[0]),

@@ -20,6 +20,8 @@ GENERATORS = (
 )
 NUMPY_GLOBAL: Any = np.random.rand.__self__  # type: ignore[attr-defined]
 PYTHON_GLOBAL: Any = random.seed.__self__  # type: ignore[attr-defined]
+# A key of `Recording.notes`: the recording stands for a single call of its function.
+ONE_RUN = "one run"
 
 
 def _outermost_notes() -> dict[Any, Any]:
@@ -48,6 +50,11 @@ def note_seed(generator: Any, seed: Any) -> None:
             use_once()
 
 
+def note_unseeded(generator: Any) -> None:
+    """Keep alive a generator made from fresh entropy: replays may as well go on drawing from it."""
+    _outermost_notes().setdefault("unseeded", []).append(generator)
+
+
 def note_draw(seed: Any) -> None:
     if not is_fixed(seed):
         use_once()
@@ -70,12 +77,12 @@ def tracked_parameter_error(name: str) -> DispatchADError:
 
 
 def _global_state(generator: Any) -> Any:
-    return generator.getstate() if generator is PYTHON_GLOBAL else _flat(generator.get_state(False))
+    return generator.getstate() if generator is PYTHON_GLOBAL else flat(generator.get_state(False))
 
 
-def _flat(state: Any) -> Any:
+def flat(state: Any) -> Any:
     if isinstance(state, dict):
-        return [_flat(part) for part in state.values()]
+        return [flat(part) for part in state.values()]
     return state.tobytes() if isinstance(state, np.ndarray) else state
 
 
@@ -87,8 +94,19 @@ def check_global(generator: Any) -> None:
 
 
 @contextlib.contextmanager
+def accounted_for(generator: Any) -> Iterator[None]:
+    """Within the block, a draw from the global generator is one that replays will repeat."""
+    if generator is NUMPY_GLOBAL:
+        check_global(generator)
+    yield
+    if generator is NUMPY_GLOBAL:
+        _outermost_notes()["global states"][id(generator)] = _global_state(generator)
+
+
+@contextlib.contextmanager
 def watching_globals(recording: Recording) -> Iterator[None]:
     """Catch draws from the global generators wherever they are made, in compiled code too."""
+    recording.notes[ONE_RUN] = True
     if not recording.kept or recording.parent is not None:
         yield
         return
