@@ -36,7 +36,7 @@ def _members(x: Any) -> tuple[Hashable, list[Any]] | None:
         return (kind, *[fingerprint(key) for key in x]), list(x.values())
     if dataclasses.is_dataclass(kind):
         attributes = _attributes(x)
-        return (kind, *attributes), list(attributes.values())
+        return (type(x), *attributes), list(attributes.values())
     return None
 
 

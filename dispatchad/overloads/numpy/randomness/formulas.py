@@ -238,7 +238,7 @@ def _spectral_factor(rng: Any, cov: Any, check_valid: str, tol: Any, method: str
         u = vh.T if isinstance(rng, np.random.RandomState) else u
     else:
         s, u = np.linalg.eigh(cov)
-        is_valid = check_valid == "ignore" or ~np.any(s < -tol)
+        is_valid = check_valid == "ignore" or not np.any(s < -tol)
     message = "covariance is not symmetric positive-semidefinite."
     if check_valid == "raise":
         _require(is_valid, message)
