@@ -116,3 +116,11 @@ def test_stencil_on_a_long_vector():
     compiled = ad.compile(ad.GradientTape(f, x + 1))
     assert_close(ad.gradient(compiled, x), ad.gradient(f, x))
     assert_close(ad.hvp(compiled, x, v), ad.hvp(f, x, v))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("repeats", [1, 20])
+def test_floats_become_the_integers_that_numpy_gives(dtype, repeats):
+    x = np.tile(np.array([-2.7, 0.9, np.nan, np.inf, -np.inf, 1e30, -1e30], dtype), repeats)
+    with np.errstate(invalid="ignore"):
+        assert np.array_equal(natively(lambda x: x.astype(int) * 1.0, x), x.astype(int) * 1.0)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from dispatchad.backends.native.ir import Function, literal
 
 Emit = Callable[..., str]
@@ -151,6 +153,16 @@ _BOOLEAN: dict[str, Emit] = {
 OPERATIONS = {"double": _FLOAT, "float": _FLOAT, "i64": _INTEGER, "i1": _BOOLEAN}
 
 
+def _to_integer(f: Function, kind: str, x: str) -> str:
+    """Out of range the instruction is undefined, and NumPy gives whatever the processor does."""
+    with np.errstate(invalid="ignore"):
+        for_nan, above, below = map(str, np.array([np.nan, np.inf, -np.inf]).astype(np.int64))
+    outside = f.select(f.pure(f"fcmp ogt {kind} {x}, {_ZERO}"), "i64", above, for_nan)
+    outside = f.select(f.pure(f"fcmp olt {kind} {x}, {_ZERO}"), "i64", below, outside)
+    fits = f.pure(f"fcmp olt {kind} {f.intrinsic('fabs', kind, x)}, {literal(2.0**63)}")
+    return f.select(fits, "i64", f.pure(f"fptosi {kind} {x} to i64"), outside)
+
+
 def convert(f: Function, source: str, target: str, x: str) -> str:
     if source == target:
         return x
@@ -158,10 +170,8 @@ def convert(f: Function, source: str, target: str, x: str) -> str:
         return f.pure(
             f"icmp ne i64 {x}, 0" if source == "i64" else f"fcmp une {source} {x}, {_ZERO}"
         )
-    if target == "i64" and source != "i1":  # the plain instruction is undefined out of range
-        return f.call(
-            f"llvm.fptosi.sat.i64.f{64 if source == 'double' else 32}", "i64", x, takes=source
-        )
+    if target == "i64" and source != "i1":
+        return _to_integer(f, source, x)
     opcodes = {
         "i1": "zext" if target == "i64" else "uitofp",
         "i64": "sitofp",
