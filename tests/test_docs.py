@@ -27,3 +27,15 @@ def test_quickstart(capsys):
     printed = capsys.readouterr().out.split()
     expected = {"0.4812", "0.02483", "0.02753", "0.9260", "34.91", "3.862", "594.74", "native"}
     assert expected <= set(printed)
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"),
+    [
+        ("quaternions", "w = 0.8000, v = [0.  0.6 0. ], from 1 recording"),
+        ("compiled_routine", "absorption = 0.300 + 0.500 x"),
+    ],
+)
+def test_scripts(example, expected, capsys):
+    runpy.run_path(str(ROOT / f"docs/examples/{example}.py"), run_name="__main__")
+    assert capsys.readouterr().out.strip() == expected

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import itertools
 import types
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -72,6 +73,11 @@ def generators_in(x: Any) -> list[Any]:
 
 def scalar_types(free: Sequence[Any]) -> list[type]:
     return [type(x) for x in free if isinstance(x, float)]
+
+
+def overlap(free: Sequence[Any]) -> bool:
+    arrays = [x for x in free if type(x) is np.ndarray]
+    return any(np.may_share_memory(a, b) for a, b in itertools.combinations(arrays, 2))
 
 
 def substitute(x: Any, stand_ins: Iterator[Any]) -> Any:

@@ -13,9 +13,14 @@ from dispatchad.evaluation.request import NEW, Request, variant
 from dispatchad.evaluation.run import Run
 from dispatchad.tape import Value, current_recording
 from dispatchad.tape.instruction import concrete
+<<<<<<< ours
 from dispatchad.tapes.arguments import scalar_types, split
 from dispatchad.tapes.noise import Drawn
 from dispatchad.tapes.versions import Version, Versions, record
+=======
+from dispatchad.tapes.arguments import overlap, scalar_types, split
+from dispatchad.tapes.versions import Version, Versions, record, writes_args
+>>>>>>> theirs
 from dispatchad.tracking import as_tracked_array, see
 from dispatchad.tracking.watch import watched_variables
 from dispatchad.transforms.derivatives import Operator
@@ -149,6 +154,8 @@ class Replayable:
         request.check_point(call.point)
         self._versions.calls += 1
         versions = self._versions.matching(call.signature, call.scalar_types)
+        if any(version.needs_separate_args for version in versions) and overlap(call.free):
+            return evaluate(request, self._function(request.x), args, "numpy")
         for version in versions:
             if (drawn := version.draw(call.point, call.free, call.args)) is None:
                 continue
@@ -156,9 +163,12 @@ class Replayable:
                 return filled
             drawn.undo()
         self._explain_misses(versions, call)
-        if self._versions.keeps_changing(versions):
-            return evaluate(request, self._function(request.x), args, "numpy")
-        return self._finish(self._record(request, call), request, "numpy")
+        if not self._versions.keeps_changing(versions):
+            run = self._record(request, call)
+            if not (writes_args(run) and overlap(call.free)):
+                return self._finish(run, request, "numpy")
+            run.tape.release()
+        return evaluate(request, self._function(request.x), args, "numpy")
 
     def _explain_misses(self, versions: list[Version], call: Call) -> None:
         """Make sure that the versions know which of their guards failed."""

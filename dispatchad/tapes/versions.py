@@ -25,6 +25,8 @@ from dispatchad.transforms.replay import replay
 MOST_VERSIONS = 16
 # Each call forgives this much of one recording, so that a path that settles is kept again.
 _FORGIVEN_PER_CALL = 0.02
+# A key of `Recording.notes`: the function wrote into one of several arrays in `args`.
+_WRITES_ARGS = "writes args"
 
 
 def record(
@@ -56,15 +58,24 @@ def record(
 def _call_with(
     run: Run, f: Any, is_tuple: bool, args: Any, free: Sequence[Any], numbers: Any
 ) -> None:
+    storages: dict[Instruction, Storage] = {}
+
     def stand_in(entry: Instruction, original: Any) -> Any:
         if type(original) in numbers:
             return TrackedNumber(entry)
         if type(original) is np.ndarray:
-            return TrackedArray(Storage(entry), (), entry.shape)
+            storages[entry] = Storage(entry)
+            return TrackedArray(storages[entry], (), entry.shape)
         return track(entry)
 
     entries = [add_input(run, np.asarray(x), active=False) for x in free]
     call(run, f, substitute(args, (functools.partial(stand_in, e) for e in entries)), is_tuple)
+    if len(storages) > 1 and any(one.value is not entry for entry, one in storages.items()):
+        run.tape.notes[_WRITES_ARGS] = True
+
+
+def writes_args(run: Run) -> bool:
+    return _WRITES_ARGS in run.tape.notes
 
 
 class Version:
@@ -76,6 +87,8 @@ class Version:
         log = run.tape.notes[LOG]
         self.signature = signature
         self.scalar_types = scalar_types if PYTHON_SEMANTICS in run.tape.notes else None
+        # Each array was recorded as a copy of its own, so no other could see what was written.
+        self.needs_separate_args = writes_args(run)
         self.is_constant = not is_variable(run.output, run.tape)
         self.reusable = run.tape.reusable and not run.is_nested and is_complete(log)
         self.tape = tape = Tape()

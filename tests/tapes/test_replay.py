@@ -21,6 +21,20 @@ def taped(request):
     return make
 
 
+def test_a_write_to_one_argument_shows_in_another_that_overlaps_it(taped):
+    def f(x, work, data):
+        work[0] = 5.0
+        return x @ data
+
+    tape = taped(f, X, args=(np.ones(3), np.ones(3)))
+    for is_first_call in (False, True):
+        for _ in range(0 if is_first_call else 3):
+            assert list(ad.gradient(tape, X, args=(np.ones(3), np.ones(3)))) == [1, 1, 1]
+        shared = np.ones(3)
+        assert list(ad.gradient(tape, X, args=(shared[::-1], shared))) == [1, 1, 5]
+        tape.reset()
+
+
 def test_branches_keep_both_versions(taped):
     calls = []
 

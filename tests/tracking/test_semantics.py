@@ -157,3 +157,7 @@ def test_element_loop_never_copies_its_array(backend):
     tracemalloc.stop()
     assert np.allclose(gradient[1:steps], 4 * (1 - 0.5 ** np.arange(steps - 1, 0, -1)))
     assert peak < steps / 4 * x.nbytes
+
+
+def test_an_element_of_an_imaginary_part():
+    assert list(ad.gradient(lambda x: ((x + 1j * x) ** 2).imag[1], [1.0, 2.0])) == [0, 8]
