@@ -75,11 +75,8 @@ class CompiledTape(Replayable):
             filled = answer.deliver(request)
             if (
                 workspace.direct
-<<<<<<< ours
                 and not (version.is_constant or seeds or version.noise)
-=======
-                and not (version.is_constant or seeds or version.needs_separate_args)
->>>>>>> theirs
+                and not version.needs_separate_args
                 and self._is_plain(request, backend)
             ):
                 shortcut = Shortcut(kernel, workspace, request, call, self._versions)

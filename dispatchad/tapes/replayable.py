@@ -13,14 +13,9 @@ from dispatchad.evaluation.request import NEW, Request, variant
 from dispatchad.evaluation.run import Run
 from dispatchad.tape import Value, current_recording
 from dispatchad.tape.instruction import concrete
-<<<<<<< ours
-from dispatchad.tapes.arguments import scalar_types, split
-from dispatchad.tapes.noise import Drawn
-from dispatchad.tapes.versions import Version, Versions, record
-=======
 from dispatchad.tapes.arguments import overlap, scalar_types, split
+from dispatchad.tapes.noise import Drawn
 from dispatchad.tapes.versions import Version, Versions, record, writes_args
->>>>>>> theirs
 from dispatchad.tracking import as_tracked_array, see
 from dispatchad.tracking.watch import watched_variables
 from dispatchad.transforms.derivatives import Operator
