@@ -46,7 +46,7 @@ def _compiled(tape: Any) -> Any:
 
 
 def check_derivatives(f: Callable[..., Any], x: Any, order: int = 2, *, args: Any = None) -> None:
-    """Raise AssertionError, with the worst entry, unless every mode and back end is right at `x`."""
+    """Raise AssertionError, with the worst entry, unless each mode and back end is right."""
     if order not in (1, 2):
         raise InputError(f"order must be 1 or 2, not {order!r}")
     point, rebuild = flatten(x)

@@ -13,24 +13,21 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import InputError, NoRuleError, UntrackedError
-from dispatchad.evaluation.run import add_input, start, track
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.foreign import foreign
-from dispatchad.primitives.indexing import concatenate, part_along, stack
-from dispatchad.primitives.layout import reshape_to, swap_last, zeros
+from dispatchad.primitives.indexing import concatenate
+from dispatchad.primitives.layout import reshape_to, swap_last
 from dispatchad.primitives.linalg import matmul
 from dispatchad.primitives.operation import Transpose
 from dispatchad.rules.bundles import Bundle, packed, unpacked
 from dispatchad.rules.calls import Call, same_constants
+from dispatchad.rules.recorded import Recorded, row_by_row, swept
 from dispatchad.rules.table import PULLBACK, PUSHFORWARD, Rules
-from dispatchad.tape import Instruction, Primitive, Shape, Tape, Value, refuse
+from dispatchad.tape import Instruction, Primitive, Shape, Value, refuse
 from dispatchad.tape.instruction import concrete
 from dispatchad.tape.recording import suspended
 from dispatchad.tracking import see, strong_operand, wrap
 from dispatchad.tracking.exits import reaches_active
-from dispatchad.transforms.linearity import fault_of
-from dispatchad.transforms.simplify import live
-from dispatchad.transforms.sweeps import forward, reverse
 
 
 class _Underivable:
@@ -59,38 +56,6 @@ class _Derivative(Primitive):
 
     def __call__(self, *operands: Value, **params: Any) -> Value:
         return self._call.apply(PUSHFORWARD, operands[0], operands[1:])
-
-
-class _Recorded:
-    """A rule as instructions, from `(seed, y, vector, *others)` to a vector."""
-
-    def __init__(self, rule: Callable[..., Any], examples: Sequence[Any]) -> None:
-        with suspended():
-            run = start([], kept=True)
-        inputs = [add_input(run, x, active=i < 3) for i, x in enumerate(examples)]
-        try:
-            with run.tape.running(), np.errstate(all="ignore"):
-                self.output = strong_operand(rule(*map(track, inputs)))
-            self.inputs, self.entries = inputs, live(run.tape.instructions, [self.output])
-            self.is_usable = run.tape.reusable and not run.tape.reads_outer
-        finally:
-            run.tape.release()
-        varying = {inputs[0]}
-        self.is_linear = True
-        for entry in self.entries:
-            if any(type(x) is Instruction and x in varying for x in entry.operands):
-                self.is_linear = self.is_linear and fault_of(entry, varying) is None
-                varying.add(entry)
-
-    def __call__(self, *operands: Value) -> Value:
-        values = dict(zip(self.inputs, operands, strict=True))
-        for entry in self.entries:
-            given = [values[x] if type(x) is Instruction else x for x in entry.operands]
-            params = (
-                {**entry.params, "in_place": False} if "in_place" in entry.params else entry.params
-            )
-            values[entry] = entry.primitive(*given, **params)
-        return values[self.output] if type(self.output) is Instruction else self.output
 
 
 class RuledCall(Call):
@@ -199,12 +164,12 @@ class RuledCall(Call):
             return self._plainly(kind, seed, *values)
         recorded = self._recording(own, values)
         if recorded is not None and recorded.is_linear and (batch or own != kind):
-            return _swept(recorded, own == kind, seed, values)
+            return swept(recorded, own == kind, seed, values)
         once = recorded or functools.partial(self._opaquely, own)
         if own == kind:
-            return _row_by_row(once, seed, values, self._type_of(kind))
+            return row_by_row(once, seed, values, self._type_of(kind))
         (size,), dtype = self._type_of(kind)
-        matrix = _row_by_row(once, np.eye(size, dtype=dtype), values, self._type_of(own))
+        matrix = row_by_row(once, np.eye(size, dtype=dtype), values, self._type_of(own))
         product = matmul(reshape_to(seed, (*batch, 1, seed.shape[-1])), swap_last(matrix))
         return cast(reshape_to(product, (*batch, size)), dtype)
 
@@ -230,7 +195,7 @@ class RuledCall(Call):
         everything = concatenate([cast(x, np.dtype(complex)) for x in (seed, vector)], -1)
         return foreign(everything, seed, y, vector, *others, routine=routine)
 
-    def _recording(self, kind: str, values: Sequence[Value]) -> _Recorded | None:
+    def _recording(self, kind: str, values: Sequence[Value]) -> Recorded | None:
         """The rule recorded at `values`, or where those have no numbers, at the call's own."""
         examples = list(map(concrete, values))
         if any(x is None for x in examples):
@@ -241,34 +206,11 @@ class RuledCall(Call):
             recorded = (
                 None
                 if self._saves_objects
-                else _Recorded(functools.partial(self._call_rule, kind), [seed, *examples])
+                else Recorded(functools.partial(self._call_rule, kind), [seed, *examples])
             )
         except (UntrackedError, NoRuleError, TypeError, AttributeError, ctypes.ArgumentError):
             return None  # if the fault is the rule's own, it shows again on plain values
         return recorded if recorded and recorded.is_usable else None
-
-
-def _swept(recorded: _Recorded, as_written: bool, seed: Value, values: Sequence[Value]) -> Value:
-    """A linear rule, or its transpose, applied to a batch of seeds at once."""
-    level = max([x.tape.level for x in (seed, *values) if type(x) is Instruction], default=0)
-    linear, like, batch = Tape(level + (2 << 30)), recorded.inputs[0], seed.shape[:-1]
-    x = linear.add_input(like.shape, like.dtype, True)
-    y = recorded(x, *values)
-    if as_written:
-        return forward(linear, {x: seed}, [y], batch, False)[0]
-    return reverse(
-        linear, {y: seed} if getattr(y, "tape", None) is linear else {}, [x], batch, False
-    )[0]
-
-
-def _row_by_row(once: Any, seed: Value, values: Sequence[Value], kind: tuple[Shape, Any]) -> Value:
-    if len(seed.shape) == 1:
-        return once(seed, *values)
-    axis = -len(seed.shape)
-    rows = [
-        _row_by_row(once, part_along(seed, axis, i), values, kind) for i in range(seed.shape[0])
-    ]
-    return stack(rows, axis) if rows else zeros(seed.shape[:-1] + kind[0], kind[1])
 
 
 def _one_each(returned: Any, args: Sequence[Any], what: str) -> tuple[Any, ...]:

@@ -1,0 +1,69 @@
+"""A rule as instructions, and ways to apply it to a batch of seeds."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.evaluation.run import add_input, start, track
+from dispatchad.primitives.indexing import part_along, stack
+from dispatchad.primitives.layout import zeros
+from dispatchad.tape import Instruction, Shape, Tape, Value
+from dispatchad.tape.recording import suspended
+from dispatchad.tracking import strong_operand
+from dispatchad.transforms.linearity import fault_of
+from dispatchad.transforms.simplify import live
+from dispatchad.transforms.sweeps import forward, reverse
+
+
+class Recorded:
+    """A rule as instructions, from `(seed, y, vector, *others)` to a vector."""
+
+    def __init__(self, rule: Callable[..., Any], examples: Sequence[Any]) -> None:
+        with suspended():
+            run = start([], kept=True)
+        inputs = [add_input(run, x, active=i < 3) for i, x in enumerate(examples)]
+        try:
+            with run.tape.running(), np.errstate(all="ignore"):
+                self.output = strong_operand(rule(*map(track, inputs)))
+            self.inputs, self.entries = inputs, live(run.tape.instructions, [self.output])
+            self.is_usable = run.tape.reusable and not run.tape.reads_outer
+        finally:
+            run.tape.release()
+        varying = {inputs[0]}
+        self.is_linear = True
+        for entry in self.entries:
+            if any(type(x) is Instruction and x in varying for x in entry.operands):
+                self.is_linear = self.is_linear and fault_of(entry, varying) is None
+                varying.add(entry)
+
+    def __call__(self, *operands: Value) -> Value:
+        values = dict(zip(self.inputs, operands, strict=True))
+        for entry in self.entries:
+            given = [values[x] if type(x) is Instruction else x for x in entry.operands]
+            params = (
+                {**entry.params, "in_place": False} if "in_place" in entry.params else entry.params
+            )
+            values[entry] = entry.primitive(*given, **params)
+        return values[self.output] if type(self.output) is Instruction else self.output
+
+
+def swept(recorded: Recorded, as_written: bool, seed: Value, values: Sequence[Value]) -> Value:
+    """A linear rule, or its transpose, applied to a batch of seeds at once."""
+    level = max([x.tape.level for x in (seed, *values) if type(x) is Instruction], default=0)
+    linear, like, batch = Tape(level + (2 << 30)), recorded.inputs[0], seed.shape[:-1]
+    x = linear.add_input(like.shape, like.dtype, True)
+    y = recorded(x, *values)
+    if as_written:
+        return forward(linear, {x: seed}, [y], batch, False)[0]
+    return reverse(
+        linear, {y: seed} if getattr(y, "tape", None) is linear else {}, [x], batch, False
+    )[0]
+
+
+def row_by_row(once: Any, seed: Value, values: Sequence[Value], kind: tuple[Shape, Any]) -> Value:
+    if len(seed.shape) == 1:
+        return once(seed, *values)
+    axis = -len(seed.shape)
+    rows = [row_by_row(once, part_along(seed, axis, i), values, kind) for i in range(seed.shape[0])]
+    return stack(rows, axis) if rows else zeros(seed.shape[:-1] + kind[0], kind[1])
