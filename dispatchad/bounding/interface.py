@@ -57,8 +57,8 @@ def bounds(
     inputs = [Input(cast(low, FLOAT), cast(high, FLOAT)) for low, high in box]
     # Kept, so that every comparison and branch is on the tape.
     run = start([concrete(low) / 2 + concrete(high) / 2 for low, high in box], kept=True)
-    call(run, f, read_args(args), is_tuple)
     with np.errstate(all="ignore"):
+        call(run, f, read_args(args), is_tuple)
         try:
             output, guards = translate(run, inputs)
         finally:
