@@ -15,7 +15,7 @@ from dispatchad.tracking import see, wrap
 
 
 def _differences(f: Callable[[Any], Any], x: Any) -> Any:
-    """The Jacobian by central differences: the mean of two step lengths, and their gap."""
+    """The Jacobian by central differences, and how much a longer step changes it."""
     steps = np.finfo(x.dtype).eps ** (1 / 3) * np.where(x == 0, 1, np.clip(abs(x), 1e-3, None))
     short, long = (
         np.stack(
@@ -26,7 +26,8 @@ def _differences(f: Callable[[Any], Any], x: Any) -> Any:
     return short, abs(long - short)
 
 
-def _compare(what: str, found: Any, expected: Any, doubt: Any, precision: float) -> None:
+def _compare(what: str, found: Any, differences: Any, precision: float) -> None:
+    expected, doubt = differences
     allowed = precision * (abs(expected) + abs(expected).max(initial=0) / 100 + 1e-3) + 4 * doubt
     excess = np.nan_to_num(abs(found - expected) / allowed, nan=np.inf)
     if excess.max(initial=0) > 1:
@@ -59,11 +60,11 @@ def check_derivatives(f: Callable[..., Any], x: Any, order: int = 2, *, args: An
     expected = _differences(flat, point)
     rows, columns = (np.eye(size) for size in expected[0].shape)
     pulled = np.array([operators.vjp(flat, point, w)[1] for w in rows])
-    _compare("the Jacobian in reverse mode", pulled, *expected, precision)
+    _compare("the Jacobian in reverse mode", pulled, expected, precision)
     pushed = np.stack([operators.jvp(flat, point, v)[1] for v in columns], -1)
-    _compare("the Jacobian in forward mode", pushed, *expected, precision)
+    _compare("the Jacobian in forward mode", pushed, expected, precision)
     for name, tape in _compiled(JacobianTape(flat, point)):
-        _compare(f"the Jacobian on {name}", operators.jacobian(tape, point), *expected, precision)
+        _compare(f"the Jacobian on {name}", operators.jacobian(tape, point), expected, precision)
     if order == 2:
         _check_hessian(flat, point, 1 / (1 + np.arange(len(rows))), precision)
 
@@ -73,6 +74,6 @@ def _check_hessian(f: Callable[[Any], Any], point: Any, weights: Any, precision:
         return np.sum(weights * f(vector))
 
     expected = _differences(lambda vector: operators.gradient(total, vector), point)
-    _compare("the Hessian", operators.hessian(total, point), *expected, precision)
+    _compare("the Hessian", operators.hessian(total, point), expected, precision)
     for name, tape in _compiled(HessianTape(total, point)):
-        _compare(f"the Hessian on {name}", operators.hessian(tape, point), *expected, precision)
+        _compare(f"the Hessian on {name}", operators.hessian(tape, point), expected, precision)

@@ -93,7 +93,7 @@ class Bundle:
         return _tangent(self._form, iter(values))
 
     def leaves_of(self, tangent: Any, what: str, wanted: Sequence[bool] | None = None) -> list[Any]:
-        """For each wanted leaf, its part of `tangent`, which must have its shape, or None for zero."""
+        """For each wanted leaf, its part of `tangent`, in its shape, or None for zero."""
         found = _leaves_of(self._form, tangent, what)
         wanted = wanted or [leaf.is_float for leaf in self.leaves]
         found = [
@@ -103,7 +103,8 @@ class Bundle:
         for one, leaf in zip(found, self.leaves, strict=True):
             if one is not None and (one.shape != leaf.shape or one.dtype.kind not in "biufc"):
                 raise InputError(
-                    f"{what} has shape {one.shape} and dtype {one.dtype} where numbers of shape {leaf.shape} are needed"
+                    f"{what} has shape {one.shape} and dtype {one.dtype} where numbers of shape "
+                    f"{leaf.shape} are needed"
                 )
         return found
 

@@ -106,7 +106,8 @@ def _rules_of(g: Any) -> Rules:
     g = getattr(g, "__func__", g)
     marked, rules = getattr(g, "_dispatchad_rules", (None, None))
     if marked is g:
-        return rules  # type: ignore[no-any-return]
+        assert isinstance(rules, Rules)
+        return rules
     if (
         not callable(g)
         or isinstance(g, functools.partial)

@@ -69,9 +69,7 @@ class RuledCall(Call):
     def refuse_active_keywords(self, kwargs: dict[str, Any]) -> None:
         if reaches_active(kwargs):
             raise refuse(
-                NoRuleError(
-                    f"the rules of {self.name} cover only its positional arguments, not keyword-only ones"
-                )
+                NoRuleError(f"the rules of {self.name} do not cover its keyword-only arguments")
             )
 
     def record_value(self) -> Any:
@@ -86,7 +84,8 @@ class RuledCall(Call):
             types = ", ".join(type(x).__name__ for x in args)
             raise refuse(
                 NoRuleError(
-                    f"{self.name} has no rule for the arguments ({types}). Give it one with ad.pullback_of"
+                    f"{self.name} has no rule for the arguments ({types}). Give it one with "
+                    "ad.pullback_of"
                 )
             )
         plain = self.result.value(unpacked(self.example_result, self.result.leaves))
@@ -223,7 +222,8 @@ def _one_each(returned: Any, args: Sequence[Any], what: str) -> tuple[Any, ...]:
     cotangents = (returned,) if is_bare else returned
     if len(cotangents) != len(args):
         raise InputError(
-            f"{what} holds {len(cotangents)} cotangents for {len(args)} arguments; give one, or None, for each"
+            f"{what} holds {len(cotangents)} cotangents for {len(args)} arguments; give one, or "
+            "None, for each"
         )
     return tuple(cotangents)
 

@@ -47,7 +47,6 @@ def attributes(x: Any) -> dict[str, Any]:
     return {**stored, **getattr(x, "__dict__", {})}
 
 
-@functools.cache
 def _reruns_initialiser(kind: Any) -> bool:
     """Whether `__post_init__` can be run again from the fields alone."""
     ordinary = {field.name for field in dataclasses.fields(kind)}

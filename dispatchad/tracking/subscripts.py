@@ -194,9 +194,9 @@ def get_item(x: Any, key: Any) -> Any:
         return get_item(as_tracked_array(x), key)
     if type(key) is int and len(x.shape) == 1 and not x.steps and 0 <= key < x.shape[0]:
         return _element(x.storage, key)
-    parts = key if type(key) is tuple else (key,)
-    if len(parts) == len(x.shape) and set(map(type, parts)) == _ONLY_SLICES:
-        return _sliced(x, parts)
+    given = key if type(key) is tuple else (key,)
+    if len(given) == len(x.shape) and set(map(type, given)) == _ONLY_SLICES:
+        return _sliced(x, given)
     parts = _parts(key, len(x.shape))
     if all(map(_is_basic, parts)):
         view = _basic_view(x, parts)

@@ -10,6 +10,7 @@ from dispatchad.tape import current_recording
 from dispatchad.tracking.calls import is_unshared, replaces
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, plain, status, store_refused
 from dispatchad.tracking.rewriting.callables import class_attribute, see
+from dispatchad.tracking.rewriting.chance import note_draw
 from dispatchad.tracking.rewriting.hooks import (
     attribute,
     has_python_method,
@@ -27,6 +28,8 @@ from dispatchad.tracking.values import constant
 
 @hook
 def set_attribute(x: Any, name: str, value: Any) -> None:
+    if name == "state" and isinstance(x, np.random.BitGenerator):
+        note_draw(x)  # a replay would not rewind it
     if has_python_method(x, "__setattr__"):
         special_method(x, "__setattr__")(name, value)
     else:
