@@ -72,3 +72,26 @@ def test_dense_matrix_is_updated_in_place():
 def test_matrix_class_is_refused():
     with pytest.raises(ad.NoRuleError, match=r"np\.matrix"):
         ad.gradient(lambda x: np.matrix([[x[0], 1]]).sum(), X)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: eval(f"2 * {x[0]}"),
+        lambda x: np.array([str(x[0])], float)[0],
+        lambda x: np.float64(str(x[0])),
+        lambda x: complex(str(x[0])).real,
+        lambda x: float(str(x / 7)[1:].split()[0]),
+    ],
+)
+def test_number_read_back_from_text_is_refused(f):
+    with pytest.raises(ad.UntrackedError, match="from its text"):
+        ad.gradient(f, X)
+
+
+def test_other_text_can_be_read_after_printing():
+    def f(x):
+        print(x, f"{x[0]}")
+        return eval("x * 2.5") * float("0.125") * np.array(["1.5"], float)
+
+    check(f, X)

@@ -24,6 +24,7 @@ from dispatchad.tracking import (
 from dispatchad.tracking.calls import call_on_plain, is_unshared
 from dispatchad.tracking.exits import ACTIVE, PLAIN, no_rule, status
 from dispatchad.tracking.rewriting.hooks import array_content
+from dispatchad.tracking.rewriting.printing import before_parsing
 from dispatchad.tracking.values import constant
 
 
@@ -127,6 +128,8 @@ def array(
     if hasattr(type(object), "__tracked_array__"):  # a stand-in for a subclass of ndarray
         object = object.__tracked_array__()
     if status(object) is PLAIN:
+        if dtype is not None and np.dtype(dtype).kind in "fc":
+            before_parsing(object)
         return _fresh(np.array, object, dtype, copy=copy, order=order, ndmin=ndmin, **kwargs)
     if dtype is not None and np.dtype(dtype).kind == "O" and not isinstance(object, Tracked):
         return np.array(_scalars_within(object), dtype, ndmin=ndmin)
@@ -226,6 +229,7 @@ overload(np.astype, on_constants=True)(
 
 def _scalar_type(kind: Any, x: Any = 0, /, *more: Any) -> Any:
     if status(x) is PLAIN or more:
+        before_parsing(x)
         return kind(x, *more)
     converted = array(x, kind, copy=None)
     return converted if converted.shape else converted[()]

@@ -16,6 +16,7 @@ from dispatchad.tracking.rewriting.hooks import (
     special_method,
     update,
 )
+from dispatchad.tracking.rewriting.printing import before_evaluating
 from dispatchad.tracking.rewriting.source import HOOKS, rewritten_expression
 from dispatchad.tracking.rewriting.stores import set_attribute, store_item
 from dispatchad.tracking.rewriting.syntax import OPERATORS
@@ -79,7 +80,10 @@ def eval_(source: Any, /, globals: Any = None, locals: Any = None) -> Any:
     if globals is None:
         caller = sys._getframe(1)
         globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
-    return eval(rewritten_expression(source) if type(source) is str else source, globals, locals)
+    if type(source) is str:
+        before_evaluating(source)
+        source = rewritten_expression(source)
+    return eval(source, globals, locals)
 
 
 replaces(setattr)(set_attribute)

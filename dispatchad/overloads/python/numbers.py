@@ -46,6 +46,7 @@ def float_(x: Any = 0.0, /) -> Any:
 
 @replaces(complex)
 def complex_(*args: Any, **kwargs: Any) -> Any:
+    before_parsing(args)
     parts = {**dict(zip(("real", "imag"), map(_unboxed, args), strict=False)), **kwargs}
     if len(args) == 1 and has_python_method(args[0], "__complex__"):
         return special_method(args[0], "__complex__")()
