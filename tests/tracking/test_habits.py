@@ -95,3 +95,18 @@ def test_other_text_can_be_read_after_printing():
         return eval("x * 2.5") * float("0.125") * np.array(["1.5"], float)
 
     check(f, X)
+
+
+class Squares:
+    def __init__(self, roots):
+        self.roots = roots
+
+    def __len__(self):
+        return len(self.roots)
+
+    def __getitem__(self, i):
+        return np.asarray(self.roots)[i : i + 1].repeat(2) ** 2 + self.roots[i]
+
+
+def test_sequence_class_converts_to_an_array():
+    check(lambda x: np.asarray(Squares(x)), X)

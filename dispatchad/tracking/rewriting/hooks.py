@@ -17,7 +17,7 @@ import numpy as np
 from dispatchad.tape import current_recording
 from dispatchad.tracking.calls import replaces
 from dispatchad.tracking.conditions import note_python_semantics
-from dispatchad.tracking.exits import CONSTANT, plain, status
+from dispatchad.tracking.exits import CONSTANT, plain, reaches_active, status
 from dispatchad.tracking.rewriting.callables import class_attribute, see
 from dispatchad.tracking.rewriting.packages import is_users
 from dispatchad.tracking.rewriting.printing import percent_format
@@ -25,7 +25,7 @@ from dispatchad.tracking.rewriting.promotion import can_hold_tracked, is_fresh, 
 from dispatchad.tracking.rewriting.source import HOOKS
 from dispatchad.tracking.rewriting.syntax import COMPARISONS, OPERATORS
 from dispatchad.tracking.subscripts import get_item
-from dispatchad.tracking.tracked import TrackedArray, TrackedNumber, TrackedReal
+from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import PYTHON_NUMBERS
 from dispatchad.tracking.watch import watch_attribute
 
@@ -233,7 +233,14 @@ def array_content(x: Any) -> Any:
         return list(x)
     if has_python_method(x, "__array__") and is_users(x):
         return special_method(x, "__array__")()
+    if _is_own_sequence(x) and reaches_active(x):
+        return list(iterable(x))
     return x
+
+
+def _is_own_sequence(x: Any) -> bool:
+    is_sequence = has_python_method(x, "__getitem__") and hasattr(x, "__len__")
+    return is_sequence and is_users(x) and not isinstance(x, dict | np.ndarray | Tracked)
 
 
 def _computed_item(array: Any, key: Any) -> Any:
