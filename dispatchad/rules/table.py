@@ -16,6 +16,8 @@ PULLBACK, PUSHFORWARD = "pullback", "pushforward"
 
 def _plain_type(hint: Any) -> Any:
     """`NDArray[np.float64]` is read as `ndarray`, and `list[float]` as `list`."""
+    if hint is float:
+        return float | int  # as in a type checker
     origin = typing.get_origin(getattr(hint, "__value__", hint))
     origin = typing.get_origin(getattr(origin, "__value__", None)) or origin
     members = typing.get_args(hint)
