@@ -46,9 +46,7 @@ class Surface(StandIn):
         return self(xi, yi, dx, dy, grid=False)
 
 
-stands_in_for(
-    interpolate.BivariateSpline, lambda s: Surface(*s.get_knots(), s.get_coeffs(), *s.degrees)
-)
+stands_in_for(interpolate.BivariateSpline, lambda s: Surface(*[*s.tck, *s.degrees]))
 
 
 @overload(interpolate.bisplev)
