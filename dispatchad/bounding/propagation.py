@@ -8,9 +8,15 @@ from dispatchad.bounding.curves import Rectifier
 from dispatchad.bounding.forms import Minorant, best_slopes, carry_back
 from dispatchad.bounding.linear import as_interval, signed_rows
 from dispatchad.bounding.nodes import Combination, Interval, Node, ancestry, intersection
+from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.layout import broadcast_to
+from dispatchad.primitives.ufuncs import absolute, isfinite
+from dispatchad.tape import Value
 
 _EVERYTHING = (np.float64(-np.inf), np.float64(np.inf))
+# Where two quantities are equal, rounding in a backward pass must not decide which is greater:
+# a mask or a branch would turn that error into a large one.
+_MARGIN = 1e-12
 
 
 def narrow(node: Node, interval: Interval) -> None:
@@ -28,6 +34,18 @@ def minorants(target: Node, optimise: bool) -> Iterator[Minorant]:
         yield carry_back(target, form, best_slopes(target, form, rectifiers))
 
 
+def _magnitude(interval: Interval) -> Value:
+    size = absolute(interval[0]) + absolute(interval[1])
+    return where(isfinite(size), size, 0.0)
+
+
+def _size_of_terms(node: Node) -> Value:
+    if type(node) is not Combination:
+        return _magnitude((node.lower, node.upper))
+    terms = zip(node.weights, node.inputs, strict=True)
+    return sum(_magnitude((weight * x.lower, weight * x.upper)) for weight, x in terms)
+
+
 def _tighten(node: Node, optimise: bool, done: set[Node]) -> None:
     if node.is_sharp or node in done:
         return
@@ -36,7 +54,9 @@ def _tighten(node: Node, optimise: bool, done: set[Node]) -> None:
         _tighten(node.inputs[0], optimise, done)  # which other nodes may share
         narrow(node, node.enclose())
     else:
-        narrow(node, as_interval([m.least() for m in minorants(node, optimise)], node.shape))
+        lower, upper = as_interval([m.least() for m in minorants(node, optimise)], node.shape)
+        margin = _MARGIN * (_magnitude((lower, upper)) + _size_of_terms(node))
+        narrow(node, (lower - margin, upper + margin))
 
 
 def propagate(nodes: Sequence[Node], *, relax: bool, tighten: bool, optimise: bool = False) -> None:

@@ -56,6 +56,11 @@ def _truth(x: Any, is_whole: bool) -> Any:
     return add(Step(x, is_whole), Step(negative(x), is_whole))
 
 
+def _heaviside(x: Any, at_zero: Any) -> Any:
+    x = algebra.as_node(x)
+    return algebra.choose(Step(x), ONE, algebra.choose(Step(negative(x)), ZERO, at_zero))
+
+
 def _product(x: Node) -> Any:
     if x.shape[-1]:
         return algebra.fold(multiply, x, (-1,))
@@ -92,6 +97,10 @@ _FLOAT_RULES: dict[str, Callable[..., Any]] = {
     "power": algebra.power,
     "sqrt": algebra.sqrt,
     "hypot": lambda a, b: algebra.sqrt(add(algebra.square(a), algebra.square(b))),
+    "fmax": algebra.maximum,
+    "fmin": algebra.minimum,
+    "heaviside": _heaviside,
+    "erfc": lambda x: complement(_smooth(curves.Sigmoid, "erf")(x)),
     "fabs": algebra.absolute,
     "deg2rad": _scaled(math.pi / 180),
     "rad2deg": _scaled(180 / math.pi),
@@ -212,7 +221,7 @@ def _linear(primitive: Any, operands: list[Any], params: dict[str, Any]) -> Node
     if primitive.name == "matmul" and len(varying) == 2:
         return algebra.matmul(*operands)
     if not all(type(rule) is Transpose for rule in varying):
-        is_index = primitive.differentiable and None in varying
+        is_index = primitive.differentiable and primitive.linear and None in varying
         raise _no_rule("an index that depends on x" if is_index else f"`{primitive.name}` of x")
     if len(varying) > 1 and not primitive.linear:
         raise _no_rule(f"`{primitive.name}` of two operands that depend on x")
@@ -236,7 +245,7 @@ def translate(run: Run, inputs: Sequence[Node]) -> tuple[Node, list[Guard]]:
     if not run.tape.reusable:
         raise _no_rule(
             "a function whose path cannot be told from its recording, as when it catches an "
-            "exception, runs an adaptive solver or reads the clock"
+            "exception, draws random numbers or reads the clock"
         )
     translator = _Translator(dict(zip(run.variables, inputs, strict=True)))
     guards = []

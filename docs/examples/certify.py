@@ -9,7 +9,7 @@ import numpy as np
 import dispatchad as ad
 from dispatchad.bounding import bounds
 
-HIDDEN, RADIUS = 12, 0.1
+HIDDEN, RADIUS = 12, 0.17
 METHODS = ("interval", "crown", "alpha-crown")
 
 
@@ -40,7 +40,7 @@ def loss(parameters, points, labels, radius):
     return np.mean(np.logaddexp(0, -margins))
 
 
-def train(parameters, points, labels, radius, steps=1500):
+def train(parameters, points, labels, radius, steps=800):
     tape = ad.GradientTape(loss, parameters, args=(points, labels, radius))
     fast = ad.compile(tape, backend="numpy")
     velocity = np.zeros_like(parameters)

@@ -36,6 +36,8 @@ CURVES = {
     "log_expit": special.log_expit,
     "silu": lambda z: z * special.expit(z),
     "gelu": lambda z: z * (1 + special.erf(z / np.sqrt(2))) / 2,
+    "erfc": special.erfc,
+    "heaviside": lambda z: np.heaviside(z, 0.5) + np.fmax(z, 0) - np.fmin(z, 1),
     "ndtr": special.ndtr,
     "exp": np.exp,
     "exp2": np.exp2,
@@ -87,6 +89,7 @@ FUNCTIONS = {
     "pool": lambda x: (B @ A * x).reshape(2, 3, 2).max(axis=(0, 2)),
     "pairs": lambda x: np.minimum(x, x[::-1]) + np.logaddexp(x, x[0]),
     "builtin max": lambda x: max(x[0], x[1]) + np.where(x[0] < x[2], x[0], x[2]),
+    "logaddexp.reduce": lambda x: np.logaddexp.reduce(A @ x),
     "softmax": lambda x: special.softmax(x),
     "monomials": lambda x: x[:, None] ** np.array([0, 1, 2, 3, -1]),
     "broadcast floor": lambda x: np.maximum(x[0], np.array([[-np.inf], [0.5]])),
@@ -150,3 +153,29 @@ def test_lines_hold_over_many_intervals(name):
         below, above = (x * np.diag(m) + c for m, c in (b.linear_lower, b.linear_upper))
         for lower, upper in [(b.lower, b.upper), (below, above)]:
             assert np.all((lower <= y + slack) & (y - slack <= upper) | np.isinf(y))
+
+
+def random_function(rng):
+    """Steps that each apply a curve to one earlier result, and join it to another."""
+    joins = [np.add, np.multiply, np.maximum, np.minimum, lambda a, b: np.where(a > b, a, b * 0.5)]
+    names = [name for name in CURVES if name not in ("pole", "powers")]
+    steps = [
+        (CURVES[rng.choice(names)], joins[rng.integers(5)], *rng.integers(count, size=2))
+        for count in (2, 3, 4)
+    ]
+
+    def f(x):
+        results = [x, SQUARE @ x / 3]
+        for curve, join, first, second in steps:
+            results.append(join(curve(np.clip(results[first], -4, 4)), results[second]))
+        return A @ (results[-1] - results[-2])
+
+    return f
+
+
+@pytest.mark.parametrize("seed", [*range(20), 106, 145])  # the last two compare equal values
+def test_random_compositions(seed):
+    rng = np.random.default_rng(seed)
+    f, centre, radius = random_function(rng), rng.normal(size=3), rng.uniform(size=3) ** 2
+    for method in METHODS:
+        assert_sound(f, centre - radius, centre + radius, method, rng)
