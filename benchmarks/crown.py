@@ -7,8 +7,6 @@ import timeit
 
 import numpy as np
 
-from dispatchad.bounding import bounds
-
 SIZES = (784, 256, 256, 10)
 RADIUS = 0.01
 REPEATS = {"interval": 21, "crown-ibp": 21, "crown": 21, "alpha-crown": 3}

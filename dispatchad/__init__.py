@@ -1,7 +1,9 @@
 """Exact derivatives of unmodified NumPy and SciPy code."""
 
 from dispatchad import overloads as _overloads  # noqa: F401  (they register themselves)
+from dispatchad import random as random
 from dispatchad.backends import available_backends, use_backend
+from dispatchad.bounding import bounds
 from dispatchad.checking import check_derivatives
 from dispatchad.errors import (
     BackendError,
@@ -74,6 +76,7 @@ __all__ = [
     "TrackedReal",
     "UntrackedError",
     "available_backends",
+    "bounds",
     "check_derivatives",
     "compile",
     "deriv",

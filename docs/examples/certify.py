@@ -7,7 +7,6 @@ With matplotlib installed, it also draws certify.png.
 import numpy as np
 
 import dispatchad as ad
-from dispatchad.bounding import bounds
 
 HIDDEN, RADIUS = 12, 0.17
 METHODS = ("interval", "crown", "alpha-crown")
@@ -30,7 +29,7 @@ def score(points, parameters):
 
 def worst_margins(parameters, points, labels, radius, method):
     """Where this is positive, every point within `radius` gets the right label."""
-    return bounds(
+    return ad.bounds(
         lambda x: labels * score(x, parameters), points - radius, points + radius, method
     ).lower
 
@@ -67,7 +66,7 @@ def plot(parameters, points, labels):
 
     line = np.column_stack([np.linspace(-1.8, 1.8, 60), np.zeros(60)])
     for method in METHODS[:2]:
-        b = bounds(score, line - RADIUS, line + RADIUS, method, args=(parameters,))
+        b = ad.bounds(score, line - RADIUS, line + RADIUS, method, args=(parameters,))
         section.fill_between(line[:, 0], b.lower, b.upper, alpha=0.3, label=method)
     section.plot(line[:, 0], score(line, parameters), "k", label="score")
     section.set(title="Bounds over a box that slides along the horizontal axis")
