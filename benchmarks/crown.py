@@ -7,6 +7,8 @@ import timeit
 
 import numpy as np
 
+import dispatchad as ad
+
 SIZES = (784, 256, 256, 10)
 RADIUS = 0.01
 REPEATS = {"interval": 21, "crown-ibp": 21, "crown": 21, "alpha-crown": 3}
@@ -32,7 +34,7 @@ def problem():
 def main():
     print(f"{'method':<12} {'median ms':>10} {'mean width':>11}")
     for method, repeats in REPEATS.items():
-        run = functools.partial(bounds, *problem(), method)  # records the network each time
+        run = functools.partial(ad.bounds, *problem(), method)  # records the network each time
         b = run()
         seconds = statistics.median(timeit.repeat(run, number=1, repeat=repeats))
         print(f"{method:<12} {1e3 * seconds:>10.1f} {np.mean(b.upper - b.lower):>11.3f}")

@@ -19,7 +19,7 @@ from dispatchad.tape.recording import suspended
 from dispatchad.tracking import Tracked, TrackedNumber, operand, overload, plain, replaces, wrap
 from dispatchad.tracking.calls import name_of
 from dispatchad.tracking.elementwise import as_number
-from dispatchad.tracking.rewriting.callables import _STAND_INS
+from dispatchad.tracking.rewriting.callables import forget_stand_in
 from dispatchad.tracking.watch import watch_function
 
 # The rules of compiled routines, by id. A marked Python function carries its own.
@@ -121,7 +121,7 @@ def _rules_of(g: Any) -> Rules:
     if id(g) not in _COMPILED:
         _COMPILED[id(g)] = Rules(g)
         overload(g)(replaces(g)(functools.partial(_call_with_rules, _COMPILED[id(g)])))
-        _STAND_INS.pop(id(g), None)
+        forget_stand_in(g)
     return _COMPILED[id(g)]
 
 

@@ -68,6 +68,11 @@ def see(function: Any) -> Any:
 HOOKS.see = see  # type: ignore[attr-defined]
 
 
+def forget_stand_in(function: Any) -> None:
+    """Have `see` look at the tables again, which now say something else of `function`."""
+    _STAND_INS.pop(id(function), None)
+
+
 def _library_stand_in(function: Any) -> Any:
     """For a library's callable, what stands in for it. It depends on no state, so it is kept."""
     if id(function) in REPLACEMENTS:
