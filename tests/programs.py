@@ -136,7 +136,9 @@ class _Author:
             return names[0]
         if not self.program.is_local and self.chance(0.4):
             inner = self.pick(["{}", "np.sin({})", "{} ** 2"])
-            return f"np.array([{', '.join(f'np.sum({inner.format(name)}) / {1 + np.size(self.values[name]) // 50}' for name in names)}])"
+            counts = {name: 1 + np.size(self.values[name]) // 50 for name in names}
+            sums = [f"np.sum({inner.format(name)}) / {n}" for name, n in counts.items()]
+            return f"np.array([{', '.join(sums)}])"
         return f"np.concatenate([{', '.join(f'np.ravel({name})' for name in names)}])"
 
     def name(self):
@@ -333,6 +335,8 @@ class _Author:
         """A call that native code hands back to NumPy, or that leaves the floats for a while."""
         name, shape = self.variable()
         other = self.like(shape, exact=True)
+        bins = self.constant(self.rng.integers(0, 20, math.prod(shape)))
+        knots = self.constant([-0.71, 0.13, 0.83])
         return self.pick(
             [
                 f"np.take_along_axis({name}, np.argsort({self.numbers(shape)} + d.flat[0]), -1)",
@@ -340,10 +344,10 @@ class _Author:
                 f"np.convolve(np.ravel({name}), {self.like((3,), exact=True)}, 'same')",
                 f"np.fft.irfft(np.fft.rfft({name}) * 0.5j, {shape[-1]})",
                 f"(({name} + 1j * {other}) ** 2).imag",
-                f"np.bincount({self.constant(self.rng.integers(0, 20, math.prod(shape)))}, np.ravel({name})) / 9",
+                f"np.bincount({bins}, np.ravel({name})) / 9",
                 f"{name} * np.sum({other} > 0.219, -1, keepdims=True) / {shape[-1]}",
                 f"np.where(np.any({other} > 0.771, 0), {name}, -{other})",
-                f"np.interp({name}, {self.constant([-0.71, 0.13, 0.83])}, {self.like((3,), exact=True)})",
+                f"np.interp({name}, {knots}, {self.like((3,), exact=True)})",
             ]
         )
 
@@ -370,7 +374,8 @@ class _Author:
         if kind < 0.86:
             return self.store()
         if kind < 0.92:
-            return f"if {self.like((), exact=True)} > -0.317:\n    {self.change()}\nelse:\n    {self.change()}"
+            tested = self.like((), exact=True)
+            return f"if {tested} > -0.317:\n    {self.change()}\nelse:\n    {self.change()}"
         name, shape = self.target()
         if kind < 0.96:
             return (
@@ -437,9 +442,8 @@ class _Checker:
         return {"tape": tape, **{name: ad.compile(tape, name) for name in self.backends}}
 
     def first_order(self):
-        replays = (
-            self.replays(ad.JacobianTape, self.f, sparse=True) if self.program.is_local else {}
-        )
+        is_cheap = self.program.is_local or self.first[0].size <= 100
+        replays = self.replays(ad.JacobianTape, self.f, sparse=True) if is_cheap else {}
         for x, d in self.points[-3:]:
             y = self.plain(self.f, x, d)
             v, w = self.direction(x), self.direction(y)
