@@ -29,7 +29,7 @@ from dispatchad.results import check_format
 from dispatchad.structures import is_structure
 from dispatchad.tape import current_recording
 from dispatchad.tapes.compiled import CompiledTape
-from dispatchad.tapes.replayable import MISSED, Subject
+from dispatchad.tapes.replayable import MISSED, Replayable, Subject
 from dispatchad.tapes.selection import Form, Rearranged, Selection
 from dispatchad.tracking import see
 from dispatchad.transforms.derivatives import Operator
@@ -194,5 +194,7 @@ def prepare(
     backend = None if backend is None else named_backend(backend)
     if f is None:
         return functools.partial(prepare, wrt=wrt, backend=backend, sparse=sparse, check=check)
+    if isinstance(f, Replayable):
+        raise InputError("this is a tape already; prepare the function that it was made from")
     check_callable(f)
     return PreparedFunction(f, {"wrt": wrt, "backend": backend, "sparse": sparse, "check": check})

@@ -154,3 +154,8 @@ def test_methods():
     del soft
     gc.collect()
     assert reference() is None
+
+
+def test_a_tape_cannot_be_prepared():
+    with pytest.raises(ad.InputError, match="a tape already"):
+        ad.prepare(ad.GradientTape(np.sum, np.ones(2)))
