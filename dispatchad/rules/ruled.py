@@ -7,6 +7,7 @@ cannot be recorded runs as a routine of its own. Either way it sees the values o
 import ctypes
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -164,11 +165,10 @@ class RuledCall(Call):
         recorded = self._recording(own, values)
         if recorded is not None and recorded.is_linear and (batch or own != kind):
             return swept(recorded, own == kind, seed, values)
-        once = recorded or functools.partial(self._opaquely, own)
         if own == kind:
-            return row_by_row(once, seed, values, self._type_of(kind))
+            return self._each(own, recorded, seed, values)
         (size,), dtype = self._type_of(kind)
-        matrix = row_by_row(once, np.eye(size, dtype=dtype), values, self._type_of(own))
+        matrix = self._each(own, recorded, np.eye(size, dtype=dtype), values)
         product = matmul(reshape_to(seed, (*batch, 1, seed.shape[-1])), swap_last(matrix))
         return cast(reshape_to(product, (*batch, size)), dtype)
 
@@ -184,15 +184,21 @@ class RuledCall(Call):
         with suspended():
             return self._call_rule(kind, *values)
 
-    def _opaquely(self, kind: str, seed: Value, y: Value, vector: Value, *others: Value) -> Value:
-        def run(_: Any, *values: Any) -> Any:
-            return self._plainly(kind, *values)
+    def _each(self, kind: str, recorded: Recorded | None, seed: Value, values: Any) -> Value:
+        """The rule as it is written, on each seed of a batch."""
+        shape, dtype = self._type_of(kind)
+        if recorded is not None:
+            return row_by_row(recorded, seed, values, (shape, dtype))
+
+        def run(_: Any, seed: Any, *values: Any) -> Any:
+            return row_by_row(functools.partial(self._plainly, kind), seed, values, (shape, dtype))
 
         reason = f"the {kind} of {self.name} is not written in NumPy"
-        routine = _Underivable(reason, *self._type_of(kind), run)
+        routine = _Underivable(reason, seed.shape[:-1] + shape, dtype, run)
         # The first operand is there to be differentiated, and so to refuse that.
-        everything = concatenate([cast(x, np.dtype(complex)) for x in (seed, vector)], -1)
-        return foreign(everything, seed, y, vector, *others, routine=routine)
+        varying = [reshape_to(x, (math.prod(x.shape),)) for x in (seed, values[1])]
+        everything = concatenate([cast(x, np.dtype(complex)) for x in varying], -1)
+        return foreign(everything, seed, *values, routine=routine)
 
     def _recording(self, kind: str, values: Sequence[Value]) -> Recorded | None:
         """The rule recorded at `values`, or where those have no numbers, at the call's own."""
