@@ -75,7 +75,7 @@ class Answer:
     def set_point(self, point: Sequence[Any]) -> None:
         if self.operator.first != "jvp":
             for one, path in self.paths:
-                one.content = point[path[-1]]
+                one.content, one.filled = point[path[-1]], None
 
     def set_derivatives(self, blocks: Sequence[Any]) -> None:
         """`blocks` are those of the first order, then those of the second, and so on."""

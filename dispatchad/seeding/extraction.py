@@ -66,9 +66,10 @@ def extract_result_(result: Any, output: Any, *input: Any) -> Any:
 
 @built_in(extract_result_)
 def _(result: Storage, output: Any, input: Swept) -> Any:
-    content = input.derivs[-1]
-    if result is content:  # the kernel has filled it
+    if input.filled is result:
+        input.filled = None
         return result
+    content = input.derivs[-1]
     if is_exact_fit(result, content):
         result[...] = content
         return result
@@ -78,16 +79,15 @@ def _(result: Storage, output: Any, input: Swept) -> Any:
 
 @built_in(extract_result_)
 def _(result: DiffResult, output: Swept, input: Swept) -> Any:
-    storage, contents = result.derivs, input.derivs
-    is_usual = type(result) is DiffResult and type(result.value) is np.float64 and not output.shape
-    if is_usual and len(storage) == 1 == len(contents):
-        is_filled = storage[0] is contents[0]  # by the kernel
-        if is_filled or is_exact_fit(storage[0], contents[0]):
-            if not is_filled:
-                storage[0][...] = contents[0]
-            result.value = output.content[()]
-            return result
-    return _fill_every_order(result, output, input)
+    if input.filled is None:
+        storage, contents = result.derivs, input.derivs
+        is_usual = type(result) is DiffResult and type(result.value) is np.float64
+        is_usual = is_usual and not output.shape and len(storage) == 1 == len(contents)
+        if not (is_usual and is_exact_fit(storage[0], contents[0])):
+            return _fill_every_order(result, output, input)
+        storage[0][...] = contents[0]
+    input.filled, result.value = None, output.content[()]
+    return result
 
 
 @built_in(extract_result_)

@@ -29,6 +29,7 @@ class Handle:
     content: Any
     derivs: list[Any]
     layouts: tuple[Layout, ...]
+    filled: Any = None  # an array that the kernel has just filled, in place of `derivs`
     nested: bool  # whether an outer recording tracks the derivatives
     shape: Shape
 

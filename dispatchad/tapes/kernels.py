@@ -137,14 +137,15 @@ class Shortcut:
                 if self._fill_each(workspace, result, inputs):
                     return result
             elif self.aims:
-                target = _target(result)
+                target, input = _target(result), answer.input
                 if workspace.direct(*inputs, target) is True:
-                    return self._extract(self.extractors[0], result, answer, answer.input, target)
+                    input.filled = target
+                    return self.extractors[0](result, answer.output, input)
             if order_held(result) > self.order or workspace.direct(*inputs) is not True:
                 return MISSED
+            answer.set_point(point)
             if self.extractors and not self.count:
                 return self.extractors[0](result, answer.output, answer.input)
-            answer.set_point(point)
             filled = answer.fill(result)
             return (answer.value[()], filled) if with_value else filled
         finally:
@@ -159,16 +160,9 @@ class Shortcut:
         for extract, result, input, target in zip(
             self.extractors, results, answer.input, targets, strict=True
         ):
-            self._extract(extract, result, answer, input, target)
+            input.filled = target
+            extract(result, answer.output, input)
         return True
-
-    @staticmethod
-    def _extract(extract: Any, result: Any, answer: Answer, input: Any, target: Any) -> Any:
-        own, input.derivs = input.derivs, [target]
-        try:
-            return extract(result, answer.output, input)
-        finally:
-            input.derivs = own
 
 
 def _built_in_extractors(answer: Answer, results: Sequence[Any]) -> list[Any]:

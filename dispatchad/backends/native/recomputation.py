@@ -13,14 +13,15 @@ _SMALLEST = 1024  # elements; less than this stays in the nearest cache anyway
 
 
 def _is_cheap(item: Any, writes: Counter[Buffer], last_write: dict[Buffer, int], time: int) -> bool:
-    """One quick operation on sources that never change, and that take less room than its result."""
+    """One quick operation on sources that never change, and take no more room than its result."""
     if type(item) is not Statement or item.size < _SMALLEST or item.operation not in _CHEAP:
         return False
     out, sources = item.out, {x.buffer for x in item.reads}
     if item.combine or out.by is not None or writes[out.buffer] > 1 or out.buffer.size != item.size:
         return False
     is_stable = all(last_write.get(buffer, -1) < time for buffer in sources)
-    return is_stable and sum(buffer.size for buffer in sources) < item.size
+    room = sum(buffer.size for buffer in sources)
+    return is_stable and (room < item.size or (room == item.size and item.operation != "copy"))
 
 
 def _with_own_copies(reader: Statement, cheap: dict[Buffer, Statement]) -> list[Statement]:
