@@ -72,7 +72,7 @@ def draw(leads):
     colours = ["#2a6f97" if leads[name] >= 1 else "#b5533c" for name in names]
     bars = axes.barh(names, [leads[name] - 1 for name in names], left=1, color=colours)
     axes.bar_label(bars, [f"{leads[name]:.1f}x" for name in names], padding=3)
-    axes.set(xscale="log", xlim=(0.35, 1.8 * max(leads.values())), ymargin=0.01)
+    axes.set(xscale="log", xlim=(0.25, 1.8 * max(leads.values())), ymargin=0.01)
     axes.set_xlabel("Speed of a compiled tape, over the faster of jax.jit and CasADi")
     axes.set_xticks([0.5, 1, 2, 5, 10, 20], ["0.5x", "1x", "2x", "5x", "10x", "20x"])
     axes.spines[["top", "right"]].set_visible(False)
