@@ -48,7 +48,7 @@ def start(point: Sequence[Value], kept: bool = False) -> Run:
 
 def add_input(run: Run, x: Value, active: bool) -> Instruction:
     # A copy, as the function may reach the caller's array by another way and change it.
-    numbers = np.array(concrete(x), order="C")[()]
+    numbers = np.array(concrete(x), order="A")[()]
     entry = run.tape.add_input(x.shape, x.dtype, active, numbers)
     if type(x) is Instruction:
         run.outer[entry] = x

@@ -76,7 +76,7 @@ class CompiledTape(Replayable):
             if (
                 workspace.direct
                 and not (version.is_constant or seeds or version.noise)
-                and not version.needs_separate_args
+                and not (version.needs_separate_args or version.orders)
                 and self._is_plain(request, backend)
             ):
                 shortcut = Shortcut(kernel, workspace, request, call, self._versions)

@@ -149,6 +149,7 @@ class Replayable:
         request.check_point(call.point)
         self._versions.calls += 1
         versions = self._versions.matching(call.signature, call.scalar_types)
+        versions = [one for one in versions if one.suits_layout([*call.point, *call.free])]
         if any(version.needs_separate_args for version in versions) and overlap(call.free):
             return evaluate(request, self._function(request.x), args, "numpy")
         for version in versions:

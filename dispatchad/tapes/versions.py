@@ -15,7 +15,7 @@ from dispatchad.tape import GuardFailedError, Instruction, Tape, Value
 from dispatchad.tapes.arguments import generators_in, scalar_types, substitute
 from dispatchad.tapes.noise import NOTHING, Drawn, Noise, is_complete
 from dispatchad.tracking import TrackedArray, TrackedNumber
-from dispatchad.tracking.conditions import PYTHON_SEMANTICS
+from dispatchad.tracking.conditions import LAYOUT_MATTERS, PYTHON_SEMANTICS
 from dispatchad.tracking.rewriting.draws import LOG, Log
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.watch import Watched, is_rebound
@@ -78,6 +78,10 @@ def writes_args(run: Run) -> bool:
     return _WRITES_ARGS in run.tape.notes
 
 
+def _orders(inputs: Sequence[Any]) -> list[bool]:
+    return [type(x) is np.ndarray and x.flags.fnc for x in inputs]
+
+
 class Version:
     """A recording without its numbers. It shares nothing with the run that it was copied from."""
 
@@ -86,6 +90,9 @@ class Version:
     ) -> None:
         log = run.tape.notes[LOG]
         self.signature = signature
+        self.orders = None
+        if LAYOUT_MATTERS in run.tape.notes:
+            self.orders = _orders([x.value for x in run.tape.inputs])
         self.scalar_types = scalar_types if PYTHON_SEMANTICS in run.tape.notes else None
         # Each array was recorded as a copy of its own, so no other could see what was written.
         self.needs_separate_args = writes_args(run)
@@ -120,6 +127,9 @@ class Version:
     def draw(self, point: Sequence[Value], free: Sequence[Any], args: Any) -> Drawn | None:
         """Its random inputs, which come after `free`, or None if the call leaves its path."""
         return NOTHING if self.noise is None else self.noise.draw([*point, *free], args)
+
+    def suits_layout(self, inputs: Sequence[Any]) -> bool:
+        return self.orders is None or self.orders[: len(inputs)] == _orders(inputs)
 
     def rerun(self, point: Sequence[Value], free: Sequence[Any]) -> Run | None:
         """A run at other numbers, or None if they leave this version's path."""

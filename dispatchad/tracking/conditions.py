@@ -18,6 +18,8 @@ BOOL, INDEX = np.dtype(bool), np.dtype(np.intp)
 WARNINGS_RAISE = "warnings raise"
 # Another: a Python float has behaved otherwise than a float64 would have.
 PYTHON_SEMANTICS = "python semantics"
+# Another: a result has depended on whether an array is in C or Fortran order.
+LAYOUT_MATTERS = "layout matters"
 
 
 def needs_guard(value: Value) -> bool:
@@ -62,9 +64,14 @@ def use_once() -> None:
 
 
 def note_python_semantics() -> None:
+    note(PYTHON_SEMANTICS)
+
+
+def note(key: str) -> None:
+    """Mark the current recording and those around it."""
     recording = current_recording()
     while recording is not None:
-        recording.notes[PYTHON_SEMANTICS] = True
+        recording.notes[key] = True
         recording = recording.parent
 
 

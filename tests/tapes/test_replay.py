@@ -208,3 +208,15 @@ def test_listing():
     tape = ad.GradientTape(lambda x: np.sum(np.sin(x[1:])), X)
     assert len(tape) == 3
     assert "sin(v1)" in str(tape)
+
+
+@pytest.mark.parametrize("order", ["A", "K"])
+def test_memory_order_of_inputs_is_followed(taped, order):
+    def f(x, data):
+        return x.ravel(order)[1] * data.ravel(order)[1]
+
+    grid = np.arange(4.0).reshape(2, 2)
+    tape = taped(f, grid, args=(grid,))
+    assert_close(ad.gradient(tape, grid.T, args=(grid.T,)), [[0, 0], [1, 0]])
+    assert_close(ad.gradient(tape, grid, args=(grid,)), [[0, 1], [0, 0]])
+    assert tape.recordings == 2

@@ -13,7 +13,8 @@ from dispatchad.overloads.numpy.support import as_array, numbered, through
 from dispatchad.primitives import indexing, layout
 from dispatchad.tape import Shape
 from dispatchad.tracking import TrackedArray, as_tracked_array, overload, plain, wrap
-from dispatchad.tracking.exits import map_tracked, no_rule
+from dispatchad.tracking.conditions import LAYOUT_MATTERS, note
+from dispatchad.tracking.exits import CONSTANT, map_tracked, no_rule, status
 from dispatchad.tracking.storage import Steps, follow, numbers_of, positions
 
 viewing = functools.partial(overload, on_constants=True)
@@ -38,9 +39,16 @@ def memory_layout(a: TrackedArray) -> Any:
     return np.asarray(positions(stored.shape, a.steps)) if 0 in stored.strides else a.peek()
 
 
+def _layout_that_matters(a: TrackedArray) -> Any:
+    """For orders "A" and "K". A replay then needs inputs that are laid out as these were."""
+    if sum(length > 1 for length in a.shape) > 1 and status(a) > CONSTANT:
+        note(LAYOUT_MATTERS)
+    return memory_layout(a)
+
+
 def _index_order(a: TrackedArray, order: Any) -> str:
     if order in ("A", "a"):
-        return "F" if memory_layout(a).flags.fnc else "C"
+        return "F" if _layout_that_matters(a).flags.fnc else "C"
     if order not in ("C", "F", "c", "f", None):
         raise ValueError(f"order must be one of 'C', 'F' or 'A' (got {order!r})")
     return str(order or "C").upper()
@@ -67,7 +75,7 @@ def reshape(
 def ravel(a: Any, order: Any = "C") -> Any:
     a = as_tracked_array(a)
     if order in ("K", "k"):
-        strides = memory_layout(a).strides
+        strides = _layout_that_matters(a).strides
         a = transpose(a, sorted(range(a.ndim), key=lambda axis: -abs(strides[axis])))
     elif _index_order(a, order) == "F":
         a = transpose(a)
