@@ -56,10 +56,8 @@ def blas_address(name: str) -> int:
 
 def scipy_apply_where() -> Any:
     """The helper with which SciPy's distributions choose between two formulas, or None."""
-    try:
-        return getattr(importlib.import_module("scipy._lib.array_api_extra"), "apply_where", None)
-    except ImportError:
-        return None
+    distributions = importlib.import_module("scipy.stats._continuous_distns")
+    return getattr(getattr(distributions, "xpx", None), "apply_where", None)
 
 
 def interpolation_kind(interpolator: Any) -> Any:
