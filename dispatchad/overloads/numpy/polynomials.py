@@ -191,4 +191,7 @@ def roots(p: Any) -> Any:
     if len(p) < 2:
         return np.zeros(len(at_zero))
     companion = np.concatenate([-p[None, 1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)])
-    return np.concatenate([np.linalg.eigvals(companion), np.zeros(len(at_zero), p.dtype)])
+    found = np.linalg.eigvals(companion)
+    if found.dtype.kind != p.dtype.kind and not np.any(found.imag):
+        found = found.real  # from NumPy 2.5 on, `eigvals` leaves this to its callers
+    return np.concatenate([found, np.zeros(len(at_zero), p.dtype)])

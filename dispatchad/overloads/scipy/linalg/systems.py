@@ -129,7 +129,10 @@ def cho_factor(
 ) -> Any:
     matrix = square(a, check_finite)
     own = np.tri(matrix.shape[-1], dtype=bool)
-    return wrap(where(own if lower else own.T, _cholesky(matrix, lower), matrix)), lower
+    # Releases of SciPy differ in whether they clear the unused triangle.
+    is_cleared = np.count_nonzero(scipy.linalg.cho_factor(1 + np.eye(2), lower)[0]) < 4
+    unused = 0 if is_cleared else matrix
+    return wrap(where(own if lower else own.T, _cholesky(matrix, lower), unused)), lower
 
 
 @overload(scipy.linalg.cho_solve)
