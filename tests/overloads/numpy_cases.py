@@ -327,6 +327,7 @@ FUNCTIONS = {
     "polymul": lambda v: np.polymul([0, v[0], v[1]], v),
     "polynomial.polynomial.polygrid2d": lambda v, m: polynomial.polygrid2d(v[:2], W, m),
     "polynomial.polynomial.polyval2d": lambda v, m: polynomial.polyval2d(v[:3], W, m),
+    "polynomial.polynomial.polyvalnd": lambda v, m: polynomial.polyvalnd((v[:3], W), m),
     "polysub": lambda v: np.polysub(W, v),
     "polyval": lambda v: (np.polyval(v, W), np.polyval([1, v[0], 2], v[1])),
     "roots": lambda p: np.sort(np.roots([0, 1, 3 * p[0], p[1], 0])),
