@@ -214,3 +214,13 @@ def test_finite_difference():
         tolerance=1e-4,
         backends=BACKENDS,
     )
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_rule_with_a_default_may_answer_for_it(count):
+    @ad.primitive
+    def times(x, k=2.0):
+        return k * x
+
+    ad.pullback_of(times)(lambda dy, y, x, k=2.0: (k * dy, dy @ x)[:count])
+    assert_close(ad.jacobian(times, X), 2 * np.eye(3))

@@ -35,7 +35,8 @@ def read_numbers(x: Any, what: str) -> Value:
             value = outlived(strong_operand(x if value is None else value))
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"{what} must be a number, an array or a rectangular list of numbers, not this "
+            f"{what} must be a number, an array, a rectangular list of numbers, or a dict or "
+            "dataclass of these, not this "
             f"{type(x).__name__} ({error})"
         ) from None
     if value.dtype.kind == "c":

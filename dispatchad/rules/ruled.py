@@ -133,6 +133,11 @@ class RuledCall(Call):
                 self.dtype,
             )
         returned = see(rule)(self._y.tangent(unpacked(seed, self._y.leaves)), *given, **kwargs)
+        # A rule with defaults of its own still answers for the arguments that the call left out.
+        stated = len(args) + (self._makes is not None)
+        omitted = _defaults(self._rules.function, stated)
+        if type(returned) is tuple and len(returned) == len(before) + len(args) + len(omitted):
+            given = (*given, *omitted[len(after) :])
         cotangents = _one_each(returned, given[1:], what)[len(before) :][: len(args)]
         found = self.arguments.leaves_of((cotangents, None), what, self.is_active)
         return packed(self.only_active(found), self.active_leaves, self.vector_dtype)
