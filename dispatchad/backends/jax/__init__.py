@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dispatchad.backends.jax.forms import apply
+from dispatchad.backends.jax.tracing import operands_in, trace
 from dispatchad.errors import BackendError
 from dispatchad.tape import Instruction, Value
 from dispatchad.transforms.program import Program
@@ -26,8 +26,9 @@ class _Piece:
 
     def __init__(self, entries: Sequence[Instruction], needed: set[Any], once: bool) -> None:
         made = set(entries)
-        operands = [x for entry in entries for x in entry.operands]
-        self.reads = list({x: None for x in operands if type(x) is Instruction and x not in made})
+        operands = list(operands_in(entries))
+        reads = (x for entry in entries for x in entry.operands if type(x) is Instruction)
+        self.reads = list({x: None for x in reads if x not in made})
         self.makes = [entry for entry in entries if entry in needed]
         large = {id(x): x for x in operands if type(x) is np.ndarray and x.size > _LARGEST_LITERAL}
         self.constants = [jnp.asarray(x) for x in large.values()]
@@ -43,14 +44,8 @@ class _Piece:
         self, entries: Sequence[Instruction], ids: list[int], reads: Any, constants: Any
     ) -> Any:
         values = dict(zip([*map(id, self.reads), *ids], [*reads, *constants], strict=True))
-        flags = []
-        for entry in entries:
-            operands = [values.get(id(x), x) for x in entry.operands]
-            values[id(entry)], flag = apply(entry, [jnp.asarray(x) for x in operands])
-            flags += [] if flag is None else [flag]
-        return [values[id(entry)] for entry in self.makes], jnp.stack(
-            flags
-        ).all() if flags else None
+        holds = trace(entries, values)
+        return [values[id(entry)] for entry in self.makes], holds
 
 
 class JaxRunner:
