@@ -3,6 +3,7 @@
 from dispatchad import overloads as _overloads  # noqa: F401  (they register themselves)
 from dispatchad import random as random
 from dispatchad.backends import available_backends, use_backend
+from dispatchad.backends.devices import JaxBackend
 from dispatchad.bounding import bounds
 from dispatchad.checking import check_derivatives
 from dispatchad.errors import (
@@ -67,6 +68,7 @@ __all__ = [
     "InputError",
     "JacobianResult",
     "JacobianTape",
+    "JaxBackend",
     "NoRuleError",
     "NotLinearError",
     "PreparedFunction",

@@ -5,8 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.backends.devices import (
+    device_arrays_in,
+    fit_for_pickling,
+    jax_part,
+    map_device_arrays,
+)
 from dispatchad.errors import InputError
 from dispatchad.structures import flatten, is_structure, zero_tangent
+from dispatchad.structures.parts import hollow_of, slots, tangent_from
+from dispatchad.tape.resident import is_device_array
 
 _FORMAT = 1
 
@@ -52,7 +60,17 @@ class DiffResult:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(value={self.value!r}, derivs={self.derivs!r})"
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "DiffResult":
+        # Device arrays never change, so the copy shares them.
+        memo.update({id(x): x for x in device_arrays_in((self.value, self.derivs))})
+        clone = memo[id(self)] = object.__new__(type(self))
+        DiffResult.__setstate__(clone, copy.deepcopy(self._state(), memo))
+        return clone
+
     def __getstate__(self) -> dict[str, Any]:
+        return fit_for_pickling(self._state())  # type: ignore[no-any-return]
+
+    def _state(self) -> dict[str, Any]:
         state = {"format": _FORMAT, "value": self.value, "derivs": self.derivs}
         return {**state, "attributes": vars(self)} if hasattr(self, "__dict__") else state
 
@@ -91,25 +109,51 @@ def _zeros(x: Any, shape: tuple[int, ...] | None = None) -> Any:
     if example.dtype.kind not in "biuf":
         raise InputError(f"a result needs an example of real numbers, not of dtype {example.dtype}")
     dtype = example.dtype if example.dtype.kind == "f" else np.float64
-    return np.zeros(example.shape if shape is None else shape, dtype)[()]
+    shape = example.shape if shape is None else shape
+    if is_device_array(x):
+        return jax_part("arrays").zeros_beside(x, shape, dtype)
+    return np.zeros(shape, dtype)[()]
+
+
+def _zero_value(x: Any) -> Any:
+    arrays = device_arrays_in(x)
+    return _zeros(arrays[0], ()) if arrays else np.float64(0)
 
 
 def _each(x: Any, make: Any) -> Any:
     """A result for each input. A structure counts as the vector of its floats."""
     if type(x) is tuple:
         return tuple(_each(one, make) for one in x)
-    return make(flatten(x)[0] if is_structure(x) else x)
+    if not is_structure(x):
+        return make(x)
+    vector = flatten(map_device_arrays(_blank, x))[0]
+    return make(_beside(vector, x))
+
+
+def _blank(array: Any) -> Any:
+    return np.zeros(array.shape, array.dtype)
+
+
+def _beside(zeros: Any, x: Any) -> Any:
+    """Zeros on the device of `x`, if it has one."""
+    arrays = device_arrays_in(x)
+    return jax_part("arrays").beside(zeros, arrays[0]) if arrays else zeros
 
 
 def _zero_gradient(x: Any) -> Any:
     if type(x) is tuple:
         return tuple(map(_zero_gradient, x))
-    return zero_tangent(x) if is_structure(x) else _zeros(x)
+    if not is_structure(x):
+        return _zeros(x)
+    if not device_arrays_in(x):
+        return zero_tangent(x)
+    hollow = hollow_of(x)[0]
+    return tangent_from(hollow, (_beside(np.zeros(s.shape, s.dtype), x) for s in slots(hollow)))
 
 
 def GradientResult(x: Any) -> DiffResult:
     """A result for the value and gradient of a function of inputs like `x`."""
-    return DiffResult(np.float64(0), _zero_gradient(x))
+    return DiffResult(_zero_value(x), _zero_gradient(x))
 
 
 def JacobianResult(y: Any, x: Any = None) -> DiffResult:
@@ -121,4 +165,4 @@ def JacobianResult(y: Any, x: Any = None) -> DiffResult:
 def HessianResult(x: Any) -> DiffResult:
     """A result for the value, gradient and Hessian of a function of inputs like `x`."""
     blocks = _each(x, lambda a: _each(x, lambda b: _zeros(b, (np.size(a), np.size(b)))))
-    return DiffResult(np.float64(0), _each(x, _zeros), blocks)
+    return DiffResult(_zero_value(x), _each(x, _zeros), blocks)

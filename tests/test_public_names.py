@@ -9,7 +9,7 @@ PreparedFunction StaleTapeError TapeTooLongError TrackedArray TrackedReal Untrac
 available_backends bounds check_derivatives compile deriv derivative derivative_ finite_difference
 flatten gradient gradient_ hessian hessian_ hvp jacobian jacobian_ jvp limits linear_transpose
 linearize move no_derivative prepare primitive pullback_of pushforward_of skip stop_gradient
-use_backend value value_and_gradient vjp zero_tangent
+JaxBackend use_backend value value_and_gradient vjp zero_tangent
 """
 
 

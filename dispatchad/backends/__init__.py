@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+from dispatchad.backends.devices import Backend, JaxBackend, is_jax
 from dispatchad.errors import BackendError
 from dispatchad.transforms.program import Program
 
 # Each back end's name, and the package that it needs.
 _REQUIRES = {"native": "llvmlite", "numpy": "numpy", "jax": "jax"}
-_innermost: ContextVar[str | None] = ContextVar("dispatchad_backend", default=None)
+_innermost: ContextVar[Backend | None] = ContextVar("dispatchad_backend", default=None)
 backend_in_context = _innermost.get
 
 
@@ -32,20 +33,22 @@ def available_backends() -> list[str]:
     return [name for name, package in _REQUIRES.items() if importlib.util.find_spec(package)]
 
 
-def named_backend(name: Any) -> str:
+def named_backend(name: Any) -> Backend:
+    if type(name) is JaxBackend:
+        return name
     if not isinstance(name, str) or name not in _REQUIRES:
         names = ", ".join(map(repr, _REQUIRES))
-        raise BackendError(f"there is no back end {name!r}; choose one of {names}")
+        raise BackendError(f"there is no back end {name!r}; choose one of {names}, or a JaxBackend")
     return name
 
 
-def chosen_backend(keyword: Any) -> str | None:
+def chosen_backend(keyword: Any) -> Backend | None:
     """The back end that the caller asked for, by keyword or by `use_backend`."""
     return _innermost.get() if keyword is None else named_backend(keyword)
 
 
 @contextlib.contextmanager
-def use_backend(name: str) -> Iterator[None]:
+def use_backend(name: Backend) -> Iterator[None]:
     """Within the block, run operators on this back end unless a keyword says otherwise."""
     token = _innermost.set(named_backend(name))
     try:
@@ -64,12 +67,11 @@ def _module(name: str) -> Any:
         ) from error
 
 
-def build(name: str, program: Program, once: bool = False) -> Callable[[], Runner]:
+def build(backend: Backend, program: Program, once: bool = False) -> Callable[[], Runner]:
     """Compile `program`, and return what makes runners of it. `once`: it will run one time."""
-    new_runner: Callable[[], Runner] = _module(name).build(program, once)
+    new_runner: Callable[[], Runner] = (
+        _module("jax").build(program, once, backend)
+        if is_jax(backend)
+        else _module(str(backend)).build(program, once)
+    )
     return new_runner
-
-
-def like_jax_array(array: Any, like: Any) -> Any:
-    """A NumPy array as a `jax.Array` on the device of `like`."""
-    return _module("jax").to_device(array, like)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from dispatchad.backends import like_jax_array
+from dispatchad.backends.devices import jax_part
 from dispatchad.evaluation.request import NEW, Request, jax_input
 from dispatchad.seeding import construct_result, seeded_reverse_pass_
 from dispatchad.seeding.checks import check_storage
@@ -13,6 +13,7 @@ from dispatchad.seeding.dispatch import resolved
 from dispatchad.seeding.handles import Handle, Layout, Sweep, fresh, handle
 from dispatchad.seeding.sparse import SparseContent
 from dispatchad.tape import Shape
+from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.transforms.derivatives import Operator, Sparse
 
 
@@ -48,8 +49,8 @@ class Answer:
         nested: bool = False,
     ) -> None:
         operator = self.operator = request.operator
-        self.value = y.reshape(()) if operator.first == "gradient" and y.shape else y
-        self.output = fresh(self.value) if is_constant else handle(self.value)
+        self.value = _scalar(y) if operator.first == "gradient" and y.shape else y
+        self.output = fresh(on_host(self.value)) if is_constant else handle(self.value)
         self.tape = Sweep()
         self._point, self._y, self._nested = point, y, nested
         # For each input's handle: the positions of the inputs that each order is taken along.
@@ -116,7 +117,7 @@ class Answer:
             check_storage(request.y, Layout(self._y.shape, self._y.shape), self._y, "array y")
         filled = self.fill(request.result)
         if request.y is not None:
-            request.y[...] = self._y
+            request.y[...] = on_host(self._y)
         if request.result is not NEW:
             return filled
         if request.with_value:
@@ -125,7 +126,16 @@ class Answer:
         return filled if like is None else _as_jax(filled, like)
 
 
+def _scalar(y: Any) -> Any:
+    return jax_part("arrays").conformed(y, (), y.dtype) if is_device_array(y) else y.reshape(())
+
+
+def stays_on_device(request: Request) -> bool:
+    """Whether what the jax back end computes for `request` is delivered where it is."""
+    return not request.operator.sparse and jax_input(request.x) is not None
+
+
 def _as_jax(filled: Any, like: Any) -> Any:
     if type(filled) is tuple:
         return tuple(_as_jax(one, like) for one in filled)
-    return like_jax_array(filled, like)
+    return filled if is_device_array(filled) else jax_part("arrays").beside(filled, like)

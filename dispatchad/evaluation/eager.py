@@ -1,19 +1,22 @@
 """Answering a request from a run that has just been recorded."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dispatchad.backends import build, chosen_backend
+from dispatchad.backends.devices import Backend, device_arrays_in, is_jax, map_device_arrays
 from dispatchad.errors import InputError
-from dispatchad.evaluation.answer import Answer
+from dispatchad.evaluation.answer import Answer, stays_on_device
 from dispatchad.evaluation.inputs import read_point
 from dispatchad.evaluation.request import Request, jax_input
-from dispatchad.evaluation.run import Lifted, Run, add_input, call, start, untracked_aux
-from dispatchad.tape import Instruction, Value
-from dispatchad.tape.instruction import concrete
-from dispatchad.transforms.derivatives import differentiate, is_variable
+from dispatchad.evaluation.run import Lifted, Run, add_input, call, start, track, untracked_aux
+from dispatchad.tape import Instruction, Value, current_recording
+from dispatchad.tape.instruction import concrete, held
+from dispatchad.tape.resident import on_host
+from dispatchad.transforms.derivatives import Sparse, differentiate, is_variable
 from dispatchad.transforms.program import derivative_program
 
 # A recording frees all of its arrays at once, and glibc hands so much back to the system that the
@@ -21,8 +24,18 @@ from dispatchad.transforms.program import derivative_program
 np.empty(30 << 20, np.uint8)
 
 
-def eager_backend(keyword: Any, x: Any) -> str:
-    return chosen_backend(keyword) or ("numpy" if jax_input(x) is None else "jax")
+def device_data(args: Any) -> list[Any]:
+    """The `jax.Array`s in `args`."""
+    return device_arrays_in(args) if args and "jax" in sys.modules else []
+
+
+def eager_backend(keyword: Any, x: Any, args: Any = ()) -> Backend:
+    return chosen_backend(keyword) or ("jax" if has_device_inputs(x, args) else "numpy")
+
+
+def has_device_inputs(x: Any, args: Any) -> bool:
+    is_within_device_run = getattr(current_recording(), "site", None) is not None
+    return is_within_device_run or jax_input(x) is not None or bool(device_data(args))
 
 
 def evaluate(
@@ -33,11 +46,8 @@ def evaluate(
     has_aux: bool = False,
 ) -> Any:
     """Record `f` afresh and answer from that recording."""
-    backend = eager_backend(backend, request.x)
-    point = read_point(request.x)
-    request.check_point(point)
-    run = start(point, kept=request.operator.sparse)  # a pattern must not depend on masks
-    call(run, f, args, type(request.x) is tuple, has_aux)
+    backend = eager_backend(backend, request.x, args)
+    run = record_once(request, f, args, backend, has_aux)
     try:
         filled, lift = answer_from(run, request, backend)
         return ((filled[0], untracked_aux(run, lift)), filled[1]) if has_aux else filled
@@ -45,30 +55,68 @@ def evaluate(
         run.tape.release()
 
 
-def answer_from(run: Run, request: Request, backend: str) -> tuple[Any, Callable[[Value], Any]]:
+def record_once(
+    request: Request, f: Any, args: tuple[Any, ...], backend: Backend, has_aux: bool = False
+) -> Run:
+    """Run `f` for one answer. Device arrays in `args` become inputs, to keep NumPy off them."""
+    point = read_point(request.x, stays=is_jax(backend))
+    request.check_point(point)
+    data = device_data(args)
+    # A sparse derivative's pattern must not depend on masks.
+    run = start(point, request.operator.sparse, backend, data)
+    if data:
+        args = map_device_arrays(lambda x: _stand_in(run, x), args)
+    call(run, f, args, type(request.x) is tuple, has_aux)
+    return run
+
+
+def _stand_in(run: Run, array: Any) -> Any:
+    if run.device_backend is None:
+        return np.array(on_host(array))
+    return track(add_input(run, array, active=False))
+
+
+def answer_from(run: Run, request: Request, backend: Backend) -> tuple[Any, Callable[[Value], Any]]:
     """The filled result, and what turns a value of the run into one for its caller."""
-    seeds = request.read_seeds(run.variables, run.output)
+    seeds = request.read_seeds(run.variables, run.output, stays=run.device_backend is not None)
     if run.is_nested or any(type(seed) is Instruction for seed in seeds):
         return _answer_nested(run, request, seeds)
     is_constant = not is_variable(run.output, run.tape)
-    point = [x.value for x in run.variables]
-    answer = Answer(request, point, concrete(run.output), is_constant)
-    answer.tape.pending = lambda: answer.set_derivatives(_blocks(run, request, seeds, backend))
+    stays = run.device_backend is not None and stays_on_device(request)
+    numbers: Any = run.tape.placed if stays else concrete  # type: ignore[attr-defined]
+    answer = Answer(request, list(map(numbers, run.variables)), numbers(run.output), is_constant)
+
+    def sweep() -> None:
+        blocks = blocks_of(run, request, seeds, backend)
+        answer.set_derivatives(list(map(numbers if stays else on_host, blocks)))
+
+    answer.tape.pending = sweep
     try:
-        return answer.deliver(request), lambda x: np.array(concrete(x))[()]
+        return answer.deliver(request), numbers if stays else lambda x: np.array(concrete(x))[()]
     finally:
         answer.tape.pending = None
 
 
-def _blocks(run: Run, request: Request, seeds: Sequence[Value], backend: str) -> list[Any]:
-    if backend != "numpy" and not request.operator.sparse:
+def blocks_of(run: Run, request: Request, seeds: Sequence[Value], backend: Backend) -> list[Any]:
+    """The derivative at the recorded point. The jax back end leaves dense blocks on its device."""
+    is_on_device = run.device_backend is not None
+    if is_on_device or (backend != "numpy" and not request.operator.sparse):
         program = derivative_program(request.operator, run.tape, run.output, seeds)
-        runner = build(backend, program, once=True)()
+        runner = build(run.device_backend or backend, program, once=True)()
         # A guard can fail at the recorded point only by a back end's rounding, or where an
         # operation raised. Either way the recording's own numbers are the answer.
-        if runner.run(*[x.value for x in run.tape.inputs], *seeds):
-            return list(runner.outputs[1:])
+        if runner.run(*map(held, run.tape.inputs), *seeds):
+            return with_patterns(runner.outputs[1:], program.patterns)
+    if is_on_device:
+        seeds = list(map(on_host, seeds))
+        for entry in (*run.tape.inputs, *run.tape.instructions):
+            entry.value = concrete(entry)
     return differentiate(request.operator, run.tape, run.variables, run.output, seeds, True)
+
+
+def with_patterns(blocks: Sequence[Any], patterns: Sequence[Any]) -> list[Any]:
+    pairs = zip(blocks, patterns, strict=True)
+    return [one if pattern is None else Sparse(on_host(one), pattern) for one, pattern in pairs]
 
 
 def _answer_nested(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.backends.devices import jax_part
 from dispatchad.errors import InputError
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reshape_to
@@ -14,23 +15,42 @@ from dispatchad.structures import flatten
 from dispatchad.structures.containers import is_record
 from dispatchad.tape import Instruction, Shape, Value
 from dispatchad.tape.recording import outlived
+from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tracking import TrackedReal, strong_operand
 from dispatchad.tracking.exits import PLAIN, status
 
 FLOAT = np.dtype(float)
 
 
-def read_numbers(x: Any, what: str) -> Value:
-    """`x` as real floats: a plain array or scalar, which may be `x` itself, or an instruction."""
+def is_tracer(x: Any) -> bool:
+    return type(x).__module__.startswith("jax.") and jax_part("arrays").is_tracer(x)
+
+
+def tracer_refused(what: str) -> InputError:
+    return InputError(
+        f"{what} is being traced by jax.jit or the like, so it has no numbers to record with. "
+        "Compile a tape outside, and call its .as_jax() inside"
+    )
+
+
+def read_numbers(x: Any, what: str, stays: bool = False) -> Value:
+    """`x` as real floats: a plain array or scalar, which may be `x` itself, or an instruction.
+
+    With `stays`, a `jax.Array` is left on its device.
+    """
     if type(x) is np.ndarray and x.dtype is FLOAT:
         return x
     if type(x) is TrackedReal and x.node.dtype is FLOAT:
         return outlived(x.node)
+    if stays and is_device_array(x) and x.dtype.kind != "c":
+        return jax_part("arrays").conformed(x, x.shape, x.dtype if x.dtype.kind == "f" else FLOAT)
+    if is_tracer(x):
+        raise tracer_refused(what)
     if "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
         raise InputError(f"{what} has masked entries; fill or drop them first")
     try:
         is_plain = status(x) is PLAIN
-        value = np.asarray(x) if is_plain else None
+        value = np.asarray(on_host(x)) if is_plain else None
         if value is None or value.dtype.kind == "O":
             value = outlived(strong_operand(x if value is None else value))
     except (TypeError, ValueError) as error:
@@ -49,28 +69,32 @@ def read_numbers(x: Any, what: str) -> Value:
     return cast(value, np.dtype(value.dtype.char) if value.dtype.kind == "f" else FLOAT)
 
 
-def read_point(x: Any) -> list[Value]:
+def read_point(x: Any, stays: bool = False) -> list[Value]:
     """One value for each input that `x` stands for."""
     if type(x) is not tuple:
-        return [read_numbers(x, "x")]
+        return [read_numbers(x, "x", stays)]
     if not x:
         raise InputError("x is an empty tuple; give at least one input")
-    return [read_numbers(one, f"x[{i}]") for i, one in enumerate(x)]
+    return [read_numbers(one, f"x[{i}]", stays) for i, one in enumerate(x)]
 
 
-def read_seeds(seed: Any, like: Sequence[Value], is_tuple: bool, name: str) -> list[Value]:
+def read_seeds(
+    seed: Any, like: Sequence[Value], is_tuple: bool, name: str, stays: bool
+) -> list[Value]:
     if is_tuple and (type(seed) is not tuple or len(seed) != len(like)):
         raise InputError(
             f"x is a tuple of {len(like)} inputs, so {name} must be a tuple of as many"
         )
     pairs = zip(seed if is_tuple else (seed,), like, strict=True)
-    return [fit_seed(read_numbers(one, name), x.shape, x.dtype, name) for one, x in pairs]
+    return [fit_seed(read_numbers(one, name, stays), x.shape, x.dtype, name) for one, x in pairs]
 
 
 def fit_seed(seed: Value, shape: Shape, dtype: np.dtype[Any], name: str) -> Value:
     size = int(np.prod(shape))
     if seed.shape not in (shape, (size,)) and (seed.shape, size) != ((), 1):
         raise InputError(f"{name} has shape {seed.shape}, but it must have shape {shape}")
+    if is_device_array(seed):
+        return jax_part("arrays").conformed(seed, shape, dtype)
     seed = reshape_to(cast(seed, dtype), shape)
     return seed if type(seed) is Instruction else np.array(seed, order="C")[()]
 

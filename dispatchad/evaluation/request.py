@@ -12,8 +12,9 @@ import numpy as np
 from dispatchad.errors import InputError
 from dispatchad.evaluation.inputs import read_seeds
 from dispatchad.results import DiffResult
-from dispatchad.seeding.dispatch import CsrArray, JaxArray
+from dispatchad.seeding.dispatch import CsrArray
 from dispatchad.tape import Value
+from dispatchad.tape.resident import is_device_array
 from dispatchad.transforms.derivatives import Operator
 
 VALUE = Operator("value", "value", order=0)
@@ -71,14 +72,14 @@ class Request:
                 f"{y.shape}. Sum it, or use jacobian"
             )
 
-    def read_seeds(self, point: Sequence[Value], y: Value) -> list[Value]:
+    def read_seeds(self, point: Sequence[Value], y: Value, stays: bool = False) -> list[Value]:
         """Check that the output suits the operator, and return the seeds that it needs."""
         self.check_output(y)
         operator = self.operator
         if operator.first == "vjp":
-            return read_seeds(self.seed, [y], False, "w")
+            return read_seeds(self.seed, [y], False, "w", stays)
         if operator.first in ("jvp", "hvp"):
-            return read_seeds(self.seed, point, type(self.x) is tuple, "v")
+            return read_seeds(self.seed, point, type(self.x) is tuple, "v", stays)
         if operator.name in ("jacobian", "hessian") and not operator.sparse:
             columns = sum(math.prod(x.shape) for x in point)
             rows = math.prod(y.shape) if operator.name == "jacobian" else columns
@@ -120,6 +121,6 @@ def _holds_sparse(result: Any) -> bool:
 def jax_input(x: Any) -> Any:
     """The first `jax.Array` among the inputs, or None."""
     for one in x if type(x) is tuple else (x,):
-        if type(one) is not np.ndarray and isinstance(one, JaxArray):
+        if type(one) is not np.ndarray and is_device_array(one):
             return one
     return None

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.backends.devices import Backend, is_jax, jax_part
 from dispatchad.errors import InputError
 from dispatchad.evaluation.inputs import check_arity, read_output
 from dispatchad.tape import Instruction, Recording, Value
-from dispatchad.tape.instruction import concrete
+from dispatchad.tape.instruction import concrete, held
+from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedReal, see, wrap
 from dispatchad.tracking.calls import load_deferred
 from dispatchad.tracking.elementwise import as_number
@@ -30,6 +32,7 @@ class Run:
     aux: Any = None
     # For an input that an outer recording tracks, that recording's instruction.
     outer: dict[Instruction, Value] = dataclasses.field(default_factory=dict)
+    device_backend: Backend | None = None  # if it is recorded on a device
 
     @property
     def is_nested(self) -> bool:
@@ -39,17 +42,32 @@ class Run:
         return bool(self.outer) or self.tape.reads_outer or is_outers
 
 
-def start(point: Sequence[Value], kept: bool = False) -> Run:
-    """A new recording, with an input for each value in `point`."""
-    run = Run(Recording(kept=kept), [])
+def start(
+    point: Sequence[Value], kept: bool = False, backend: Backend = "numpy", data: Sequence[Any] = ()
+) -> Run:
+    """A new recording, with an input for each value in `point`.
+
+    For the jax back end it is made on a device, if the point or any of `data` is on one.
+    """
+    arrays = (
+        [x for x in map(held, (*point, *data)) if is_device_array(x)] if is_jax(backend) else []
+    )
+    if arrays:
+        run = Run(
+            jax_part("recording").DeviceRecording(arrays, backend), [], device_backend=backend
+        )
+    else:
+        run = Run(Recording(kept=kept), [])
     run.variables = [add_input(run, x, active=True) for x in point]
     return run
 
 
 def add_input(run: Run, x: Value, active: bool) -> Instruction:
-    # A copy, as the function may reach the caller's array by another way and change it.
-    numbers = np.array(concrete(x), order="A")[()]
-    entry = run.tape.add_input(x.shape, x.dtype, active, numbers)
+    numbers = held(x)
+    if run.device_backend is None or not is_device_array(numbers):
+        # A copy, as the function may reach the caller's array by another way and change it.
+        numbers = np.array(on_host(concrete(x)), order="A")[()]
+    entry = run.tape.add_input(numbers.shape, numbers.dtype, active, numbers)
     if type(x) is Instruction:
         run.outer[entry] = x
     return entry
@@ -89,7 +107,7 @@ class Lifted:
     """A nested run repeated on the outer recording, so that its results can be differentiated."""
 
     def __init__(self, run: Run) -> None:
-        self._values = {x: run.outer.get(x, x.value) for x in run.tape.inputs}
+        self._values = {x: run.outer[x] if x in run.outer else concrete(x) for x in run.tape.inputs}
         with np.errstate(all="ignore"):
             replay(run.tape.instructions, self._values)
 

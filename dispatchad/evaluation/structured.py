@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.backends.devices import jax_part
 from dispatchad.errors import InputError
+from dispatchad.evaluation.inputs import is_tracer
 from dispatchad.evaluation.request import NEW, Request
 from dispatchad.results import DiffResult
 from dispatchad.structures.containers import entries, like
@@ -21,7 +23,9 @@ from dispatchad.structures.parts import (
     slots,
     tangent_from,
 )
+from dispatchad.tape.resident import is_device_array
 from dispatchad.tracking import see
+from dispatchad.tracking.exits import PLAIN, status
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,10 +68,16 @@ def unpack(x: Any, as_vectors: bool) -> tuple[Any, Packing]:
     if not as_vectors:
         return tuple(leaf for group in leaves for leaf in group), packing
     inputs = tuple(
-        as_vector(group) if is_structure(one) else group[0]
+        _as_vector(group) if is_structure(one) else group[0]
         for one, group in zip(members, leaves, strict=True)
     )
     return inputs if packing.is_tuple else inputs[0], packing
+
+
+def _as_vector(leaves: list[Any]) -> Any:
+    is_jaxs = any(is_device_array(leaf) or is_tracer(leaf) for leaf in leaves)
+    is_plain = is_jaxs and status(leaves) is PLAIN
+    return jax_part("arrays").joined(leaves) if is_plain else as_vector(leaves)
 
 
 def answer_structured(request: Request, answer: Callable[[Request, Packing], Any]) -> Any:
@@ -77,7 +87,8 @@ def answer_structured(request: Request, answer: Callable[[Request, Packing], Any
         raise InputError("derivative takes a scalar, not a structure; use gradient or jacobian")
     storage = result.derivs[0] if isinstance(result, DiffResult) and result.derivs else result
     is_matrix = name in ("jacobian", "hessian", "value") or request.operator.order > 1
-    x, packing = unpack(request.x, as_vectors=is_matrix or isinstance(storage, np.ndarray))
+    is_flat = isinstance(storage, np.ndarray) or is_device_array(storage)
+    x, packing = unpack(request.x, as_vectors=is_matrix or is_flat)
     restated = dataclasses.replace(request, x=x)
     if name in ("jvp", "hvp"):
         restated.seed = tuple(_seed_leaves(packing, request.seed))

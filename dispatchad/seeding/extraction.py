@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.backends.devices import jax_part
 from dispatchad.results import DiffResult
 from dispatchad.seeding.checks import check_result, is_exact_fit, of_order, unfit_type
 from dispatchad.seeding.dispatch import (
@@ -19,6 +20,7 @@ from dispatchad.seeding.dispatch import (
 from dispatchad.seeding.handles import Handle, content_of
 from dispatchad.seeding.sparse import empty_csr
 from dispatchad.seeding.storing import store
+from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tracking import as_tracked_array
 
 
@@ -52,6 +54,8 @@ def _(output: Any, input: Tuple) -> Any:
 
 def _allocate(shape: tuple[int, ...], input: Any) -> Any:
     dtype = getattr(input, "dtype", None)
+    if is_device_array(getattr(input, "content", None)) and not input.nested:
+        return jax_part("arrays").zeros_beside(input.content, shape, dtype)
     make = np.zeros if not shape or getattr(input, "nested", True) else np.empty
     storage = make(shape, dtype if dtype is not None and dtype.kind == "f" else float)
     if not shape:
@@ -142,7 +146,10 @@ def _(result: Any, output: Any) -> Any:
 
 @built_in(extract_result_value_)
 def _(result: DiffResult, output: Any) -> Any:
-    result.value = store(result.value, content_of(output))
+    content = content_of(output)
+    if result.derivs and type(result.derivs[0]) is np.ndarray:
+        content = on_host(content)  # a number goes where the arrays beside it are
+    result.value = store(result.value, content)
     return result
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from dispatchad.errors import InputError
 from dispatchad.primitives.arithmetic import stop_gradient
 from dispatchad.tape import Instruction, Shape
+from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedReal, wrap
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import map_tracked
@@ -43,14 +44,16 @@ class Handle:
 
     @property
     def node(self) -> Any:
-        return self.content.node if isinstance(self.content, Tracked) else self.content[()]
+        return self.content.node if isinstance(self.content, Tracked) else on_host(self.content)[()]
 
     @property
     def dtype(self) -> Any:
         return self._dtype
 
     def peek(self) -> Any:
-        return self.content.peek() if isinstance(self.content, Tracked) else self.content[()]
+        return (
+            self.content.peek() if isinstance(self.content, Tracked) else on_host(self.content)[()]
+        )
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -94,7 +97,9 @@ def content_of(output: Any) -> Any:
 
 
 def fresh(content: Any) -> Any:
-    """A scalar, or a copy of an array."""
+    """A scalar, or a copy of an array. A device array never changes, so it needs none."""
+    if type(content) is not np.ndarray and is_device_array(content):
+        return content
     return content.copy() if content.shape else content[()]
 
 

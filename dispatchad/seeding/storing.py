@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.backends import like_jax_array
+from dispatchad.backends.devices import jax_part
 from dispatchad.seeding.dispatch import (
     CsrArray,
     JaxArray,
@@ -15,6 +15,7 @@ from dispatchad.seeding.dispatch import (
     table,
 )
 from dispatchad.seeding.sparse import SparseContent
+from dispatchad.tape.resident import on_host
 
 
 def store(storage: Any, content: Any) -> Any:
@@ -41,7 +42,20 @@ def _(storage: numbers.Real, content: Any) -> Any:
 
 @built_in(_store)
 def _(storage: JaxArray, content: Any) -> Any:
-    return like_jax_array(np.reshape(content, storage.shape).astype(storage.dtype), storage)
+    dtype = storage.dtype if storage.shape else content.dtype
+    return jax_part("arrays").beside(np.reshape(content, storage.shape).astype(dtype), storage)
+
+
+@built_in(_store, precedence=0)
+def _(storage: JaxArray | numbers.Real, content: JaxArray) -> Any:
+    """A scalar is replaced in the precision that it was computed in."""
+    shape = getattr(storage, "shape", ())
+    return jax_part("arrays").conformed(content, shape, (storage if shape else content).dtype)
+
+
+@built_in(_store, precedence=0)
+def _(storage: np.ndarray | CsrArray, content: JaxArray) -> Any:
+    return store(storage, on_host(content))
 
 
 @built_in(_store)

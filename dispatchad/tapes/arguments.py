@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.seeding.dispatch import JaxArray
+from dispatchad.evaluation.inputs import is_tracer
+from dispatchad.tape.resident import is_device_array
 from dispatchad.tracking import Tracked
 from dispatchad.tracking.rewriting.draws import REPLAYED
 
@@ -20,12 +21,28 @@ _BY_VALUE = frozenset({int, bool, str, bytes, type(None), range})
 _BY_IDENTITY = (type, types.ModuleType, np.ufunc, enum.Enum)
 
 
+class _Free(tuple[Any, ...]):
+    """In a signature: the type, shape and dtype of a part that may take new values."""
+
+
+_FLOAT = _Free((float,))
+
+
+def outline_of(signature: Any) -> Any:
+    """A signature without what it says about the free parts."""
+    if type(signature) is tuple:
+        return tuple(map(outline_of, signature))
+    return _Free if type(signature) is _Free else signature
+
+
 def is_free(x: Any) -> bool:
     """Whether `x` can take new values without a new recording."""
     kind: Any = type(x)
     if kind is np.ndarray:
         return bool(x.dtype.kind in "biufc" and x.dtype.isnative)
-    return kind is float or kind is complex or isinstance(x, np.inexact | JaxArray)
+    if kind is float or kind is complex or isinstance(x, np.inexact):
+        return True
+    return is_device_array(x) or is_tracer(x)
 
 
 def _members(x: Any) -> tuple[Hashable, list[Any]] | None:
@@ -54,9 +71,11 @@ def split(x: Any, free: list[Any]) -> Hashable:
     if isinstance(x, Tracked):
         return split(x.peek(), free)  # it has outlived its recording
     if is_free(x):
-        free.append(np.asarray(x) if isinstance(x, JaxArray) else x)
+        free.append(x)
         # One version serves both kinds of float, unless it has noted that they differ.
-        return "float" if isinstance(x, float) else (kind, np.shape(x), np.result_type(x))
+        if isinstance(x, float | complex):
+            return _FLOAT if isinstance(x, float) else _Free((kind,))
+        return _Free((np.ndarray if x.shape else kind, x.shape, x.dtype))
     container = _members(x)
     if container is None:
         return (kind,) if kind in REPLAYED else fingerprint(x)
@@ -126,6 +145,8 @@ def fingerprint(x: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Hasha
         return _Itself(x)
     if (kind is np.ndarray or isinstance(x, np.generic)) and not x.dtype.hasobject:
         return (kind, x.dtype, x.shape, hashlib.blake2b(x.tobytes()).digest())
+    if is_device_array(x):
+        return _Itself(x)  # it never changes, and reading it would bring it to the host
     seen = {} if seen is None else seen
     if id(x) in seen:
         return seen[id(x)][0]

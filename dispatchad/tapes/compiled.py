@@ -1,46 +1,61 @@
 """Tapes whose derivative runs as a back end's kernel."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dispatchad.backends import chosen_backend, named_backend
+from dispatchad.backends.devices import Backend, is_jax
 from dispatchad.errors import InputError, StaleTapeError
-from dispatchad.evaluation.request import NEW, VALUE, Request, dense, jax_input
-from dispatchad.evaluation.run import call as call_function
-from dispatchad.evaluation.run import start
+from dispatchad.evaluation.answer import stays_on_device
+from dispatchad.evaluation.eager import blocks_of, has_device_inputs, record_once
+from dispatchad.evaluation.request import NEW, VALUE, Request, dense
 from dispatchad.seeding.sparse import SparseContent
 from dispatchad.tape import Value
 from dispatchad.tape.instruction import concrete
+from dispatchad.tape.resident import on_host
 from dispatchad.tapes.kernels import Kernel, Shortcut
 from dispatchad.tapes.kinds import RecordedTape, state_of, subject_of
 from dispatchad.tapes.noise import Drawn
+from dispatchad.tapes.on_device import device_shortcut
+from dispatchad.tapes.pure import PureDerivative
 from dispatchad.tapes.replayable import MISSED, Call, Replayable, Subject
 from dispatchad.tapes.versions import Version
-from dispatchad.transforms.derivatives import Operator, Sparse, differentiate
+from dispatchad.transforms.derivatives import Operator, Sparse
 
 
 class CompiledTape(Replayable):
     """What `compile` returns. It may be called from several threads at once."""
 
-    def __init__(self, subject: Subject, backend: str | None, default: str | None, check: bool):
+    def __init__(
+        self, subject: Subject, backend: Backend | None, default: Backend | None, check: bool
+    ) -> None:
         super().__init__(subject)
         self._named, self._default, self._check = backend, default, check
-        self.shortcuts: dict[Operator, Shortcut] = {}
+        self.shortcuts: dict[Operator, Callable[..., Any]] = {}
         self._compiling = threading.Lock()
 
     @property
-    def backend(self) -> str:
-        """The back end that a call made here would use."""
-        return self._backend(None, None)
+    def backend(self) -> Backend:
+        """The back end that a call made here would use, on inputs like the recorded ones."""
+        return self._backend(None, self._subject.x, self._subject.args)
 
-    def _backend(self, keyword: Any, x: Any) -> str:
+    def _backend(self, keyword: Any, x: Any, args: Any) -> Backend:
         chosen = chosen_backend(keyword or self._named) or self._default
-        return chosen or ("native" if jax_input(x) is None else "jax")
+        return chosen or ("jax" if has_device_inputs(x, args) else "native")
+
+    def as_jax(self) -> Callable[..., Any]:
+        """The derivative as a pure function of `(x, *args)`, for `jax.jit` and `jax.vmap`.
+
+        It cannot record again, so it gives NaN where a guard fails.
+        """
+        self._versions.forget_if_rebound()
+        return PureDerivative(self._subject, self._latest(), self._versions.kept).as_function()
 
     def _kernel(
-        self, version: Version, request: Request, seeds: list[Value], backend: str
+        self, version: Version, request: Request, seeds: list[Value], backend: Backend
     ) -> Kernel:
         key = (request.operator, backend)
         if key not in version.compiled:
@@ -50,49 +65,50 @@ class CompiledTape(Replayable):
         kernel: Kernel = version.compiled[key]
         return kernel
 
-    def _replay(
-        self, version: Version, request: Request, call: Call, drawn: Drawn, backend: str
-    ) -> Any:
-        free = [*call.free, *drawn.values]
+    def _replay(self, version: Version, request: Request, call: Call, drawn: Drawn) -> Any:
+        free, backend = [*call.free, *drawn.values], call.backend
         if not version.compiled:  # compile a path only once it has been taken twice
-            run = version.rerun(call.point, free)
+            run = version.rerun(call.point, free, backend)
             if run is None:
                 return MISSED
             run.tape.release()
-        seeds = request.read_seeds(call.point, version.output)
+        seeds = request.read_seeds(call.point, version.output, stays=is_jax(backend))
+        captured = version.captured if is_jax(backend) else map(on_host, version.captured)
         kernel = self._kernel(version, request, seeds, backend)
         workspace = kernel.lease()
+        runner, point = workspace.runner, call.point
         try:
-            if not workspace.runner.run(*call.point, *free, *seeds):
+            if not runner.run(*point, *free, *captured, *seeds):
                 return MISSED
+            if is_jax(backend) and not stays_on_device(request):
+                runner.outputs, point = (list(map(on_host, xs)) for xs in (runner.outputs, point))
             if self._check:
                 drawn.undo()  # the function draws the same numbers again
-                self._compare(
-                    request, call, [workspace.runner.outputs[0], *workspace.blocks()], seeds
-                )
+                self._compare(request, call, [runner.outputs[0], *workspace.blocks()], seeds)
             self._versions.prefer(version)
-            answer = workspace.answer_to(request, call.point)
-            filled = answer.deliver(request)
-            if (
-                workspace.direct
-                and not (version.is_constant or seeds or version.noise)
-                and not (version.needs_separate_args or version.orders)
-                and self._is_plain(request, backend)
-            ):
-                shortcut = Shortcut(kernel, workspace, request, call, self._versions)
-                self.shortcuts[self._asked_as(request.operator)] = shortcut
+            filled = workspace.answer_to(request, point).deliver(request)
+            if not seeds and _can_repeat(version) and self._is_plain(request, call):
+                shortcut: Callable[..., Any] | None = None
+                if is_jax(backend) and stays_on_device(request):
+                    shortcut = device_shortcut(
+                        workspace, request, call, filled, version, self._versions
+                    )
+                elif workspace.direct and not version.captured:
+                    shortcut = Shortcut(kernel, workspace, request, call, self._versions)
+                if shortcut is not None:
+                    self.shortcuts[self._asked_as(request.operator)] = shortcut
             return filled
         finally:
             kernel.idle.append(workspace)
 
-    def _is_plain(self, request: Request, backend: str) -> bool:
+    def _is_plain(self, request: Request, call: Call) -> bool:
         """Whether a call with no keyword but `args` would be answered in just this way."""
         has_blocks = type(request.x) is tuple and request.operator.order > 1
         is_raised = request.operator.order > (2 if request.operator.name == "hessian" else 1)
         is_sparser = request.operator.sparse != self._subject.operator.sparse
         if self._check or self._subject.y is not None or has_blocks or is_raised:
             return False
-        return backend == self._backend(None, None) and (
+        return call.backend == self._backend(None, request.x, call.args) and (
             not is_sparser or self._subject.operator is VALUE
         )
 
@@ -113,7 +129,7 @@ class CompiledTape(Replayable):
         if versions and len(self._versions.kept) > 8 and not versions[0].failed_at:
             if (drawn := versions[0].draw(call.point, call.free, call.args)) is None:
                 return
-            run = versions[0].rerun(call.point, [*call.free, *drawn.values])
+            run = versions[0].rerun(call.point, [*call.free, *drawn.values], call.backend)
             drawn.undo()
             if run is not None:
                 run.tape.release()
@@ -121,14 +137,13 @@ class CompiledTape(Replayable):
     def _compare(
         self, request: Request, call: Call, replayed: list[Any], seeds: list[Value]
     ) -> None:
-        run = start(call.point)
-        call_function(run, self._function(request.x), call.args, call.is_tuple)
+        backend = call.backend if is_jax(call.backend) else "numpy"
+        run = record_once(request, self._function(request.x), call.args, backend)
         try:
             fresh = [concrete(run.output)]
             if fresh[0].shape == replayed[0].shape:
-                fresh += differentiate(
-                    request.operator, run.tape, run.variables, run.output, seeds, True
-                )
+                given = seeds if run.device_backend else list(map(on_host, seeds))
+                fresh += blocks_of(run, request, given, "numpy")
         finally:
             run.tape.release()
         precision = max(np.finfo(x.dtype).eps for x in (replayed[0], *call.point)) ** 0.5
@@ -151,7 +166,15 @@ class CompiledTape(Replayable):
 CompiledTape.__module__ = "dispatchad"
 
 
+def _can_repeat(version: Version) -> bool:
+    """Whether a replay needs nothing but its kernel."""
+    return not (
+        version.is_constant or version.noise or version.needs_separate_args or version.orders
+    )
+
+
 def _close(a: Any, b: Any, precision: float) -> bool:
+    a, b = on_host(a), on_host(b)
     if type(a) is Sparse:
         # The patterns may differ in entries that are zero.
         a, b = (SparseContent(*one).copy() for one in (a, b))
@@ -163,8 +186,8 @@ def _close(a: Any, b: Any, precision: float) -> bool:
     return bool(np.allclose(a, b, precision, precision * max(scale, precision), equal_nan=True))
 
 
-def compile(tape: Any, backend: str | None = None, check: bool = False) -> CompiledTape:
-    """Compile a tape for `backend`: "native" (the default), "numpy" or "jax".
+def compile(tape: Any, backend: Backend | None = None, check: bool = False) -> CompiledTape:
+    """Compile a tape for `backend`: "native" (the default), "numpy", "jax" or a JaxBackend.
 
     With `check`, each call also runs the function, and raises StaleTapeError if the two differ.
     """

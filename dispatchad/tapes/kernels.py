@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 
 from dispatchad.backends import Runner, backend_in_context, build
+from dispatchad.backends.devices import Backend
 from dispatchad.evaluation.answer import Answer, wants_all_blocks
+from dispatchad.evaluation.eager import with_patterns
 from dispatchad.evaluation.request import Request, order_held
 from dispatchad.results import DiffResult
 from dispatchad.seeding import extract_result_, seeded_reverse_pass_
 from dispatchad.seeding.dispatch import resolved
 from dispatchad.seeding.passes import sweep_and_extract
 from dispatchad.tape import Value, current_recording
+from dispatchad.tape.resident import is_device_array
 from dispatchad.tapes.arguments import is_free, scalar_types, split
 from dispatchad.tapes.replayable import MISSED, Call
 from dispatchad.tapes.versions import Version, Versions
 from dispatchad.tracking.watch import is_rebound
-from dispatchad.transforms.derivatives import Sparse
 from dispatchad.transforms.program import derivative_program, without_collection
 
 
@@ -31,8 +33,7 @@ class Workspace:
         self._answered: tuple[Any, bool] = (None, False)
 
     def blocks(self) -> list[Any]:
-        pairs = zip(self.runner.outputs[1:], self._patterns, strict=True)
-        return [block if pattern is None else Sparse(block, pattern) for block, pattern in pairs]
+        return with_patterns(self.runner.outputs[1:], self._patterns)
 
     def answer_to(self, request: Request, point: Sequence[Any]) -> Answer:
         """After a run. The handles are made again only if the outputs have moved."""
@@ -50,7 +51,7 @@ class Kernel:
     """Holds a workspace for each call that has been in progress at one time."""
 
     def __init__(
-        self, version: Version, request: Request, seeds: list[Value], backend: str
+        self, version: Version, request: Request, seeds: list[Value], backend: Backend
     ) -> None:
         with without_collection():
             program = derivative_program(request.operator, version.tape, version.output, seeds)
@@ -73,7 +74,40 @@ def _target(result: Any) -> Any:
     return result
 
 
-class Shortcut:
+class Repeatable:
+    """What must be as it was, for a call to be answered as an earlier one was."""
+
+    def __init__(self, call: Call, versions: Versions) -> None:
+        self.versions, self.epoch = versions, versions.epoch
+        self.context = backend_in_context()
+        self.count = len(call.point) if call.is_tuple else 0
+        self.signature, self.scalar_types = call.arguments, call.scalar_types
+        self.free_types = list(map(type, call.args)) if all(map(is_free, call.args)) else None
+        self.tables = (list(seeded_reverse_pass_.methods), list(extract_result_.methods))
+
+    def is_outdated(self) -> Any:
+        versions = self.versions
+        return (
+            versions.epoch != self.epoch
+            or current_recording() is not None
+            or backend_in_context() is not self.context
+            or (versions.watched and is_rebound(versions.watched))
+            or (seeded_reverse_pass_.methods, extract_result_.methods) != self.tables
+        )
+
+    def inputs(self, x: Any, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        """The kernel's inputs, if `x` and `args` are made up as they were."""
+        if self.count and (type(x) is not tuple or len(x) != self.count):
+            return None
+        point = x if self.count else (x,)
+        if list(map(type, args)) == self.free_types:
+            return (*point, *args)
+        free: list[Any] = []
+        same = self.free_types is None and split(args, free) == self.signature
+        return (*point, *free) if same and scalar_types(free) == self.scalar_types else None
+
+
+class Shortcut(Repeatable):
     """Repeats a call that has been answered once, for inputs and a result of the same types.
 
     The kernel checks the shapes and dtypes itself, and the result's methods are resolved already.
@@ -82,16 +116,12 @@ class Shortcut:
     def __init__(
         self, kernel: Kernel, workspace: Workspace, request: Request, call: Call, versions: Versions
     ) -> None:
-        self.idle, self.versions, self.epoch = kernel.idle, versions, versions.epoch
-        self.context = backend_in_context()
+        super().__init__(call, versions)
+        self.idle = kernel.idle
         self.kind, self.order = type(request.result), request.operator.order
-        self.count = len(call.point) if call.is_tuple else 0
-        self.signature, self.scalar_types = call.arguments, call.scalar_types
-        self.free_types = list(map(type, call.args)) if all(map(is_free, call.args)) else None
-        self.tables = (list(seeded_reverse_pass_.methods), list(extract_result_.methods))
         members = request.result if self.kind is tuple else (request.result,)
         self.member_types = list(map(type, members))
-        self.extractors = _built_in_extractors(workspace.answer, members)
+        self.extractors = built_in_extractors(workspace.answer, members)
         fits = self.order == 1 and not request.operator.sparse and bool(self.extractors)
         self.aims = fits and getattr(workspace.runner, "fills_results", False)
         if self.aims and workspace.answer.value.shape:  # a DiffResult's value would need a check
@@ -99,31 +129,12 @@ class Shortcut:
         if (self.kind is tuple) != call.is_tuple or (call.is_tuple and not self.aims):
             self.extractors, self.aims = [], False
 
-    def _free(self, args: tuple[Any, ...]) -> Sequence[Any] | None:
-        if list(map(type, args)) == self.free_types:
-            return args
-        free: list[Any] = []
-        same = self.free_types is None and split(args, free) == self.signature
-        return free if same and scalar_types(free) == self.scalar_types else None
-
     def __call__(self, result: Any, x: Any, args: tuple[Any, ...], with_value: bool = False) -> Any:
-        versions = self.versions
-        if (
-            type(result) is not self.kind
-            or versions.epoch != self.epoch
-            or current_recording() is not None
-            or backend_in_context() is not self.context
-            or (versions.watched and is_rebound(versions.watched))
-            or (seeded_reverse_pass_.methods, extract_result_.methods) != self.tables
-        ):
+        if type(result) is not self.kind or self.is_outdated():
             return MISSED
-        inputs = point = x if self.count else (x,)
-        if self.count and (type(x) is not tuple or len(x) != self.count):
+        inputs = self.inputs(x, args) if args or self.signature or self.count else (x,)
+        if inputs is None:
             return MISSED
-        if args or self.signature:
-            if (free := self._free(args)) is None:
-                return MISSED
-            inputs = (*point, *free)
         try:
             workspace = self.idle.pop()
         except IndexError:
@@ -132,7 +143,7 @@ class Shortcut:
             answer = workspace.answer
             if answer is None:
                 return MISSED
-            versions.calls += 1
+            self.versions.calls += 1
             if self.aims and self.count:
                 if self._fill_each(workspace, result, inputs):
                     return result
@@ -143,7 +154,7 @@ class Shortcut:
                     return self.extractors[0](result, answer.output, input)
             if order_held(result) > self.order or workspace.direct(*inputs) is not True:
                 return MISSED
-            answer.set_point(point)
+            answer.set_point(x if self.count else (x,))
             if self.extractors and not self.count:
                 return self.extractors[0](result, answer.output, answer.input)
             filled = answer.fill(result)
@@ -165,10 +176,11 @@ class Shortcut:
         return True
 
 
-def _built_in_extractors(answer: Answer, results: Sequence[Any]) -> list[Any]:
+def built_in_extractors(answer: Answer, results: Sequence[Any]) -> list[Any]:
     """The extraction method for each result, if all are the package's own and need no sweep."""
     inputs = answer.input if type(answer.input) is tuple else (answer.input,)
-    if len(inputs) != len(results) or not {*map(type, results)} <= {np.ndarray, DiffResult}:
+    is_own_kind = [type(x) in (np.ndarray, DiffResult) or is_device_array(x) for x in results]
+    if len(inputs) != len(results) or not all(is_own_kind):
         return []
     found = []
     for result, input in zip(results, inputs, strict=True):

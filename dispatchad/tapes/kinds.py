@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from dispatchad.backends.devices import fit_for_pickling, map_device_arrays
 from dispatchad.errors import InputError
 from dispatchad.evaluation.inputs import check_callable, check_writable_output, read_args
 from dispatchad.evaluation.request import DERIVATIVE, GRADIENT, HESSIAN, JACOBIAN, Request, variant
@@ -39,7 +40,8 @@ def answer_on_tape(tape: Replayable, request: Request, args: Any, backend: Any) 
 
 def state_of(subject: Subject) -> dict[str, Any]:
     """What a pickle holds. It has no instructions: an opened tape records at its first use."""
-    f, x, args = subject.f, subject.x, subject.args
+    # Where `x` was is no part of the tape.
+    f, x, args = subject.f, map_device_arrays(np.array, subject.x), fit_for_pickling(subject.args)
     if type(f) is Structured:
         members = args[0].arguments(x if type(x) is tuple else (x,))
         f, x, args = f.f, tuple(members) if args[0].is_tuple else members[0], args[1:]

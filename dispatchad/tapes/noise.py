@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from dispatchad.tape import Instruction, Value
+from dispatchad.tape.instruction import concrete
 from dispatchad.tapes.arguments import generators_in
 from dispatchad.tracking.rewriting.chance import NUMPY_GLOBAL
 from dispatchad.tracking.rewriting.draws import Draw, Log, Source, call_with, set_state, state_of
+from dispatchad.tracking.values import CAPTURED
 from dispatchad.transforms.replay import replay
 
 
@@ -62,8 +64,12 @@ class Noise:
         twice = [g for place, g in enumerate(log.given) if places[id(g)] != place]
         ambiguous = set(map(id, [NUMPY_GLOBAL, *named, *twice])) & used.keys()
         self._pinned = [(place, g) for place, g in enumerate(log.given) if id(g) in ambiguous]
-        self._inputs = [copies[x] for x in log.tape.inputs]
         self._steps = _steps(log, copies)
+        # Only the inputs that a draw depends on are read, as others may be large and far away.
+        needed = _behind_draws(log)
+        self._inputs = [copies[x] if x in needed else None for x in log.tape.inputs]
+        captured = [x for x, _ in log.tape.notes.get(CAPTURED, {}).values() if x in needed]
+        self._fixed = {copies[x]: concrete(x) for x in captured}
 
     def draw(self, numbers: Sequence[Any], args: Any) -> Drawn | None:
         """Draw for a call whose other inputs are `numbers`, or give None if it leaves the path."""
@@ -73,7 +79,8 @@ class Noise:
         generators = {key: given[place] for key, place in self._given.items()} | self._captured
         drawn = Drawn(generators.values())
         generators.update(copy.deepcopy(self._seeded) if self._seeded else ())
-        values = {x: np.asarray(n)[()] for x, n in zip(self._inputs, numbers, strict=False)}
+        pairs = zip(self._inputs, numbers, strict=False)
+        values = self._fixed | {x: np.asarray(n)[()] for x, n in pairs if x is not None}
 
         def read(x: Value) -> Any:
             return values[x] if type(x) is Instruction else x
@@ -92,18 +99,22 @@ class Noise:
         return drawn
 
 
+def _behind_draws(log: Log) -> set[Instruction]:
+    operands = [x for draw in log.draws for x in (*draw.args, *draw.kwargs.values())]
+    needed = {x for x in operands if type(x) is Instruction}
+    for entry in reversed(log.tape.instructions):
+        if entry in needed:
+            needed.update([x for x in entry.operands if type(x) is Instruction])
+    return needed
+
+
 def _steps(log: Log, copies: dict[Instruction, Instruction]) -> list[tuple[list[Any], Draw]]:
     """Each draw, after the instructions that compute parameters, such as a gamma's shape."""
 
     def copied(x: Value) -> Value:
         return copies[x] if type(x) is Instruction else x
 
-    entries = log.tape.instructions
-    operands = [x for draw in log.draws for x in (*draw.args, *draw.kwargs.values())]
-    needed = {x for x in operands if type(x) is Instruction}
-    for entry in reversed(entries):
-        if entry in needed:
-            needed.update([x for x in entry.operands if type(x) is Instruction])
+    entries, needed = log.tape.instructions, _behind_draws(log)
     steps, start = [], 0
     for draw in log.draws:
         before = [copies[x] for x in entries[start : draw.position] if x in needed]

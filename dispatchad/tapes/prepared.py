@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.backends import named_backend
+from dispatchad.backends.devices import Backend
 from dispatchad.errors import InputError
 from dispatchad.evaluation.inputs import check_callable
 from dispatchad.evaluation.request import (
@@ -175,7 +176,7 @@ PreparedFunction.__module__ = "dispatchad"
 def prepare(
     f: Callable[..., Any] | None = None,
     wrt: Any = 0,
-    backend: str | None = None,
+    backend: Backend | None = None,
     sparse: bool = False,
     check: bool = False,
 ) -> Any:

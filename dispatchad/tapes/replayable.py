@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.backends.devices import Backend, is_jax
 from dispatchad.errors import InputError
 from dispatchad.evaluation.eager import answer_from, eager_backend, evaluate
-from dispatchad.evaluation.inputs import read_args, read_point
+from dispatchad.evaluation.inputs import is_tracer, read_args, read_point, tracer_refused
 from dispatchad.evaluation.request import NEW, Request, variant
 from dispatchad.evaluation.run import Run
 from dispatchad.tape import Value, current_recording
 from dispatchad.tape.instruction import concrete
+from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tapes.arguments import overlap, scalar_types, split
 from dispatchad.tapes.noise import Drawn
 from dispatchad.tapes.versions import Version, Versions, record, writes_args
@@ -27,17 +29,31 @@ MISSED: Any = object()
 class Call:
     """The inputs of one call: their numbers, and the signature that a version must share."""
 
-    __slots__ = ("args", "arguments", "free", "is_tuple", "point", "scalar_types", "signature")
+    __slots__ = (
+        "args",
+        "arguments",
+        "backend",
+        "free",
+        "is_tuple",
+        "point",
+        "scalar_types",
+        "signature",
+    )
 
-    def __init__(self, x: Any, args: tuple[Any, ...]) -> None:
-        self.point: list[Value] = read_point(x)
+    def __init__(self, x: Any, args: tuple[Any, ...], backend: Backend) -> None:
+        self.backend = backend
+        self.point: list[Value] = read_point(x, stays=is_jax(backend))
         self.is_tuple = type(x) is tuple
         self.args = args
         self.free: list[Any] = []
         shapes = [(one.shape, one.dtype) for one in self.point]
         self.arguments: Hashable = split(args, self.free) if args else ()
-        self.signature: Hashable = (self.is_tuple, *shapes, self.arguments)
+        self.signature = (self.is_tuple, *shapes, self.arguments)
         self.scalar_types = scalar_types(self.free)
+        if any(map(is_tracer, self.free)):
+            raise tracer_refused("an array in args")
+        if not is_jax(backend):
+            self.free = list(map(on_host, self.free))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,7 +116,8 @@ class Replayable:
         if self._versions.latest is None:
             subject = self._subject
             request = Request(subject.operator, NEW, subject.x)
-            call = Call(subject.x, self._arguments(None, None))
+            args = self._arguments(None, None)
+            call = Call(subject.x, args, self._backend(None, subject.x, args))
             request.check_point(call.point)
             self._record(request, call).tape.release()
         assert self._versions.latest is not None
@@ -117,7 +134,8 @@ class Replayable:
         return args if subject.y is None else (subject.y if y is None else y, *args)
 
     def _record(self, request: Request, call: Call) -> Run:
-        run = record(self._function(request.x), call.point, call.is_tuple, call.args, call.free)
+        f = self._function(request.x)
+        run = record(f, call.point, call.is_tuple, call.args, call.free, call.backend)
         try:
             request.check_output(run.output)
             watched = watched_variables(run.tape)
@@ -144,18 +162,17 @@ class Replayable:
         args = self._arguments(args, request.y)
         if current_recording() is not None:  # its inputs, args or closure may be tracked now
             return evaluate(request, self._function(request.x), args, backend)
-        backend = self._backend(backend, request.x)
-        call = Call(request.x, args)
+        call = Call(request.x, args, self._backend(backend, request.x, args))
         request.check_point(call.point)
         self._versions.calls += 1
         versions = self._versions.matching(call.signature, call.scalar_types)
         versions = [one for one in versions if one.suits_layout([*call.point, *call.free])]
         if any(version.needs_separate_args for version in versions) and overlap(call.free):
-            return evaluate(request, self._function(request.x), args, "numpy")
+            return self._afresh(request, call)
         for version in versions:
             if (drawn := version.draw(call.point, call.free, call.args)) is None:
                 continue
-            if (filled := self._replay(version, request, call, drawn, backend)) is not MISSED:
+            if (filled := self._replay(version, request, call, drawn)) is not MISSED:
                 return filled
             drawn.undo()
         self._explain_misses(versions, call)
@@ -164,25 +181,28 @@ class Replayable:
             if not (writes_args(run) and overlap(call.free)):
                 return self._finish(run, request, "numpy")
             run.tape.release()
-        return evaluate(request, self._function(request.x), args, "numpy")
+        return self._afresh(request, call)
+
+    def _afresh(self, request: Request, call: Call) -> Any:
+        is_on_device = any(map(is_device_array, (*call.point, *call.free)))
+        backend = call.backend if is_on_device else "numpy"
+        return evaluate(request, self._function(request.x), call.args, backend)
 
     def _explain_misses(self, versions: list[Version], call: Call) -> None:
         """Make sure that the versions know which of their guards failed."""
 
-    def _backend(self, keyword: Any, x: Any) -> str:
-        return eager_backend(keyword, x)
+    def _backend(self, keyword: Any, x: Any, args: Any) -> Backend:
+        return eager_backend(keyword, x, args)
 
-    def _replay(
-        self, version: Version, request: Request, call: Call, drawn: Drawn, backend: str
-    ) -> Any:
-        run = version.rerun(call.point, [*call.free, *drawn.values])
+    def _replay(self, version: Version, request: Request, call: Call, drawn: Drawn) -> Any:
+        run = version.rerun(call.point, [*call.free, *drawn.values], call.backend)
         if run is None:
             return MISSED
         self._versions.prefer(version)
-        return self._finish(run, request, backend)
+        return self._finish(run, request, call.backend)
 
     @staticmethod
-    def _finish(run: Run, request: Request, backend: str) -> Any:
+    def _finish(run: Run, request: Request, backend: Backend) -> Any:
         try:
             return answer_from(run, request, backend)[0]
         finally:
@@ -190,6 +210,7 @@ class Replayable:
 
 
 def example_of(x: Any) -> Any:
-    """A plain copy of `x`, from which to record."""
-    point = [np.array(concrete(one))[()] for one in read_point(x)]
+    """A plain copy of `x`, from which to record. A device array needs no copy."""
+    point = read_point(x, stays=True)
+    point = [one if is_device_array(one) else np.array(concrete(one))[()] for one in point]
     return tuple(point) if type(x) is tuple else point[0]

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dispatchad.backends.devices import jax_part
 from dispatchad.errors import InputError
+from dispatchad.tape.resident import is_device_array
 from dispatchad.tracking import see
+from dispatchad.tracking.exits import PLAIN, status
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -50,6 +53,12 @@ def _weighted_sum(weights: Any, y: Any) -> Any:
     return np.sum(weights * y)
 
 
+def _stacked(scalars: list[Any]) -> Any:
+    if any(map(is_device_array, scalars)) and status(scalars) is PLAIN:
+        return jax_part("arrays").joined(scalars)
+    return see(np.array)(scalars)
+
+
 class Selection:
     """Tells the arguments that `wrt` selects from the others."""
 
@@ -82,7 +91,7 @@ class Selection:
         if may_stack and all(
             isinstance(x, float | int) or getattr(x, "shape", None) == () for x in variables
         ):
-            return form._replace(as_vector=True), see(np.array)(variables), others
+            return form._replace(as_vector=True), _stacked(variables), others
         return form, tuple(list(x) if type(x) is tuple else x for x in variables), others
 
     def _names(self) -> list[str]:

@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.backends.devices import Backend
 from dispatchad.errors import user_line
 from dispatchad.evaluation.run import Run, add_input, call, start, track
 from dispatchad.tape import GuardFailedError, Instruction, Tape, Value
+from dispatchad.tape.instruction import held
 from dispatchad.tapes.arguments import generators_in, scalar_types, substitute
 from dispatchad.tapes.noise import NOTHING, Drawn, Noise, is_complete
 from dispatchad.tracking import TrackedArray, TrackedNumber
 from dispatchad.tracking.conditions import LAYOUT_MATTERS, PYTHON_SEMANTICS
 from dispatchad.tracking.rewriting.draws import LOG, Log
 from dispatchad.tracking.storage import Storage
+from dispatchad.tracking.values import CAPTURED
 from dispatchad.tracking.watch import Watched, is_rebound
 from dispatchad.transforms.derivatives import is_variable
 from dispatchad.transforms.replay import replay
@@ -30,14 +33,19 @@ _WRITES_ARGS = "writes args"
 
 
 def record(
-    f: Callable[..., Any], point: Sequence[Value], is_tuple: bool, args: Any, free: Sequence[Any]
+    f: Callable[..., Any],
+    point: Sequence[Value],
+    is_tuple: bool,
+    args: Any,
+    free: Sequence[Any],
+    backend: Backend,
 ) -> Run:
     """Run `f` with the free parts of `args` as further inputs.
 
     SciPy passes now a float and now a float64. Python's float is the stricter, so a version
     recorded with it serves both, unless the difference came to matter.
     """
-    run = start(point, kept=True)
+    run = start(point, True, backend, free)
     notes = run.tape.notes
     log = notes[LOG] = Log(run.tape, generators_in(args))
     try:
@@ -48,7 +56,7 @@ def record(
     if PYTHON_SEMANTICS in notes and np.float64 in scalar_types(free):
         run.tape.release()
         log.rewind()
-        run = start(point, kept=True)
+        run = start(point, True, backend, free)
         run.tape.notes[LOG] = Log(run.tape, log.given)
         run.tape.notes[PYTHON_SEMANTICS] = True
         _call_with(run, f, is_tuple, args, free, (float, complex))
@@ -68,7 +76,7 @@ def _call_with(
             return TrackedArray(storages[entry], (), entry.shape)
         return track(entry)
 
-    entries = [add_input(run, np.asarray(x), active=False) for x in free]
+    entries = [add_input(run, x, active=False) for x in free]
     call(run, f, substitute(args, (functools.partial(stand_in, e) for e in entries)), is_tuple)
     if len(storages) > 1 and any(one.value is not entry for entry, one in storages.items()):
         run.tape.notes[_WRITES_ARGS] = True
@@ -86,7 +94,11 @@ class Version:
     """A recording without its numbers. It shares nothing with the run that it was copied from."""
 
     def __init__(
-        self, run: Run, signature: Hashable, scalar_types: list[type], watched: Iterable[Watched]
+        self,
+        run: Run,
+        signature: tuple[Any, ...],
+        scalar_types: list[type],
+        watched: Iterable[Watched],
     ) -> None:
         log = run.tape.notes[LOG]
         self.signature = signature
@@ -99,7 +111,11 @@ class Version:
         self.is_constant = not is_variable(run.output, run.tape)
         self.reusable = run.tape.reusable and not run.is_nested and is_complete(log)
         self.tape = tape = Tape()
-        copies = {x: tape.add_input(x.shape, x.dtype, x.active) for x in run.tape.inputs}
+        captured = {x: held(x) for x, _ in run.tape.notes.get(CAPTURED, {}).values()}
+        # The device arrays that the function captures. They are its last inputs, after the noise.
+        self.captured = list(captured.values())
+        inputs = [*(x for x in run.tape.inputs if x not in captured), *captured]
+        copies = {x: tape.add_input(x.shape, x.dtype, x.active) for x in inputs}
         for entry in run.tape.instructions:
             operands = tuple(
                 [copies.get(x, x) if type(x) is Instruction else x for x in entry.operands]
@@ -119,7 +135,7 @@ class Version:
             copies.get(run.output, run.output) if type(run.output) is Instruction else run.output
         )
         is_random = self.reusable and log.draws
-        self.noise = Noise(log, copies, [held for _, held in watched]) if is_random else None
+        self.noise = Noise(log, copies, [value for _, value in watched]) if is_random else None
         # What has been compiled from it, by operator and back end.
         self.compiled: dict[Hashable, Any] = {}
         self.failed_at: str | None = None
@@ -131,11 +147,12 @@ class Version:
     def suits_layout(self, inputs: Sequence[Any]) -> bool:
         return self.orders is None or self.orders[: len(inputs)] == _orders(inputs)
 
-    def rerun(self, point: Sequence[Value], free: Sequence[Any]) -> Run | None:
+    def rerun(self, point: Sequence[Value], free: Sequence[Any], backend: Backend) -> Run | None:
         """A run at other numbers, or None if they leave this version's path."""
-        run = start(point)
+        free = [*free, *self.captured]
+        run = start(point, False, backend, free)
         for x in free:
-            add_input(run, np.asarray(x), active=False)
+            add_input(run, x, active=False)
         values: dict[Instruction, Value] = dict(zip(self.tape.inputs, run.tape.inputs, strict=True))
         try:
             with np.errstate(all="ignore"):
@@ -162,9 +179,12 @@ class Versions:
         self._churn, self._calls_forgiven, self._has_warned = 0.0, 0, False
         self._lock = threading.Lock()
 
-    def matching(self, signature: Hashable, scalar_types: list[type]) -> list[Version]:
+    def forget_if_rebound(self) -> None:
         if is_rebound(self.watched):
             self.clear()
+
+    def matching(self, signature: Hashable, scalar_types: list[type]) -> list[Version]:
+        self.forget_if_rebound()
         return [
             v
             for v in self.kept

@@ -9,7 +9,7 @@ from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reduce_sum
 from dispatchad.private_names import error_state_token
-from dispatchad.tape import Instruction, Value, current_recording, require
+from dispatchad.tape import Instruction, Recording, Value, current_recording, require
 from dispatchad.tape.instruction import concrete
 from dispatchad.tape.recording import outlived
 
@@ -92,11 +92,16 @@ def expect_finite(result: Value) -> None:
 
 def watch_float_errors(result: Instruction) -> None:
     """Under `np.errstate(...="raise")`, any operation may raise."""
-    notes = result.tape.notes
+    if errors_raise(result.tape):
+        expect_finite(result)
+
+
+def errors_raise(recording: Recording) -> bool:
+    """Whether an operation that gives inf or NaN would raise just now."""
+    notes = recording.notes
     token = error_state_token()
     if notes.get("error state") is not token:
         settings = np.geterr()
         notes["error state"] = token
         notes["errors raise"] = any(settings[k] == "raise" for k in ("divide", "over", "invalid"))
-    if notes["errors raise"] or WARNINGS_RAISE in notes:
-        expect_finite(result)
+    return notes["errors raise"] or WARNINGS_RAISE in notes

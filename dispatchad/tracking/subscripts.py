@@ -12,8 +12,9 @@ from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.operation import Operation
 from dispatchad.primitives.region import region
 from dispatchad.tape import Instruction, Shape, Value, dtype_of, shape_of
+from dispatchad.tape.instruction import concrete
 from dispatchad.tape.recording import outlived
-from dispatchad.tracking.conditions import INDEX, count_true, insist, pin
+from dispatchad.tracking.conditions import INDEX, count_true, decide, every, pin, use_once
 from dispatchad.tracking.storage import Storage, positions, take_at, with_region
 from dispatchad.tracking.tracked import Tracked, TrackedArray
 from dispatchad.tracking.values import as_tracked_array, operand, strong_operand, wrap
@@ -98,10 +99,11 @@ def true_positions(mask: Value) -> Value:
 def in_range(index: Value, size: int, axis: int = 0) -> Value:
     """`index` counted from the start, having checked its bounds."""
     index = cast(index, INDEX)
-    numbers = np.asarray(index.value if type(index) is Instruction else index)
-    outside = numbers[(numbers < -size) | (numbers >= size)]
-    error = _out_of_bounds(outside[0] if outside.size else None, axis, size)
-    insist(ufuncs.logical_and(ufuncs.greater_equal(index, -size), ufuncs.less(index, size)), error)
+    inside = ufuncs.logical_and(ufuncs.greater_equal(index, -size), ufuncs.less(index, size))
+    if not decide(every(inside)):
+        use_once()
+        numbers = np.asarray(concrete(index))
+        raise _out_of_bounds(numbers[(numbers < -size) | (numbers >= size)][0], axis, size)
     return where(ufuncs.less(index, 0), index + size, index)
 
 

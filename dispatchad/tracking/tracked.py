@@ -7,6 +7,7 @@ import numpy as np
 
 from dispatchad.tape import Instruction, Shape, Value
 from dispatchad.tape.instruction import concrete
+from dispatchad.tape.resident import Resident
 from dispatchad.tracking.storage import Steps, Storage, follow, numbers_of, take_at
 
 
@@ -24,8 +25,12 @@ class Tracked:
     dtype: np.dtype[Any]
 
     def peek(self) -> Any:
-        """The numbers behind this value, with no guard: for printing and for layout only."""
+        """The numbers behind this value, with no guard: for printing only."""
         return concrete(self.node)
+
+    def outline(self) -> Any:
+        """A plain value of this shape, dtype and layout, whose numbers must not be read."""
+        return self.peek()
 
     @property
     def ndim(self) -> int:
@@ -104,10 +109,14 @@ class TrackedArray(Tracked):
     @property
     def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
         dtype: np.dtype[Any] = self.storage.value.dtype
-        return self.peek().dtype if dtype.kind == "c" and self.steps else dtype
+        return self.outline().dtype if dtype.kind == "c" and self.steps else dtype
 
     def peek(self) -> Any:
         return numbers_of(self.storage.value, self.steps)
+
+    def outline(self) -> Any:
+        stored = getattr(self.storage.value, "value", None)
+        return numbers_of(stored.outline(), self.steps) if type(stored) is Resident else self.peek()
 
     def view_by(self, steps: Steps, shape: Shape, writeable: bool = True) -> "TrackedArray":
         """A view of this array, through further steps."""

@@ -10,6 +10,7 @@ from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import stack
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.tape import Instruction, Value, current_recording, dtype_of, refuse, shape_of
+from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tracking.conditions import watch_float_errors
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedReal
@@ -17,6 +18,8 @@ from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedReal
 PYTHON_NUMBERS = frozenset({float, int, bool, complex})
 # Smaller arrays are quicker to copy than to look up and compare.
 _WORTH_SHARING = 256
+# A key of `Recording.notes`: the inputs that stand for device arrays that the function captures.
+CAPTURED = "captured"
 
 
 def wrap(result: Value) -> Any:
@@ -93,6 +96,21 @@ def strong_operand(x: Any) -> Value:
     return np.asarray(value)[()] if type(value) in PYTHON_NUMBERS else value
 
 
+def _captured(array: Any) -> Instruction | None:
+    """A large `jax.Array` as an input of a recording on a device, so that it stays there."""
+    recording = current_recording()
+    if recording is None or recording.site is None or array.size < _WORTH_SHARING:
+        return None
+    while recording.parent is not None and recording.parent.site is not None:
+        recording = recording.parent
+    if recording.parent is not None:
+        return None
+    known: dict[int, tuple[Instruction, Any]] = recording.notes.setdefault(CAPTURED, {})
+    if id(array) not in known:
+        known[id(array)] = (recording.add_input(array.shape, array.dtype, False, array), array)
+    return known[id(array)][0]
+
+
 def _array_operand(x: Any) -> Value:
     if type(x) is not np.ndarray and isinstance(x, np.ndarray) and type(x) is not np.memmap:
         raise refuse(
@@ -101,7 +119,9 @@ def _array_operand(x: Any) -> Value:
                 "Convert it to a plain array first, and apply any mask with np.where"
             )
         )
-    array = np.asarray(x)
+    if is_device_array(x) and (entry := _captured(x)) is not None:
+        return entry
+    array = np.asarray(on_host(x))
     if array.dtype.kind == "O" and array.ndim:
         return reshape_to(_assemble(array.ravel().tolist()), array.shape)
     if array.dtype.kind == "O" and isinstance(array.item(), Tracked | float | int | complex):

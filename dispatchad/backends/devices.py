@@ -1,0 +1,121 @@
+"""`JaxBackend`, and what the layers above may do with device arrays without importing JAX."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dispatchad.errors import BackendError, InputError
+from dispatchad.structures.containers import entries, like
+from dispatchad.tape.resident import is_device_array, on_host
+from dispatchad.tracking import Tracked
+
+_FORMAT = 1
+# How far to look into containers, which may be cyclic or very long.
+_DEEPEST, _LONGEST = 6, 2000
+
+
+def jax_part(name: str) -> Any:
+    """A module of the JAX back end."""
+    try:
+        return importlib.import_module(f"dispatchad.backends.jax.{name}")
+    except ImportError as error:
+        raise BackendError(
+            f"the jax back end needs jax, which failed to import ({error}). "
+            "Install it, or pass backend='numpy'"
+        ) from error
+
+
+class JaxBackend:
+    """The jax back end on one device, or across a mesh. It goes wherever a back end's name does.
+
+    `device` is a `jax.Device`, or a name such as "cpu", "gpu" or "cuda:1". `mesh` is a
+    `jax.sharding.Mesh`. With neither, the work is done where the inputs are.
+    """
+
+    __slots__ = ("_site", "_state")
+
+    def __init__(self, device: Any = None, mesh: Any = None) -> None:
+        if device is not None and mesh is not None:
+            raise InputError("give JaxBackend a device or a mesh, not both")
+        self._site: Any = None
+        self._state: tuple[Any, Any] = (None, None)
+        if device is not None or mesh is not None:
+            sites = jax_part("sites")
+            self._site = sites.on_mesh(mesh) if device is None else sites.on_device(device)
+            self._state = self._site.description()
+
+    @property
+    def site(self) -> Any:
+        """Where it runs, or None. An opened pickle looks for its devices only now."""
+        if self._site is None and self._state != (None, None):
+            self._site = jax_part("sites").described(*self._state)
+        return self._site
+
+    @property
+    def device(self) -> Any:
+        """The `jax.Device` that it runs on, or None."""
+        return self.site and self.site.device
+
+    @property
+    def mesh(self) -> Any:
+        """The mesh that it runs across, with axes of type Auto, or None."""
+        return self.site and self.site.mesh
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, JaxBackend) and other._state == self._state
+
+    def __hash__(self) -> int:
+        return hash(self._state)
+
+    def __repr__(self) -> str:
+        device, mesh = self._state
+        if mesh is not None:
+            return f"JaxBackend(mesh={dict(mesh[0])})"
+        return "JaxBackend()" if device is None else f"JaxBackend(device={device!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": _FORMAT, "device": self._state[0], "mesh": self._state[1]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > _FORMAT:
+            raise InputError("this JaxBackend was pickled by a later release. Upgrade dispatchad")
+        self._site, self._state = None, (state["device"], state["mesh"])
+
+
+# Pickles name the public module, which leaves this file free to move.
+JaxBackend.__module__ = "dispatchad"
+Backend: TypeAlias = str | JaxBackend
+
+
+def is_jax(backend: Backend) -> bool:
+    return type(backend) is JaxBackend or backend == "jax"
+
+
+def map_device_arrays(change: Callable[[Any], Any], x: Any, depth: int = _DEEPEST) -> Any:
+    """`x` with `change` applied to each `jax.Array` in it. Containers with none are kept."""
+    if is_device_array(x):
+        return change(x)
+    if type(x) is np.ndarray or not depth or isinstance(x, Tracked | float | int):
+        return x
+    if (isinstance(x, list | tuple | dict) and len(x) > _LONGEST) or not (inside := entries(x)):
+        return x
+    changed = {key: map_device_arrays(change, one, depth - 1) for key, one in inside.items()}
+    return x if all(changed[key] is one for key, one in inside.items()) else like(x, changed)
+
+
+def device_arrays_in(x: Any) -> list[Any]:
+    found: list[Any] = []
+
+    def note(array: Any) -> Any:
+        found.append(array)
+        return array
+
+    map_device_arrays(note, x)
+    return found
+
+
+def fit_for_pickling(x: Any) -> Any:
+    """`x` with its 64-bit device arrays on the host, as JAX may open them in 32 bits."""
+    return map_device_arrays(lambda a: np.array(on_host(a)) if a.dtype.char in "dDlLqQ" else a, x)

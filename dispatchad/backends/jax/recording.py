@@ -1,0 +1,168 @@
+"""A recording whose arrays stay on their device, and are computed one operation at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dispatchad.backends.jax.forms import form_of
+from dispatchad.backends.jax.sites import site_of
+from dispatchad.backends.jax.tracing import trace
+from dispatchad.primitives import arithmetic, indexing, layout
+from dispatchad.primitives.elementwise import Elementwise
+from dispatchad.tape import Instruction, Primitive, Recording, Shape, Value
+from dispatchad.tape.instruction import concrete, held
+from dispatchad.tape.resident import Resident, is_device_array, is_within_reach
+from dispatchad.tracking.conditions import errors_raise
+from dispatchad.transforms.simplify import without_hints
+
+_UNCHANGING = (arithmetic.stop_gradient, arithmetic.with_slope_of)
+
+
+class DeviceRecording(Recording):
+    """Scalars live on the host: Python consumes them, and NumPy is far quicker with them.
+
+    It is always kept, so that masks and indices are instructions, and stay on the device too.
+    """
+
+    def __init__(self, inputs: Sequence[Any], backend: Any) -> None:
+        super().__init__(kept=True)
+        self.site = site_of(inputs, backend)
+        self._uploads: dict[int, tuple[Any, Any]] = {}
+
+    def add_input(
+        self, shape: Shape, dtype: np.dtype[Any], active: bool, value: Any = None
+    ) -> Instruction:
+        if is_device_array(value):
+            with self.site.working():
+                value = _kept(self.site.put(value, is_data=not active))
+        return super().add_input(shape, dtype, active, value)
+
+    def placed(self, x: Value) -> Any:
+        """The numbers of `x` as a `jax.Array`."""
+        with self.site.working():
+            return self.site.put(held(x))
+
+    def record_pair(self, primitive: Any, a: Value, b: Value) -> Value:
+        if _is_resident(a) or _is_resident(b):
+            return self.record(primitive, (a, b), {})
+        return super().record_pair(primitive, a, b)
+
+    def record(self, primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]) -> Value:
+        if not any(map(_is_resident, operands)):
+            return super().record(primitive, operands, params)
+        stand_in = Primitive(
+            primitive.name,
+            lambda *_, **__: self._value(primitive, operands, params),
+            primitive.infer,
+        )
+        stand_in.differentiable = primitive.differentiable
+        entry = super().record(stand_in, operands, params)
+        entry.primitive = primitive
+        return entry
+
+    def _value(self, primitive: Any, operands: Sequence[Value], params: dict[str, Any]) -> Any:
+        """From the device if it can. Where an operation may have failed, NumPy has the say."""
+        first = _stored(operands[0])
+        if primitive in _UNCHANGING:
+            return first
+        if primitive is layout.copy:
+            return Resident(first.array, _memory_order(primitive, [first], params))
+        can_fetch = all(is_within_reach(x.value.array) for x in operands if _is_resident(x))
+        if not can_fetch or _suits_device(primitive, operands):
+            try:
+                if (result := self._on_device(primitive, operands, params)) is not None:
+                    stored = list(map(_stored, operands))
+                    return _kept(result, _memory_order(primitive, stored, params))
+            except (TypeError, ValueError, OverflowError):
+                if not can_fetch:
+                    raise
+        return primitive.evaluate(*map(concrete, operands), **params)
+
+    def _on_device(self, primitive: Any, operands: Sequence[Value], params: Any) -> Any:
+        params = without_hints(params)
+        shape, dtype = primitive.infer(*operands, **params)
+        dtypes = primitive.dtypes(operands) if type(primitive) is Elementwise else None
+        with self.site.working():
+            arrays = [self._operand(x, dtypes and dtypes[i]) for i, x in enumerate(operands)]
+            inputs = [
+                Instruction(None, None, (), {}, None, a.shape, a.dtype, False) for a in arrays
+            ]
+            # A form may specialise on a constant, such as an index, so small ones stay constants.
+            given = [_small_constant(x, one) for x, one in zip(operands, inputs, strict=True)]
+            entry = Instruction(None, primitive, tuple(given), params, None, shape, dtype, False)
+            values = dict(zip(map(id, inputs), arrays, strict=True))
+            holds = trace([entry], values)
+            result = values[id(entry)]
+            if holds is not None and not jax.device_get(holds):
+                return None
+            if errors_raise(self) and not jax.device_get(jnp.isfinite(result).all()):
+                return None
+            return result
+
+    def _operand(self, x: Value, dtype: np.dtype[Any] | None) -> Any:
+        """`x` on the device, in the dtype that NumPy would compute in."""
+        if _is_resident(x):
+            array = x.value.array
+        elif type(x) is np.ndarray:  # the tape's own copy, which never changes
+            if id(x) not in self._uploads:
+                self._uploads[id(x)] = (x, self.site.put(x))
+            array = self._uploads[id(x)][1]
+        else:
+            array = self.site.put(np.asarray(concrete(x), dtype))
+        return array if dtype is None or array.dtype == dtype else array.astype(dtype)
+
+    def release(self) -> None:
+        super().release()
+        self._uploads = {}
+
+
+def _small_constant(x: Value, stand_in: Instruction) -> Value:
+    is_small = type(x) is not Instruction and not stand_in.shape
+    return np.asarray(x, stand_in.dtype)[()] if is_small else stand_in
+
+
+def _stored(x: Value) -> Any:
+    return x.value if type(x) is Instruction else x
+
+
+def _is_resident(x: Value) -> bool:
+    return type(x) is Instruction and type(x.value) is Resident
+
+
+def _kept(array: Any, order: Shape | None = None) -> Any:
+    return Resident(array, order) if array.shape else jax.device_get(array)[()]
+
+
+def _suits_device(primitive: Any, operands: Sequence[Value]) -> bool:
+    if primitive is arithmetic.power and primitive.dtypes(operands)[-1].kind == "i":
+        return type(operands[1]) is int and operands[1] >= 0  # NumPy refuses a negative one
+    return form_of(primitive) is not None
+
+
+def _memory_order(primitive: Any, values: Sequence[Any], params: dict[str, Any]) -> Shape | None:
+    """How NumPy would lay out the result, which decides whether a later reshape is a view."""
+    if all(len(getattr(x, "shape", ())) < 2 for x in values):
+        return None
+    if primitive in (layout.transpose, layout.copy):
+        model = primitive.evaluate(_miniature(values[0]), **params)
+    elif type(primitive) is Elementwise or primitive is arithmetic.convert:
+        models = [*map(_miniature, values), None]
+        dtypes = [None] * len(values) + [bool]
+        model = np.nditer(models, ["zerosize_ok"], op_dtypes=dtypes).operands[-1]
+    elif primitive.writes:
+        model = _miniature(values[0])
+    elif primitive is indexing.read:
+        picks = [0 if isinstance(axis, int) else slice(None) for axis in params["at"].axes]
+        model = _miniature(values[0])[(..., *picks)]
+    else:
+        return None
+    return tuple(sorted(range(model.ndim), key=lambda axis: -abs(model.strides[axis])))
+
+
+def _miniature(x: Any) -> Any:
+    if type(x) is Resident:
+        return x.outline(longest=2)
+    return np.asarray(np.asarray(x)[(slice(2),) * np.ndim(x)])

@@ -1,0 +1,137 @@
+"""Where a program runs: on JAX's default device, on a chosen one, or across a mesh."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from dispatchad.errors import BackendError, InputError
+from dispatchad.tape.resident import is_device_array, on_host
+
+# A smaller array in `args` is not worth spreading over a mesh.
+_SMALLEST_SPREAD = 1024
+_GPUS = ("gpu", "cuda")
+
+
+class Site:
+    """There is one for each device and mesh, so sites compare by identity."""
+
+    def __init__(self, device: Any = None, mesh: Any = None) -> None:
+        self.device, self.mesh = device, mesh
+
+    def split_along(self, axis: int | None) -> Any:
+        """The sharding that divides one axis among all the mesh's devices, or none."""
+        axes = () if axis is None else (*[None] * axis, self.mesh.axis_names)
+        return NamedSharding(self.mesh, PartitionSpec(*axes))
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """The settings for our own operations. The user's code never runs under them."""
+        is_clear = jax.sharding.get_abstract_mesh().empty
+        with (
+            jax.enable_x64(True),
+            contextlib.nullcontext() if is_clear else jax.set_mesh(None),
+            contextlib.nullcontext() if self.device is None else jax.default_device(self.device),
+            jax.transfer_guard_host_to_device("allow"),  # the forms' own indices and zeros
+        ):
+            yield
+
+    def put(self, x: Any, is_data: bool = False) -> Any:
+        """`x` as an array here, under `working`. On a mesh, only data is not replicated."""
+        if not is_device_array(x):
+            x = np.array(x)  # on a CPU, JAX would share the memory, which may yet be written to
+        if self.mesh is None:
+            is_here = is_device_array(x) and (self.device is None or x.devices() == {self.device})
+            return x if is_here else jax.device_put(x, self.device)
+        sharding = self._sharding_for(x, is_data)
+        if is_device_array(x) and x.sharding == sharding:
+            return x
+        if is_device_array(x) and (sharding.is_fully_addressable or not x.is_fully_addressable):
+            return jax.device_put(x, sharding)
+        return jax.make_array_from_callback(x.shape, sharding, on_host(x).__getitem__)
+
+    def _sharding_for(self, x: Any, is_data: bool) -> Any:
+        if not is_data:
+            return self.split_along(None)
+        own = getattr(x, "sharding", None)
+        if isinstance(own, NamedSharding) and on_mesh(own.mesh) is self:
+            return NamedSharding(self.mesh, own.spec)
+        is_large = x.size >= _SMALLEST_SPREAD or (own is not None and not own.is_fully_replicated)
+        return self.split_along(0 if is_large and x.shape[0] % self.mesh.size == 0 else None)
+
+    def description(self) -> tuple[Any, Any]:
+        """Plain values from which `described` finds this site again."""
+        if self.mesh is None:
+            place = jax.local_devices(backend=self.device.platform).index(self.device)
+            return f"{self.device.platform}:{place}", None
+        devices = list(self.mesh.devices.flat)
+        ids = tuple(device.id for device in devices)
+        return None, (tuple(self.mesh.shape.items()), devices[0].platform, ids)
+
+
+_site = functools.cache(Site)
+
+
+def _local_devices(platform: str) -> list[Any]:
+    try:
+        return list(jax.local_devices(backend=platform))
+    except RuntimeError as error:
+        advice = "Choose 'cpu', or install JAX's plugin for it"
+        if platform in _GPUS:
+            advice = "For an NVIDIA GPU, install the extra: pip install 'dispatchad[cuda]'"
+        raise BackendError(f"JAX finds no {platform!r} device here. {advice}") from error
+
+
+def on_device(device: Any) -> Site:
+    if isinstance(device, jax.Device):
+        if device.process_index != jax.process_index():
+            raise BackendError(f"{device} belongs to another process; use a mesh to reach it")
+        return _site(device, None)
+    platform, colon, number = device.lower().partition(":") if type(device) is str else [""] * 3
+    if not platform or (colon and not number.isdecimal()):
+        raise InputError(f"device must be a jax.Device or a name like 'cuda:0', not {device!r}")
+    devices = _local_devices(platform)
+    if int(number or 0) >= len(devices):
+        raise BackendError(f"there is no device {device!r}; JAX finds only {devices}")
+    return _site(devices[int(number or 0)], None)
+
+
+def on_mesh(mesh: Any) -> Site:
+    if not isinstance(mesh, Mesh) or mesh.empty:
+        raise InputError(f"mesh must be a jax.sharding.Mesh with devices, not {mesh!r}")
+    # Its axes become Auto: with Explicit ones, each operation would have to name its sharding.
+    return _site(None, Mesh(mesh.devices, mesh.axis_names))
+
+
+def described(device: str | None, mesh: Any) -> Site:
+    if mesh is None:
+        return on_device(device)
+    axes, platform, ids = mesh
+    _local_devices(platform)
+    known = {one.id: one for one in jax.devices(platform)}
+    if not known.keys() >= set(ids):
+        raise BackendError(
+            f"this mesh has the {platform} devices {list(ids)}, but JAX finds {list(known)}. "
+            "Compile the tape again, for a mesh of these"
+        )
+    names, shape = zip(*axes, strict=True)
+    return on_mesh(Mesh(np.reshape([known[i] for i in ids], shape), names))
+
+
+def site_of(values: Iterable[Any], backend: Any = None) -> Site:
+    """The site that `backend` names, else that of the most firmly placed array."""
+    if (chosen := getattr(backend, "site", None)) is not None:
+        return chosen  # type: ignore[no-any-return]
+    arrays = [x for x in values if is_device_array(x)]
+    if not arrays:
+        return _site(None, None)
+    leader = max(arrays, key=lambda x: (x.sharding.num_devices, x.committed))
+    if leader.sharding.num_devices > 1:
+        return on_mesh(leader.sharding.mesh)
+    (device,) = leader.devices()
+    is_placed = leader.committed or device != jax.local_devices()[0]
+    return _site(device if is_placed else None, None)

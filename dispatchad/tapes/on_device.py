@@ -1,0 +1,102 @@
+"""The quick way back into a kernel whose inputs and results are on a device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.evaluation.request import NEW, Request
+from dispatchad.results import DiffResult
+from dispatchad.tapes.kernels import Repeatable, Workspace, built_in_extractors
+from dispatchad.tapes.replayable import MISSED, Call
+from dispatchad.tapes.versions import Version, Versions
+
+# Puts a kernel's outputs into a result, and gives what the operator returns.
+Filler = Callable[[Any, Sequence[Any]], Any]
+
+
+def _form(result: Any) -> Any:
+    """What decides how a result is filled, if it is of the package's own types."""
+    kind = type(result)
+    if kind is DiffResult:
+        value = result.value
+        is_scalar = type(value) is not np.ndarray and getattr(value, "shape", None) == ()
+        return (is_scalar or _form(value), *map(_form, result.derivs))
+    if kind is tuple:
+        return list(map(_form, result))
+    try:
+        return kind, result.shape, result.dtype
+    except AttributeError:
+        return kind
+
+
+def _filler(filled: Any, places: dict[int, int]) -> Filler:
+    """Repeat a filling that did no more than hand on outputs. Raises KeyError for any other."""
+    if type(filled) is tuple:
+        members = [_filler(one, places) for one in filled]
+        return lambda results, outputs: tuple(
+            [fill(NEW if results is NEW else results[i], outputs) for i, fill in enumerate(members)]
+        )
+    if type(filled) is not DiffResult:
+        place = places[id(filled)]
+        return lambda _, outputs: outputs[place]
+    value, count = places[id(filled.value)], len(filled.derivs)
+    in_order = [places.get(id(one)) for one in filled.derivs] == list(range(1, count + 1))
+    derivs = _filler(filled.derivs, places)
+
+    def fill(result: Any, outputs: Sequence[Any]) -> Any:
+        result.value = outputs[value]
+        result.derivs = outputs[1 : count + 1] if in_order else derivs(NEW, outputs)
+        return result
+
+    return fill
+
+
+class DeviceShortcut(Repeatable):
+    """Calls the executable, and hands on its outputs without waiting for them."""
+
+    def __init__(
+        self, repeat: Any, fill: Filler, request: Request, call: Call, versions: Versions
+    ) -> None:
+        super().__init__(call, versions)
+        self.repeat, self.fill = repeat, fill
+        self.form = NEW if request.result is NEW else _form(request.result)
+        self.captured: Sequence[Any] = ()
+        self.has_value = False
+
+    def __call__(self, result: Any, x: Any, args: tuple[Any, ...], with_value: bool = False) -> Any:
+        if (result if result is NEW else _form(result)) != self.form or self.is_outdated():
+            return MISSED
+        inputs = self.inputs(x, args) if args or self.signature or self.count else (x,)
+        if inputs is None or (with_value and not self.has_value):
+            return MISSED
+        if (outputs := self.repeat(*inputs, *self.captured)) is None:
+            return MISSED
+        self.versions.calls += 1
+        filled = self.fill(result, outputs)
+        return (outputs[0], filled) if with_value else filled
+
+
+def device_shortcut(
+    workspace: Workspace,
+    request: Request,
+    call: Call,
+    filled: Any,
+    version: Version,
+    versions: Versions,
+) -> DeviceShortcut | None:
+    """A shortcut for calls like the one that has just given `filled`, if there can be one."""
+    runner: Any = workspace.runner
+    places = {id(y): place for place, y in reversed(list(enumerate(runner.outputs)))}
+    filled = filled[1] if request.with_value else filled
+    try:
+        fill = _filler(filled, places)
+    except KeyError:
+        return None
+    members = filled if type(filled) is tuple else (filled,)
+    if request.operator.order and not built_in_extractors(workspace.answer, members):
+        return None
+    repeat = runner.repeater([*call.point, *call.free, *version.captured])
+    shortcut = DeviceShortcut(repeat, fill, request, call, versions)
+    shortcut.captured, shortcut.has_value = version.captured, not runner.outputs[0].shape
+    return shortcut
