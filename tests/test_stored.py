@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from checks import assert_close
@@ -41,6 +42,25 @@ def test_pickles_open(name):
     assert_close(ad.gradient(opened["compiled"], -X), 3 * X)
     assert opened["compiled"].backend == "numpy"
     assert_close(opened["prepared"].jacobian(X, -X).toarray(), np.diag(X))
+
+
+def device_examples():
+    backend = ad.JaxBackend("cpu")
+    return {
+        "compiled": ad.compile(ad.GradientTape(np.prod, X), backend),
+        "prepared": ad.prepare(np.prod, backend=backend),
+        "mesh": ad.JaxBackend(mesh=jax.sharding.Mesh(jax.devices("cpu")[:1], ("data",))),
+    }
+
+
+@pytest.mark.parametrize("name", ["devices-1.pickle", None], ids=["format 1", "today"])
+def test_pickles_with_devices_open(name):
+    stored = Path(__file__).parent / "stored"
+    opened = pickle.loads((stored / name).read_bytes() if name else pickle.dumps(device_examples()))
+    assert opened["compiled"].backend == ad.JaxBackend("cpu")
+    assert_close(ad.gradient(opened["compiled"], -X), -X[::-1])
+    assert_close(opened["prepared"].gradient(-X), -X[::-1])
+    assert opened["mesh"].mesh.axis_names == ("data",)
 
 
 def test_newer_format_is_refused():

@@ -90,9 +90,7 @@ class DeviceRecording(Recording):
             inputs = [
                 Instruction(None, None, (), {}, None, a.shape, a.dtype, False) for a in arrays
             ]
-            # A form may specialise on a constant, such as an index, so small ones stay constants.
-            given = [_small_constant(x, one) for x, one in zip(operands, inputs, strict=True)]
-            entry = Instruction(None, primitive, tuple(given), params, None, shape, dtype, False)
+            entry = Instruction(None, primitive, tuple(inputs), params, None, shape, dtype, False)
             values = dict(zip(map(id, inputs), arrays, strict=True))
             holds = trace([entry], values)
             result = values[id(entry)]
@@ -117,11 +115,6 @@ class DeviceRecording(Recording):
     def release(self) -> None:
         super().release()
         self._uploads = {}
-
-
-def _small_constant(x: Value, stand_in: Instruction) -> Value:
-    is_small = type(x) is not Instruction and not stand_in.shape
-    return np.asarray(x, stand_in.dtype)[()] if is_small else stand_in
 
 
 def _stored(x: Value) -> Any:
