@@ -101,6 +101,10 @@ def whole(buffer: Buffer, shape: Shape, first_axis_innermost: bool = False) -> V
     return View(buffer, 0, shape, tuple(strides))
 
 
+def temporary(shape: Shape, dtype: np.dtype[Any]) -> View:
+    return whole(Buffer(math.prod(shape), dtype), shape)
+
+
 def constant_view(array: Any, first_axis_innermost: bool = False) -> View:
     stored = np.moveaxis(array, 0, -1) if first_axis_innermost else array
     flat = np.require(stored, requirements=("C", "A")).reshape(-1)

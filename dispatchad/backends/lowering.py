@@ -5,54 +5,55 @@ still needed; a slice that would be the only obstacle is copied out instead.
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.buffers import Buffer, View, constant_view, whole
+from dispatchad.backends.buffers import Buffer, View, constant_view, temporary, whole
+from dispatchad.backends.steps import COPY, Lowered, Repeat, Step
 from dispatchad.primitives import arithmetic, indexing, layout
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.region import along
 from dispatchad.tape import Instruction, Shape, Value
 from dispatchad.transforms.constants import compact
+from dispatchad.transforms.loops.instruction import INDEX, is_loop
 from dispatchad.transforms.program import Program
 
-COPY = layout.copy
 _VIEWS = frozenset({indexing.read, layout.transpose, layout.broadcast, layout.reshape})
 # An innermost axis shorter than this wastes vector lanes.
 _SHORT_AXIS = 8
 _WORTH_REORDERING = 64
 
 
-class Step(NamedTuple):
-    """`out = primitive(*operands)`. An operand is a view or a NumPy scalar.
-
-    For a primitive that writes, the first operand is `out` itself.
-    """
-
-    primitive: Any
-    out: View
-    operands: tuple[Any, ...]
-    params: dict[str, Any]
-
-
-class Lowered(NamedTuple):
-    inputs: list[View]
-    steps: list[Step]
-    outputs: list[View]
-
-
 def lower(program: Program, for_vectors: bool = False) -> Lowered:
     """With `for_vectors`, arrays are laid out so that their innermost axis is a long one."""
-    return _Lowering(program, for_vectors).run()
+    lowering = _Lowering(program.instructions, program.outputs, for_vectors, {})
+    inputs = [
+        whole(Buffer(math.prod(x.shape), x.dtype, input=position), x.shape)
+        for position, x in enumerate(program.inputs)
+    ]
+    lowering.views.update(zip(program.inputs, inputs, strict=True))
+    lowering.run()
+    return Lowered(inputs, lowering.steps, lowering.output_views())
 
 
 class _Lowering:
-    def __init__(self, program: Program, for_vectors: bool) -> None:
-        self.program, self.for_vectors = program, for_vectors
-        self.steps: list[Step] = []
+    """Lowers a program, or the body of one of its loops."""
+
+    def __init__(
+        self,
+        entries: Sequence[Instruction],
+        outputs: Sequence[Value],
+        for_vectors: bool,
+        constants: dict[tuple[int, bool | None], View],
+    ) -> None:
+        self.entries, self.outputs, self.for_vectors = entries, outputs, for_vectors
+        self.constants = constants
+        self.steps: list[Step | Repeat] = []
         self.views: dict[Instruction, View] = {}
-        self.constants: dict[tuple[int, bool | None], View] = {}
+        # In a body: by `id`, the stacks that a value goes to, with the view of the counter.
+        self.stacks: dict[int, list[tuple[View, View]]] = {}
         # Times are positions in the program.
         self.last_read: dict[Instruction, int] = {}
         self.last_needed: dict[Instruction, int] = {}  # also through views of it
@@ -62,12 +63,8 @@ class _Lowering:
         self._find_uses()
 
     def _find_uses(self) -> None:
-        entries, last_read, last_needed = (
-            self.program.instructions,
-            self.last_read,
-            self.last_needed,
-        )
-        for y in self.program.outputs:
+        entries, last_read, last_needed = self.entries, self.last_read, self.last_needed
+        for y in self.outputs:
             if type(y) is Instruction:
                 last_read[y] = last_needed[y] = len(entries)
         for time in range(len(entries) - 1, -1, -1):
@@ -81,10 +78,11 @@ class _Lowering:
             if getattr(entry.primitive, "writes", False) and type(entry.operands[0]) is Instruction:
                 self.written_at.setdefault(entry.operands[0], time)
 
-    def run(self) -> Lowered:
-        for position, x in enumerate(self.program.inputs):
-            self.views[x] = whole(Buffer(math.prod(x.shape), x.dtype, input=position), x.shape)
-        for time, entry in enumerate(self.program.instructions):
+    def run(self) -> None:
+        for time, entry in enumerate(self.entries):
+            if is_loop(entry):
+                self._loop(entry, time)
+                continue
             if entry.primitive in _VIEWS:
                 view = self._view(entry)
             elif getattr(entry.primitive, "writes", False):
@@ -94,11 +92,88 @@ class _Lowering:
             else:
                 view = self._compute(entry)
             self.views[entry] = view
-        outputs = [self._output(y) for y in self.program.outputs]
+            self._emit(entry)
+
+    def output_views(self) -> list[View]:
+        outputs = [self._output(y) for y in self.outputs]
         if self.for_vectors:
             for place in range(1, len(outputs)):
                 outputs[place] = self._alone(outputs[place], outputs[:place])
-        return Lowered([self.views[x] for x in self.program.inputs], self.steps, outputs)
+        return outputs
+
+    def _loop(self, entry: Instruction, time: int) -> None:
+        loop, size = entry.primitive, len(entry.primitive.state)
+        results = [self._state(entry, position, time) for position in range(size)]
+        results += [self._fresh(stack, may_roll=False) for stack in loop.results[size:]]
+        invariants = [self._in_c_order(self.views[x]) for x in entry.operands[size:]]
+        counter = self._copy(temporary((), INDEX), INDEX.type(0))
+        body = _Lowering(loop.instructions, loop.updated, self.for_vectors, self.constants)
+        body.run_as_body(loop, counter, results, invariants)
+        changing = [view.buffer for view in (counter, *results)]
+        self.steps.append(Repeat(loop.count, body.steps, [x.buffer for x in invariants], changing))
+        self.views.update(zip(loop.results, results, strict=True))
+        for x in loop.results:
+            self._emit(x)
+
+    def _state(self, entry: Instruction, position: int, time: int) -> View:
+        """Where a part of a loop's state lives. It is in C order, as a computed index needs."""
+        initial, final = entry.operands[position], entry.primitive.results[position]
+        view: View = self._operand(initial)
+        if not self._is_spare(entry, position, time) or view != whole(view.buffer, final.shape):
+            return self._copy(self._fresh(final, may_roll=False), view)
+        self.holder[view.buffer] = final
+        return view
+
+    def _is_spare(self, entry: Instruction, position: int, time: int) -> bool:
+        """Whether `entry` may overwrite one of its operands."""
+        x = entry.operands[position]
+        return (
+            type(x) is Instruction
+            and self.holder.get(self.views[x].buffer) is x
+            and self.last_read[x] == time
+            and self.viewed_until.get(self.views[x].buffer, -1) < time
+            and sum(other is x for other in entry.operands) == 1
+        )
+
+    def _in_c_order(self, view: View) -> View:
+        is_flat = view.reshaped((math.prod(view.shape),)) is not None
+        return view if is_flat else self._copy(temporary(view.shape, view.dtype), view)
+
+    def run_as_body(
+        self, loop: Any, counter: View, results: list[View], invariants: list[View]
+    ) -> None:
+        state = results[: len(loop.state)]
+        self.views.update(zip(loop.parameters, state + invariants, strict=True))
+        self.views[loop.counter] = counter
+        self.holder.update(zip([view.buffer for view in state], loop.state, strict=True))
+        for y, stack in zip(loop.emitted, results[len(state) :], strict=True):
+            self.stacks.setdefault(id(y), []).append((stack, counter))
+        for y in loop.emitted:
+            if type(y) is not Instruction or y.primitive is None:
+                self._emit(y)
+        self.run()
+        self._advance(state)
+        self.steps.append(Step(arithmetic.add, counter, (counter, INDEX.type(1)), {}))
+
+    def _emit(self, y: Value) -> None:
+        """Put `y` on its stacks at once, before anything can overwrite it."""
+        for stack, counter in self.stacks.pop(id(y), ()):
+            axes = {"span": 1, "after": len(y.shape)}
+            self.steps.append(
+                Step(indexing.scatter, stack, (stack, self._operand(y), counter), axes)
+            )
+
+    def _advance(self, state: list[View]) -> None:
+        """Give the state its next values, all of which are read before any is written."""
+        own, moves = {view.buffer for view in state}, []
+        for storage, source in zip(state, map(self._operand, self.outputs), strict=True):
+            if type(source) is View and source.buffer in own:
+                if source == storage:
+                    continue
+                source = self._copy(temporary(source.shape, source.dtype), source)
+            moves.append((storage, source))
+        for storage, source in moves:
+            self._copy(storage, source)
 
     def _operand(self, x: Value, rolled: bool = False, repeats: bool = True) -> Any:
         if type(x) is Instruction:
@@ -147,8 +222,10 @@ class _Lowering:
         primitive = entry.primitive
         maps = type(primitive) is Elementwise or primitive in _KEEPS_LAYOUT
         out = self._fresh(entry, entry.operands if maps else ())
+        # A table that is indexed along several axes at once must be stored in full.
+        repeats = maps and entry.params.get("span", 1) == 1
         operands = [
-            self._operand(x, _is_rolled(out) and np.ndim(x) == entry.ndim, maps)
+            self._operand(x, _is_rolled(out) and np.ndim(x) == entry.ndim, repeats)
             if type(x) is not Instruction
             else self.views[x]
             for x in entry.operands
@@ -182,14 +259,7 @@ class _Lowering:
     def _write(self, entry: Instruction, time: int) -> View:
         base, *others = entry.operands
         out: View = self._operand(base)
-        is_spare = (
-            type(base) is Instruction
-            and self.holder.get(out.buffer) is base
-            and self.last_read[base] == time
-            and self.viewed_until.get(out.buffer, -1) < time
-            and not any(x is base for x in others)
-        )
-        if not is_spare:
+        if not self._is_spare(entry, 0, time):
             out = self._copy(self._fresh(entry, entry.operands), out)
         self.holder[out.buffer] = entry
         operands = [self._operand(x, _is_rolled(out)) for x in others]
@@ -203,7 +273,7 @@ class _Lowering:
         return out
 
     def _join(self, entry: Instruction) -> View:
-        is_output = self.last_needed.get(entry) == len(self.program.instructions)
+        is_output = self.last_needed.get(entry) == len(self.entries)
         out = self._fresh(entry, entry.operands, may_roll=not is_output)
         for piece, part in zip(entry.operands, entry.params["parts"], strict=True):
             at = along(entry.shape, entry.params["axis"], part)
@@ -216,7 +286,7 @@ class _Lowering:
             return constant_view(np.asarray(view))
         if view.buffer.input < 0:
             return view
-        return self._copy(whole(Buffer(math.prod(view.shape), view.dtype), view.shape), view)
+        return self._copy(temporary(view.shape, view.dtype), view)
 
     def _alone(self, view: View, earlier: list[View]) -> View:
         """A derivative as a whole buffer of its own in C order, which a result can stand in for."""
@@ -230,7 +300,7 @@ class _Lowering:
             and all(x.buffer is not view.buffer for x in earlier)
         ):
             return view
-        return self._copy(whole(Buffer(size, view.dtype), view.shape), view)
+        return self._copy(temporary(view.shape, view.dtype), view)
 
 
 _KEEPS_LAYOUT = frozenset({arithmetic.convert, layout.reduce_sum, indexing.take})
@@ -248,7 +318,3 @@ def _is_rolled(view: View) -> bool:
         and view.shape[0] > 1
         and any(n > 1 and s for n, s in zip(view.shape[1:], view.strides[1:], strict=True))
     )
-
-
-def buffers_of(step: Step) -> list[Buffer]:
-    return [x.buffer for x in (step.out, *step.operands) if type(x) is View]

@@ -8,13 +8,13 @@ import numpy as np
 from dispatchad.tape.instruction import Instruction, Shape, Value, shape_of
 
 # A tape of shapes takes every operation that touches it, whatever else is recording.
-_ABOVE_EVERY_RECORDING = 1 << 30
+ABOVE_EVERY_RECORDING = 1 << 30
 
 
 class Tape:
     """A tape that holds shapes and dtypes but computes nothing."""
 
-    def __init__(self, level: int = _ABOVE_EVERY_RECORDING) -> None:
+    def __init__(self, level: int = ABOVE_EVERY_RECORDING) -> None:
         self.level = level
         self.inputs: list[Instruction] = []
         self.instructions: list[Instruction] = []

@@ -16,6 +16,8 @@ from dispatchad.primitives.layout import reshape_to, swap_last, zeros
 from dispatchad.tape import Instruction, Recording, Shape, Tape, Value
 from dispatchad.tape.instruction import concrete
 from dispatchad.transforms.colouring import Compression, compress
+from dispatchad.transforms.loops.instruction import at_every_depth
+from dispatchad.transforms.loops.unrolling import unrolled, unrolled_length
 from dispatchad.transforms.sparsity import TooDenseError, jacobian_pattern
 from dispatchad.transforms.sweeps import forward, reverse
 
@@ -24,6 +26,7 @@ _LARGEST_BATCH = 1 << 24
 # A dense Jacobian is worth compressing from this many seeds, if that saves this factor.
 _MANY_SEEDS, _WORTHWHILE_SAVING = 32, 3
 _SHORT_TAPE = 1500  # instructions, over all the columns
+_LONGEST_UNROLLED = 50_000  # instructions, in which to look for a pattern on the off chance
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -88,7 +91,7 @@ class _Differentiator:
     def sparse_jacobian(self, ys: Sequence[Value]) -> list[Sparse]:
         blocks = []
         for y, x in itertools.product(ys, self.inputs):
-            pattern = jacobian_pattern(self.tape, y, x)
+            pattern = jacobian_pattern(*unrolled(self.tape, y, x))
             blocks.append(Sparse(self._entries(y, x, compress(pattern)), pattern))
         return blocks
 
@@ -100,8 +103,11 @@ class _Differentiator:
             return self.jacobian(ys)
         if seeds < _MANY_SEEDS:
             return [self._specialised(y, x)] if self._has_own_columns(y, x) else self.jacobian(ys)
+        length = unrolled_length(self.tape.instructions)
+        if length > max(_LONGEST_UNROLLED, size):
+            return self.jacobian(ys)
         try:
-            pattern = jacobian_pattern(self.tape, y, x, budget=4 * size + 16 * len(self.tape))
+            pattern = jacobian_pattern(*unrolled(self.tape, y, x), budget=4 * size + 16 * length)
         except TooDenseError:
             return self.jacobian(ys)
         if _WORTHWHILE_SAVING * pattern.nnz > size:
@@ -117,7 +123,7 @@ class _Differentiator:
     def _has_own_columns(self, y: Value, x: Instruction) -> bool:
         """Whether a short tape takes a few parameters apart to make a long output, as fits do."""
         readers = [e for e in self.tape.instructions if any(one is x for one in e.operands)]
-        is_short = 0 < _size(x) * len(self.tape) <= _SHORT_TAPE
+        is_short = 0 < _size(x) * unrolled_length(self.tape.instructions) <= _SHORT_TAPE
         return (
             is_short
             and _size(y) > _MANY_SEEDS
@@ -156,7 +162,8 @@ class _Differentiator:
     def _seeds(self, like: Value, colours: Any) -> Iterator[Any]:
         """Batches of seeds, each of which is 1 at the elements of one colour."""
         count = int(colours.max(initial=-1)) + 1
-        shapes = {entry.shape for entry in itertools.chain(self.inputs, self.tape.instructions)}
+        entries = itertools.chain(self.inputs, at_every_depth(self.tape.instructions))
+        shapes = {entry.shape for entry in entries}
         step = max(1, _LARGEST_BATCH // max(1, *map(math.prod, shapes)))
         for start in range(0, max(count, 1), step):
             batch = np.arange(start, min(start + step, count))

@@ -10,14 +10,17 @@ import numpy as np
 from dispatchad.primitives.arithmetic import stop_gradient, with_slope_of
 from dispatchad.tape import Instruction, Tape, Value
 from dispatchad.transforms.derivatives import Operator, differentiate, entries_of
-from dispatchad.transforms.simplify import SimplifyingTape, live, without_hints
+from dispatchad.transforms.loops.instruction import at_every_depth, is_loop
+from dispatchad.transforms.loops.pruning import pruned
+from dispatchad.transforms.loops.rolling import rolled
+from dispatchad.transforms.simplify import SimplifyingTape
 
 # These steer differentiation. Once it is done, each is just its first operand.
 _MARKERS = (stop_gradient, with_slope_of)
 
 
 class Program(NamedTuple):
-    """Straight-line code. Its outputs are the function's value, then the derivative's blocks."""
+    """What to run. Its outputs are the function's value, then the derivative's blocks."""
 
     inputs: list[Instruction]
     instructions: list[Instruction]
@@ -37,19 +40,21 @@ def without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _copy_onto(tape: Tape, source: Tape, y: Value) -> Value:
-    values = {x: tape.add_input(x.shape, x.dtype, x.active) for x in source.inputs}
-    with np.errstate(all="ignore"):
-        for entry in live(source.instructions, [y]):
-            operands = [values[x] if type(x) is Instruction else x for x in entry.operands]
-            values[entry] = entry.primitive(*operands, **without_hints(entry.params))
-    return values[y] if type(y) is Instruction else y
-
-
 def _unmarked(x: Value) -> Value:
     while type(x) is Instruction and x.primitive in _MARKERS:
         x = x.operands[0]
     return x
+
+
+def _remove_markers(instructions: Sequence[Instruction]) -> None:
+    entries = list(at_every_depth(instructions))
+    if not any(entry.primitive in _MARKERS for entry in entries):
+        return
+    for entry in entries:
+        entry.operands = tuple(map(_unmarked, entry.operands))
+        if is_loop(entry):
+            for outputs in (entry.primitive.updated, entry.primitive.emitted):
+                outputs[:] = map(_unmarked, outputs)
 
 
 def derivative_program(
@@ -57,13 +62,13 @@ def derivative_program(
 ) -> Program:
     """The program's inputs are those of `source`, then one like each seed."""
     tape = SimplifyingTape()
-    y = _copy_onto(tape, source, y)
+    inputs = {x: tape.add_input(x.shape, x.dtype, x.active) for x in source.inputs}
+    with np.errstate(all="ignore"):
+        (y,) = rolled(tape, source, inputs, [y])
     variables = [x for x in tape.inputs if x.active]
     seed_inputs = [tape.add_input(seed.shape, seed.dtype, False) for seed in seeds]
     blocks = differentiate(wanted, tape, variables, y, seed_inputs)
     outputs = [_unmarked(entries_of(block)) for block in (y, *blocks)]
-    if any(entry.primitive in _MARKERS for entry in tape.instructions):
-        for entry in tape.instructions:
-            entry.operands = tuple(map(_unmarked, entry.operands))
+    _remove_markers(tape.instructions)
     patterns = [getattr(block, "pattern", None) for block in blocks]
-    return Program(tape.inputs, live(tape.instructions, outputs), outputs, patterns)
+    return Program(tape.inputs, pruned(tape.instructions, outputs), outputs, patterns)

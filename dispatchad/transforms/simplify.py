@@ -13,6 +13,7 @@ from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.layout import broadcast, broadcast_to
 from dispatchad.tape import Instruction, Tape, Value
+from dispatchad.tape.tape import ABOVE_EVERY_RECORDING
 from dispatchad.transforms.constants import compact
 from dispatchad.transforms.rewrites import REWRITES
 
@@ -26,8 +27,8 @@ def without_hints(params: dict[str, Any]) -> dict[str, Any]:
 
 
 class SimplifyingTape(Tape):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, level: int = ABOVE_EVERY_RECORDING) -> None:
+        super().__init__(level)
         self._known: dict[Hashable, Value] = {}
         self._compact: dict[int, tuple[Any, Any]] = {}
 

@@ -4,6 +4,7 @@ A sweep computes on the numbers that a recording holds, or else records: it appe
 to the tape. Tangents and cotangents carry the axes `batch` in front, one entry for each seed.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +18,8 @@ from dispatchad.primitives.layout import broadcast_to, reshape_to, sum_to, zeros
 from dispatchad.primitives.operation import Partial, Pushforward, Transpose
 from dispatchad.tape import Instruction, Shape, Tape, Value, shape_of
 from dispatchad.tracking.calls import is_unshared
+from dispatchad.transforms.loops import rules
+from dispatchad.transforms.loops.instruction import is_loop, result
 from dispatchad.transforms.simplify import SimplifyingTape
 from dispatchad.transforms.stencils import is_shift, sum_of_shifts
 
@@ -28,6 +31,9 @@ class _Sweep:
         self.batch = batch
         self.numeric = numeric
         self.scale = scale
+
+    def for_body(self, sweep: Callable[..., list[Value]]) -> rules.Sweep:
+        return functools.partial(sweep, batch=self.batch, numeric=False, scale=self.scale)
 
     def values(self, entry: Instruction) -> tuple[Value, Sequence[Value]]:
         """The result and operands of `entry`, as its rules take them."""
@@ -115,6 +121,11 @@ class _Reverse(_Sweep):
                 self._pull_elementwise(entry, cotangent)
             elif entry.primitive.writes:
                 self._pull_write(entry, cotangent)
+            elif entry.primitive is result:  # a loop's cotangent is a table of its results'
+                totals.setdefault(entry.operands[0], {})[entry] = cotangent
+            elif is_loop(entry):
+                for x, pulled in rules.pulled(entry, cotangent, self.batch, self.for_body(reverse)):
+                    self.add(x, pulled)
             else:
                 self._pull(entry, cotangent)
 
@@ -215,8 +226,7 @@ class _Forward(_Sweep):
         for entry in entries:
             given = [tangents.get(x) if type(x) is Instruction else None for x in entry.operands]
             if any(tangent is not None for tangent in given):
-                push = self._push_linear if entry.primitive.linear else self._push_each
-                pushed = push(entry, given)
+                pushed = self._push(entry, given)
                 if pushed is not None and not (isinstance(pushed, np.generic) and pushed == 0):
                     tangents[entry] = pushed
             for x in entry.operands:
@@ -224,6 +234,15 @@ class _Forward(_Sweep):
                     tangents.pop(x, None)
 
     outputs: frozenset[Instruction]
+
+    def _push(self, entry: Instruction, given: list[Value]) -> Value:
+        if entry.primitive.linear:
+            return self._push_linear(entry, given)
+        if entry.primitive is result:  # a loop's tangent is a table of its results'
+            return given[0].get(entry)
+        if is_loop(entry):
+            return rules.pushed(entry, given, self.batch, self.for_body(forward))
+        return self._push_each(entry, given)
 
     def _push_linear(self, entry: Instruction, given: list[Value]) -> Value:
         primitive = entry.primitive

@@ -88,13 +88,3 @@ def test_results_have_the_type_of_the_input(backend):
         assert_close(ad.gradient_(on_device, g, on_device, backend=backend), np.cos(X), 1e-6)
         assert_close(ad.gradient(g, X, backend=backend), np.cos(X), 1e-14)
     assert not jax.config.jax_enable_x64
-
-
-def test_jax_refuses_a_long_tape():
-    def f(t):
-        for _ in range(3000):
-            t = np.sin(t)
-        return t
-
-    with pytest.raises(ad.BackendError, match="native"):
-        ad.compile(ad.DerivativeTape(f, 1.0), "jax")

@@ -11,6 +11,7 @@ import numpy as np
 from dispatchad.backends.jax.tracing import operands_in, trace
 from dispatchad.errors import BackendError
 from dispatchad.tape import Instruction, Value
+from dispatchad.transforms.loops.instruction import made_by
 from dispatchad.transforms.program import Program
 
 MOST_INSTRUCTIONS = 2500
@@ -25,11 +26,11 @@ class _Piece:
     """A run of instructions, as a function from what it reads to what is needed after it."""
 
     def __init__(self, entries: Sequence[Instruction], needed: set[Any], once: bool) -> None:
-        made = set(entries)
+        made = set(made_by(entries))
         operands = list(operands_in(entries))
         reads = (x for entry in entries for x in entry.operands if type(x) is Instruction)
         self.reads = list({x: None for x in reads if x not in made})
-        self.makes = [entry for entry in entries if entry in needed]
+        self.makes = [entry for entry in made_by(entries) if entry in needed]
         large = {id(x): x for x in operands if type(x) is np.ndarray and x.size > _LARGEST_LITERAL}
         self.constants = [jnp.asarray(x) for x in large.values()]
         function = functools.partial(self._trace, entries, list(large))

@@ -75,6 +75,6 @@ def _by_reference(f: Function, argument: object) -> str:
         kind, value = argument
     else:
         kind, value = ("i8", ord(argument)) if isinstance(argument, str) else ("i32", argument)
-    slot = f.effect(f"alloca {kind}")
+    slot = f.slot(kind)
     f.store(kind, value, slot)
     return slot

@@ -7,18 +7,18 @@ a later part of the driver needs them there.
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dispatchad.backends.buffers import Buffer, Planner
-from dispatchad.backends.lowering import Step, buffers_of
 from dispatchad.backends.native.entry import FAILED, Header
 from dispatchad.backends.native.fusion import Together, uses
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
 from dispatchad.backends.native.loops import Kernel, compute
 from dispatchad.backends.native.operations import OPERATIONS
-from dispatchad.backends.native.statements import Access, Guard, Statement
+from dispatchad.backends.native.statements import UNROLLED, Access, Guard, Statement
 from dispatchad.backends.native.threads import run_together
+from dispatchad.backends.steps import Repeat, Step, buffers_of
 from dispatchad.tape import Shape
 
 # The driver is cut into parts of about this many instructions, which bounds its stack frames
@@ -42,18 +42,21 @@ def _elements(x: Access, shape: Shape) -> Sequence[int]:
     return [offset + index * x.spacing for offset, index in zip(found, indices, strict=True)]
 
 
+def _is_computed(x: Access) -> bool:
+    return x.by is not None and x.by.buffer.constant is None
+
+
 class Driver:
     def __init__(
         self,
         header: Header,
         planner: Planner,
-        kept: set[Buffer],
         calls: dict[int, tuple[int, Kernel]],
     ) -> None:
         """`calls` has the address and kernel of each loop and product, by its id."""
         self.calls = calls
         self.tasks: list[str] = []
-        self.header, self.planner, self.kept = header, planner, kept
+        self.header, self.planner = header, planner
         self.declarations: set[str] = set()
         self.parts: list[str] = []
         self.length = 0
@@ -77,7 +80,14 @@ class Driver:
         self.length += len(self.f.lines)
         self._start_part()
 
-    def write(self, items: Sequence[Any]) -> None:
+    def write(self, items: Sequence[Any], kept: set[Buffer]) -> None:
+        for _ in self._written(items, kept):
+            if len(self.f.lines) > _PART:
+                self._end_part()
+        self._end_part()
+
+    def _written(self, items: Sequence[Any], kept: set[Buffer]) -> Iterator[None]:
+        """Write the items, pausing after each. Buffers that are not `kept` go at their last use."""
         last_use: dict[Buffer, int] = {}
         for time, item in enumerate(items):
             reads, writes = uses(item)
@@ -85,22 +95,62 @@ class Driver:
                 last_use[buffer] = time
         done_at = defaultdict(list)
         for buffer, time in last_use.items():
-            if buffer not in self.kept:
+            if buffer not in kept:
                 done_at[time].append(buffer)
         for time, item in enumerate(items):
             if type(item) is Statement:
                 self._unroll(item)
             elif type(item) is Guard:
                 self._guard(item)
+            elif type(item) is Repeat:
+                self._repeat(item)
             else:
                 self._call(item)
             for buffer in done_at.get(time, ()):
                 self.registers.pop(buffer, None)
                 self.unsaved.pop(buffer, None)
                 self.planner.release(buffer)
-            if len(self.f.lines) > _PART:
-                self._end_part()
-        self._end_part()
+            yield
+
+    def _repeat(self, loop: Repeat) -> None:
+        """A real loop. The small parts of its state stay in registers throughout."""
+        f, outliving = self.f, buffers_of(loop)
+        small = [x for x in loop.changing if x.size <= UNROLLED and x.dtype in TYPES]
+        for buffer in outliving:
+            if buffer.input < 0:
+                self.planner.place(buffer)
+        entering = self._between_iterations(outliving, small)
+        name = f.label()
+        f.lines += [f"br label %{name}.before", f"{name}.before:", f"br label %{name}", f"{name}:"]
+        head = len(f.lines)
+        f.lines += [""] * (1 + len(entering))  # the phi nodes, once their other values are known
+        for buffer in loop.changing:
+            self.registers.pop(buffer, None)
+        for number, (buffer, offset) in enumerate(entering):
+            self.registers[buffer][offset] = f"%{name}.{number}"
+            self.unsaved[buffer].add(offset)
+        for _ in self._written(loop.body, set(outliving)):
+            pass
+        leaving = self._between_iterations(outliving, small)
+        phis = [(f"%{name}.i", "i64", "0", f"%{name}.next")] + [
+            (f"%{name}.{number}", TYPES[place[0].dtype], entering[place], leaving[place])
+            for number, place in enumerate(entering)
+        ]
+        f.lines[head : head + len(phis)] = [
+            f"{phi} = phi {kind} [{first}, %{name}.before], [{later}, %{name}.latch]"
+            for phi, kind, first, later in phis
+        ]
+        f.end_loop(name, str(loop.times))
+
+    def _between_iterations(
+        self, outliving: list[Buffer], small: list[Buffer]
+    ) -> dict[tuple[Buffer, int], str]:
+        """Save all but the small buffers, and return the value of each element of those."""
+        for buffer in outliving:
+            if buffer not in small:
+                self._save(buffer)
+        self._check_guards()
+        return {(x, offset): self._read(x, offset) for x in small for offset in range(x.size)}
 
     def _pointer(self, buffer: Buffer, offset: int) -> str:
         offset *= buffer.dtype.itemsize
@@ -127,9 +177,40 @@ class Driver:
             return [literal(x, TYPES[x.dtype])] * statement.size
         if not statement.shape and x.by is None:
             return [self._read(x.buffer, x.offset)]
+        if _is_computed(x):
+            pointers = self._computed_pointers(x, statement.shape)
+            return [self.f.load(TYPES[x.buffer.dtype], pointer) for pointer in pointers]
         return [self._read(x.buffer, offset) for offset in _elements(x, statement.shape)]
 
+    def _computed_pointers(self, x: Access, shape: Shape) -> list[str]:
+        """Where the elements lie, for an index that is known only at run time."""
+        assert x.by is not None
+        self._save(x.buffer)
+        f, pointers = self.f, []
+        places = _elements(x._replace(by=None), shape), _elements(x.by, shape)
+        for offset, at in zip(*places, strict=True):
+            # Its guard may not have been checked yet.
+            index = f.intrinsic("umin", "i64", self._read(x.by.buffer, at), str(x.length - 1))
+            step = f.pure(f"mul nsw i64 {index}, {x.spacing * x.buffer.dtype.itemsize}")
+            start = self._pointer(x.buffer, offset)
+            pointers.append(f.pure(f"getelementptr inbounds i8, ptr {start}, i64 {step}"))
+        return pointers
+
+    def _unroll_into_memory(self, statement: Statement) -> None:
+        f, kind = self.f, TYPES[statement.out.buffer.dtype]
+        columns = [self._values(x, statement) for x in statement.operands]
+        pointers = self._computed_pointers(statement.out, statement.shape)
+        for pointer, *operands in zip(pointers, *columns, strict=True):
+            value = compute(f, statement, operands)
+            if statement.combine:
+                value = OPERATIONS[kind][statement.combine](f, kind, f.load(kind, pointer), value)
+            f.store(kind, value, pointer)
+        self.registers.pop(statement.out.buffer, None)
+
     def _unroll(self, statement: Statement) -> None:
+        if _is_computed(statement.out):
+            self._unroll_into_memory(statement)
+            return
         buffer = statement.out.buffer
         targets = _elements(statement.out, statement.shape)
         columns = [self._values(x, statement) for x in statement.operands]

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from dispatchad.backends.buffers import Buffer
-from dispatchad.backends.lowering import Step, buffers_of
 from dispatchad.backends.native.statements import UNROLLED, Access, Guard, Product, Statement
+from dispatchad.backends.steps import Repeat, Step, buffers_of
 from dispatchad.tape import Shape
 
 _LARGEST_LOOP = 160  # statements; longer bodies run out of registers and compile slowly
@@ -92,12 +92,7 @@ def _is_spread(statement: Statement) -> bool:
 
 
 def is_unrolled(statement: Statement) -> bool:
-    if statement.size > UNROLLED:
-        return False
-    for x in (statement.out, *statement.reads):
-        if x.by is not None and x.by.buffer.constant is None:
-            return False
-    return True
+    return statement.size <= UNROLLED
 
 
 def uses(item: Any) -> tuple[list[Buffer], list[Buffer]]:
@@ -115,6 +110,8 @@ def uses(item: Any) -> tuple[list[Buffer], list[Buffer]]:
         return [item.flag.buffer] if type(item.flag) is Access else [], []
     if kind is Product:
         return [item.a.buffer, item.b.buffer], [item.out.buffer]
+    if kind is Repeat:
+        return buffers_of(item), item.changing
     assert kind is Step
     return buffers_of(item)[1:], [item.out.buffer]
 

@@ -30,6 +30,7 @@ class Function:
 
     def __init__(self, declarations: set[str]) -> None:
         self.lines: list[str] = []
+        self._slots: list[str] = []
         self.declarations = declarations
         self.known: dict[str, str] = {}
 
@@ -46,9 +47,22 @@ class Function:
         self.lines.append(f"{name} = {text}")
         return name
 
+    def slot(self, kind: str) -> str:
+        """A place on the stack, made on entry so that a loop does not make it again and again."""
+        name = f"%slot{len(self._slots)}"
+        self._slots.append(f"{name} = alloca {kind}")
+        return name
+
     def label(self) -> str:
         self.lines.append("")
         return f"b{len(self.lines)}"
+
+    def end_loop(self, name: str, length: str) -> None:
+        """Close the loop whose head is the block `name`, and whose counter is `%name.i`."""
+        self.lines += [f"br label %{name}.latch", f"{name}.latch:"]
+        self.lines.append(f"%{name}.next = add nuw nsw i64 %{name}.i, 1")
+        again = self.effect(f"icmp slt i64 %{name}.next, {length}")
+        self.lines += [f"br i1 {again}, label %{name}, label %{name}.done", f"{name}.done:"]
 
     def call(self, name: str, kind: str, *arguments: str, takes: str | None = None) -> str:
         """Call a pure function that is declared, not defined, in this module."""
@@ -84,4 +98,4 @@ class Function:
         self.lines.append(f"store {kind} {value}, ptr {pointer}")
 
     def text(self, header: str) -> str:
-        return "\n".join([f"{header} {{", *self.lines, "}"])
+        return "\n".join([f"{header} {{", *self._slots, *self.lines, "}"])

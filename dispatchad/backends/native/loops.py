@@ -105,10 +105,7 @@ class _Writer:
                 step = f.pure(f"mul nsw i64 %{name}.i, {self.integer(stride)}")
                 self.positions[x] = f.pure(f"add nsw i64 {self.positions[x]}, {step}")
         self._nest(axes[1:], name)
-        f.lines += [f"br label %{name}.latch", f"{name}.latch:"]
-        f.lines.append(f"%{name}.next = add nuw nsw i64 %{name}.i, 1")
-        again = f.effect(f"icmp slt i64 %{name}.next, {self.integer(length)}")
-        f.lines += [f"br i1 {again}, label %{name}, label %{name}.done", f"{name}.done:"]
+        f.end_loop(name, self.integer(length))
 
     def _pointer(self, x: Access) -> str:
         f, position = self.f, self.positions[x]

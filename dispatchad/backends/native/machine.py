@@ -1,12 +1,13 @@
 """From a program to machine code."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.buffers import Buffer, Planner, View
-from dispatchad.backends.lowering import Step, buffers_of, lower
+from dispatchad.backends.buffers import Buffer, Planner, View, temporary
+from dispatchad.backends.lowering import lower
 from dispatchad.backends.native import jit
 from dispatchad.backends.native.blas import kernel_for_product
 from dispatchad.backends.native.driver import Driver
@@ -16,8 +17,9 @@ from dispatchad.backends.native.ir import TYPES
 from dispatchad.backends.native.loops import Kernel, kernel_for
 from dispatchad.backends.native.recomputation import with_recomputation
 from dispatchad.backends.native.shortcuts import with_shortcuts
-from dispatchad.backends.native.statements import Guard, Product, Statement, temporary, translate
+from dispatchad.backends.native.statements import Guard, Product, Statement, translated
 from dispatchad.backends.native.threads import across_cores
+from dispatchad.backends.steps import Repeat, Step, buffers_of, flattened
 from dispatchad.transforms.program import Program
 
 # Longer drivers are compiled without optimisation, which takes a tenth of the time.
@@ -30,6 +32,12 @@ _WORTH_FREEING_GIL = 20_000
 
 def _loops_in(item: Any) -> list[Loop]:
     return item.loops if type(item) is Together else [item] if type(item) is Loop else []
+
+
+def _outliving(items: Sequence[Any]) -> set[Buffer]:
+    """The buffers that some loop carries from one iteration to the next."""
+    loops = [item for item in items if type(item) is Repeat]
+    return {buffer for loop in loops for buffer in (*loop.changing, *_outliving(loop.body))}
 
 
 def _kernels(items: list[Any], kept: set[Buffer], declarations: set[str]) -> dict[int, Kernel]:
@@ -47,7 +55,18 @@ def _kernels(items: list[Any], kept: set[Buffer], declarations: set[str]) -> dic
     return kernels | products
 
 
+def _arranged(items: Sequence[Any], kept: set[Buffer]) -> list[Any]:
+    """The items fused, ordered and spread over the cores, and likewise the body of each loop."""
+    items = [
+        x._replace(body=_arranged(x.body, set(x.changing))) if type(x) is Repeat else x
+        for x in items
+    ]
+    return across_cores(schedule(with_recomputation(items, kept)))
+
+
 def _work(item: Any) -> int:
+    if type(item) is Repeat:
+        return item.times * sum(map(_work, item.body))
     if type(item) is Statement:
         return item.size
     in_loops = sum(statement.size for loop in _loops_in(item) for statement in loop.statements)
@@ -59,7 +78,7 @@ def _can_fill_directly(items: list[Any], blocks: list[View]) -> bool:
     buffers = {view.buffer for view in blocks}
     if not blocks or any(view.buffer.size <= 1 or view.dtype not in TYPES for view in blocks):
         return False
-    risky = [time for time, item in enumerate(items) if type(item) in (Guard, Step)]
+    risky = [i for i, x in enumerate(items) if {Guard, Step} & set(map(type, flattened([x])))]
     return not any(buffers.intersection(uses(x)[1]) for x in items[: max(risky, default=-1) + 1])
 
 
@@ -69,20 +88,20 @@ class Machine:
     def __init__(self, program: Program, careful: bool) -> None:
         self.inputs, steps, self.outputs = lower(program, for_vectors=True)
         # The code holds the constants' addresses.
-        self._constants = {x for step in steps for x in buffers_of(step) if x.constant is not None}
-        writes = Counter(step.out.buffer for step in steps)
+        buffers = (x for step in flattened(steps) for x in buffers_of(step))
+        self._constants = {x for x in buffers if x.constant is not None}
+        writes = Counter(step.out.buffer for step in flattened(steps))
         self.updated = {buffer for buffer, count in writes.items() if count > 1}
         doubt = temporary((), np.dtype(np.int64))
-        items = [item for step in steps for item in translate(step)]
+        items = translated(steps)
         items = items if careful else with_shortcuts(items, self.outputs, doubt)
-        items = schedule(with_recomputation(items, {view.buffer for view in self.outputs}))
-        items = across_cores(items)
+        items = _arranged(items, {view.buffer for view in self.outputs})
         self._compile(items, self._plan(items, doubt), None if careful else doubt)
 
     def _plan(self, items: list[Any], doubt: View) -> set[Buffer]:
         """Place the buffers that last for the whole run, and return them."""
         self.results = self.outputs[1:] if _can_fill_directly(items, self.outputs[1:]) else []
-        on_host = [item for item in items if type(item) is Step]
+        on_host = [item for item in flattened(items) if type(item) is Step]
         self.header = Header(len(self.inputs) + len(self.results), len(on_host))
         self.planner = Planner(self.header.size)
         # NumPy's calls are bound to the workspace, so the inputs that they read are copied there.
@@ -96,11 +115,11 @@ class Machine:
 
     def _compile(self, items: list[Any], kept: set[Buffer], doubt: View | None) -> None:
         declarations: set[str] = set()
-        kernels = _kernels(items, kept, declarations)
+        kernels = _kernels(list(flattened(items)), kept | _outliving(items), declarations)
         self._kernels = jit.compile_kernels([k.text for k in kernels.values()], declarations)
         calls = {key: (self._kernels[k.text].address, k) for key, k in kernels.items()}
-        driver = Driver(self.header, self.planner, kept, calls)
-        driver.write(items)
+        driver = Driver(self.header, self.planner, calls)
+        driver.write(items, kept)
         self.on_host = driver.on_host
         frees_gil = sum(map(_work, items)) >= _WORTH_FREEING_GIL
         flag = None if doubt is None else doubt.buffer.start

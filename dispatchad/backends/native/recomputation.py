@@ -46,10 +46,12 @@ def with_recomputation(items: Sequence[Any], kept: set[Buffer]) -> Sequence[Any]
     written = [(time, buffer) for time, item in enumerate(items) for buffer in uses(item)[1]]
     writes, last_write = Counter(b for _, b in written), {b: time for time, b in written}
     cheap = {
-        x.out.buffer: x for time, x in enumerate(items) if _is_cheap(x, writes, last_write, time)
+        x.out.buffer: x
+        for time, x in enumerate(items)
+        if _is_cheap(x, writes, last_write, time) and x.out.buffer not in kept
     }
     changed = [
         new for x in items for new in (_with_own_copies(x, cheap) if type(x) is Statement else [x])
     ]
-    unread = cheap.keys() - kept - {buffer for item in changed for buffer in uses(item)[0]}
+    unread = cheap.keys() - {buffer for item in changed for buffer in uses(item)[0]}
     return [x for x in changed if type(x) is not Statement or x.out.buffer not in unread]

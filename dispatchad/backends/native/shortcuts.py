@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.buffers import Buffer, View
+from dispatchad.backends.buffers import Buffer, View, temporary
 from dispatchad.backends.native.fusion import is_unrolled, uses
 from dispatchad.backends.native.jit import has_fused_multiply_add
 from dispatchad.backends.native.statements import (
@@ -17,9 +17,9 @@ from dispatchad.backends.native.statements import (
     Statement,
     access,
     assignment,
-    temporary,
 )
 from dispatchad.backends.native.vector_math import LARGEST_ANGLE
+from dispatchad.backends.steps import Repeat, flattened
 
 # Fewer scalar `scale`s than this cost less than a look at the outputs.
 _WORTH_RELAXING = 32
@@ -38,7 +38,11 @@ def _near_angles(items: Sequence[Any], doubt: View) -> list[Any]:
     """Sines and cosines that vectorise, for angles that are not huge."""
     changed = []
     for item in items:
-        if type(item) is Statement and item.operation in ("sin", "cos") and item.size > UNROLLED:
+        if type(item) is Repeat:
+            body = _near_angles(item.body, doubt)
+            if any(doubt.buffer in uses(inner)[1] for inner in body):
+                item = item._replace(body=body, changing=[*item.changing, doubt.buffer])
+        elif type(item) is Statement and item.operation in ("sin", "cos") and item.size > UNROLLED:
             size, is_far = (
                 temporary(item.shape, item.out.buffer.dtype),
                 temporary(item.shape, _BOOL),
@@ -53,22 +57,37 @@ def _near_angles(items: Sequence[Any], doubt: View) -> list[Any]:
     return changed
 
 
+def _keeps_nan(item: Any) -> bool:
+    if type(item) is not Statement:
+        return type(item) is Product
+    is_sum = item.operation == "convert" and item.combine == "accumulate"
+    return is_sum or item.operation in _KEEP_NAN
+
+
+def _relaxable(items: Sequence[Any], hides_nan: set[Buffer]) -> list[Statement]:
+    """The scalar `scale`s whose NaN would reach the outputs. Adds to `hides_nan` on the way."""
+    found = []
+    for item in reversed(items):
+        if type(item) is Repeat:
+            known = -1
+            while known < len(hides_nan):  # a later iteration may hide an earlier one's NaN
+                known, in_body = len(hides_nan), _relaxable(item.body, hides_nan)
+            found += in_body
+            continue
+        reads, writes = uses(item)
+        if not _keeps_nan(item) or writes[0] in hides_nan:
+            hides_nan.update(reads)
+        elif type(item) is Statement and item.operation == "scale" and is_unrolled(item):
+            found.append(item)
+    return found
+
+
 def _relaxed_scales(items: Sequence[Any], outputs: Sequence[View], doubt: View) -> list[Any]:
     """Plain products for scalar `scale`s. They differ only by a NaN, which the outputs show."""
-    hides_nan: set[Buffer] = set()
-    relaxed = []
-    for item in reversed(items):
-        reads, writes = uses(item)
-        is_statement = type(item) is Statement
-        keeps_nan = (is_statement and item.operation in _KEEP_NAN) or type(item) is Product
-        keeps_nan = keeps_nan or (
-            is_statement and item.operation == "convert" and item.combine == "accumulate"
-        )
-        if not keeps_nan or writes[0] in hides_nan:
-            hides_nan.update(reads)
-        elif is_statement and item.operation == "scale" and is_unrolled(item):
-            relaxed.append(item)
-    if sum(item.size for item in relaxed) < _WORTH_RELAXING:
+    relaxed = _relaxable(items, set())
+    repeated = set(map(id, flattened([item for item in items if type(item) is Repeat])))
+    is_repeated = any(id(item) in repeated for item in relaxed)
+    if not is_repeated and sum(item.size for item in relaxed) < _WORTH_RELAXING:
         return list(items)
     for item in relaxed:
         item.operation = "relaxed_scale"

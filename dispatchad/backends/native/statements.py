@@ -1,14 +1,15 @@
 """Steps as statements: one small assignment, repeated over a loop's shape."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatchad.backends.buffers import Buffer, View, whole
-from dispatchad.backends.lowering import COPY, Step
+from dispatchad.backends.buffers import Buffer, View, temporary
 from dispatchad.backends.native.ir import TYPES
 from dispatchad.backends.native.operations import OPERATIONS
+from dispatchad.backends.steps import COPY, Repeat, Step
 from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.tape import Shape, require
@@ -86,10 +87,6 @@ def assignment(
     return Statement(
         operation, access(out, shape), tuple([access(x, shape) for x in operands]), shape, combine
     )
-
-
-def temporary(shape: Shape, dtype: np.dtype[Any]) -> View:
-    return whole(Buffer(math.prod(shape), dtype), shape)
 
 
 def _with_units(view: View, shape: Shape) -> View:
@@ -232,8 +229,14 @@ _TRANSLATIONS: dict[Any, Any] = {
 }
 
 
-def translate(step: Step) -> list[Any]:
+def translated(steps: Sequence[Step | Repeat]) -> list[Any]:
+    return [item for step in steps for item in _translated(step)]
+
+
+def _translated(step: Step | Repeat) -> list[Any]:
     """The statements, products and guards for a step, or the step itself if NumPy must run it."""
+    if isinstance(step, Repeat):
+        return [step._replace(body=translated(step.body))]
     if step.out.buffer.dtype not in TYPES:
         return [step]
     for x in step.operands:

@@ -99,7 +99,7 @@ def run_together(f: Function, tasks: Sequence[str]) -> None:
     """Call each of the functions on the workspace. One that gets no thread runs on this one."""
     threads = []
     for task in tasks[1:]:
-        thread = f.effect("alloca i64")
+        thread = f.slot("i64")
         status = f.effect(
             f"call i32 {_posix('pthread_create')}(ptr {thread}, ptr null, ptr {task}, ptr %w)"
         )

@@ -1,14 +1,16 @@
 """The reference back end: a straight line of NumPy calls into a planned workspace."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.buffers import Planner
-from dispatchad.backends.lowering import Lowered, buffers_of, lower
+from dispatchad.backends.buffers import Buffer, Planner
+from dispatchad.backends.lowering import lower
 from dispatchad.backends.numpy.forms import bind
+from dispatchad.backends.steps import Lowered, Repeat, buffers_of, flattened
 from dispatchad.primitives.arithmetic import scale
 from dispatchad.transforms.program import Program
 
@@ -16,10 +18,10 @@ from dispatchad.transforms.program import Program
 class NumpyRunner:
     def __init__(self, lowered: Lowered, planner: Planner) -> None:
         workspace = planner.allocate()
-        sizes = [math.prod(step.out.shape) for step in lowered.steps if step.primitive is scale]
+        sizes = [math.prod(x.out.shape) for x in flattened(lowered.steps) if x.primitive is scale]
         scratch = np.empty(max(sizes, default=0), bool)
         self._inputs = [view.array(workspace) for view in lowered.inputs]
-        self._calls = [bind(step, workspace, scratch) for step in lowered.steps]
+        self._calls = _bound(lowered.steps, workspace, scratch)
         self.outputs = [view.array(workspace) for view in lowered.outputs]
 
     def run(self, *inputs: Any) -> bool:
@@ -27,8 +29,7 @@ class NumpyRunner:
             storage[...] = x
         try:
             with np.errstate(all="ignore"):
-                for call in self._calls:
-                    call()
+                _repeat(1, self._calls)
         except MemoryError:
             raise
         except Exception:  # only the function itself can say what follows from it
@@ -36,22 +37,40 @@ class NumpyRunner:
         return True
 
 
-def _plan(lowered: Lowered) -> Planner:
-    planner = Planner()
-    last_use = {buffer: step for step in lowered.steps for buffer in buffers_of(step)}
-    for view in lowered.outputs:
-        last_use.pop(view.buffer, None)
-    for view in lowered.inputs:
-        planner.place(view.buffer)
-    for step in lowered.steps:
-        planner.place(step.out.buffer)
-        for buffer in dict.fromkeys(buffers_of(step)):
+def _bound(steps: Sequence[Any], workspace: Any, scratch: Any) -> list[Callable[[], Any]]:
+    return [
+        functools.partial(_repeat, step.times, _bound(step.body, workspace, scratch))
+        if type(step) is Repeat
+        else bind(step, workspace, scratch)
+        for step in steps
+    ]
+
+
+def _repeat(times: int, calls: list[Callable[[], Any]]) -> None:
+    for _ in range(times):
+        for call in calls:
+            call()
+
+
+def _plan(steps: Sequence[Any], planner: Planner, kept: list[Buffer]) -> None:
+    last_use = {buffer: step for step in steps for buffer in buffers_of(step)}
+    for buffer in kept:
+        last_use.pop(buffer, None)
+    for step in steps:
+        buffers = buffers_of(step)
+        for buffer in buffers:
+            planner.place(buffer)
+        if type(step) is Repeat:
+            _plan(step.body, planner, buffers)
+        for buffer in dict.fromkeys(buffers):
             if last_use.get(buffer) is step:
                 planner.release(buffer)
-    return planner
 
 
 def build(program: Program, once: bool) -> Callable[[], NumpyRunner]:
     lowered = lower(program)
-    planner = _plan(lowered)
+    planner = Planner()
+    for view in lowered.inputs:
+        planner.place(view.buffer)
+    _plan(lowered.steps, planner, [view.buffer for view in lowered.outputs])
     return lambda: NumpyRunner(lowered, planner)

@@ -1,5 +1,6 @@
 """Each step as a NumPy call that writes into the workspace."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.backends.buffers import View
-from dispatchad.backends.lowering import COPY, Step
+from dispatchad.backends.steps import COPY, Step
 from dispatchad.primitives import arithmetic, indexing, layout, linalg
 from dispatchad.primitives.arithmetic import has_nan
 
@@ -39,6 +40,37 @@ def _evaluate(primitive: Any, out: Any, *operands: Any, **params: Any) -> None:
     out[...] = primitive.evaluate(*[x if x.shape else x[()] for x in operands], **params)
 
 
+def _take_one(out: Any, rows: Any, index: Any) -> None:
+    out[...] = rows[index[()]]
+
+
+def _scatter_one(rows: Any, value: Any, index: Any) -> None:
+    rows[index[()]] = value
+
+
+def _scatter_add_one(rows: Any, value: Any, index: Any) -> None:
+    rows[index[()]] += value
+
+
+def _at_one_index(step: Step, workspace: Any, out: Any, operands: list[Any]) -> Any:
+    """A quicker call for a single index, as loops have, or None."""
+    x = step.operands[0]
+    if type(x) is not View or operands[-1].shape:
+        return None
+    before, indexed, rest = indexing.split_shape(x.shape, **step.params)
+    merged = x.reshaped((*before, math.prod(indexed), *rest))
+    if merged is None:
+        return None
+    rows = np.moveaxis(merged.array(workspace), len(before), 0)
+    given = (out, rows) if step.primitive is indexing.take else (rows, operands[1])
+    return partial(_AT_ONE_INDEX[step.primitive], *given, operands[-1])
+
+
+_AT_ONE_INDEX: dict[Any, Callable[..., None]] = {
+    indexing.take: _take_one,
+    indexing.scatter: _scatter_one,
+    indexing.scatter_add: _scatter_add_one,
+}
 FORMS: dict[Any, Callable[..., Any]] = {
     COPY: np.copyto,
     arithmetic.where: _where,
@@ -60,6 +92,8 @@ def bind(step: Step, workspace: Any, scratch: Any = None) -> Callable[[], Any]:
         return partial(
             _scale, out, operands[0], operands[1], scratch[: out.size].reshape(out.shape)
         )
+    if step.primitive in _AT_ONE_INDEX and (call := _at_one_index(step, workspace, out, operands)):
+        return call  # type: ignore[no-any-return]
     if step.primitive in FORMS:
         return partial(FORMS[step.primitive], out, *operands, **step.params)
     ufunc = getattr(step.primitive, "ufunc", None)

@@ -1,0 +1,1 @@
+"""Loops: found in a flat tape, kept as one instruction each, and differentiated as loops."""

@@ -1,0 +1,81 @@
+"""Removing what no output needs, from loops as well: their unused state, stacks and operands."""
+
+import dataclasses
+from collections.abc import Container, Iterable, Sequence
+
+from dispatchad.tape import Instruction, Value
+from dispatchad.transforms.loops.instruction import is_loop, result
+
+
+def behind(
+    outputs: Iterable[Value], with_guards: bool = False, stops: Container[Instruction] = ()
+) -> set[Instruction]:
+    """All that the outputs are computed from, at any depth, going no further than `stops`."""
+    found: set[Instruction] = set()
+    # Where the values at a loop's boundary come from.
+    sources: dict[Instruction, tuple[Value, ...]] = {}
+    pending = list(outputs)
+    while pending:
+        x = pending.pop()
+        if type(x) is not Instruction or x in found:
+            continue
+        found.add(x)
+        if x in stops:
+            continue
+        if x.primitive is result and x not in sources:
+            sources.update(_boundary(x.operands[0]))
+        if not is_loop(x):
+            pending += sources.get(x, x.operands)
+        elif with_guards:
+            sources.update(_boundary(x))
+            pending += failing(x.primitive.instructions)
+    return found
+
+
+def _boundary(entry: Instruction) -> dict[Instruction, tuple[Value, ...]]:
+    loop = entry.primitive
+    sources: dict[Instruction, tuple[Value, ...]] = {
+        x: (operand,) for x, operand in zip(loop.parameters, entry.operands, strict=True)
+    }
+    for x, y in zip(loop.state, loop.updated, strict=True):
+        sources[x] += (y,)
+    for one, y in zip(loop.results, loop.state + loop.emitted, strict=True):
+        sources[one] = (entry, y)
+    return sources
+
+
+def failing(instructions: Sequence[Instruction]) -> list[Instruction]:
+    return [entry for entry in instructions if entry.primitive.can_fail]
+
+
+def restricted(instructions: Sequence[Instruction], needed: set[Instruction]) -> list[Instruction]:
+    """The needed instructions, to be run and not swept: only its loop now names each result."""
+    return [
+        _cut_down(entry, needed) if is_loop(entry) else entry
+        for entry in instructions
+        if entry in needed and entry.primitive is not result
+    ]
+
+
+def _cut_down(entry: Instruction, needed: set[Instruction]) -> Instruction:
+    loop = entry.primitive
+    size = len(loop.state)
+    state = [i for i, x in enumerate(loop.state) if x in needed]
+    stacks = [i for i in range(size, len(loop.results)) if loop.results[i] in needed]
+    smaller = dataclasses.replace(
+        loop,
+        state=[loop.state[i] for i in state],
+        invariants=[x for x in loop.invariants if x in needed],
+        instructions=restricted(loop.instructions, needed),
+        updated=[loop.updated[i] for i in state],
+        emitted=[loop.emitted[i - size] for i in stacks],
+        results=[loop.results[i] for i in state + stacks],
+    )
+    pairs = zip(loop.parameters, entry.operands, strict=True)
+    operands = tuple(operand for x, operand in pairs if x in needed)
+    return Instruction(entry.tape, smaller, operands, {}, None, (), entry.dtype, entry.active)
+
+
+def pruned(instructions: Sequence[Instruction], outputs: Sequence[Value]) -> list[Instruction]:
+    """The instructions that the outputs need, and those that may fail."""
+    return restricted(instructions, behind([*outputs, *failing(instructions)], with_guards=True))

@@ -1,0 +1,65 @@
+"""Values that a loop has made, one in each iteration, put to use without naming each."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dispatchad.primitives.indexing import concatenate, part_along, stack
+from dispatchad.primitives.layout import permute, reshape_to
+from dispatchad.tape import Instruction, Shape, Value
+from dispatchad.transforms.loops.instruction import INDEX, item_of
+
+
+class Item(NamedTuple):
+    """One row of a stack, which is read only if something needs it alone."""
+
+    stack: Instruction
+    row: int
+
+    @property
+    def shape(self) -> Shape:
+        return self.stack.shape[1:]
+
+
+def alone(x: Any) -> Value:
+    return part_along(x.stack, -len(x.stack.shape), x.row) if type(x) is Item else x
+
+
+def pooled(values: Sequence[Any]) -> tuple[Value, Any]:
+    """A stack that holds all of some values of one shape, and the row of each."""
+    stacks = {id(x.stack): x.stack for x in values if type(x) is Item}
+    singles = {id(x): x for x in values if type(x) is not Item}
+    starts = itertools.accumulate([x.shape[0] for x in stacks.values()], initial=len(singles))
+    first = dict(zip(stacks, starts, strict=False)) | {key: i for i, key in enumerate(singles)}
+    rows = [first[id(x.stack)] + x.row if type(x) is Item else first[id(x)] for x in values]
+    axis = -1 - len(values[0].shape)
+    pieces = ([stack(list(singles.values()), axis)] if singles else []) + list(stacks.values())
+    return pieces[0] if len(pieces) == 1 else concatenate(pieces, axis), np.array(rows, INDEX)
+
+
+def _stacked(values: Sequence[Any], axis: int) -> Value:
+    """The values along a new negative axis."""
+    pool, rows = pooled(values)
+    ndim = len(pool.shape)
+    if (np.diff(rows) == 1).all():
+        picked = part_along(pool, -ndim, range(rows[0], rows[-1] + 1))
+    else:
+        picked = item_of(pool, rows, ndim - 1)
+    order = list(range(1, ndim))
+    order.insert(ndim + axis, 0)
+    return permute(picked, order)
+
+
+def joined(pieces: Sequence[Any], axis: int, parts: Sequence[int | range]) -> Value:
+    """What the `join` primitive gives, in a few instructions however many the pieces are."""
+    if not isinstance(parts[0], range):
+        return _stacked(pieces, axis)
+    blocks = []
+    for _, alike in itertools.groupby(pieces, lambda piece: piece.shape):
+        block = _stacked(list(alike), axis - 1)
+        before, after = block.shape[: axis - 1], block.shape[len(block.shape) + axis + 1 :]
+        blocks.append(reshape_to(block, (*before, math.prod(block.shape[axis - 1 :][:2]), *after)))
+    return blocks[0] if len(blocks) == 1 else concatenate(blocks, axis)

@@ -1,0 +1,84 @@
+"""Constants and indices that differ between iterations, as functions of a loop's counter."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.primitives import indexing
+from dispatchad.primitives.elementwise import Elementwise
+from dispatchad.primitives.region import Region
+from dispatchad.tape import Instruction, Value
+from dispatchad.transforms.loops.instruction import INDEX, item_of
+
+_BY_INDEX = {
+    indexing.read: indexing.take,
+    indexing.update: indexing.scatter,
+    indexing.accumulate: indexing.scatter_add,
+}
+_LARGE = 256  # elements
+
+
+def from_table(table: Any, counter: Value) -> Value:
+    """Row `counter` of `table`."""
+    if table.dtype == INDEX and table.ndim == 1 and not np.diff(table, 2).any():
+        return counter * (table[1] - table[0]) + table[0]
+    return item_of(table, counter, table.ndim - 1)
+
+
+def varying_constant(entries: Sequence[Instruction], position: int, counter: Value) -> Value:
+    """One operand of an instruction, given that instruction in each iteration."""
+    constants = [entry.operands[position] for entry in entries]
+    first, primitive = constants[0], entries[0].primitive
+    distinct = {id(x): x for x in constants}
+    if type(first) is np.ndarray and first.size >= _LARGE and len(distinct) > 1:
+        return _varying_array(constants, distinct, counter)
+    table = np.array(constants if len(distinct) > 1 else [first])
+    if table.tobytes() == table[:1].tobytes() * len(table):
+        return first
+    if type(primitive) is Elementwise:
+        table = table.astype(primitive.dtypes(entries[0].operands)[position])
+    return from_table(table, counter)
+
+
+def _varying_array(arrays: Sequence[Any], distinct: dict[int, Any], counter: Value) -> Value:
+    content = arrays[0].tobytes()
+    if all(x.tobytes() == content for x in distinct.values()):
+        return arrays[0]
+    rows = {key: row for row, key in enumerate(distinct)}
+    row = from_table(np.array([rows[id(x)] for x in arrays], INDEX), counter)
+    return item_of(np.array(list(distinct.values())), row, arrays[0].ndim)
+
+
+def moves(entries: Sequence[Instruction]) -> bool:
+    """Whether a basic index differs between iterations."""
+    at = entries[0].params.get("at")
+    if at is None or 0 in at.shape:
+        return False
+    return any(entry.params["at"] is not at and entry.params["at"] != at for entry in entries)
+
+
+def at_moving_index(entries: Sequence[Instruction], operands: list[Value], counter: Value) -> Value:
+    """A read or write whose region moves, as one by a computed index."""
+    at = entries[0].params["at"]
+    shape = operands[0].shape[-len(at.axes) :]
+    partial = [axis for axis, part in enumerate(at.axes) if part != range(shape[axis])]
+    axes = slice(partial[0], partial[-1] + 1)
+    strides = [math.prod(shape[axes][axis + 1 :]) for axis in range(len(shape[axes]))]
+    corners = np.array([_corner(entry.params["at"]) for entry in entries], INDEX)
+    index = from_table(corners[:, axes] @ np.array(strides, INDEX), counter)
+    within = np.zeros((), INDEX)
+    for part, stride in zip(at.axes[axes], strides, strict=True):
+        if type(part) is range:
+            within = np.add.outer(within, np.arange(len(part)) * (part.step * stride))
+    return _BY_INDEX[entries[0].primitive](
+        *operands,
+        index + within if within.ndim else index,
+        span=len(strides),
+        after=len(shape) - axes.stop,
+    )
+
+
+def _corner(at: Region) -> list[int]:
+    return [part if isinstance(part, int) else part.start for part in at.axes]

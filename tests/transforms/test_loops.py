@@ -1,0 +1,314 @@
+"""Re-rolled loops, against the eager sweeps over the flat tape and against finite differences."""
+
+import numpy as np
+import pytest
+from checks import BACKENDS, assert_close, finite_differences, nearby
+
+import dispatchad as ad
+from dispatchad.evaluation.request import GRADIENT
+from dispatchad.transforms.loops import saving
+from dispatchad.transforms.loops.instruction import at_every_depth, is_loop
+from dispatchad.transforms.program import derivative_program
+
+RNG = np.random.default_rng(0)
+N = 90
+X = RNG.uniform(0.2, 1.0, N)
+DATA, ROWS, PAIRS = RNG.normal(size=N), RNG.normal(size=(N, 300)), RNG.integers(N, size=(N, 2))
+MATRIX = RNG.normal(size=(20, 20)) / 5
+
+
+def stencil_sum(x):
+    total = 0.0
+    for i in range(len(x) - 1):
+        total += (x[i + 1] - x[i] ** 2) ** 2 * DATA[i] + 0.1 * i * x[i]
+    return total
+
+
+def edges(x):
+    return sum(np.sin(x[i] * x[j]) + x[i] for i, j in PAIRS)
+
+
+def delays(x):
+    a, b, c = x[0], x[1], 0.5
+    for k in range(N):
+        a, b, c = b, c, np.sin(a + 0.3 * b) * x[2] + DATA[k]
+    return a * b + c
+
+
+def swapped_arrays(x):
+    u, previous = x[:40] * 1.0, x[40:80] * 1.0
+    for _ in range(60):
+        u, previous = 0.5 * np.sin(u) - 0.3 * previous + x[85], u
+    return u @ previous
+
+
+def filled_in(x):
+    y = np.zeros((N, 3))
+    y[0] = x[:3]
+    for i in range(1, N):
+        y[i] = y[i - 1] + 0.05 * np.cos(y[i - 1, ::-1]) * x[i]
+    return np.sum(y**2)
+
+
+def columns_and_windows(x):
+    y = np.ones((4, N))
+    for i in range(N - 6):
+        y[:, i] = x[i : i + 4] * y[:, i - 1]
+        y[1:3, i + 2 : i : -1] += x[i : i + 6 : 3]
+    return np.sum(np.sin(y))
+
+
+def space_and_time(x):
+    u = np.zeros((40, N))
+    u[0] = x
+    for n in range(39):
+        u[n + 1, 1:-1] = u[n, 1:-1] + 0.2 * (u[n, 2:] - 2 * u[n, 1:-1] + u[n, :-2]) * x[0]
+    return np.sum(u**2)
+
+
+def listed(x):
+    states = [x[:2]]
+    for k in range(70):
+        states.append(np.tanh(states[-1][::-1] * x[k]) + 0.2)
+    second = sum(np.sum(u * u) * d for u, d in zip(states, DATA, strict=False))
+    joined = np.concatenate([*states, x]) @ np.arange(142 + N) + np.stack(states[::-3], 1)[1].sum()
+    return second + 0.01 * joined + np.sum(np.array(states) ** 3) + states[31][0]
+
+
+def snapshots(x):
+    u, kept = np.outer(x[:40], x[30:]), []
+    for k in range(70):
+        u = np.sin(u) + 0.1 * u
+        if k in (3, 17, 18, 50):
+            kept.append(u)
+    return np.mean(np.array(kept) ** 2) + np.mean(u)
+
+
+def nested(x):
+    u = list(x[:50])
+    for _ in range(6):
+        u = [u[0]] + [u[i] + 0.2 * np.sin(u[i - 1] - u[i]) * DATA[i] for i in range(1, 50)]
+        u[0] = u[-1] * x[60]
+    return sum(v * v for v in u)
+
+
+def table(x):
+    cost = np.zeros((7, 45))
+    for i in range(1, 7):
+        for j in range(1, 45):
+            cost[i, j] = np.hypot(cost[i - 1, j], 0.6 * cost[i, j - 1] + x[j]) + ROWS[i, j] * x[i]
+        cost[i, 0] = cost[i, -1] / 9
+    return cost[-1, -1]
+
+
+def triangle(x):
+    return sum(1 / (1 + (x[i] - x[j]) ** 2) for i in range(20) for j in range(i))
+
+
+def recurrent(x):
+    h, weights = np.zeros(20), MATRIX * x[:20]
+    for row in ROWS[:50]:
+        h = np.tanh(weights.T @ h + row[:20] * x[20:40] + np.mean(row * x[50]))
+    return h @ h
+
+
+def implicit(x):
+    u = x[:3]
+    for _ in range(30):
+        u = np.linalg.solve(3 * np.eye(3) + np.outer(u, x[3:6]), u + x[6:9])
+    return u @ u
+
+
+def powers(x):
+    return sum(x[k] * (x[0] - X[0]) ** k for k in range(N))
+
+
+def alternating(x):
+    a, b = x[0], x[1]
+    for k in range(N):
+        a, b = (np.cos(a * b), b) if k % 2 else (a, np.cos(a * b))
+    return a + 2 * b
+
+
+def guarded(x):
+    u = x[0]
+    for k in range(N):
+        u = np.sin(u) + x[k] if u > -5 else u
+    return u
+
+
+def computed_indices(x):
+    y = x[:8] * 1.0
+    for k in range(40):
+        y[np.argmin(y)] += 0.3 * x[k] ** 2
+    return y @ np.arange(8) + y @ y
+
+
+def stopped(x):
+    u = x[:3] * 1.0
+    for _ in range(40):
+        u = 0.5 * np.cos(u) + 0.1 * np.linalg.norm(u) ** 2
+    return u @ u
+
+
+def with_complex_state(x):
+    z = x[0] + 0j
+    for k in range(N):
+        z = z * np.exp(1j * x[k]) + 0.01 * z.conjugate()
+    return z.real
+
+
+PROGRAMS = [
+    stencil_sum,
+    edges,
+    delays,
+    swapped_arrays,
+    filled_in,
+    columns_and_windows,
+    space_and_time,
+    listed,
+    snapshots,
+    nested,
+    table,
+    triangle,
+    recurrent,
+    implicit,
+    powers,
+    alternating,
+    guarded,
+    computed_indices,
+    stopped,
+    with_complex_state,
+]
+each_program = pytest.mark.parametrize("f", PROGRAMS, ids=lambda f: f.__name__)
+
+
+def program_of(tape):
+    version = tape._latest()
+    return derivative_program(GRADIENT, version.tape, version.output).instructions
+
+
+def depth(instructions):
+    return max([1 + depth(x.primitive.instructions) for x in instructions if is_loop(x)], default=0)
+
+
+@each_program
+def test_gradient(f):
+    tape, other = ad.GradientTape(f, X), nearby(X)
+    assert depth(program_of(tape)) >= 1
+    expected = ad.gradient(f, other)
+    direction = RNG.normal(size=N)
+    along = finite_differences(lambda t: f(other + t * direction), 0.0, 1e-5).item()
+    assert_close(expected @ direction, along, 1e-6)
+    for backend in BACKENDS:
+        compiled = ad.compile(tape, backend)
+        value, gradient = ad.value_and_gradient(compiled, other)
+        assert_close(value, f(other))
+        assert_close(gradient, expected)
+        assert compiled.recordings == 1
+
+
+@each_program
+def test_forward_and_second_order(f):
+    other, v = nearby(X), RNG.normal(size=N)
+    compiled = ad.compile(ad.HessianTape(f, X))
+    assert_close(ad.jvp(compiled, other, v)[1], ad.gradient(f, other) @ v)
+    assert_close(ad.hessian(compiled, other) @ v, ad.hvp(f, other, v))
+
+
+@each_program
+def test_checkpoints_change_nothing(f, monkeypatch):
+    monkeypatch.setattr(saving, "MOST_SAVED", 100)
+    other, v = nearby(X), RNG.normal(size=N)
+    compiled = ad.compile(ad.GradientTape(f, X))
+    assert_close(ad.gradient(compiled, other), ad.gradient(f, other))
+    assert_close(ad.hvp(ad.compile(compiled, "numpy"), other, v), ad.hvp(f, other, v))
+
+
+@pytest.mark.parametrize("f", [stencil_sum, filled_in, listed, nested, table])
+def test_code_is_much_shorter_than_the_tape(f):
+    tape = ad.GradientTape(f, X)
+    assert len(list(at_every_depth(program_of(tape)))) < len(tape) / 2
+
+
+def test_inner_loops_are_rolled_too():
+    assert depth(program_of(ad.GradientTape(table, X))) == 2
+
+
+def rates(y):
+    dy = np.zeros(N)
+    for i in range(1, N - 1):
+        dy[i] = y[i - 1] * y[i + 1] - np.exp(y[i])
+    return dy
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_sparsity_sees_through_loops(backend):
+    other = nearby(X)
+    jacobian = ad.jacobian(ad.compile(ad.JacobianTape(rates, X, sparse=True), backend), other)
+    assert jacobian.nnz == 3 * (N - 2)
+    assert_close(jacobian.toarray(), finite_differences(rates, other), 1e-8)
+    hessian = ad.hessian(ad.compile(ad.HessianTape(stencil_sum, X, sparse=True), backend), other)
+    assert hessian.nnz == 3 * N - 2
+    assert_close(hessian.toarray(), ad.hessian(stencil_sum, other))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("inputs", [3, 60])
+def test_jacobians_of_trajectories(backend, inputs):
+    def trajectory(p):
+        u, path = p[:2], []
+        for k in range(N):
+            u = u + 0.1 * np.sin(u[::-1]) * p[k % inputs]
+            path.append(u)
+        return np.array(path)[::-4]
+
+    other = nearby(X[:inputs])
+    compiled = ad.compile(ad.JacobianTape(trajectory, X[:inputs]), backend)
+    assert_close(ad.jacobian(compiled, other), finite_differences(trajectory, other), 1e-8)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_guard_that_fails_in_the_middle_of_a_loop(backend):
+    compiled, other = ad.compile(ad.GradientTape(guarded, X), backend), X.copy()
+    other[N // 2] = -9.0
+    assert_close(ad.gradient(compiled, other), finite_differences(guarded, other)[0], 1e-7)
+    assert compiled.recordings == 2
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_zero_wins_inside_a_loop(backend):
+    def f(x):
+        return sum(np.where(v > 0, np.sqrt(v), 0.0) for v in x)
+
+    other = X - 0.5
+    with np.errstate(invalid="ignore"):
+        gradient = ad.gradient(ad.compile(ad.GradientTape(f, X), backend), other)
+    assert_close(gradient, (other > 0) * 0.5 / np.sqrt(abs(other)))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_python_numbers_keep_single_precision(backend):
+    def f(x):
+        u = x
+        for k in range(N):
+            u = u * (1 - 0.001 * k) + k
+        return u.sum()
+
+    x = np.ones(3, np.float32)
+    value, gradient = ad.value_and_gradient(ad.compile(ad.GradientTape(f, x), backend), 2 * x)
+    assert (value.dtype, gradient.dtype) == (np.float32, np.float32)
+    assert_close(value, f(2 * x), 1e-5)
+    assert_close(gradient, np.full(3, np.prod(1 - 0.001 * np.arange(N))), 1e-5)
+
+
+def test_third_derivative():
+    def f(t):
+        u = 1.0
+        for _ in range(200):
+            u = u + u * t / 200
+        return u
+
+    result = ad.DiffResult(0.0, 0.0, 0.0, 0.0)
+    ad.derivative_(result, ad.compile(ad.DerivativeTape(f, 0.1)), 0.7)
+    assert_close(result.derivs[2], 199 * 198 / 200**2 * (1 + 0.7 / 200) ** 197)
