@@ -6,8 +6,8 @@ from dispatchad.rules.marking import (
     pullback_of,
     pushforward_of,
     skip,
-    stop_gradient,
 )
+from dispatchad.rules.stopping import stop_gradient
 
 __all__ = [
     "finite_difference",

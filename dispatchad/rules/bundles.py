@@ -6,7 +6,8 @@ hold tracked values, and it keeps integers, which a replay may change.
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+import types
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,16 @@ class Leaf:
     shape: Shape
     dtype: np.dtype[Any]
     is_python: bool
+    # For a tracked Series or DataFrame.
+    labeller: Callable[[Any], Any] | None = dataclasses.field(default=None, compare=False)
 
     @property
     def is_float(self) -> bool:
         return self.dtype.kind in "fc"
 
     def restored(self, value: Any) -> Any:
+        if self.labeller is not None:
+            return self.labeller(value)
         return as_number(value) if self.is_python else value
 
 
@@ -49,34 +54,47 @@ class _Opened:
     inside: dict[Any, Any]
 
 
-def _inside(x: Any) -> dict[Any, Any] | None:
+def inside_of(x: Any) -> dict[Any, Any] | None:
+    """What a container or an object of the user's holds. None for anything that stays closed."""
     if isinstance(x, dict | list | tuple):
         return entries(x)
-    if is_record(x) or (is_users(type(x)) and not isinstance(x, type) and attributes(x)):
+    is_plain_object = type(x) is types.SimpleNamespace or (
+        is_users(type(x)) and not isinstance(x, type)
+    )
+    if is_record(x) or (is_plain_object and attributes(x)):
         for name in attributes(x):
             watch_attribute(x, name)
         return entries(x) or attributes(x)
     return None
 
 
+def _is_leaf(x: Any, is_result: bool) -> bool:
+    if type(x) in (int, bool):
+        return is_result
+    if isinstance(x, Tracked | float | complex):
+        return True
+    # A sparse matrix or a Series has a shape and a dtype too, but must reach the function as it is.
+    return is_numeric(x) and hasattr(x, "__array__") and (is_result or not hasattr(x, "iloc"))
+
+
 class Bundle:
     """The form of a value, without its numbers."""
 
     def __init__(self, x: Any, values: list[Any], with_ints: bool = False) -> None:
-        """The numbers and arrays in `x` are appended to `values`."""
+        """The numbers and arrays in `x` are appended to `values`. `with_ints` is for results."""
         self.leaves: list[Leaf] = []
         self.constants: list[Any] = []
         self._with_ints = with_ints
         self._form = self._open(x, values, ())
 
     def _open(self, x: Any, values: list[Any], parents: tuple[int, ...]) -> Any:
-        if is_numeric(x) or (self._with_ints and type(x) in (int, bool)):
+        if _is_leaf(x, self._with_ints):
             is_python = type(x) in (float, complex, int, bool, TrackedNumber)
             dtype = np.dtype(type(x)) if is_python and not isinstance(x, Tracked) else x.dtype
             values.append(x)
-            self.leaves.append(Leaf(np.shape(x), dtype, is_python))
+            self.leaves.append(Leaf(np.shape(x), dtype, is_python, getattr(x, "labeller", None)))
             return self.leaves[-1]
-        inside = None if id(x) in parents else _inside(x)
+        inside = None if id(x) in parents else inside_of(x)
         if inside is None:
             self.constants.append(x)
             return x

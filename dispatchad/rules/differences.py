@@ -1,14 +1,16 @@
 """Routines whose Jacobian is found by finite differences."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from dispatchad.errors import NoRuleError
 from dispatchad.primitives.foreign import Routine, foreign
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.linalg import matmul
 from dispatchad.rules.calls import Call
-from dispatchad.tape import Shape, Value
+from dispatchad.tape import Shape, Value, refuse
 from dispatchad.tracking.exits import no_rule
 
 # An entry smaller than this is stepped as if it had this size.
@@ -47,6 +49,18 @@ class _Differences:
 
 
 class DifferencedCall(Call):
+    def record(self, anchor: Sequence[Value] = ()) -> list[Any]:
+        values = super().record(anchor)
+        closed = [x for x in self.result.constants if not isinstance(x, str | None)]
+        if closed and not values and any(self.is_active):
+            raise refuse(
+                NoRuleError(
+                    f"finite_difference cannot find the numbers in the {type(closed[0]).__name__} "
+                    f"that {self.name} returns. Return an array, or a tuple or dict of arrays"
+                )
+            )
+        return values
+
     def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:
         if self.vector_dtype.kind == "c":
             raise no_rule(f"finite_difference({self.name}) with complex arguments")

@@ -8,40 +8,21 @@ from typing import Any
 
 from dispatchad.errors import InputError
 from dispatchad.primitives import arithmetic
-from dispatchad.rules.bundles import Bundle
 from dispatchad.rules.calls import Call
 from dispatchad.rules.differences import DifferencedCall
 from dispatchad.rules.ruled import RuledCall
+from dispatchad.rules.stopping import with_leaves_stopped
 from dispatchad.rules.table import PULLBACK, PUSHFORWARD, Rules
 from dispatchad.structures.containers import attributes
 from dispatchad.tape import Value, current_recording
 from dispatchad.tape.recording import suspended
-from dispatchad.tracking import Tracked, TrackedNumber, operand, overload, plain, replaces, wrap
+from dispatchad.tracking import overload, plain, replaces
 from dispatchad.tracking.calls import name_of
-from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.rewriting.callables import forget_stand_in
 from dispatchad.tracking.watch import watch_function
 
 # The rules of compiled routines, by id. A marked Python function carries its own.
 _COMPILED: dict[int, Rules] = {}
-
-
-def stop_gradient(x: Any) -> Any:
-    """`x`, or a structure like it, through which no derivative flows."""
-    values: list[Any] = []
-    bundle = Bundle(x, values)
-    return (
-        bundle.value([_stopped(one) for one in values])
-        if any(isinstance(one, Tracked) for one in values)
-        else x
-    )
-
-
-def _stopped(x: Any) -> Any:
-    if not isinstance(x, Tracked):
-        return x
-    stopped = wrap(arithmetic.stop_gradient(operand(x)))
-    return as_number(stopped) if type(x) is TrackedNumber else stopped
 
 
 def _call_plainly(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -169,7 +150,7 @@ class _Wrapped:
         if self._is_differenced:
             call: Call = DifferencedCall(self._function, args, kwargs)
         else:
-            call = _SkippedCall(self._function, *stop_gradient((args, kwargs)))
+            call = _SkippedCall(self._function, *with_leaves_stopped((args, kwargs)))
         # With nothing tracked to tie it to the tape, it hangs on an input, so that replays run it.
         anchor = (
             [] if call.is_on_tape else [arithmetic.stop_gradient(x) for x in recording.inputs[:1]]

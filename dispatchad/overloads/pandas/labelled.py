@@ -54,7 +54,12 @@ class Labelled(Tracked):
         return self.to_numpy()
 
     def peek(self) -> Any:
-        return labelled(np.array(self.numbers.peek()), self.axes, self.name)
+        return self.labeller(np.array(self.numbers.peek()))
+
+    @property
+    def labeller(self) -> Callable[[Any], Any]:
+        """What gives other numbers these labels. It does not keep the tape alive."""
+        return functools.partial(labelled, axes=self.axes, name=self.name)
 
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
         view = self.numbers.view_by((), self.shape, writeable=False)
@@ -66,7 +71,7 @@ class Labelled(Tracked):
     to_list = tolist
 
     def astype(self, dtype: Any) -> Any:
-        return labelled(self.to_numpy(dtype, copy=True), self.axes, self.name)
+        return self.labeller(self.to_numpy(dtype, copy=True))
 
     def copy(self, deep: Any = True) -> Any:
         return self.astype(self.dtype)
