@@ -143,5 +143,6 @@ def interp(
         with np.errstate(all="ignore"):  # repeated knots make segments that no point lies in
             slope = gather(diff(fp) / diff(xp), np.minimum(knot, len(xp) - 2))
             y = y + apply(scale, slope, x - gather(xp, knot))
+        y = np.where(np.isnan(x), x, y)  # which a level segment would have hidden
     y = np.where(x < xp[0], fp[0] if left is None else left, y)
     return np.where(x > xp[-1], fp[-1] if right is None else right, y)[()]

@@ -22,13 +22,20 @@ _SlogdetResult: Any = type(np.linalg.slogdet(np.eye(1)))
 
 
 def inexact(a: Any) -> Value:
-    """An operand in the precision that LAPACK would work in."""
+    """An operand that holds floats or complex numbers."""
     value = strong_operand(a)
     return value if value.dtype.kind in "fc" else cast(value, np.dtype(float))
 
 
-def matrices(a: Any) -> Value:
+def _lapack_operand(a: Any) -> Value:
     value = inexact(a)
+    if value.dtype.char not in "fdFD":
+        raise TypeError(f"array type {value.dtype} is unsupported in linalg")
+    return value
+
+
+def matrices(a: Any) -> Value:
+    value = _lapack_operand(a)
     if value.ndim < 2:
         raise np.linalg.LinAlgError(
             f"{value.ndim}-dimensional array given. Array must be at least two-dimensional"
@@ -45,7 +52,7 @@ def square_matrices(a: Any) -> Value:
 
 @overload(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
-    matrix, right = common_dtype([square_matrices(a), inexact(b)])
+    matrix, right = common_dtype([square_matrices(a), _lapack_operand(b)])
     if right.ndim != 1:
         return wrap(linalg.solve(matrix, right))
     solved = linalg.solve(matrix, reshape_to(right, (*right.shape, 1)))
@@ -79,8 +86,8 @@ def slogdet(a: Any) -> Any:
 
 @overload(np.linalg.matrix_power)
 def matrix_power(a: Any, n: Any) -> Any:
-    square_matrices(a)
     a, n = as_array(a), operator.index(n)
+    square_matrices(np.broadcast_to(0.0, a.shape))  # any dtype will do, but not any shape
     if n == 0:
         return wrap(np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype), a.shape))
     if n < 0:
@@ -145,7 +152,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NO_V
 
 @overload(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
-    matrix, right = common_dtype([matrices(a), inexact(b)])
+    matrix, right = common_dtype([matrices(a), _lapack_operand(b)])
     if matrix.ndim != 2 or right.ndim not in (1, 2):
         raise np.linalg.LinAlgError("Array must be two-dimensional")
     rows, columns = matrix.shape

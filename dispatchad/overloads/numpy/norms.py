@@ -10,6 +10,7 @@ from dispatchad.overloads.numpy.products import as_array
 from dispatchad.primitives.arithmetic import conj, real
 from dispatchad.primitives.inverses import inverse_or_nan
 from dispatchad.tracking import overload, wrap
+from dispatchad.tracking.exits import ACTIVE, status
 
 
 def _euclidean(x: Any, axis: Any, keepdims: bool) -> Any:
@@ -22,7 +23,8 @@ def _euclidean(x: Any, axis: Any, keepdims: bool) -> Any:
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
-    if ord is None or ord == 2:
+    is_fixed = status(ord) is not ACTIVE  # else a short cut would lose the slope in `ord`
+    if ord is None or (is_fixed and ord == 2):
         return _euclidean(x, axis, keepdims)
     sizes = np.abs(wrap(inexact(x)))
     if ord == np.inf:
@@ -31,7 +33,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
         return np.min(sizes, axis, keepdims=keepdims)
     if ord == 0:
         return np.sum(sizes != 0, axis, sizes.dtype, keepdims=keepdims)
-    if ord == 1:
+    if is_fixed and ord == 1:
         return np.sum(sizes, axis, keepdims=keepdims)
     return np.sum(sizes**ord, axis, keepdims=keepdims) ** (1 / ord)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from dispatchad.primitives import indexing
 from dispatchad.private_names import python_implementation
-from dispatchad.tracking import Tracked, as_tracked_array, overload, strong_operand, wrap
+from dispatchad.tracking import Tracked, as_tracked_array, operand, overload, strong_operand, wrap
 from dispatchad.tracking.calls import RECORD_THROUGH
 from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.exits import PLAIN, status
@@ -17,7 +17,11 @@ from dispatchad.tracking.exits import PLAIN, status
 
 def as_array(x: Any) -> Any:
     """`np.asarray` for overloads, whose own calls are not rewritten."""
-    return np.asarray(x) if status(x) is PLAIN else as_tracked_array(x)
+    if status(x) is not PLAIN:
+        return as_tracked_array(x)
+    if type(x) is not np.ndarray and isinstance(x, np.ndarray):
+        x = operand(x)  # which refuses a subclass, where `np.asarray` would drop a mask
+    return np.asarray(x)
 
 
 def as_operand(x: Any) -> Any:

@@ -91,6 +91,12 @@ def is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
         return (a == b) | (np.isfinite(a) & np.isfinite(b) & (np.abs(a - b) <= allowed))
 
 
+def _remainder(x: Any, y: Any) -> Any:
+    with np.errstate(over="ignore"):
+        near = np.fmod(x, 2 * y)  # exact, and it keeps the parity that decides a tie
+    return near - np.rint(near / y) * np.where(np.isinf(y), 0, y)
+
+
 def _ulp(x: Any) -> Any:
     return np.spacing(np.abs(x))
 
@@ -104,7 +110,7 @@ _PARTIAL: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, f"arc{name[1:]}") for name in ["asin", "acos", "acosh", "atanh"]},
     "log": logarithm,
     "pow": np.power,
-    "remainder": lambda x, y: x - np.rint(x / y) * y,
+    "remainder": _remainder,
     "gamma": _special("gamma"),
     "lgamma": _special("gammaln"),
     "fma": lambda x, y, z: x * y + z,

@@ -97,10 +97,11 @@ def make_interp_spline(
     if bc_type not in (None, "not-a-knot"):
         raise no_rule("make_interp_spline with `bc_type` (CubicSpline takes it)")
     x, y = knots_and_values(x, y, axis)
+    passes_through_coefficients = t is None and k <= 1
     t = _default_knots(x, k) if t is None else floats(t)
     if len(t) != len(x) + k + 1:
         raise ValueError(f"Got {len(t)} knots for {len(x)} points and degree {k}.")
-    if k > 1:
+    if not passes_through_coefficients:
         basis = Spline(t, np.eye(len(x)), k)(x)
         y = np.linalg.solve(basis, y.reshape(len(x), -1)).reshape(y.shape)
     return Spline(t, y, k, True, axis)

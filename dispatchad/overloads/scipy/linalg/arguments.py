@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from dispatchad.overloads.numpy.linalg import inexact
 from dispatchad.primitives import ufuncs
+from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.tape import Value
 from dispatchad.tracking.conditions import insist
@@ -12,6 +15,8 @@ from dispatchad.tracking.exits import no_rule
 
 def checked(a: Any, check_finite: bool = True) -> Value:
     value = inexact(a)
+    if value.dtype == np.float16:  # LAPACK has no half precision
+        value = cast(value, np.dtype(np.float32))
     if check_finite:
         insist(ufuncs.isfinite(value), ValueError("array must not contain infs or NaNs"))
     return value

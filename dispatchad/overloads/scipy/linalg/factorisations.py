@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from dispatchad.overloads.numpy import factorisations as numpy_factorisations
+from dispatchad.overloads.numpy.norms import norm as numpy_norm
 from dispatchad.overloads.scipy.linalg import functions
 from dispatchad.overloads.scipy.linalg.arguments import checked, single, square
 from dispatchad.primitives import linalg
@@ -98,20 +99,30 @@ def _tridiagonal_vectors(d: Any, e: Any, **options: Any) -> Any:
     return scipy.linalg.eigh_tridiagonal(d, e, **options)[1]
 
 
+def _selection(select: Any) -> str:
+    """Its first letter, from any of the ways in which SciPy lets it be spelled."""
+    select = select.lower() if isinstance(select, str) else select
+    for number, word in enumerate(["all", "value", "index"]):
+        if select in (number, word, word[0]):
+            return word[0]
+    raise ValueError("invalid argument for select")
+
+
 @overload(scipy.linalg.eigh_tridiagonal)
 def eigh_tridiagonal(
     d: Any,
     e: Any,
     eigvals_only: bool = False,
-    select: str = "a",
+    select: Any = "a",
     select_range: Any = None,
     check_finite: bool = True,
     **options: Any,
 ) -> Any:
     values, vectors = np.linalg.eigh(_tridiagonal(d, e, check_finite))
-    if select in ("i", "index", "v", "value"):
+    select = _selection(select)
+    if select != "a":
         low, high = select_range = tuple(plain(select_range))
-        wanted = slice(low, high + 1) if select[0] == "i" else (values > low) & (values <= high)
+        wanted = slice(low, high + 1) if select == "i" else (values > low) & (values <= high)
         values, vectors = values[wanted], vectors[:, wanted]
     if eigvals_only:
         return values
@@ -250,4 +261,5 @@ def _nearest_isometry(a: Any) -> Any:
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Any:
-    return np.linalg.norm(wrap(checked(a, check_finite)), ord, axis, keepdims)
+    checked(a, check_finite)
+    return numpy_norm(a, ord, axis, keepdims)

@@ -8,6 +8,7 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from dispatchad.overloads.numpy.creation import array, asarray
+from dispatchad.overloads.numpy.reductions import squared_magnitude
 from dispatchad.tracking import operand, overload, see
 from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.exits import no_rule
@@ -22,7 +23,7 @@ def sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
 
 
 def euclidean(u: Any, v: Any, w: Any = None) -> Any:
-    return np.sqrt(sqeuclidean(u, v, w))
+    return np.sqrt(_total(squared_magnitude(u - v), w))
 
 
 def cityblock(u: Any, v: Any, w: Any = None) -> Any:
