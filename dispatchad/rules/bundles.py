@@ -23,6 +23,7 @@ from dispatchad.structures.containers import (
     like,
     tangent_like,
 )
+from dispatchad.structures.parts import pieces
 from dispatchad.tape import Shape
 from dispatchad.tracking import Tracked, TrackedNumber, see
 from dispatchad.tracking.elementwise import as_number
@@ -179,13 +180,7 @@ def packed(values: Sequence[Any], leaves: Sequence[Leaf], dtype: np.dtype[Any]) 
 
 def unpacked(vector: Any, leaves: Sequence[Leaf]) -> list[Any]:
     """Copies of the parts of such a vector."""
-    values, start = [], 0
-    for leaf in leaves:
-        size = math.prod(leaf.shape)
-        part = vector[start : start + size].reshape(leaf.shape) if leaf.shape else vector[start]
-        values.append((part if leaf.dtype.kind == "c" else part.real).astype(leaf.dtype))
-        start += size
-    return values
+    return list(pieces(vector, leaves))
 
 
 def carrier_dtype(leaves: Sequence[Leaf]) -> np.dtype[Any]:

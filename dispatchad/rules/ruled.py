@@ -7,13 +7,13 @@ cannot be recorded runs as a routine of its own. Either way it sees the values o
 import ctypes
 import functools
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dispatchad.errors import InputError, NoRuleError, UntrackedError
+from dispatchad.overloads.numpy.support import raveled
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.foreign import foreign
 from dispatchad.primitives.indexing import concatenate
@@ -201,7 +201,7 @@ class RuledCall(Call):
         reason = f"the {kind} of {self.name} is not written in NumPy"
         routine = _Underivable(reason, seed.shape[:-1] + shape, dtype, run)
         # The first operand is there to be differentiated, and so to refuse that.
-        varying = [reshape_to(x, (math.prod(x.shape),)) for x in (seed, values[1])]
+        varying = [raveled(seed), raveled(values[1])]
         everything = concatenate([cast(x, np.dtype(complex)) for x in varying], -1)
         return foreign(everything, seed, *values, routine=routine)
 

@@ -143,8 +143,8 @@ def as_vector(leaves: Sequence[Any]) -> Any:
     return np.concatenate([np.ravel(see(np.asarray)(leaf)) for leaf in leaves])
 
 
-def pieces(vector: Any, of: Sequence[Slot]) -> Iterator[Any]:
-    """Copies of the parts of `vector`, each with the shape and dtype of its slot."""
+def pieces(vector: Any, of: Sequence[Any]) -> Iterator[Any]:
+    """Copies of the parts of `vector`, each with the `shape` and `dtype` of one item in `of`."""
     start = 0
     for slot in of:
         size = math.prod(slot.shape)

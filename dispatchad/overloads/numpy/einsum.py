@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatchad.overloads.numpy.products import as_array
+from dispatchad.overloads.numpy.support import as_array
 from dispatchad.primitives import linalg
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import permute, reduce_sum, reshape_to

@@ -1,13 +1,12 @@
 """Elementwise functions that are not primitives."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from dispatchad.overloads.numpy.creation import wrap_array
-from dispatchad.overloads.numpy.support import as_array, as_inexact, as_operand, through
+from dispatchad.overloads.numpy.support import as_array, as_inexact, as_operand, horner, through
 from dispatchad.primitives import arithmetic, ufuncs
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.numpy_functions import frexp_exponent, integer_bessel_i
@@ -128,8 +127,7 @@ def sinc(x: Any) -> Any:
     y = np.pi * as_array(x)
     is_small = np.abs(y) < _SERIES_RADIUS
     small, large = np.where(is_small, y, 0), np.where(is_small, 1, y)
-    square = small * small
-    series = functools.reduce(lambda total, c: total * square + c, reversed(_SINC_SERIES))
+    series = horner(_SINC_SERIES[::-1], small * small)
     return np.where(is_small, series, np.sin(large) / large)[()]
 
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from dispatchad.overloads.numpy.linalg import inexact
-from dispatchad.overloads.numpy.products import as_array
+from dispatchad.overloads.numpy.support import as_array, inexact
 from dispatchad.primitives import fourier
 from dispatchad.primitives.arithmetic import cast, conj
 from dispatchad.primitives.indexing import concatenate, part_along

@@ -1,6 +1,5 @@
 """Functions that build an array from parts of others."""
 
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,10 +8,15 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dispatchad.overloads.numpy import creation
 from dispatchad.overloads.numpy.shapes import as_shape
-from dispatchad.overloads.numpy.support import as_array, as_operand, rearranged, record_through
+from dispatchad.overloads.numpy.support import (
+    as_array,
+    as_operand,
+    raveled,
+    rearranged,
+    record_through,
+)
 from dispatchad.primitives import indexing
 from dispatchad.primitives.arithmetic import cast
-from dispatchad.primitives.layout import reshape_to
 from dispatchad.tape import Value
 from dispatchad.tracking import as_tracked_array, overload, plain, see, strong_operand, wrap
 from dispatchad.tracking.calls import deliver
@@ -36,7 +40,7 @@ def concatenate(
 ) -> Any:
     pieces = _pieces(arrays, dtype, casting)
     if axis is None:
-        pieces, axis = [reshape_to(piece, (math.prod(piece.shape),)) for piece in pieces], 0
+        pieces, axis = list(map(raveled, pieces)), 0
     if not pieces[0].shape:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     axis = normalize_axis_index(axis, pieces[0].ndim) - pieces[0].ndim
@@ -58,9 +62,7 @@ def stack(
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     value = strong_operand(a)
     if axis is None:
-        return np.reshape(
-            roll(wrap(reshape_to(value, (math.prod(value.shape),))), shift, 0), value.shape
-        )
+        return np.reshape(roll(wrap(raveled(value)), shift, 0), value.shape)
     axes = normalize_axis_tuple(axis, value.ndim, allow_duplicate=True)
     for count, positive in np.broadcast(plain(shift), axes):
         length, along = value.shape[positive], int(positive) - value.ndim

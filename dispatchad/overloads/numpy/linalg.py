@@ -6,25 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.overloads.numpy.products import as_array
+from dispatchad.overloads.numpy.support import as_array, inexact
 from dispatchad.primitives import inverses, linalg
-from dispatchad.primitives.arithmetic import cast, real
+from dispatchad.primitives.arithmetic import real
 from dispatchad.primitives.factorisations import hermitian as from_triangle
 from dispatchad.primitives.factorisations import singular_values, svd_factors
 from dispatchad.primitives.indexing import part_along
 from dispatchad.primitives.layout import reshape_to, swap_last
 from dispatchad.private_names import NO_VALUE
 from dispatchad.tape import Value
-from dispatchad.tracking import Tracked, overload, plain, strong_operand, wrap
+from dispatchad.tracking import Tracked, overload, plain, wrap
 from dispatchad.tracking.values import common_dtype
 
 _SlogdetResult: Any = type(np.linalg.slogdet(np.eye(1)))
-
-
-def inexact(a: Any) -> Value:
-    """An operand that holds floats or complex numbers."""
-    value = strong_operand(a)
-    return value if value.dtype.kind in "fc" else cast(value, np.dtype(float))
 
 
 def _lapack_operand(a: Any) -> Value:

@@ -7,26 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from dispatchad.overloads.numpy.support import as_array, raveled
 from dispatchad.primitives import linalg
 from dispatchad.primitives.arithmetic import conj
 from dispatchad.primitives.layout import permute, reshape_to
-from dispatchad.tape import Value
-from dispatchad.tracking import Tracked, overload, plain, strong_operand, wrap
+from dispatchad.tracking import overload, plain, strong_operand, wrap
 from dispatchad.tracking.calls import deliver
 from dispatchad.tracking.exits import no_rule
 from dispatchad.tracking.values import common_dtype
-
-
-def as_array(x: Any) -> Any:
-    """`x` with the attributes of an array, tracked or not."""
-    if isinstance(x, Tracked) or (type(x) is np.ndarray and x.dtype.kind != "O"):
-        return x
-    return wrap(strong_operand(x))
-
-
-def flattened(x: Any) -> Value:
-    value = strong_operand(x)
-    return reshape_to(value, (math.prod(value.shape),))
 
 
 @overload(np.matmul, np.linalg.matmul)
@@ -102,7 +90,7 @@ for _product in (matvec, vecmat):
 
 @overload(np.vdot)
 def vdot(a: Any, b: Any, /) -> Any:
-    return matmul(wrap(conj(flattened(a))), wrap(flattened(b)))
+    return matmul(wrap(conj(raveled(strong_operand(a)))), wrap(raveled(strong_operand(b))))
 
 
 @overload(np.inner)
@@ -113,8 +101,8 @@ def inner(a: Any, b: Any, /) -> Any:
 
 @overload(np.outer)
 def outer(a: Any, b: Any, out: Any = None) -> Any:
-    column = flattened(a)
-    return deliver(wrap(reshape_to(column, (*column.shape, 1)) * flattened(b)), out)
+    column = raveled(strong_operand(a))
+    return deliver(wrap(reshape_to(column, (*column.shape, 1)) * raveled(strong_operand(b))), out)
 
 
 @overload(np.linalg.outer)

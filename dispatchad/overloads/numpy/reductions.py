@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from dispatchad.overloads.numpy.support import as_array
+from dispatchad.overloads.numpy.support import as_array, raveled
 from dispatchad.primitives import indexing, layout, reductions
 from dispatchad.primitives.arithmetic import cast, real_dtype
 from dispatchad.primitives.arithmetic import where as select
@@ -151,7 +151,7 @@ overload(np.argmin)(functools.partial(_position, reductions.argmin))
 def _running(primitive: Any, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     x = _in_total_dtype(a, dtype)
     if axis is None or not x.shape:
-        x, axis = reshape_to(x, (math.prod(x.shape),)), 0
+        x, axis = raveled(x), 0
     order = list(range(x.ndim))
     order.append(order.pop(normalize_axis_index(axis, x.ndim)))
     return deliver(wrap(permute(primitive(permute(x, order)), layout.inverse_order(order))), out)

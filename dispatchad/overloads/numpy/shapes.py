@@ -272,9 +272,5 @@ for _function in (
     np.diag_indices_from,
     np.tril_indices_from,
     np.triu_indices_from,
-    # Like printing, these give text, which no derivative depends on.
-    np.array2string,
-    np.array_repr,
-    np.array_str,
 ):
     viewing(_function)(functools.partial(_about_layout, _function))

@@ -8,9 +8,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from dispatchad.overloads.numpy.reductions import given
 from dispatchad.overloads.numpy.sorting import searchsorted
-from dispatchad.overloads.numpy.support import as_array, as_inexact, as_operand, demand
+from dispatchad.overloads.numpy.support import as_array, as_inexact, as_operand, demand, with_value
 from dispatchad.primitives import indexing
-from dispatchad.primitives.arithmetic import with_slope_of
 from dispatchad.tracking import as_tracked_array, overload, plain, strong_operand, wrap
 from dispatchad.tracking.conditions import use_once
 
@@ -93,7 +92,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     if r.dtype.kind == "c":
         return r
     # The clip only mends rounding, so it must not flatten the curvature at a perfect correlation.
-    return wrap(with_slope_of(strong_operand(np.clip(r, -1, 1)), strong_operand(r)))
+    return with_value(np.clip(r, -1, 1), r)
 
 
 def _totals(bins: Any, weights: Any, length: int) -> Any:

@@ -1,4 +1,4 @@
-"""What many overloads of NumPy's functions share."""
+"""What many overloads share, those of SciPy too."""
 
 import functools
 import math
@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from dispatchad.primitives import indexing
+from dispatchad.primitives.arithmetic import cast, stop_gradient, with_slope_of
+from dispatchad.primitives.layout import reshape_to
 from dispatchad.private_names import python_implementation
+from dispatchad.tape import Value
 from dispatchad.tracking import Tracked, as_tracked_array, operand, overload, strong_operand, wrap
 from dispatchad.tracking.calls import RECORD_THROUGH
 from dispatchad.tracking.conditions import insist
@@ -32,6 +35,30 @@ def as_operand(x: Any) -> Any:
 def as_inexact(x: Any) -> Any:
     x = as_array(x)
     return x if x.dtype.kind in "fc" else x.astype(float)
+
+
+def inexact(a: Any) -> Value:
+    """An operand that holds floats or complex numbers."""
+    value = strong_operand(a)
+    return value if value.dtype.kind in "fc" else cast(value, np.dtype(float))
+
+
+def raveled(value: Value) -> Value:
+    return reshape_to(value, (math.prod(value.shape),))
+
+
+def without_slope(x: Any) -> Any:
+    return wrap(stop_gradient(strong_operand(x)))
+
+
+def with_value(value: Any, formula: Any) -> Any:
+    """`value`, with the derivatives of an equal formula."""
+    return wrap(with_slope_of(strong_operand(value), strong_operand(formula)))
+
+
+def horner(highest_first: Any, x: Any) -> Any:
+    """A polynomial whose coefficients lie along the first axis."""
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, highest_first)
 
 
 def demand(condition: Any, error: Exception) -> None:
@@ -61,7 +88,7 @@ def rearranged(rearrange: Callable[..., Any], *arrays: Any) -> Any:
     """Apply a function that only moves elements about, by seeing where it moves their numbers."""
     arrays, numbers, start = tuple(map(as_array, arrays)), [], 0
     for a in arrays:
-        numbers.append(start + np.arange(a.size).reshape(a.shape))
+        numbers.append(start + numbered(a.shape))
         start += a.size
     pool = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None)
     return gather(pool, rearrange(*numbers))

@@ -9,9 +9,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from dispatchad.tape import current_recording
 from dispatchad.tracking import replaces
-from dispatchad.tracking.conditions import WARNINGS_RAISE, use_once
+from dispatchad.tracking.conditions import WARNINGS_RAISE, note, use_once
 from dispatchad.tracking.rewriting.callables import BOUND_METHODS
 
 
@@ -45,10 +44,8 @@ BOUND_METHODS[type] = _class_method
 
 def _filtering(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        recording = current_recording()
-        while recording is not None and kwargs.get("action", args[0] if args else None) == "error":
-            recording.notes[WARNINGS_RAISE] = True
-            recording = recording.parent
+        if kwargs.get("action", args[0] if args else None) == "error":
+            note(WARNINGS_RAISE)
         return function(*args, **kwargs)
 
     return call

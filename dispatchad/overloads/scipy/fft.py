@@ -8,7 +8,7 @@ import numpy as np
 import scipy.fft
 
 from dispatchad.overloads.numpy import fft
-from dispatchad.overloads.numpy.linalg import inexact
+from dispatchad.overloads.numpy.support import inexact
 from dispatchad.primitives.fourier import INVERSE_TYPE, trigonometric
 from dispatchad.tape import Value
 from dispatchad.tracking import overload, wrap

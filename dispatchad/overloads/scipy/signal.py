@@ -7,10 +7,9 @@ import numpy as np
 from scipy import signal
 
 from dispatchad.overloads.numpy.creation import asarray
-from dispatchad.overloads.numpy.linalg import inexact
+from dispatchad.overloads.numpy.support import demand, horner, inexact
 from dispatchad.primitives.filters import convolution, recurrence
 from dispatchad.tracking import operand, overload, plain, wrap
-from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.exits import no_rule
 
 
@@ -29,7 +28,7 @@ def _padded(x: Any, length: int) -> Any:
 
 def _normalised(b: Any, a: Any) -> tuple[Any, Any]:
     b, a = _vector(b), _vector(a)
-    insist(operand(a[0] != 0), ValueError("the first coefficient of the denominator is zero"))
+    demand(a[0] != 0, ValueError("the first coefficient of the denominator is zero"))
     length = max(len(a), len(b))
     return _padded(b, length) / a[0], _padded(a, length) / a[0]
 
@@ -66,7 +65,7 @@ def _sections(sos: Any) -> Any:
     sos = sos[None] if sos.ndim == 1 else sos
     if sos.ndim != 2 or sos.shape[1] != 6:
         raise ValueError("sos array must be shape (n_sections, 6)")
-    insist(operand(sos[:, 3] == 1), ValueError("sos[:, 3] should be all ones"))
+    demand(sos[:, 3] == 1, ValueError("sos[:, 3] should be all ones"))
     return sos
 
 
@@ -149,11 +148,6 @@ def sosfiltfilt(
     return _both_ways(one_way, x, axis, padtype, padlen)
 
 
-def _horner(coefficients: Any, z: Any) -> Any:
-    """A polynomial whose coefficients lie along the first axis, the highest power's first."""
-    return functools.reduce(lambda total, c: total * z + c, coefficients, 0 * z)
-
-
 @overload(signal.freqz)
 def freqz(
     b: Any,
@@ -171,7 +165,8 @@ def freqz(
         w = wrap(inexact(worN)) if np.ndim(worN) else _vector(worN)
     delay = np.exp(-2j * np.pi * (w / fs))
     b, a = (asarray(c) if np.ndim(asarray(c)) else _vector(c) for c in (b, a))
-    return w, _horner(b[::-1], delay) / _horner(a[::-1], delay)
+    response = horner(b[::-1], delay) / horner(a[::-1], delay)
+    return w, response + 0 * delay  # which a filter of one tap has not met
 
 
 @overload(signal.sosfreqz, getattr(signal, "freqz_sos", signal.sosfreqz))

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dispatchad.overloads.numpy.support import raveled
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import concatenate, part_along
 from dispatchad.primitives.layout import reshape_to, swap_last
@@ -23,12 +24,8 @@ VARIABLES, PARAMETERS = 0, 1
 _JACOBIAN = Operator("jacobian", "jacobian")
 
 
-def flat(x: Value) -> Value:
-    return reshape_to(x, (int(np.prod(x.shape)),))
-
-
 def packed(pieces: Sequence[Value]) -> Value:
-    return concatenate([flat(cast(x, FLOAT)) for x in pieces], -1) if pieces else np.zeros(0)
+    return concatenate([raveled(cast(x, FLOAT)) for x in pieces], -1) if pieces else np.zeros(0)
 
 
 def piece(vector: Value, start: int, shape: Shape) -> Value:
@@ -59,7 +56,7 @@ def jacobian(varied: int, formula: Formula, *operands: Value) -> Value:
     tape = Tape()
     inputs = _inputs_like(tape, operands, varied)
     (matrix,) = differentiate(_JACOBIAN, tape, [inputs[varied]], formula(*inputs))
-    return flat(swap_last(_moved(tape, matrix, operands)))
+    return raveled(swap_last(_moved(tape, matrix, operands)))
 
 
 def with_sensitivities(size: int, forced: bool, formula: Formula, u: Value, *data: Value) -> Value:
@@ -73,7 +70,7 @@ def with_sensitivities(size: int, forced: bool, formula: Formula, u: Value, *dat
     tape = Tape()
     *inputs, seed = _inputs_like(tape, (*operands, seeds), VARIABLES)
     (pushed,) = forward(tape, {inputs[0]: seed}, [formula(*inputs)], (rows,), False)
-    rates = flat(_moved(tape, pushed, (*operands, seeds)))
+    rates = raveled(_moved(tape, pushed, (*operands, seeds)))
     if forced:
         rates = rates + jacobian(PARAMETERS, formula, *operands)
     return packed([formula(*operands), rates])

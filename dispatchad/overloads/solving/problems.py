@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dispatchad.errors import NoRuleError
-from dispatchad.overloads.solving.formulas import flat, packed, with_sensitivities
+from dispatchad.overloads.numpy.support import raveled
+from dispatchad.overloads.solving.formulas import packed, with_sensitivities
 from dispatchad.overloads.solving.inner import Field
 from dispatchad.overloads.solving.switches import SMOOTH, Watched
 from dispatchad.primitives import linalg
@@ -132,7 +133,7 @@ class Root(FieldProblem):
         in_x = self.values("x", self.field.in_variables, size * size, *at)
         in_p = self.values("p", self.field.in_parameters, tangent.shape[0] * size, *at)
         change = swap_last(_combined(tangent, in_p, size))
-        return -flat(linalg.solve(swap_last(reshape_to(in_x, (size, size))), change))
+        return -raveled(linalg.solve(swap_last(reshape_to(in_x, (size, size))), change))
 
 
 class Accumulation(FieldProblem):
@@ -176,7 +177,7 @@ class _EndOfInterval(Problem):
         return inside if watched.crossings else limit
 
     def push(self, position: int, tangent: Value, y: Value, *operands: Value) -> Value:
-        return tangent if position == 0 else 0 * reduce_sum(flat(tangent), axes=(-1,))
+        return tangent if position == 0 else 0 * reduce_sum(raveled(tangent), axes=(-1,))
 
 
 class Integral(Accumulation):
@@ -198,7 +199,7 @@ class Integral(Accumulation):
                 inside = self.derived(("end", position), lambda: _EndOfInterval(self.field))
                 limit = inside(limit, operands[1 - position], *operands[2:])
             limit = _row(limit)
-            edge = flat(self.values(position, self.field, self.size, limit, *operands[2:]))
+            edge = raveled(self.values(position, self.field, self.size, limit, *operands[2:]))
             change = scale(tangent, edge if position else -edge)
         else:
             self.insist_on_smoothness()
@@ -241,7 +242,7 @@ class Flow(Accumulation):
             # Starting later is like starting from where the flow would have come from.
             y0, tail = packed([y0, tail]), tail[:0]
             rate = self.values("t0", self.field, self.size, _row(packed([t0, y0])), *data)
-            tangent = scale(tangent, -flat(rate))
+            tangent = scale(tangent, -raveled(rate))
         count = tangent.shape[0]
         flow = self.derived(position, lambda: self._with_sensitivities(count, position > 2, tail))
         states = flow(t0, times, y0, *data)

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from dispatchad.overloads.numpy.randomness.noise import noise
+from dispatchad.overloads.numpy.support import demand, without_slope
 from dispatchad.primitives.arithmetic import cast, stop_gradient, with_slope_of
 from dispatchad.primitives.special_incomplete import betainc, betaincinv, gammainc, gammaincinv
 from dispatchad.tape import Shape
 from dispatchad.tracking import plain, strong_operand, wrap
-from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import ACTIVE, status
 
@@ -44,19 +44,15 @@ def _double(x: Any) -> Any:
     return wrap(cast(value, _DOUBLE))
 
 
-def _require(condition: Any, message: str) -> None:
-    insist(strong_operand(condition), ValueError(message))
-
-
 def _not_negative(x: Any, name: str) -> Any:
     x = _double(x)
-    _require(~np.signbit(x) | np.isnan(x), f"{name} < 0")
+    demand(~np.signbit(x) | np.isnan(x), ValueError(f"{name} < 0"))
     return x
 
 
 def _positive(x: Any, name: str) -> Any:
     x = _double(x)
-    _require(~(x <= 0), f"{name} <= 0")
+    demand(~(x <= 0), ValueError(f"{name} <= 0"))
     return x
 
 
@@ -113,7 +109,7 @@ def lognormal(rng: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> 
 def uniform(rng: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
     low = _double(low)
     width = _double(high) - low
-    insist(strong_operand(np.isfinite(width)), OverflowError("Range exceeds valid bounds"))
+    demand(np.isfinite(width), OverflowError("Range exceeds valid bounds"))
     if isinstance(rng, np.random.Generator):
         _not_negative(width, "high - low")
     return low + width * _standard(rng, "random", size, width)
@@ -134,7 +130,7 @@ def weibull(rng: Any, a: Any, size: Any = None) -> Any:
     a = _not_negative(a, "a")
     if np.any(a == 0):  # there NumPy gives zero, and draws nothing
         sample = noise(rng, "weibull", a, _shape(size, a))
-        a, exponential = np.where(a == 0, 1, a), _without_slope(sample**a)
+        a, exponential = np.where(a == 0, 1, a), without_slope(sample**a)
         return np.where(sample == 0, 0, exponential ** (1 / a))
     return _standard(rng, "standard_exponential", size, a) ** (1 / a)
 
@@ -143,10 +139,6 @@ def weibull(rng: Any, a: Any, size: Any = None) -> Any:
 def pareto(rng: Any, a: Any, size: Any = None) -> Any:
     a = _positive(a, "a")
     return np.expm1(_standard(rng, "standard_exponential", size, a) / a)
-
-
-def _without_slope(x: Any) -> Any:
-    return wrap(stop_gradient(strong_operand(x)))
 
 
 def _implicit(rng: Any, method: str, cdf: Any, quantile: Any, size: Any, *parameters: Any) -> Any:
@@ -241,7 +233,7 @@ def _spectral_factor(rng: Any, cov: Any, check_valid: str, tol: Any, method: str
         is_valid = check_valid == "ignore" or not np.any(s < -tol)
     message = "covariance is not symmetric positive-semidefinite."
     if check_valid == "raise":
-        _require(is_valid, message)
+        demand(is_valid, ValueError(message))
     elif not is_valid:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     factor = u * np.sqrt(abs(s))
@@ -249,5 +241,5 @@ def _spectral_factor(rng: Any, cov: Any, check_valid: str, tol: Any, method: str
         # The vectors have no derivative here. The factor is Cholesky's times a rotation, and
         # holding the rotation still changes no expectation.
         lower = np.linalg.cholesky((cov + cov.T) / 2)
-        return lower @ _without_slope(np.linalg.solve(lower, factor))
+        return lower @ without_slope(np.linalg.solve(lower, factor))
     return factor

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from dispatchad.overloads.numpy.creation import array
-from dispatchad.tracking import operand, plain, see
+from dispatchad.overloads.numpy.support import demand
+from dispatchad.tracking import plain, see
 from dispatchad.tracking.calls import call_on_plain
-from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.exits import CONSTANT, no_rule, status
 from dispatchad.tracking.rewriting.callables import BOUND_METHODS
 from dispatchad.tracking.rewriting.hooks import item
@@ -61,8 +61,8 @@ def knots_and_values(x: Any, y: Any, axis: int) -> tuple[Any, Any]:
     x, y = floats(x), np.moveaxis(floats(y), axis, 0)
     if x.ndim != 1 or len(x) < 2 or len(x) != len(y):
         raise ValueError("`x` must be 1-dimensional, with as many elements as `y` and at least 2.")
-    insist(operand(x[1:] > x[:-1]), ValueError("`x` must be strictly increasing sequence."))
-    insist(operand(np.isfinite(y)), ValueError("`y` must contain only finite values."))
+    demand(x[1:] > x[:-1], ValueError("`x` must be strictly increasing sequence."))
+    demand(np.isfinite(y), ValueError("`y` must contain only finite values."))
     return x, y
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
+from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.scipy.interpolate.base import (
     StandIn,
     at,
@@ -16,8 +17,7 @@ from dispatchad.overloads.scipy.interpolate.base import (
     per_point,
     stands_in_for,
 )
-from dispatchad.tracking import operand, overload
-from dispatchad.tracking.conditions import insist
+from dispatchad.tracking import overload
 from dispatchad.tracking.exits import no_rule
 
 
@@ -123,7 +123,7 @@ class _Fitted(StandIn):
         x, low, high = floats(x), t[k], t[-k - 1]
         ext, is_inside = self.ext if ext is None else ext, (x >= low) & (x <= high)
         if ext in (2, "raise"):
-            insist(operand(is_inside), ValueError("Found x value not in the domain"))
+            demand(is_inside, ValueError("Found x value not in the domain"))
         if ext in (3, "const") and nu == 0:
             x = np.where(is_inside, x, np.where(x < low, low, high))
         y = self._spline(x, nu)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import interpolate
 
 from dispatchad.overloads.numpy.creation import array
+from dispatchad.overloads.numpy.support import demand, horner
 from dispatchad.overloads.scipy.interpolate.base import (
     StandIn,
     at,
@@ -18,16 +19,8 @@ from dispatchad.overloads.scipy.interpolate.base import (
     per_point,
     stands_in_for,
 )
-from dispatchad.tracking import as_tracked_array, operand, overload
-from dispatchad.tracking.conditions import insist
+from dispatchad.tracking import as_tracked_array, overload
 from dispatchad.tracking.exits import no_rule
-
-
-def _horner(coefficients: Any, x: Any) -> Any:
-    total = coefficients[0]
-    for coefficient in coefficients[1:]:
-        total = total * x + coefficient
-    return total
 
 
 class Piecewise(StandIn):
@@ -48,7 +41,7 @@ class Piecewise(StandIn):
         if nu < 0:
             raise ValueError("Order of derivative cannot be negative")
         i, c = interval(self.x, points), self.derivative(nu).c
-        y = _horner(at(c, (slice(None), i)), per_point(points - at(self.x, i), c.ndim - 1))
+        y = horner(at(c, (slice(None), i)), per_point(points - at(self.x, i), c.ndim - 1))
         y = y if extrapolate else outside_is_nan(y, points, low, high)
         return in_place_of_axis(y, x.shape, self.axis)
 
@@ -65,7 +58,7 @@ class Piecewise(StandIn):
             return self.derivative(-nu) if nu else self
         c = self.c / per_point(np.arange(len(self.c), 0.0, -1), self.c.ndim)
         widths = per_point(self.x[1:] - self.x[:-1], c.ndim - 1)
-        areas = (_horner(c, widths) * widths)[:-1]
+        areas = (horner(c, widths) * widths)[:-1]
         starts = np.cumsum(np.concatenate([np.zeros((1, *areas.shape[1:])), areas]), 0)
         extrapolate = self.extrapolate != "periodic" and self.extrapolate
         once = Piecewise(np.concatenate([c, starts[None]]), self.x, extrapolate, self.axis)
@@ -146,7 +139,7 @@ def _spline_slopes(x: Any, y: Any, bc_type: Any) -> Any:
     names = [end for end in ends if isinstance(end, str)]
     if names == ["periodic"] * 2:
         is_closed = abs(y[0] - y[-1]) <= 1e-15 * (1 + abs(y[-1]))
-        insist(operand(is_closed), ValueError("The first and last `y` point must be identical."))
+        demand(is_closed, ValueError("The first and last `y` point must be identical."))
         for column, weight in [(-2, h[0]), (0, 2 * (h[0] + h[-1])), (1, h[-1])]:
             matrix[0, column] += weight
         totals[0] = 3 * (h[0] * secants[-1] + h[-1] * secants[0])

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
+from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.scipy.interpolate.base import StandIn, floats, stands_in_for
 from dispatchad.overloads.scipy.interpolate.bsplines import (
     Spline,
     make_interp_spline,
     require_interpolation,
 )
-from dispatchad.tracking import operand, overload
-from dispatchad.tracking.conditions import insist
+from dispatchad.tracking import overload
 
 
 def _along(t: Any, c: Any, k: int, x: Any, order: int) -> Any:
@@ -39,7 +39,7 @@ class Surface(StandIn):
             return np.sum(partial * basis, 1).reshape(x.shape)
         for points in (x.reshape(-1), y.reshape(-1)):
             if len(points) > 1:
-                insist(operand(points[1:] >= points[:-1]), ValueError("A grid must ascend."))
+                demand(points[1:] >= points[:-1], ValueError("A grid must ascend."))
         return partial @ basis.T
 
     def ev(self, xi: Any, yi: Any, dx: int = 0, dy: int = 0) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import interpolate
 
 from dispatchad.overloads.numpy.creation import array
+from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.scipy.interpolate.base import (
     StandIn,
     at,
@@ -18,8 +19,7 @@ from dispatchad.overloads.scipy.interpolate.base import (
 )
 from dispatchad.overloads.scipy.interpolate.bsplines import make_interp_spline
 from dispatchad.private_names import interpolation_kind
-from dispatchad.tracking import operand, overload, see
-from dispatchad.tracking.conditions import insist
+from dispatchad.tracking import overload, see
 from dispatchad.tracking.exits import no_rule
 
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}
@@ -78,7 +78,7 @@ class Table(StandIn):
         y, beyond = self._within(points), (points < self.x[0], points > self.x[-1])
         if self.bounds_error:
             error = ValueError("A value in x_new is outside the interpolation range.")
-            insist(operand(~(beyond[0] | beyond[1])), error)
+            demand(~(beyond[0] | beyond[1]), error)
         elif not self._extrapolates:
             fills = fill if isinstance(fill, tuple) and len(fill) == 2 else (fill, fill)
             for is_outside, value in zip(beyond, fills, strict=True):
@@ -139,7 +139,7 @@ class Grid(StandIn):
                 term = term * per_point(weight, term.ndim)
             y = y + term
         if self.bounds_error:
-            insist(operand(~is_outside), ValueError("One of the requested xi is out of bounds"))
+            demand(~is_outside, ValueError("One of the requested xi is out of bounds"))
         elif self.fill_value is not None:
             y = np.where(per_point(is_outside, y.ndim), self.fill_value, y)
         return y.reshape(xi.shape[:-1] + y.shape[1:])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.overloads.numpy.linalg import inexact
+from dispatchad.overloads.numpy.support import inexact
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reshape_to

@@ -7,6 +7,7 @@ import scipy.linalg
 
 from dispatchad.overloads.numpy import factorisations as numpy_factorisations
 from dispatchad.overloads.numpy.norms import norm as numpy_norm
+from dispatchad.overloads.numpy.support import with_value
 from dispatchad.overloads.scipy.linalg import functions
 from dispatchad.overloads.scipy.linalg.arguments import checked, single, square
 from dispatchad.primitives import linalg
@@ -246,9 +247,7 @@ def polar(a: Any, side: str = "right") -> Any:
         rotation = polar(matrix.T)[0].T
     else:
         u, _, vh = np.linalg.svd(matrix, full_matrices=False)
-        rotation = wrap(
-            with_slope_of(strong_operand(u @ vh), strong_operand(_nearest_isometry(matrix)))
-        )
+        rotation = with_value(u @ vh, _nearest_isometry(matrix))
     return rotation, rotation.conj().T @ matrix if side == "right" else matrix @ rotation.conj().T
 
 

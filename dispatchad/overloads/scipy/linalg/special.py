@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from dispatchad.overloads.numpy.products import as_array
+from dispatchad.overloads.numpy.support import as_array
 from dispatchad.overloads.scipy.linalg import systems
 from dispatchad.tracking import overload
 from dispatchad.tracking.exits import no_rule

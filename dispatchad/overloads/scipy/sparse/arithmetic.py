@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from dispatchad.overloads.numpy.products import as_array
+from dispatchad.overloads.numpy.support import as_array
 from dispatchad.overloads.scipy.sparse.dense import DenseMatrix
 from dispatchad.overloads.scipy.sparse.entries import (
     Entries,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse.linalg
 
-from dispatchad.overloads.numpy.linalg import inexact
+from dispatchad.overloads.numpy.support import inexact
 from dispatchad.overloads.scipy.sparse.arithmetic import dense_operand, to_dense
 from dispatchad.overloads.scipy.sparse.construction import when_tracked
 from dispatchad.overloads.scipy.sparse.entries import (

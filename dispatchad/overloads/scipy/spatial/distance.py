@@ -9,8 +9,8 @@ from scipy.spatial import distance
 
 from dispatchad.overloads.numpy.creation import array, asarray
 from dispatchad.overloads.numpy.reductions import squared_magnitude
-from dispatchad.tracking import operand, overload, see
-from dispatchad.tracking.conditions import insist
+from dispatchad.overloads.numpy.support import demand
+from dispatchad.tracking import overload, see
 from dispatchad.tracking.exits import no_rule
 
 
@@ -138,9 +138,9 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     size = len(distance.squareform(np.zeros(x.shape), force))  # raises if the shape is wrong
     if x.ndim == 2:
         if checks:
-            insist(operand(x == x.T), ValueError("Distance matrix 'X' must be symmetric."))
+            demand(x == x.T, ValueError("Distance matrix 'X' must be symmetric."))
             diagonal = x[np.diag_indices(len(x))]
-            insist(operand(diagonal == 0), ValueError("Distance matrix 'X' diagonal must be zero."))
+            demand(diagonal == 0, ValueError("Distance matrix 'X' diagonal must be zero."))
         return x[np.triu_indices(len(x), 1)]
     places = distance.squareform(np.arange(1, len(x) + 1)).reshape(size, size)
     return np.concatenate([np.zeros(1, x.dtype), x])[places]

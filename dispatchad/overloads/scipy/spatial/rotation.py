@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from dispatchad.overloads.numpy.creation import array, asarray
-from dispatchad.tracking import operand, overload, replaces
-from dispatchad.tracking.conditions import insist
+from dispatchad.overloads.numpy.support import demand, horner
+from dispatchad.tracking import overload, replaces
 from dispatchad.tracking.exits import CONSTANT, no_rule, plain, status
 
 # Below this squared angle, series stand in for formulas that divide by the angle.
@@ -47,7 +47,7 @@ def _product(p: Any, q: Any) -> Any:
 
 
 def _series(x: Any, *coefficients: float) -> Any:
-    return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
+    return horner(coefficients[::-1], x)
 
 
 class TrackedRotation:
@@ -164,7 +164,7 @@ def from_quat(quat: Any, *, scalar_first: bool = False) -> TrackedRotation:
     q = _vectors(quat, 4)
     q = q[..., [1, 2, 3, 0]] if scalar_first else q
     squared = _squared_length(q)
-    insist(operand(squared > 0), ValueError("Found zero norm quaternions in `quat`."))
+    demand(squared > 0, ValueError("Found zero norm quaternions in `quat`."))
     return TrackedRotation(q / np.sqrt(squared))
 
 
@@ -219,7 +219,7 @@ def _nearest_orthogonal(m: Any) -> Any:
 def from_matrix(matrix: Any, *, assume_valid: bool = False) -> TrackedRotation:
     m = _vectors(matrix, 3, 3)
     if not assume_valid:
-        insist(operand(np.linalg.det(m) > 0), ValueError("Non-positive determinant in `matrix`."))
+        demand(np.linalg.det(m) > 0, ValueError("Non-positive determinant in `matrix`."))
         m = _nearest_orthogonal(m)
     a, b, c, d, e, f, g, h, i = _parts(m.reshape(*m.shape[:-2], 9))
     # Each row is the quaternion times one of its parts. The largest part is the safest.

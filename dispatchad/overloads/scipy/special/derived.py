@@ -8,12 +8,11 @@ import numpy as np
 from scipy import special
 
 from dispatchad.overloads.numpy.creation import asarray
+from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.scipy.special.direct import zeta
 from dispatchad.primitives.special import ROOT_2, ROOT_2PI
 from dispatchad.tracking import overload, plain
-from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.exits import no_rule
-from dispatchad.tracking.values import strong_operand
 
 
 def _on_arrays(formula: Callable[..., Any]) -> Callable[..., Any]:
@@ -125,7 +124,7 @@ def polygamma(n: Any, x: Any) -> Any:
 @overload(special.multigammaln)
 def multigammaln(a: Any, d: Any) -> Any:
     a, d = asarray(a), int(d)
-    insist(strong_operand(a > (d - 1) / 2), ValueError("condition a > 0.5 * (d-1) not met"))
+    demand(a > (d - 1) / 2, ValueError("condition a > 0.5 * (d-1) not met"))
     terms = special.gammaln(a[..., None] - np.arange(d) / 2)
     return d * (d - 1) / 4 * math.log(math.pi) + np.sum(terms, -1)
 

@@ -5,19 +5,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from dispatchad.overloads.numpy.creation import asarray
-from dispatchad.primitives.arithmetic import stop_gradient
-from dispatchad.tracking import overload, strong_operand, wrap
-
-
-def inexact_array(x: Any) -> Any:
-    x = asarray(x)
-    return x if x.dtype.kind in "fc" else x.astype(float)
+from dispatchad.overloads.numpy.creation import asarray, inexact_array
+from dispatchad.overloads.numpy.support import without_slope
+from dispatchad.tracking import overload
 
 
 def _shift(x: Any, axis: Any) -> Any:
     """The largest entries, where finite. No result depends on them, so they carry no derivative."""
-    largest = np.max(wrap(stop_gradient(strong_operand(x.real))), axis, keepdims=True)
+    largest = np.max(without_slope(x.real), axis, keepdims=True)
     return np.where(np.isfinite(largest), largest, 0)
 
 

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from dispatchad.overloads.numpy.creation import asarray
-from dispatchad.overloads.scipy.special.exponential_sums import inexact_array
+from dispatchad.overloads.numpy.creation import asarray, inexact_array
 from dispatchad.overloads.scipy.stats.hooks import opaque
 from dispatchad.overloads.scipy.stats.samples import Sample
 from dispatchad.tracking import overload, plain, see

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from dispatchad.overloads.numpy.support import with_value
 from dispatchad.overloads.scipy.stats.hooks import (
     call_hook,
     common_shape,
     implicit_isf,
     implicit_ppf,
     opaque,
-    with_value,
 )
 from dispatchad.primitives.special import ROOT_2PI
 from dispatchad.primitives.special_noncentral import noncentral_log_density, skew_ndtr

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.overloads.numpy.creation import asarray
-from dispatchad.primitives.arithmetic import with_slope_of
+from dispatchad.overloads.numpy.support import with_value
 from dispatchad.primitives.special_opaque import limited_order, opaque_call
 from dispatchad.private_names import distribution_hook, scipy_apply_where
 from dispatchad.tracking import overload, see, strong_operand, wrap
@@ -32,11 +32,6 @@ def opaque(function: Callable[..., Any], shape: tuple[int, ...], *inputs: Any) -
 
 def common_shape(*inputs: Any) -> tuple[int, ...]:
     return np.broadcast_shapes(*map(np.shape, inputs))
-
-
-def with_value(value: Any, formula: Any) -> Any:
-    """`value`, with the derivatives of an equal formula."""
-    return wrap(with_slope_of(strong_operand(value), strong_operand(formula)))
 
 
 def call_hook(dist: Any, name: str, *args: Any, **kwargs: Any) -> Any:

@@ -7,11 +7,10 @@ import numpy as np
 from scipy import special, stats
 
 from dispatchad.overloads.numpy.creation import asarray
+from dispatchad.overloads.numpy.support import demand, without_slope
 from dispatchad.overloads.scipy.stats.descriptive import rankdata
 from dispatchad.overloads.scipy.stats.samples import Sample
-from dispatchad.primitives.arithmetic import stop_gradient
-from dispatchad.tracking import overload, strong_operand, wrap
-from dispatchad.tracking.conditions import insist
+from dispatchad.tracking import overload
 from dispatchad.tracking.exits import no_rule
 
 _quiet = np.errstate(all="ignore")
@@ -55,11 +54,7 @@ def _second_moments(x: Sample, y: Sample) -> tuple[Any, Any, Any]:
 
 def _within_one(r: Any) -> Any:
     """Undo rounding past ±1, where the correlation is stationary."""
-    return np.where(abs(r) > 1, r - _rounding(r), r)
-
-
-def _rounding(r: Any) -> Any:
-    return wrap(stop_gradient(strong_operand(r - np.sign(r))))
+    return np.where(abs(r) > 1, r - without_slope(r - np.sign(r)), r)
 
 
 @overload(stats.pearsonr)
@@ -94,9 +89,8 @@ def linregress(
 ) -> Any:
     first, second = Sample(x, axis, nan_policy, y), Sample(y, axis, nan_policy, x)
     xx, yy, xy = _second_moments(first, second)
-    insist(
-        strong_operand(xx != 0),
-        ValueError("Cannot calculate a linear regression if all x values are identical"),
+    demand(
+        xx != 0, ValueError("Cannot calculate a linear regression if all x values are identical")
     )
     slope, n, r = xy / xx, first.count, _within_one(xy / np.sqrt(xx * yy))
     error = np.where(n == 2, 0, np.sqrt((1 - r * r) * yy / (xx * (n - 2))))
@@ -168,8 +162,8 @@ def chisquare(
     )
     if sum_check and f_exp is not None:
         totals = sample.sum(sample.values), sample.sum(expected)
-        insist(
-            strong_operand(~(abs(totals[0] - totals[1]) > 2.0**-26 * np.minimum(*totals))),
+        demand(
+            ~(abs(totals[0] - totals[1]) > 2.0**-26 * np.minimum(*totals)),
             ValueError("The sum of the observed frequencies must agree with that of the expected"),
         )
     statistic = sample.finish(sample.sum((sample.values - expected) ** 2 / expected))

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import special, stats
 
 from dispatchad.overloads.numpy.creation import asarray
+from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.scipy.stats.hooks import opaque
 from dispatchad.primitives import linalg
 from dispatchad.tracking import overload, replaces, see, strong_operand, wrap
-from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.exits import PLAIN, no_rule, plain, status
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -29,15 +29,15 @@ def _conditioning(matrix: Any) -> Any:
 def _factor(matrix: Any, allow_singular: bool) -> Any:
     """The Cholesky factor, of a matrix that passes SciPy's tests."""
     conditioning = opaque(_conditioning, (), matrix)
-    insist(
-        strong_operand(conditioning >= -_NEGLIGIBLE),
+    demand(
+        conditioning >= -_NEGLIGIBLE,
         ValueError("The input matrix must be symmetric positive semidefinite."),
     )
     is_regular = conditioning > _NEGLIGIBLE
     if allow_singular and not is_regular:
         raise no_rule("a multivariate density with a singular matrix")
-    insist(
-        strong_operand(is_regular),
+    demand(
+        is_regular,
         np.linalg.LinAlgError(
             "When `allow_singular is False`, the input matrix must be symmetric positive definite."
         ),
@@ -121,7 +121,7 @@ class Student(_Ellipse):
     ) -> None:
         super().__init__(loc, shape, allow_singular)
         self.loc, self.shape, self.df = self.centre, self.matrix, 1 if df is None else df
-        insist(strong_operand(self.df > 0), ValueError("'df' must be greater than zero."))
+        demand(self.df > 0, ValueError("'df' must be greater than zero."))
 
     def _log_constant(self) -> Any:
         ratio = special.gammaln((self.df + self.dim) / 2) - special.gammaln(self.df / 2)

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.overloads.numpy.creation import asarray
-from dispatchad.overloads.scipy.special.exponential_sums import inexact_array
-from dispatchad.tracking import strong_operand
-from dispatchad.tracking.conditions import insist
+from dispatchad.overloads.numpy.creation import asarray, inexact_array
+from dispatchad.overloads.numpy.support import demand
 
 
 class Sample:
@@ -28,7 +26,7 @@ class Sample:
         if nan_policy != "propagate":
             self.present = ~np.isnan(values if paired_with is None else values + paired_with)
         if nan_policy == "raise":
-            insist(strong_operand(self.present), ValueError("The input contains nan values"))
+            demand(self.present, ValueError("The input contains nan values"))
         self.count = self.sum(np.ones(values.shape, values.dtype))
 
     def sum(self, x: Any) -> Any:
