@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.overloads.numpy.selecting import cycled, flattened
+from dispatchad.overloads.numpy.selecting import flattened
+from dispatchad.overloads.numpy.storing import cycled
 from dispatchad.overloads.numpy.support import as_array
 from dispatchad.tape import Value
 from dispatchad.tracking import Tracked, operand

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from dispatchad.overloads.numpy.linalg import matrices, rounding_level, square_matrices
+from dispatchad.overloads.numpy.least_squares import rounding_level
+from dispatchad.overloads.numpy.linalg import matrices, square_matrices
 from dispatchad.overloads.numpy.support import as_array, inexact
 from dispatchad.primitives.arithmetic import conj, real
 from dispatchad.primitives.inverses import inverse_or_nan

@@ -1,4 +1,4 @@
-"""Convolutions and polynomials. `np.polynomial` is recorded through.
+"""Polynomials. `np.polynomial` is recorded through.
 
 NumPy drops the highest coefficients of a polynomial if they are zero. One that depends on the
 input is kept here, since it has a derivative all the same.
@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polyutils
 
+from dispatchad.overloads.numpy.convolutions import convolve
 from dispatchad.overloads.numpy.support import (
     as_array,
     as_inexact,
     record_through,
     through,
 )
-from dispatchad.primitives.arithmetic import conj, convert
-from dispatchad.primitives.correlation import sliding_dot, zero_padded
+from dispatchad.primitives.arithmetic import convert
 from dispatchad.primitives.operation import Transpose
-from dispatchad.primitives.reductions import flip
 from dispatchad.private_names import set_coefficients
 from dispatchad.tape import Instruction, Value, shape_of
 from dispatchad.tape.instruction import concrete
@@ -30,42 +29,11 @@ from dispatchad.tracking import (
     replaces,
     see,
     strong_operand,
-    wrap,
 )
 from dispatchad.tracking.exits import ACTIVE, PLAIN, status
 from dispatchad.tracking.rewriting.promotion import note_fresh
-from dispatchad.tracking.values import common_dtype
 
 through("poly polyfit")
-
-
-def _vectors(a: Any, v: Any) -> list[Value]:
-    vectors = common_dtype([strong_operand(np.atleast_1d(as_array(x))) for x in (a, v)])
-    if any(x.ndim != 1 or not x.shape[0] for x in vectors):
-        raise ValueError("the inputs must be one-dimensional and not empty")
-    return vectors
-
-
-def _slide(signal: Value, kernel: Value, mode: Any) -> Value:
-    reach = kernel.shape[0] - 1
-    paddings = {"valid": (0, 0), "same": (reach - reach // 2, reach // 2), "full": (reach, reach)}
-    if mode not in paddings:
-        raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
-    return sliding_dot(zero_padded(signal, *paddings[mode]), kernel)
-
-
-@overload(np.convolve)
-def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
-    signal, kernel = sorted(_vectors(a, v), key=lambda x: -x.shape[0])
-    return wrap(_slide(signal, flip(kernel), mode))
-
-
-@overload(np.correlate)
-def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
-    first, second = _vectors(a, v)
-    if first.shape >= second.shape:
-        return wrap(_slide(first, conj(second), mode))
-    return wrap(flip(_slide(conj(second), first, mode)))
 
 
 @overload(np.vander)

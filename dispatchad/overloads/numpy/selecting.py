@@ -1,8 +1,6 @@
-"""Functions that pick elements, or store into chosen ones."""
+"""Functions that pick elements."""
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,9 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from dispatchad.overloads.numpy.elementwise import nonzero, where
 from dispatchad.overloads.numpy.shapes import as_shape, diag, reshaped
 from dispatchad.overloads.numpy.support import as_array, as_operand, demand, gather, through
-from dispatchad.tracking import TrackedArray, as_tracked_array, overload
-from dispatchad.tracking.calls import call_on_plain, deliver
-from dispatchad.tracking.exits import ACTIVE, status, store_refused
+from dispatchad.tracking import as_tracked_array, overload
+from dispatchad.tracking.calls import deliver
 
 overload(np.flatnonzero)(lambda a: nonzero(np.ravel(as_array(a)))[0])
 overload(np.diagflat)(lambda v, k=0: diag(np.ravel(as_array(v)), k))
@@ -26,7 +23,8 @@ def flattened(a: Any) -> Any:
     return reshaped(a, (a.size,))
 
 
-def _indices(indices: Any, length: int, mode: Any) -> Any:
+def in_range(indices: Any, length: int, mode: Any) -> Any:
+    """Indices as integers, wrapped or clipped if `mode` asks for that."""
     indices = as_array(indices)
     if indices.dtype.kind not in "iu":
         indices = indices.astype(np.intp)
@@ -39,14 +37,14 @@ def _indices(indices: Any, length: int, mode: Any) -> Any:
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
     a, axis = (flattened(a), 0) if axis is None else (as_tracked_array(a), axis)
     axis = normalize_axis_index(axis, a.ndim)
-    indices = _indices(indices, a.shape[axis], mode)
+    indices = in_range(indices, a.shape[axis], mode)
     # A scalar index would give a view, where `take` copies.
     taken = a[(slice(None),) * axis + (np.reshape(indices, -1),)]
     taken = taken.reshape(a.shape[:axis] + indices.shape + a.shape[axis + 1 :])
     return deliver(taken if taken.ndim else taken[()], out)
 
 
-def _key_along(shape: tuple[int, ...], indices: Any, axis: int) -> tuple[Any, ...]:
+def key_along(shape: tuple[int, ...], indices: Any, axis: int) -> tuple[Any, ...]:
     if indices.ndim != len(shape):
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
     key = list(np.indices(shape, sparse=True))
@@ -57,7 +55,7 @@ def _key_along(shape: tuple[int, ...], indices: Any, axis: int) -> tuple[Any, ..
 @overload(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     arr, axis = (flattened(arr), 0) if axis is None else (as_tracked_array(arr), axis)
-    return arr[_key_along(arr.shape, as_array(indices), axis)]
+    return arr[key_along(arr.shape, as_array(indices), axis)]
 
 
 @overload(np.compress)
@@ -74,7 +72,7 @@ def extract(condition: Any, arr: Any) -> Any:
 
 @overload(np.choose)
 def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
-    which, *options = np.broadcast_arrays(_indices(a, len(choices), mode), *map(as_array, choices))
+    which, *options = np.broadcast_arrays(in_range(a, len(choices), mode), *map(as_array, choices))
     demand((which >= 0) & (which < len(options)), ValueError("invalid entry in choice array"))
     places = which.astype(np.intp) * which.size + np.arange(which.size).reshape(which.shape)
     return deliver(gather(np.stack(options), places), out)
@@ -138,78 +136,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: A
     flat: Any = 0
     axes = list(zip(multi_index, as_shape(dims), modes, strict=True))
     for index, length, how in axes if order == "C" else axes[::-1]:
-        index = _indices(index, length, how)
+        index = in_range(index, length, how)
         demand((index >= 0) & (index < length), ValueError("invalid entry in coordinates array"))
         flat = flat * length + index
     return flat
-
-
-def store_into(
-    target: Any, store: Callable[..., None], destination: Any, /, *args: Any, **kwargs: Any
-) -> None:
-    """Run `store` for a function that writes to its first argument, which may be plain."""
-    if type(destination) is TrackedArray:
-        store(destination, *args, **kwargs)
-    elif status((args, kwargs)) is ACTIVE:
-        raise store_refused()
-    else:
-        call_on_plain(target, (destination, *args), kwargs)
-
-
-def _writes(target: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    def register(store: Callable[..., None]) -> Callable[..., None]:
-        overload(target)(functools.partial(store_into, target, store))
-        return store
-
-    return register
-
-
-def cycled(values: Any, count: int) -> Any:
-    """`count` elements of `values`, starting again from the first as often as needed."""
-    values = as_array(values)
-    return gather(values, np.arange(count) % values.size)
-
-
-@_writes(np.copyto)
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    src = as_operand(src)
-    if not np.can_cast(np.result_type(src, dst.dtype), dst.dtype, "same_kind") and (
-        casting != "unsafe"
-    ):
-        raise TypeError(f"Cannot cast array data to {dst.dtype!r} by the rule {casting!r}")
-    dst[...] = src if where is True else np.where(as_array(where), src, dst)
-
-
-@_writes(np.put)
-def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
-    places = np.ravel(_indices(ind, a.size, mode))
-    if as_array(v).size:
-        flattened(a)[places] = cycled(v, places.size)
-
-
-@_writes(np.putmask)
-def putmask(a: Any, mask: Any, values: Any) -> None:
-    a[...] = where(as_array(mask).reshape(a.shape), cycled(values, a.size).reshape(a.shape), a)
-
-
-@_writes(np.place)
-def place(arr: Any, mask: Any, vals: Any) -> None:
-    mask, vals = as_array(mask).reshape(arr.shape) != 0, as_array(vals)
-    if not vals.size:
-        demand(~mask, ValueError("Cannot insert from an empty array!"))
-        return
-    turn = (np.cumsum(mask).reshape(arr.shape) - 1) % vals.size
-    arr[...] = where(mask, gather(vals, turn), arr)
-
-
-@_writes(np.put_along_axis)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
-    arr, axis = (flattened(arr), 0) if axis is None else (arr, axis)
-    arr[_key_along(arr.shape, as_array(indices), axis)] = values
-
-
-@_writes(np.fill_diagonal)
-def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
-    marks = np.zeros(a.shape, bool)
-    np.fill_diagonal(marks, True, wrap)
-    put(a, np.flatnonzero(marks), val)

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
-from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from dispatchad.overloads.numpy.support import as_array, numbered, through
-from dispatchad.primitives import indexing, layout
+from dispatchad.overloads.numpy.support import as_array, through
+from dispatchad.primitives import layout
 from dispatchad.tape import Shape
-from dispatchad.tracking import TrackedArray, as_tracked_array, overload, plain, wrap
+from dispatchad.tracking import Tracked, TrackedArray, as_tracked_array, overload, plain
 from dispatchad.tracking.conditions import LAYOUT_MATTERS, note
-from dispatchad.tracking.exits import CONSTANT, map_tracked, no_rule, status
-from dispatchad.tracking.storage import Steps, follow, numbers_of, positions
+from dispatchad.tracking.exits import CONSTANT, status
+from dispatchad.tracking.storage import positions
 
 viewing = functools.partial(overload, on_constants=True)
 
@@ -105,8 +104,8 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 @viewing(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     # NumPy can work out the order on an empty array whose lengths number its axes.
-    numbered = np.empty(range(np.ndim(a)))
-    return transpose(a, np.moveaxis(numbered, source, destination).shape)
+    probe = np.empty(range(np.ndim(a)))
+    return transpose(a, np.moveaxis(probe, source, destination).shape)
 
 
 @viewing(np.squeeze)
@@ -122,10 +121,7 @@ def expand_dims(a: Any, axis: Any) -> Any:
 
 
 def _at_least(function: Callable[..., Any], *arrays: Any) -> Any:
-    tracked = [
-        as_tracked_array(a) if isinstance(a, list | tuple) or hasattr(a, "node") else a
-        for a in arrays
-    ]
+    tracked = [as_tracked_array(a) if isinstance(a, list | tuple | Tracked) else a for a in arrays]
     results = [
         reshaped(a, function(a.peek()).shape) if type(a) is TrackedArray else function(a)
         for a in tracked
@@ -200,77 +196,3 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
     arrays = list(map(as_array, args))
     shape = np.broadcast_shapes(*[a.shape for a in arrays])
     return tuple(a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays)
-
-
-def _picking(numbers: Any, ndim: int) -> Steps:
-    """The step to a view whose elements lie at the flat positions `numbers`."""
-    return ((lambda value: indexing.take(value, numbers, span=ndim, after=0), {}),)
-
-
-@viewing(sliding_window_view)
-def windows(
-    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
-) -> Any:
-    x = as_tracked_array(x)
-    numbers = np.array(sliding_window_view(numbered(x.shape), plain(window_shape), axis))
-    return x.view_by(_picking(numbers, x.ndim), numbers.shape, writeable)
-
-
-@viewing(as_strided)
-def strided(
-    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
-) -> Any:
-    x = as_tracked_array(x)
-    stored = numbered(x.storage.value.shape)
-    start = numbers_of(stored, x.steps)
-    shape = x.shape if shape is None else as_shape(shape)
-    own = [stride // start.itemsize * x.dtype.itemsize for stride in start.strides]
-    hops, misfit = np.divmod(own if strides is None else as_shape(strides), x.dtype.itemsize)
-    same_layout = all(
-        n == 1 or a == b for n, a, b in zip(x.shape, own, memory_layout(x).strides, strict=True)
-    )
-    if not (same_layout and np.may_share_memory(start, stored)) or misfit.any():
-        raise no_rule("as_strided on an array whose memory is not in C order")
-    numbers = np.asarray(start.flat[0] + np.tensordot(hops, np.indices(shape), 1))
-    if ((numbers < 0) | (numbers >= stored.size)).any():
-        raise ValueError("the shape and strides reach outside the array")
-    return TrackedArray(x.storage, _picking(numbers, stored.ndim), shape, x.writeable and writeable)
-
-
-def _overlap(function: Any, a: Any, b: Any, /, *args: Any, **kwargs: Any) -> bool:
-    if type(a) is not TrackedArray or type(b) is not TrackedArray or a.storage is not b.storage:
-        return False
-    stored = numbered(a.storage.value.shape)
-    return bool(function(*(plain(wrap(follow(stored, x.steps))) for x in (a, b))))
-
-
-viewing(np.shares_memory)(functools.partial(_overlap, lambda a, b: np.isin(a, b).any()))
-viewing(np.may_share_memory)(
-    functools.partial(
-        _overlap, lambda a, b: a.size and b.size and a.min() <= b.max() and b.min() <= a.max()
-    )
-)
-
-
-def _about_layout(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function that reads only shapes and dtypes."""
-    args, kwargs = map_tracked(lambda x: x.peek(), (args, kwargs))
-    return function(*args, **kwargs)
-
-
-for _function in (
-    np.shape,
-    np.ndim,
-    np.size,
-    np.result_type,
-    np.iscomplexobj,
-    np.isrealobj,
-    np.can_cast,
-    np.common_type,
-    np.isscalar,
-    np.finfo,
-    np.diag_indices_from,
-    np.tril_indices_from,
-    np.triu_indices_from,
-):
-    viewing(_function)(functools.partial(_about_layout, _function))

@@ -7,7 +7,8 @@ import numpy as np
 
 from dispatchad.overloads.numpy import reductions
 from dispatchad.overloads.numpy.reductions import given, merged_last, negative_axes
-from dispatchad.overloads.numpy.selecting import flattened, store_into
+from dispatchad.overloads.numpy.selecting import flattened
+from dispatchad.overloads.numpy.storing import store_into
 from dispatchad.overloads.numpy.support import as_array, as_operand, numbered
 from dispatchad.primitives import indexing
 from dispatchad.primitives.layout import with_unit_axes

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import ndimage
 
+from dispatchad.overloads.numpy.convolutions import bordered, convolved
 from dispatchad.overloads.numpy.creation import asarray
-from dispatchad.overloads.scipy.signal import bordered, convolved
 from dispatchad.tracking import overload, plain
 from dispatchad.tracking.calls import call_on_plain
 from dispatchad.tracking.exits import ACTIVE, no_rule, status

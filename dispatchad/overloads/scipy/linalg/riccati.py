@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from dispatchad.overloads.scipy.linalg import systems
+from dispatchad.overloads.scipy.linalg import sylvester
 from dispatchad.overloads.scipy.linalg.arguments import checked
 from dispatchad.primitives.arithmetic import with_slope_of
 from dispatchad.primitives.factorisations import chosen_by
@@ -19,12 +19,14 @@ _STEPS = 2
 
 def _continuous_step(x: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
     gain = np.linalg.solve(r, b.conj().T @ x)
-    return systems.solve_continuous_lyapunov((a - b @ gain).conj().T, -q - gain.conj().T @ r @ gain)
+    return sylvester.solve_continuous_lyapunov(
+        (a - b @ gain).conj().T, -q - gain.conj().T @ r @ gain
+    )
 
 
 def _discrete_step(x: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
     gain = np.linalg.solve(r + b.conj().T @ x @ b, b.conj().T @ x @ a)
-    return systems.solve_discrete_lyapunov((a - b @ gain).conj().T, q + gain.conj().T @ r @ gain)
+    return sylvester.solve_discrete_lyapunov((a - b @ gain).conj().T, q + gain.conj().T @ r @ gain)
 
 
 def _solve(

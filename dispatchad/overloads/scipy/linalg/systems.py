@@ -1,4 +1,4 @@
-"""Linear systems, their Cholesky and LU factors, and least squares."""
+"""Linear systems, and their Cholesky and LU factors."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from dispatchad.overloads.numpy import linalg as numpy_linalg
 from dispatchad.overloads.scipy.linalg.arguments import checked, single, square
 from dispatchad.primitives import inverses, linalg, matrix_functions, ufuncs
-from dispatchad.primitives.arithmetic import conj, where
-from dispatchad.primitives.factorisations import as_column, chosen_by, hermitian, singular_values
+from dispatchad.primitives.arithmetic import where
+from dispatchad.primitives.factorisations import as_column, chosen_by, hermitian
 from dispatchad.primitives.indexing import take
 from dispatchad.primitives.layout import reshape_to, swap_last
 from dispatchad.primitives.matrix_functions import pivots_of, row_order
@@ -251,85 +250,3 @@ def solveh_banded(
     rows = [*mirrored[:0:-1], outwards[0].real, *outwards[1:]]
     width = half.shape[0] - 1
     return solve_banded((width, width), rows if lower else rows[::-1], b, check_finite=check_finite)
-
-
-def _pseudo_inverse(a: Value, atol: Any, rtol: Any, return_rank: bool) -> Any:
-    cutoff = numpy_linalg.rounding_level(a) if rtol is None else plain(rtol)
-    if not atol and not return_rank:
-        return numpy_linalg.pseudo_inverse(a, cutoff)
-    s = wrap(singular_values(a))
-    cutoff = cutoff + atol / s[..., 0] if atol else cutoff
-    inverse = numpy_linalg.pseudo_inverse(a, cutoff)
-    rank = np.sum(s > np.expand_dims(cutoff, -1) * s[..., :1], -1)
-    return (inverse, rank) if return_rank else inverse
-
-
-@overload(scipy.linalg.pinv)
-def pinv(
-    a: Any,
-    *,
-    atol: Any = None,
-    rtol: Any = None,
-    return_rank: bool = False,
-    check_finite: bool = True,
-) -> Any:
-    return _pseudo_inverse(checked(a, check_finite), atol, rtol, return_rank)
-
-
-@overload(scipy.linalg.pinvh)
-def pinvh(
-    a: Any,
-    atol: Any = None,
-    rtol: Any = None,
-    lower: bool = True,
-    return_rank: bool = False,
-    check_finite: bool = True,
-) -> Any:
-    return _pseudo_inverse(hermitian(square(a, check_finite), lower), atol, rtol, return_rank)
-
-
-@overload(scipy.linalg.lstsq)
-def lstsq(
-    a: Any,
-    b: Any,
-    cond: Any = None,
-    overwrite_a: bool = False,
-    overwrite_b: bool = False,
-    check_finite: bool = True,
-    lapack_driver: str | None = None,
-) -> Any:
-    matrix, right = single(checked(a, check_finite), "lstsq"), checked(b, check_finite)
-    cutoff = float(np.finfo(matrix.dtype).eps) if cond is None else cond
-    solution, residues, rank, s = numpy_linalg.lstsq(wrap(matrix), wrap(right), cutoff)
-    if lapack_driver == "gelsy":
-        return solution, np.zeros(0, s.dtype), rank, None
-    return solution, residues[0] if right.ndim == 1 and residues.size else residues, rank, s
-
-
-def _sylvester(a: Value, b: Value, c: Value) -> Any:
-    return wrap(matrix_functions.sylvester(*common_dtype([a, b, c])))
-
-
-@overload(scipy.linalg.solve_sylvester)
-def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
-    return _sylvester(square(a), square(b), checked(q))
-
-
-@overload(scipy.linalg.solve_continuous_lyapunov, scipy.linalg.solve_lyapunov)
-def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
-    matrix = square(a)
-    return _sylvester(matrix, linalg.adjoint(matrix), square(q))
-
-
-@overload(scipy.linalg.solve_discrete_lyapunov)
-def solve_discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Any:
-    matrix, right = single(square(a), "solve_discrete_lyapunov"), wrap(square(q))
-    size = len(right)
-    if (method or ("direct" if size < 10 else "bilinear")).lower() == "direct":
-        system = np.eye(size * size, dtype=matrix.dtype) - np.kron(wrap(matrix), wrap(conj(matrix)))
-        return np.linalg.solve(system, right.ravel()).reshape(size, size)
-    # The Cayley transform turns it into the continuous equation.
-    identity = np.eye(size, dtype=matrix.dtype)
-    resolvent = np.linalg.inv(wrap(matrix) + identity)
-    source = -2 * resolvent @ right @ resolvent.conj().T
-    return solve_continuous_lyapunov(identity - 2 * resolvent, source)

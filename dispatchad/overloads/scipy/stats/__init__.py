@@ -7,6 +7,15 @@ from dispatchad.overloads.scipy.stats import (
     formulas,
     inference,
     multivariate,
+    power_transforms,
 )
 
-__all__ = ["descriptive", "distributions", "formulas", "inference", "multivariate", "special"]
+__all__ = [
+    "descriptive",
+    "distributions",
+    "formulas",
+    "inference",
+    "multivariate",
+    "power_transforms",
+    "special",
+]

@@ -1,0 +1,5 @@
+"""scipy.optimize."""
+
+from dispatchad.overloads.scipy.optimize import optimisers, roots
+
+__all__ = ["optimisers", "roots"]
