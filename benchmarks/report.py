@@ -47,8 +47,7 @@ def table(suite, workloads):
     extras = {"compiled": ["prepare, s", "peak, MiB"], "c": ["casadi-c prepare, s"]}.get(suite, [])
     rows = [["workload", *(f"{name}, µs" for name in names), "lead", *extras]]
     rows.append(["---", *["--:"] * (len(rows[0]) - 1)])
-    for done, workload in enumerate(workloads):
-        print(f"{suite} {done + 1}/{len(workloads)}: {workload.name}", flush=True)
+    for workload in compare.with_progress(workloads, suite):
         times = compare.race(workload, rivals | ours)
         best = min(times[name][0] for name in rivals if name in times)
         leads[workload.name] = best / times[names[-1]][0]
