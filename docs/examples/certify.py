@@ -1,7 +1,7 @@
 """Train a small classifier, and prove that no small change to a point alters its class.
 
 It is trained twice: on the points, and on bounds over a box round each (certified training).
-With matplotlib installed, it also draws certify.png.
+With matplotlib installed, it also shows a plot, and saves it as certify.png.
 """
 
 import numpy as np
@@ -72,6 +72,7 @@ def plot(parameters, points, labels):
     section.set(title="Bounds over a box that slides along the horizontal axis")
     section.legend()
     figure.savefig("certify.png", dpi=120)
+    plt.show()
     plt.close(figure)
 
 

@@ -1,4 +1,7 @@
-"""Differentiate through LAPACK's tridiagonal solver, reusing its factorisation in the pullback."""
+"""Differentiate through LAPACK's tridiagonal solver, reusing its factorisation in the pullback.
+
+With matplotlib installed, it also shows a plot, and saves it as compiled_routine.png.
+"""
 
 import numpy as np
 from scipy.linalg import lapack
@@ -28,12 +31,29 @@ def profile(p):
     return steady_state(p[0] + p[1] * np.linspace(0, 1, CELLS), np.ones(CELLS))
 
 
+def plot(observed, start, found):
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError:
+        return
+    figure, axes = plt.subplots(layout="constrained")
+    axes.plot(observed, "o", label="observed")
+    axes.plot(profile(start), "--", label="first guess")
+    axes.plot(profile(found), label="fitted")
+    axes.set(xlabel="cell", ylabel="steady state")
+    axes.legend()
+    figure.savefig("compiled_routine.png", dpi=120)
+    plt.show()
+    plt.close(figure)
+
+
 def main():
-    observed = profile([0.3, 0.5])
+    observed, start = profile([0.3, 0.5]), [0.2, 0.2]
     misfit = ad.prepare(lambda p: np.sum((profile(p) - observed) ** 2))
-    ad.check_derivatives(profile, [0.2, 0.2], order=1)
-    found = minimize(misfit.value_and_gradient, [0.2, 0.2], jac=True, bounds=[(0.01, 2)] * 2)
+    ad.check_derivatives(profile, start, order=1)
+    found = minimize(misfit.value_and_gradient, start, jac=True, bounds=[(0.01, 2)] * 2)
     print(f"absorption = {found.x[0]:.3f} + {found.x[1]:.3f} x")
+    plot(observed, start, found.x)
 
 
 if __name__ == "__main__":

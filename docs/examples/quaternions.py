@@ -1,4 +1,7 @@
-"""Find the rotation between two point clouds by gradient descent on unit quaternions."""
+"""Find the rotation between two point clouds by gradient descent on unit quaternions.
+
+With matplotlib installed, it also shows a plot, and saves it as quaternions.png.
+"""
 
 from dataclasses import dataclass
 
@@ -35,14 +38,31 @@ def misfit(q, points, targets):
     return np.mean((q.rotate(points) - targets) ** 2)
 
 
+def plot(misfits):
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError:
+        return
+    figure, axes = plt.subplots(layout="constrained")
+    axes.semilogy(misfits)
+    axes.set(xlabel="step", ylabel="mean squared misfit")
+    figure.savefig("quaternions.png", dpi=120)
+    plt.show()
+    plt.close(figure)
+
+
 def main():
     points = np.random.default_rng(0).normal(size=(30, 3))
     targets = Quaternion(0.8, np.array([0.0, 0.6, 0.0])).rotate(points)
     q = Quaternion(1.0, np.zeros(3))
     tape = ad.compile(ad.GradientTape(misfit, q, args=(points, targets)))
+    misfits = []
     for _ in range(100):
-        q = ad.move(q, -0.5 * ad.gradient(tape, q))
+        value, gradient = ad.value_and_gradient(tape, q)
+        misfits.append(value)
+        q = ad.move(q, -0.5 * gradient)
     print(f"w = {q.w:.4f}, v = {q.v.round(4) + 0}, from {tape.recordings} recording")
+    plot(misfits)
 
 
 if __name__ == "__main__":

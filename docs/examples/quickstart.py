@@ -1,4 +1,7 @@
-"""Fit the Lotka-Volterra model to the Hudson's Bay Company's pelt counts, 1900 to 1920."""
+"""Fit the Lotka-Volterra model to the Hudson's Bay Company's pelt counts, 1900 to 1920.
+
+With matplotlib installed, it also shows a plot, and saves it as quickstart.png.
+"""
 
 import timeit
 from pathlib import Path
@@ -37,8 +40,25 @@ def seconds(call):
     return min(timeit.repeat(call, number=3, repeat=5)) / 3
 
 
+def plot(years, counts, model):
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError:
+        return
+    figure, axes = plt.subplots(layout="constrained")
+    for animal, counted, fitted in zip(["hares", "lynx"], counts.T, model.T, strict=True):
+        (line,) = axes.plot(years, fitted, label=f"{animal}, fitted")
+        axes.plot(years, counted, "o", color=line.get_color(), label=f"{animal}, counted")
+    axes.set(xlabel="year", ylabel="pelts, in thousands", xticks=years[::5])
+    axes.legend()
+    figure.savefig("quickstart.png", dpi=120)
+    plt.show()
+    plt.close(figure)
+
+
 def main():
-    counts = np.loadtxt(Path(__file__).with_name("lynx_hare.csv"), delimiter=",", skiprows=1)[:, 1:]
+    table = np.loadtxt(Path(__file__).with_name("lynx_hare.csv"), delimiter=",", skiprows=1)
+    years, counts = table[:, 0], table[:, 1:]
     start = np.array([0.5, 0.025, 0.025, 0.8, *counts[0]])
 
     tape = ad.compile(ad.JacobianTape(residuals, start, args=(counts,)))
@@ -67,6 +87,7 @@ def main():
     print(f"Jacobian on the {tape.backend} back end: {1e6 * exact:,.0f} us")
     print(f"by finite differences: {1e6 * differences:,.0f} us")
     print(f"speed-up {differences / exact:,.0f}x")
+    plot(years, counts, counts + fit.fun.reshape(counts.shape))
 
 
 if __name__ == "__main__":

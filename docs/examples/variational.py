@@ -2,9 +2,11 @@
 
 The posterior of the weights is approximated by independent normals. Here the best such
 approximation is known in closed form, so the fit can be checked.
+With matplotlib installed, it also shows a plot, and saves it as variational.png.
 """
 
 import numpy as np
+from scipy.stats import norm
 
 import dispatchad as ad
 
@@ -38,7 +40,30 @@ def exact():
     return np.linalg.solve(precision, features.T @ targets / NOISE**2), np.diag(precision) ** -0.5
 
 
-if __name__ == "__main__":
+def plot(rows):
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError:
+        return
+    figure, panels = plt.subplots(1, len(rows), figsize=(10, 3), layout="constrained")
+    for index, (mean, spread, exact_mean, exact_spread) in enumerate(rows):
+        weight = exact_mean + exact_spread * np.linspace(-4, 4, 200)
+        panels[index].plot(weight, norm.pdf(weight, exact_mean, exact_spread), label="exact")
+        panels[index].plot(weight, norm.pdf(weight, mean, spread), "--", label="fitted")
+        panels[index].set(xlabel=f"weight {index}")
+    panels[0].legend()
+    figure.savefig("variational.png", dpi=120)
+    plt.show()
+    plt.close(figure)
+
+
+def main():
+    rows = np.column_stack([*fit()[:2], *exact()])
     print("      fitted            exact")
-    for row in zip(*fit()[:2], *exact(), strict=True):
+    for row in rows:
         print("{:7.3f} +- {:.3f}  {:7.3f} +- {:.3f}".format(*row))
+    plot(rows)
+
+
+if __name__ == "__main__":
+    main()
