@@ -36,7 +36,8 @@ plugins:
             show_source: false
             show_bases: false
             separate_signature: true
-            merge_init_into_class: true
+            show_root_full_path: false
+            heading_level: 3
             inherited_members: true
             line_length: 80
             # What tapes and tracked values offer only to the rest of the package.

@@ -52,6 +52,12 @@ def test_public_names_have_docstrings(module):
     assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
 
 
+def test_reference_lists_every_error():
+    """It finds the other public names by itself."""
+    listed = re.findall(r"::: dispatchad\.(\w+Error)", (ROOT / "docs/api.md").read_text("utf-8"))
+    assert set(listed) == {name for name in ad.__all__ if name.endswith("Error")}
+
+
 @pytest.fixture
 def run_script(capsys, monkeypatch, tmp_path):
     """Run an example where its plot opens no window, and return what it printed."""
