@@ -135,6 +135,7 @@ def solver_table():
 
 
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.filterwarnings("ignore:Covariance of the parameters")  # as many as there are data
 @pytest.mark.parametrize(
     ("solver", "method", "derivative", "sparse", "single"), list(solver_table())
 )
