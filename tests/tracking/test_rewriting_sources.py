@@ -10,6 +10,7 @@ import textwrap
 import numpy as np
 import pytest
 from checks import assert_close
+from library_sources import check_file, files_of
 
 import dispatchad as ad
 
@@ -129,3 +130,26 @@ def test_ipython(tmp_path, monkeypatch):
     pytest.importorskip("IPython")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     assert run("-c", NOTEBOOK).split() == ["[1.]", "[1.]", "[2.]", "[3.]", "[4.]"]
+
+
+def test_annotated_store_that_alone_names_an_outer_variable():
+    real = float
+
+    def f(x):
+        y = np.zeros(1)
+        y[0]: real = math.sin(x[0])
+        return y[0]
+
+    assert_close(ad.gradient(f, X), SLOPE)
+
+
+@pytest.mark.parametrize("library", ["stdlib", "numpy", "scipy"])
+def test_sample_of_a_library_rewrites(library):
+    paths = [path for path in files_of(library) if 2_000 < path.stat().st_size < 20_000]
+    sample = paths[:: len(paths) // 8]
+    assert sum(check_file(path)["functions"] for path in sample) > 30
+
+
+def test_file_that_does_not_compile_is_left_alone(tmp_path):
+    (tmp_path / "old.py").write_text("print 'hello'\n")
+    assert check_file(tmp_path / "old.py") == {"files left alone": 1}

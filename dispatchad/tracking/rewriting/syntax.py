@@ -117,7 +117,11 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
         if node.value is not None and not isinstance(node.target, ast.Name):
-            return self._assignment(ast.copy_location(ast.Assign([node.target], node.value), node))
+            store = ast.copy_location(ast.Assign([node.target], node.value), node)
+            # `None._: T` does nothing, but the names in T stay among the function's free variables.
+            nowhere = ast.Attribute(ast.Constant(None), "_", ast.Store())
+            mention = ast.copy_location(ast.AnnAssign(nowhere, node.annotation, None, 0), node)
+            return [*self._assignment(store), mention]
         if node.value is not None:
             node.value = self._made_writable(node.target, self.visit(node.value))
         return node

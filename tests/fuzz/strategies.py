@@ -1,0 +1,128 @@
+"""Programs for Hypothesis. It shrinks one by dropping statements and lowering their bytes."""
+
+import contextlib
+import functools
+
+import hypothesis
+from hypothesis import strategies as st
+
+from .choices import Choices
+from .draft import UNFIT, Draft
+from .program import Setting
+from .statements import Statements
+
+# Native code unrolls up to 16 elements, recomputes from 1,024 and fuses stencils from 20,000.
+SHAPES = {
+    "tiny": [
+        (2,),
+        (),
+        (1,),
+        (5,),
+        (8,),
+        (12,),
+        (14,),
+        (16,),
+        (2, 2),
+        (3, 4),
+        (1, 3),
+        (4, 1),
+        (7, 2),
+    ],
+    "odd": [(2, 3, 2), (0,), (3, 0), (0, 6), (1, 1, 1)],
+    "small": [
+        (17,),
+        (27,),
+        (42,),
+        (5, 5),
+        (9, 9),
+        (17, 3),
+        (3, 20),
+        (24, 2),
+        (4, 3, 5),
+        (6, 2, 2, 3),
+    ],
+    "medium": [(1030,), (2500,), (18, 18), (40, 40), (33, 50), (400, 3), (2, 600), (12, 10, 11)],
+    "large": [(20_001,), (32_000,), (180, 180), (11_000, 3), (32, 32, 32)],
+    "huge": [(200_003,), (450, 450), (70_000, 3)],  # split across cores
+}
+_USUAL_SIZES = ["tiny"] * 44 + ["odd"] * 4 + ["small"] * 14 + ["medium"] * 2
+# These hold no matrix, and so suit any size.
+_PRODUCTS = ["gradient"] * 9 + ["derivative"] * 3 + ["hvp"]
+_MATRICES = ["jacobian", "sparse jacobian"] * 2 + ["hessian", "hessian", "sparse hessian"]
+# Hypothesis follows each fresh draw with variations of it, which are skipped as too alike.
+_DRAWS_PER_PROGRAM = 20
+
+
+def _setting(choices, size):
+    size = size or ("large" if choices.chance(0.004) else choices.pick(_USUAL_SIZES))
+    has_matrices = size in ("tiny", "odd", "small") and choices.chance(0.22)
+    return Setting(
+        shape=choices.pick(SHAPES[size]),
+        operator=choices.pick(_MATRICES if has_matrices else _PRODUCTS),
+        dtype="float32" if choices.chance(0.12) else "float64",
+        layout=choices.pick(["contiguous"] * 5 + ["strided", "reversed", "unaligned"]),
+        backends=("numpy", "native", *["jax"] * choices.chance(0.012)),
+        rolls_eagerly=choices.chance(0.6),
+        saves_memory=choices.chance(0.3),
+        optimises=choices.chance(0.05),
+        goes_far=choices.chance(0.25),
+        seed=choices.below(60_000),
+    )
+
+
+@functools.cache
+def _bytes(count):
+    return st.binary(min_size=count, max_size=count)
+
+
+@functools.cache
+def _statements(longest):
+    return st.lists(_bytes(96), min_size=1, max_size=longest)
+
+
+def _program(draw, setting, longest):
+    draft = Draft(setting)
+    for data in draw(_statements(longest)):
+        with contextlib.suppress(*UNFIT):
+            Statements(draft, data).write()
+    return draft.finish(Statements(draft, draw(_bytes(8))).output())
+
+
+class _Enough(BaseException):
+    """Ends a run. Hypothesis would take an Exception for a failure."""
+
+
+def for_programs(check, count, seed, longest=8, size=None, **fixed):
+    """Call `check` on `count` programs. If it raises, the error shows the program, shrunk.
+
+    `longest` bounds their statements, of which a loop is one. `fixed` are fields of the setting.
+    """
+    seen, has_failed = set(), False
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=_DRAWS_PER_PROGRAM * count,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(st.data())
+    def attempt(data):
+        nonlocal has_failed
+        heading = data.draw(_bytes(16))
+        if not has_failed and len(seen) == count:
+            raise _Enough
+        if not has_failed and heading in seen:
+            return
+        seen.add(heading)
+        program = _program(data.draw, _setting(Choices(heading), size)._replace(**fixed), longest)
+        hypothesis.note(str(program))
+        try:
+            check(program)
+        except Exception:
+            has_failed = True
+            raise
+
+    with contextlib.suppress(_Enough):
+        attempt()
