@@ -1,7 +1,6 @@
 """Programs for Hypothesis. It shrinks one by dropping statements and lowering their bytes."""
 
 import contextlib
-import functools
 
 import hypothesis
 from hypothesis import strategies as st
@@ -70,22 +69,16 @@ def _setting(choices, size):
     )
 
 
-@functools.cache
 def _bytes(count):
     return st.binary(min_size=count, max_size=count)
 
 
-@functools.cache
-def _statements(longest):
-    return st.lists(_bytes(96), min_size=1, max_size=longest)
-
-
-def _program(draw, setting, longest):
+def _program(setting, statements, ending):
     draft = Draft(setting)
-    for data in draw(_statements(longest)):
+    for data in statements:
         with contextlib.suppress(*UNFIT):
             Statements(draft, data).write()
-    return draft.finish(Statements(draft, draw(_bytes(8))).output())
+    return draft.finish(Statements(draft, ending).output())
 
 
 class _Enough(BaseException):
@@ -107,16 +100,15 @@ def for_programs(check, count, seed, longest=8, size=None, **fixed):
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(st.data())
-    def attempt(data):
+    @hypothesis.given(_bytes(16), st.lists(_bytes(96), min_size=1, max_size=longest), _bytes(8))
+    def attempt(heading, statements, ending):
         nonlocal has_failed
-        heading = data.draw(_bytes(16))
         if not has_failed and len(seen) == count:
             raise _Enough
         if not has_failed and heading in seen:
             return
         seen.add(heading)
-        program = _program(data.draw, _setting(Choices(heading), size)._replace(**fixed), longest)
+        program = _program(_setting(Choices(heading), size)._replace(**fixed), statements, ending)
         hypothesis.note(str(program))
         try:
             check(program)
