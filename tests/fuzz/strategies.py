@@ -1,6 +1,7 @@
 """Programs for Hypothesis. It shrinks one by dropping statements and lowering their bytes."""
 
 import contextlib
+from unittest import mock
 
 import hypothesis
 from hypothesis import strategies as st
@@ -48,8 +49,7 @@ _USUAL_SIZES = ["tiny"] * 44 + ["odd"] * 4 + ["small"] * 14 + ["medium"] * 2
 # These hold no matrix, and so suit any size.
 _PRODUCTS = ["gradient"] * 9 + ["derivative"] * 3 + ["hvp"]
 _MATRICES = ["jacobian", "sparse jacobian"] * 2 + ["hessian", "hessian", "sparse hessian"]
-# Hypothesis follows each fresh draw with variations of it, which are skipped as too alike.
-_DRAWS_PER_PROGRAM = 20
+_VARIATION = "hypothesis.internal.conjecture.engine.ConjectureRunner.generate_mutations_from"
 
 
 def _setting(choices, size):
@@ -73,48 +73,32 @@ def _bytes(count):
     return st.binary(min_size=count, max_size=count)
 
 
-def _program(setting, statements, ending):
-    draft = Draft(setting)
-    for data in statements:
+@st.composite
+def programs(draw, longest, size=None, **fixed):
+    """`longest` bounds the statements; a loop is one. `fixed` are fields of the setting."""
+    draft = Draft(_setting(Choices(draw(_bytes(16))), size)._replace(**fixed))
+    for data in draw(st.lists(_bytes(96), min_size=1, max_size=longest)):
         with contextlib.suppress(*UNFIT):
             Statements(draft, data).write()
-    return draft.finish(Statements(draft, ending).output())
+    return draft.finish(Statements(draft, draw(_bytes(8))).output())
 
 
-class _Enough(BaseException):
-    """Ends a run. Hypothesis would take an Exception for a failure."""
-
-
-def for_programs(check, count, seed, longest=8, size=None, **fixed):
-    """Call `check` on `count` programs. If it raises, the error shows the program, shrunk.
-
-    `longest` bounds their statements, of which a loop is one. `fixed` are fields of the setting.
-    """
-    seen, has_failed = set(), False
+def for_programs(check, count, seed, longest=8, **options):
+    """Call `check` on `count` programs. If it raises, the error shows the program, shrunk."""
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
-        max_examples=_DRAWS_PER_PROGRAM * count,
+        max_examples=count,
         database=None,
         deadline=None,
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(_bytes(16), st.lists(_bytes(96), min_size=1, max_size=longest), _bytes(8))
-    def attempt(heading, statements, ending):
-        nonlocal has_failed
-        if not has_failed and len(seen) == count:
-            raise _Enough
-        if not has_failed and heading in seen:
-            return
-        seen.add(heading)
-        program = _program(_setting(Choices(heading), size)._replace(**fixed), statements, ending)
+    @hypothesis.given(programs(longest, **options))
+    def attempt(program):
         hypothesis.note(str(program))
-        try:
-            check(program)
-        except Exception:
-            has_failed = True
-            raise
+        check(program)
 
-    with contextlib.suppress(_Enough):
+    # Hypothesis would follow each fresh draw with several variations, too alike to be worth it.
+    with mock.patch(_VARIATION, lambda *_: None):
         attempt()
