@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -139,6 +139,15 @@ def _order_of_rows(pivots: Any, *, rows: int) -> Any:
     for i, j in enumerate(pivots.tolist()):
         order[i], order[j] = order[j], order[i]
     return order
+
+
+class PivotChoices(NamedTuple):
+    exchanges: Callable[..., Any]
+    order: Callable[..., Any]
+
+
+# A back end that has its own form of `lu` must make these choices too.
+PIVOT_CHOICES = PivotChoices(_pivots, _order_of_rows)
 
 
 def pivots_of(a: Value) -> Value:

@@ -1,0 +1,62 @@
+"""Each primitive in JAX. One without a form runs on the host, and docs/jax.md lists those."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from dispatchad.backends.jax.forms import elementwise, indexing, layout, linalg, signals, special
+from dispatchad.backends.jax.forms.host import on_host
+from dispatchad.backends.jax.forms.table import Checked, Form
+from dispatchad.primitives.elementwise import Elementwise
+from dispatchad.tape import Instruction
+
+FORMS: dict[str, Form] = {
+    name: form
+    for family in (elementwise, indexing, layout, linalg, signals, special)
+    for name, form in family.FORMS.items()
+}
+
+
+def form_of(primitive: Any) -> Form | None:
+    return FORMS.get(primitive.name) or elementwise.ufunc_form(primitive)
+
+
+def _promoted(entry: Instruction, operands: list[Any]) -> list[Any]:
+    """In the dtypes that NumPy computes in. JAX would take an int32 for a float32."""
+    if not isinstance(entry.primitive, Elementwise):
+        return operands
+    dtypes = entry.primitive.dtypes(entry.operands)
+    return [
+        x.astype(dtype) if dtype.kind in "fc" else x
+        for x, dtype in zip(operands, dtypes, strict=False)
+    ]
+
+
+def _params(entry: Instruction) -> dict[str, Any]:
+    if entry.primitive.name in indexing.SCATTERS and type(entry.operands[2]) is np.ndarray:
+        places = entry.operands[2]
+        return {**entry.params, "unique": np.unique(places).size == places.size}
+    return entry.params
+
+
+def _compute(entry: Instruction, operands: list[Any]) -> Checked:
+    if 0 in entry.shape:
+        return Checked(jnp.zeros(entry.shape, entry.dtype), True)
+    form = form_of(entry.primitive)
+    found = NotImplemented if form is None else form(*_promoted(entry, operands), **_params(entry))
+    if found is NotImplemented:
+        return Checked(*on_host(entry, operands))
+    return found if type(found) is Checked else Checked(found, True)
+
+
+def apply(entry: Instruction, operands: list[Any]) -> tuple[Any, Any]:
+    """The result of an instruction, and whether it succeeded if it could fail, else None.
+
+    Where `entry` holds a constant, `operands` must hold the same numbers.
+    """
+    operands = [jnp.asarray(x) for x in operands]
+    if entry.primitive.name == "guard":
+        return operands[0], operands[0] == entry.params["expected"]
+    result, succeeded = _compute(entry, operands)
+    return result.astype(entry.dtype), jnp.asarray(succeeded) if entry.primitive.can_fail else None

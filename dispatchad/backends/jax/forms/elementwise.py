@@ -1,0 +1,67 @@
+"""NumPy's ufuncs. Most are jax.numpy's of the same name; those here would differ."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from dispatchad.backends.jax.forms.table import Form
+
+
+def ufunc_form(primitive: Any) -> Form | None:
+    ufunc = getattr(primitive, "ufunc", None)
+    name = getattr(ufunc, "__name__", "")
+    # The spacing of a small number is subnormal, and XLA flushes those to zero.
+    is_numpys = ufunc is not None and ufunc is getattr(np, name, None) and name != "spacing"
+    return getattr(jnp, name, None) if is_numpys else None
+
+
+def _convert(x: Any, dtype: np.dtype[Any]) -> Any:
+    if dtype.kind == "b":
+        return x != 0
+    return (jnp.real(x) if dtype.kind in "fiu" else x).astype(dtype)
+
+
+def _logarithm(approximate: Form, base: float) -> Form:
+    """Exact at the powers of `base`, as code that takes its floor expects."""
+
+    def logarithm(x: Any) -> Any:
+        y = approximate(x)
+        if x.dtype.kind == "c":
+            return y
+        return jnp.where(base ** jnp.rint(y) == x, jnp.rint(y), y)
+
+    return logarithm
+
+
+def _floor_divide(a: Any, b: Any) -> Any:
+    by_zero = a / b if a.dtype.kind == "f" else 0
+    return jnp.where(b == 0, by_zero, jnp.floor_divide(a, b))
+
+
+def _fmod(a: Any, b: Any) -> Any:
+    return jnp.fmod(a, b) if a.dtype.kind == "f" else jnp.where(b == 0, 0, jnp.fmod(a, b))
+
+
+def _identity_derivative(x: Any, taken: int, most: int) -> Any:
+    return x if taken == 0 else jnp.full_like(x, taken == 1)
+
+
+FORMS: dict[str, Form] = {
+    "scale": lambda a, b: jnp.where((a == 0) | (b == 0), 0, a * b),
+    "where": jnp.where,
+    "convert": _convert,
+    "imag": jnp.imag,
+    "conjugate": jnp.conjugate,
+    "stop_gradient": lambda x: x,
+    "with_slope_of": lambda value, formula: value,
+    "limited_order": _identity_derivative,
+    "spoil": lambda x, mask: jnp.where(mask, np.nan, x),
+    "frexp_exponent": lambda x: jnp.frexp(x)[1],
+    "exp2": lambda x: jnp.exp2(x) if x.dtype.kind == "c" else 2.0**x,
+    "log2": _logarithm(jnp.log2, 2.0),
+    "log10": _logarithm(jnp.log10, 10.0),
+    "floor_divide": _floor_divide,
+    "fmod": _fmod,
+    "heaviside": lambda x, at_zero: jnp.where(jnp.isnan(x), x, jnp.heaviside(x, at_zero)),
+}

@@ -1,0 +1,135 @@
+"""Reading and writing parts. Blocks go by slices, which XLA updates in place within a loop."""
+
+import functools
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+
+from dispatchad.backends.jax.forms.table import Form
+from dispatchad.primitives.indexing import split_shape
+from dispatchad.primitives.layout import leading
+from dispatchad.primitives.region import Region
+
+# These also take `unique`, which says that their indices are known not to repeat.
+SCATTERS = frozenset({"scatter", "scatter_add"})
+
+
+def _ranges(shape: tuple[int, ...], at: Region) -> list[range]:
+    """For every axis of an array of `shape`, the positions that `at` selects."""
+    own = [range(axis, axis + 1) if isinstance(axis, int) else axis for axis in at.axes]
+    return [*map(range, leading(shape, len(own))), *own]
+
+
+def _backwards(ranges: list[range]) -> list[int]:
+    return [axis for axis, r in enumerate(ranges) if r.step < 0 and len(r) > 1]
+
+
+def _ascending(ranges: list[range]) -> list[range]:
+    return [
+        range(min(r[0], r[-1]), max(r[0], r[-1]) + 1, abs(r.step) if r[1:] else 1) for r in ranges
+    ]
+
+
+def _block(x: Any, ranges: list[range]) -> Any:
+    starts, stops, steps = ([getattr(r, end) for r in ranges] for end in ("start", "stop", "step"))
+    return lax.slice(x, starts, stops, steps)
+
+
+def _read(x: Any, at: Region, detach: bool = False) -> Any:
+    ranges = _ranges(x.shape, at)
+    block = lax.rev(_block(x, _ascending(ranges)), _backwards(ranges))
+    return block.reshape(leading(x.shape, len(at.axes)) + at.shape)
+
+
+def _as_block(base: Any, value: Any, at: Region) -> tuple[Any, list[range]]:
+    """`value` with the axes of `base`, and the ascending positions at which it goes."""
+    ranges = _ranges(base.shape, at)
+    full = jnp.broadcast_to(value.astype(base.dtype), leading(base.shape, len(at.axes)) + at.shape)
+    return lax.rev(full.reshape([len(r) for r in ranges]), _backwards(ranges)), _ascending(ranges)
+
+
+def _update(base: Any, value: Any, at: Region, in_place: bool = False) -> Any:
+    if 0 in at.shape:
+        return base
+    block, ranges = _as_block(base, value, at)
+    if all(r.step == 1 for r in ranges):
+        return lax.dynamic_update_slice(base, block, [r.start for r in ranges])
+    return base.at[at.key].set(value.astype(base.dtype))
+
+
+def _accumulate(base: Any, value: Any, at: Region, in_place: bool = False) -> Any:
+    if 0 in at.shape:
+        return base
+    block, ranges = _as_block(base, value, at)
+    if 8 * block.size >= base.size:  # as a pad, which XLA fuses with its neighbours
+        pairs = zip(ranges, base.shape, strict=True)
+        widths = [(r.start, n - r.stop, r.step - 1) for r, n in pairs]
+        return base + lax.pad(block, base.dtype.type(0), widths)
+    if all(r.step == 1 for r in ranges):
+        total = _block(base, ranges) + block
+        return lax.dynamic_update_slice(base, total, [r.start for r in ranges])
+    return base.at[at.key].add(value.astype(base.dtype))
+
+
+def _merged(x: Any, span: int, after: int) -> tuple[Any, int]:
+    """`x` with its indexed axes as one, and the position of that axis."""
+    before, indexed, rest = split_shape(x.shape, span, after)
+    return x.reshape(*before, math.prod(indexed), *rest), len(before)
+
+
+def _row(x: Any, index: Any, axis: int) -> Any:
+    return lax.dynamic_index_in_dim(x, index, axis, keepdims=False, allow_negative_indices=False)
+
+
+def _take(x: Any, indices: Any, span: int, after: int) -> Any:
+    merged, axis = _merged(x, span, after)
+    if not merged.size:  # only on a replay whose guard fails
+        return NotImplemented
+    if not indices.ndim:
+        return _row(merged, indices, axis)
+    return jnp.take(merged, indices, axis, mode="clip")
+
+
+def _scatter(
+    how: str,
+    base: Any,
+    value: Any,
+    indices: Any,
+    span: int,
+    after: int,
+    unique: bool = False,
+    in_place: bool = False,
+) -> Any:
+    (merged, axis), value = _merged(base, span, after), value.astype(base.dtype)
+    if not indices.ndim:
+        old = _row(merged, indices, axis)
+        new = old + value if how == "add" else jnp.broadcast_to(value, old.shape)
+        written = lax.dynamic_update_index_in_dim(
+            merged, new, indices, axis, allow_negative_indices=False
+        )
+        return written.reshape(base.shape)
+    if how == "set" and indices.size > 1 and not unique:  # XLA would let any of several writes win
+        indices = jnp.where(_last_writes(indices), indices, merged.shape[axis])
+    target = merged.at[(..., indices, *[slice(None)] * after)]
+    return getattr(target, how)(value, mode="drop", unique_indices=unique).reshape(base.shape)
+
+
+def _last_writes(indices: Any) -> Any:
+    flat = indices.ravel()
+    order = jnp.argsort(flat, stable=True)
+    is_last = jnp.append(flat[order][1:] != flat[order][:-1], True)[: flat.size]
+    return jnp.zeros(flat.size, bool).at[order].set(is_last).reshape(indices.shape)
+
+
+FORMS: dict[str, Form] = {
+    "slice": _read,
+    "update": _update,
+    "accumulate": _accumulate,
+    "take": _take,
+    "scatter": functools.partial(_scatter, "set"),
+    "scatter_add": functools.partial(_scatter, "add"),
+    "last_writes": _last_writes,
+    "nonzero": lambda mask, count: jnp.flatnonzero(mask, size=count),
+}
