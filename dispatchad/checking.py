@@ -47,7 +47,11 @@ def _compiled(tape: Any) -> Any:
 
 
 def check_derivatives(f: Callable[..., Any], x: Any, order: int = 2, *, args: Any = None) -> None:
-    """Raise AssertionError, with the worst entry, unless each mode and back end is right."""
+    """Raise AssertionError, with the worst entry, unless each mode and back end is right.
+
+    The reference is central differences at `x`. `order` is 1 for the Jacobian alone, or 2 for
+    second derivatives too.
+    """
     if order not in (1, 2):
         raise InputError(f"order must be 1 or 2, not {order!r}")
     point, rebuild = flatten(x)

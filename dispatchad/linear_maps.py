@@ -79,7 +79,11 @@ def _record(recording: Recording, f: Any, x: Any, args: Any, like: Any = None) -
 
 
 def linearize(f: Any, x: Any, *, args: Any = None, backend: Any = None) -> tuple[Any, LinearMap]:
-    """`(y, J)`: the value of `f` at `x`, and its derivative there. `f` runs once."""
+    """`(y, J)`: the value of `f` at `x`, and its derivative there. `f` runs once.
+
+    `J(v)` and `J.T(w)` are its products with vectors, and `J.as_operator()` is a SciPy
+    `LinearOperator`.
+    """
     x = copy.deepcopy(x)
     if isinstance(f, Replayable) or current_recording() is not None:
         zero = flatten(x)[0] * 0
@@ -128,7 +132,10 @@ def _not_linear(what: str, fault: str) -> NotLinearError:
 
 
 def linear_transpose(f: Callable[..., Any], x: Any, args: Any = ()) -> Callable[[Any], Any]:
-    """The transpose of the linear function `f`, as a function. `x` gives only the shapes."""
+    """The transpose of the linear function `f`, as a function. `x` gives only the shapes.
+
+    An operation that is not linear in `x`, or a branch on `x`, raises NotLinearError.
+    """
     x = copy.deepcopy(x)
     run = _record(_LinearRecording(), f, x, args, like=lambda one: np.ones(one.shape, one.dtype))
     if getattr(run.output, "tape", None) is not run.tape and np.any(concrete(run.output)):

@@ -73,12 +73,21 @@ def derivative_(result: Any, f: Any, t: Any, *, args: Any = None, backend: Any =
 
 
 def gradient(f: Any, x: Any, *, args: Any = None, backend: Any = None) -> Any:
-    """The gradient of a real scalar function, in the shape of `x`."""
+    """The gradient of a real scalar function, in the shape of `x`.
+
+    As in every operator, `f` is a function, a tape or a compiled tape. `x` is a number, an array, a
+    list or a structure; a tuple is splatted, and gives one result for each input. `args` are passed
+    on as `f(x, *args)` and are not differentiated. `backend` chooses what runs the derivative.
+    """
     return _fill(GRADIENT, NEW, f, x, args, backend)
 
 
 def gradient_(result: Any, f: Any, x: Any, *, args: Any = None, backend: Any = None) -> Any:
-    """Fill `result` with the gradient of a real scalar function."""
+    """Fill `result` with the gradient of a real scalar function.
+
+    As in every operator that ends in `_`, `result` is a float array, a `DiffResult` or a tuple of
+    these, and is returned. One that does not fit raises InputError before anything is written.
+    """
     return _fill(GRADIENT, result, f, x, args, backend)
 
 
@@ -124,7 +133,10 @@ def jacobian_(
 
 
 def hessian(f: Any, x: Any, *, args: Any = None, backend: Any = None, sparse: bool = False) -> Any:
-    """The `(x.size, x.size)` Hessian of a real scalar function; for a tuple, its blocks."""
+    """The `(x.size, x.size)` Hessian of a real scalar function; for a tuple, its blocks.
+
+    With `sparse`, the result is a `scipy.sparse.csr_array`.
+    """
     return _fill(variant(HESSIAN, sparse=True) if sparse else HESSIAN, NEW, f, x, args, backend)
 
 

@@ -12,7 +12,12 @@ _FORMAT = 1
 
 
 class DiffResult:
-    """A value and its derivatives, first order first. Arrays are wrapped, not copied."""
+    """A value and its derivatives, first order first. Arrays are wrapped, not copied.
+
+    It holds `.value` and, in `.derivs`, a tuple of derivatives. The attributes `.derivative`,
+    `.gradient` and `.jacobian` all name the first derivative, and `.hessian` the second. An
+    operator fills every order that it holds.
+    """
 
     __slots__ = ("derivs", "value")
 

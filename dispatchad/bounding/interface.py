@@ -47,6 +47,9 @@ def bounds(
 
     `method` is "interval", "crown-ibp", "crown" or "alpha-crown", from the quickest to the
     tightest. The result is differentiable in the box, in `args`, and in what `f` closes over.
+
+    It has `.lower` and `.upper`, shaped like `f(x)`. Except with "interval", `.linear_lower` and
+    `.linear_upper` are affine bounds, each a pair `(matrix, offset)`.
     """
     if not isinstance(method, str) or method not in METHODS:
         raise InputError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}")

@@ -117,12 +117,19 @@ def _registering(kind: str, g: Any) -> Callable[[Any], Any]:
 
 
 def pullback_of(g: Any) -> Callable[[Any], Any]:
-    """Decorates `rule(dy, y, *args)`, which returns a cotangent, or None, for each argument."""
+    """Decorates `rule(dy, y, *args)`, which returns a cotangent, or None, for each argument.
+
+    `g` is a compiled routine, a ufunc, or a function marked with `primitive`. `y` is its result and
+    `dy` the cotangent of that. Rules dispatch on the annotations of `args`.
+    """
     return _registering(PULLBACK, g)
 
 
 def pushforward_of(g: Any) -> Callable[[Any], Any]:
-    """Decorates `rule(dargs, y, *args)`, which returns the tangent of `y`."""
+    """Decorates `rule(dargs, y, *args)`, which returns the tangent of `y`.
+
+    `dargs` holds a tangent for each argument. `g` and the dispatch are as in `pullback_of`.
+    """
     return _registering(PUSHFORWARD, g)
 
 

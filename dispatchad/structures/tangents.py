@@ -28,7 +28,11 @@ def zero_tangent(x: Any) -> Any:
 
 @table
 def move(x: Any, by: Any) -> Any:
-    """A new `x`, moved by a tangent."""
+    """A new `x`, moved by a tangent.
+
+    Add a method with `@move.dispatch`, and one to `zero_tangent`, to give a type its own tangent
+    space.
+    """
 
 
 def _seen(function: Any, *args: Any) -> Any:

@@ -4,6 +4,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dispatchad.tape.resident import Resident
+
 Shape: TypeAlias = tuple[int, ...]
 # What primitives take and give: an Instruction, an ndarray or a number.
 Value: TypeAlias = Any
@@ -54,5 +56,14 @@ def dtype_of(value: Value) -> np.dtype[Any]:
 
 
 def concrete(value: Value) -> Any:
-    """The numbers that `value` stands for."""
-    return value.value if type(value) is Instruction else value
+    """The numbers that `value` stands for, on the host."""
+    if type(value) is not Instruction:
+        return value
+    return value.value.fetch() if type(value.value) is Resident else value.value
+
+
+def held(value: Value) -> Any:
+    """The numbers that `value` stands for, wherever they are: perhaps a `jax.Array`."""
+    if type(value) is not Instruction:
+        return value
+    return value.value.array if type(value.value) is Resident else value.value

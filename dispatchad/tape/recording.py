@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import DispatchADError, InputError, StaleTapeError, TapeTooLongError
-from dispatchad.tape.instruction import Instruction, Value
+from dispatchad.tape.instruction import Instruction, Value, concrete
 from dispatchad.tape.tape import Tape
 
 _DEFAULT_LIMIT = 4_000_000
@@ -21,6 +21,8 @@ current_recording = _current.get
 
 class Recording(Tape):
     """One run of a function. `kept` says that it may be replayed, and so needs guards."""
+
+    site: Any = None  # where its arrays are, if that is not on the host
 
     def __init__(self, *, kept: bool = False) -> None:
         self.parent = current_recording()
@@ -155,7 +157,7 @@ def outlived(value: Value) -> Value:
         return value
     if value.active and current_recording() is not None:
         raise stale_value_error()
-    return value.value
+    return concrete(value)
 
 
 def record_across_tapes(
@@ -171,6 +173,10 @@ def record_across_tapes(
         if isinstance(innermost, Recording) and not _encloses(tape, innermost):
             raise stale_value_error()
         innermost.reads_outer = True
+    if isinstance(innermost, Recording) and innermost.site is None:
+        for operand in operands:
+            if type(operand) is Instruction:
+                operand.value = concrete(operand)
     return innermost.record(primitive, operands, params)
 
 

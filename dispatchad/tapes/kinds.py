@@ -86,7 +86,11 @@ class DerivativeTape(RecordedTape):
 
 
 class GradientTape(RecordedTape):
-    """`f` recorded at `x`, for `gradient` and `value_and_gradient`."""
+    """`f` recorded at `x`, for `gradient` and `value_and_gradient`.
+
+    Like every tape, it stands in for `f` in the operator, and records again when a branch, shape or
+    dtype changes. It cannot see an in-place change to data that `f` captures: pass that in `args`.
+    """
 
     _operator = GRADIENT
 

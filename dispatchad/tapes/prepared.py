@@ -95,12 +95,15 @@ class PreparedFunction:
         return self._answer(DERIVATIVE, args, kwargs)
 
     def gradient(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The gradient, as the `jac` of `minimize`."""
         return self._answer(GRADIENT, args, kwargs)
 
     def jacobian(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The Jacobian, as the `jac` of `least_squares`, `root` or `solve_ivp`."""
         return self._answer(variant(JACOBIAN, sparse=self._options["sparse"]), args, kwargs)
 
     def hessian(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The Hessian, as the `hess` of `minimize`."""
         return self._answer(variant(HESSIAN, sparse=self._options["sparse"]), args, kwargs)
 
     def hvp(self, x: Any, v: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -183,6 +186,8 @@ def prepare(
 
     `wrt` is the position or name of the argument to differentiate, or a tuple or slice of them.
     Several scalars act as one vector. Without `f`, this returns a decorator.
+
+    With `sparse`, Jacobians and Hessians are CSR arrays. `backend` and `check` are as in `compile`.
     """
     chosen = wrt if isinstance(wrt, tuple) else (wrt,)
     if not isinstance(wrt, slice) and not (

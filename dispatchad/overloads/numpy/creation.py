@@ -49,7 +49,7 @@ def _only_layout(prototype: Any) -> Any:
     """A plain array with the shape, dtype and memory order of `prototype`."""
     if status(prototype) is PLAIN:
         return prototype
-    return as_tracked_array(prototype).peek()
+    return as_tracked_array(prototype).outline()
 
 
 def _like(function: Callable[..., Any], prototype: Any = None, /, *args: Any, **kwargs: Any) -> Any:
@@ -106,7 +106,7 @@ def _converted(x: Any, dtype: Any, copy: bool | None, order: Any) -> Any:
         return boxed
     if dtype.kind not in "biufc":
         return np.array(plain(tracked, f"converting to dtype {dtype}"), dtype)
-    fits_order = order not in ("C", "F") or tracked.peek().flags[order]
+    fits_order = order not in ("C", "F") or tracked.outline().flags[order]
     if dtype == tracked.dtype and fits_order and (not copy or tracked is not x):
         return tracked if status(tracked) > 1 or dtype.kind in "fc" else plain(tracked)
     if copy is False and tracked is x:

@@ -156,4 +156,4 @@ def einsum(*arguments: Any, out: Any = None, dtype: Any = None, **options: Any) 
 
 @overload(np.einsum_path)
 def einsum_path(*arguments: Any, **options: Any) -> Any:
-    return np.einsum_path(*map_tracked(lambda x: x.peek(), arguments), **options)  # reads shapes
+    return np.einsum_path(*map_tracked(lambda x: x.outline(), arguments), **options)  # reads shapes

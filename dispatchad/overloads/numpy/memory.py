@@ -67,7 +67,8 @@ viewing(np.may_share_memory)(
 
 def _about_layout(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that reads only shapes and dtypes."""
-    args, kwargs = map_tracked(lambda x: x.peek(), (args, kwargs))
+    prints = function in (np.array2string, np.array_repr, np.array_str)
+    args, kwargs = map_tracked(lambda x: x.peek() if prints else x.outline(), (args, kwargs))
     return function(*args, **kwargs)
 
 

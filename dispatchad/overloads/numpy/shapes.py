@@ -35,7 +35,7 @@ def memory_layout(a: TrackedArray) -> Any:
     """A plain array with the strides that `a` would have in NumPy."""
     stored: Any = getattr(a.storage.value, "value", a.storage.value)
     # The tape keeps a repeated value compactly where NumPy would hold a full array.
-    return np.asarray(positions(stored.shape, a.steps)) if 0 in stored.strides else a.peek()
+    return np.asarray(positions(stored.shape, a.steps)) if 0 in stored.strides else a.outline()
 
 
 def _layout_that_matters(a: TrackedArray) -> Any:
@@ -111,19 +111,19 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
 @viewing(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Any:
     a = as_tracked_array(a)
-    return reshaped(a, a.peek().squeeze(axis).shape)
+    return reshaped(a, a.outline().squeeze(axis).shape)
 
 
 @viewing(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Any:
     a = as_tracked_array(a)
-    return reshaped(a, np.expand_dims(a.peek(), axis).shape)
+    return reshaped(a, np.expand_dims(a.outline(), axis).shape)
 
 
 def _at_least(function: Callable[..., Any], *arrays: Any) -> Any:
     tracked = [as_tracked_array(a) if isinstance(a, list | tuple | Tracked) else a for a in arrays]
     results = [
-        reshaped(a, function(a.peek()).shape) if type(a) is TrackedArray else function(a)
+        reshaped(a, function(a.outline()).shape) if type(a) is TrackedArray else function(a)
         for a in tracked
     ]
     return results[0] if len(results) == 1 else tuple(results)
@@ -137,7 +137,7 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 @viewing(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
     a = as_tracked_array(array)
-    shape = np.broadcast_to(a.peek(), as_shape(shape)).shape
+    shape = np.broadcast_to(a.outline(), as_shape(shape)).shape
     a = reshaped(a, (1,) * (len(shape) - a.ndim) + a.shape, writeable=False)
     steps = () if a.shape == shape else ((layout.broadcast, {"old": a.shape, "new": shape}),)
     return a.view_by(steps, shape)
@@ -146,7 +146,7 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
 @viewing(np.diagonal)
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     a = as_tracked_array(a)
-    count = a.peek().diagonal(offset, axis1, axis2).shape[-1]
+    count = a.outline().diagonal(offset, axis1, axis2).shape[-1]
     a = moveaxis(a, (axis1, axis2), (-2, -1))
     rows, columns = a.shape[-2:]
     start = offset if offset >= 0 else -offset * columns

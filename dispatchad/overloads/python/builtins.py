@@ -44,7 +44,7 @@ def hasattr_(x: Any, name: str, /) -> bool:
     if isinstance(x, Tracked):
         if type(x) is TrackedNumber and hasattr(np.float64, name) and not hasattr(float, name):
             note_python_semantics()
-        return hasattr(x.peek(), name)  # code that tells scalars from arrays asks for `__len__`
+        return hasattr(x.outline(), name)  # code that tells scalars from arrays asks for `__len__`
     missing = object()
     return getattr_(x, name, missing) is not missing
 
