@@ -8,6 +8,7 @@ import numpy as np
 
 from dispatchad.backends.jax.tracing import operands_in, trace
 from dispatchad.tape import Instruction, Value
+from dispatchad.transforms.loops.instruction import made_by
 from dispatchad.transforms.program import Program
 
 # XLA fuses by duplicating, so a long chain takes exponential time to compile.
@@ -29,7 +30,7 @@ class Piece:
         self.entries, self.makes = entries, makes
         if reads is None:
             used = [*(x for entry in entries for x in entry.operands), *makes]
-            made = set(entries)
+            made = set(made_by(entries))
             reads = list({x: None for x in used if type(x) is Instruction and x not in made})
         self.reads = reads
         large = {id(x): x for x in (*operands_in(entries), *makes) if _is_large(x)}
@@ -54,7 +55,9 @@ def cut(program: Program, whole: bool = False) -> list[Piece]:
     pieces: list[Piece] = []
     needed: set[Instruction] = set()
     for run in reversed(runs):
-        piece = Piece(run, [x for x in run if x in needed] if pieces else program.outputs, None)
+        piece = Piece(
+            run, [x for x in made_by(run) if x in needed] if pieces else program.outputs, None
+        )
         piece.spent = [x for x in piece.reads if x not in needed]
         needed.update(piece.reads)
         pieces.append(piece)

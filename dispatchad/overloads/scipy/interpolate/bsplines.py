@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
+from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.scipy.interpolate.base import (
     StandIn,
     at,
@@ -16,8 +17,7 @@ from dispatchad.overloads.scipy.interpolate.base import (
     per_point,
     stands_in_for,
 )
-from dispatchad.tracking import operand, overload
-from dispatchad.tracking.conditions import insist
+from dispatchad.tracking import overload
 from dispatchad.tracking.exits import no_rule
 
 
@@ -97,10 +97,11 @@ def make_interp_spline(
     if bc_type not in (None, "not-a-knot"):
         raise no_rule("make_interp_spline with `bc_type` (CubicSpline takes it)")
     x, y = knots_and_values(x, y, axis)
+    passes_through_coefficients = t is None and k <= 1
     t = _default_knots(x, k) if t is None else floats(t)
     if len(t) != len(x) + k + 1:
         raise ValueError(f"Got {len(t)} knots for {len(x)} points and degree {k}.")
-    if k > 1:
+    if not passes_through_coefficients:
         basis = Spline(t, np.eye(len(x)), k)(x)
         y = np.linalg.solve(basis, y.reshape(len(x), -1)).reshape(y.shape)
     return Spline(t, y, k, True, axis)
@@ -122,7 +123,7 @@ class _Fitted(StandIn):
         x, low, high = floats(x), t[k], t[-k - 1]
         ext, is_inside = self.ext if ext is None else ext, (x >= low) & (x <= high)
         if ext in (2, "raise"):
-            insist(operand(is_inside), ValueError("Found x value not in the domain"))
+            demand(is_inside, ValueError("Found x value not in the domain"))
         if ext in (3, "const") and nu == 0:
             x = np.where(is_inside, x, np.where(x < low, low, high))
         y = self._spline(x, nu)
