@@ -5,11 +5,12 @@ from typing import Any
 
 from dispatchad.backends.jax.running import JaxRunner, Plan
 from dispatchad.errors import BackendError
+from dispatchad.transforms.loops.instruction import at_every_depth
 from dispatchad.transforms.program import Program
 
 
 def check_dtypes(program: Program) -> None:
-    if any(entry.dtype.char in "gG" for entry in program.inputs + program.instructions):
+    if any(x.dtype.char in "gG" for x in (*program.inputs, *at_every_depth(program.instructions))):
         raise BackendError("JAX has no long double. Use backend='native' or 'numpy'")
 
 
