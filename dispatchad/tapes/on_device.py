@@ -52,29 +52,43 @@ def _filler(filled: Any, places: dict[int, int]) -> Filler:
     return fill
 
 
-class DeviceShortcut(Repeatable):
-    """Calls the executable, and hands on its outputs without waiting for them."""
+def _repeating(
+    conditions: Repeatable,
+    repeat: Any,
+    fill: Filler,
+    model: Any,
+    captured: tuple[Any, ...],
+    has_value: bool,
+) -> Callable[..., Any]:
+    """A closure, as it is called in less time than an object: every microsecond shows here."""
+    form, versions, is_outdated = _form(model), conditions.versions, conditions.is_outdated
+    is_bare = not (conditions.signature or conditions.count or captured)
+    # What the last DiffResult was given. If it holds just that, it fits again.
+    last: tuple[Any, Any] = (NEW, NEW)
 
-    def __init__(
-        self, repeat: Any, fill: Filler, request: Request, call: Call, versions: Versions
-    ) -> None:
-        super().__init__(call, versions)
-        self.repeat, self.fill = repeat, fill
-        self.form = NEW if request.result is NEW else _form(request.result)
-        self.captured: Sequence[Any] = ()
-        self.has_value = False
-
-    def __call__(self, result: Any, x: Any, args: tuple[Any, ...], with_value: bool = False) -> Any:
-        if (result if result is NEW else _form(result)) != self.form or self.is_outdated():
+    def shortcut(result: Any, x: Any, args: tuple[Any, ...], with_value: bool = False) -> Any:
+        nonlocal last
+        is_diff_result = type(result) is DiffResult
+        if is_diff_result:
+            fits = (result.value is last[0] and result.derivs is last[1]) or _form(result) == form
+        else:
+            fits = model is NEW if result is NEW else _form(result) == form
+        if not fits or is_outdated() or (with_value and not has_value):
             return MISSED
-        inputs = self.inputs(x, args) if args or self.signature or self.count else (x,)
-        if inputs is None or (with_value and not self.has_value):
+        if is_bare and not args:
+            outputs = repeat((x,))
+        else:
+            inputs = conditions.inputs(x, args)
+            outputs = inputs and repeat(inputs + captured)
+        if outputs is None:
             return MISSED
-        if (outputs := self.repeat(*inputs, *self.captured)) is None:
-            return MISSED
-        self.versions.calls += 1
-        filled = self.fill(result, outputs)
+        versions.calls += 1
+        filled = fill(result, outputs)
+        if is_diff_result:
+            last = (result.value, result.derivs)
         return (outputs[0], filled) if with_value else filled
+
+    return shortcut
 
 
 def device_shortcut(
@@ -84,7 +98,7 @@ def device_shortcut(
     filled: Any,
     version: Version,
     versions: Versions,
-) -> DeviceShortcut | None:
+) -> Callable[..., Any] | None:
     """A shortcut for calls like the one that has just given `filled`, if there can be one."""
     runner: Any = workspace.runner
     places = {id(y): place for place, y in reversed(list(enumerate(runner.outputs)))}
@@ -97,6 +111,5 @@ def device_shortcut(
     if request.operator.order and not built_in_extractors(workspace.answer, members):
         return None
     repeat = runner.repeater([*call.point, *call.free, *version.captured])
-    shortcut = DeviceShortcut(repeat, fill, request, call, versions)
-    shortcut.captured, shortcut.has_value = version.captured, not runner.outputs[0].shape
-    return shortcut
+    conditions, has_value = Repeatable(call, versions), not runner.outputs[0].shape
+    return _repeating(conditions, repeat, fill, request.result, tuple(version.captured), has_value)

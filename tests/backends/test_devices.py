@@ -118,6 +118,14 @@ def test_shortcut_notices_changes(put, on_device):
         ad.gradient_(ad.GradientResult(put(X[:2])), fast, put(X))
 
 
+def test_shortcut_notices_the_shape_of_an_unused_argument(put, on_device):
+    fast = ad.compile(ad.GradientTape(lambda x, a, b: len(a) * np.sum(x), X, args=(X, X)))
+    for b in (put(X), X):
+        for length in (3, 3, 2, 2):
+            found = ad.gradient(fast, put(X), args=(put(X[:length]), b))
+            on_device(found, np.full(3, float(length)))
+
+
 def test_every_operator_and_result(put, on_device):
     x, v = put(OTHER), put(X)
     jacobian, hessian = ad.JacobianTape(np.sin, v), ad.HessianTape(sines, v)

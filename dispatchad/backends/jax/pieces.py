@@ -9,7 +9,6 @@ import numpy as np
 from dispatchad.backends.jax.tracing import operands_in, trace
 from dispatchad.tape import Instruction, Value
 from dispatchad.transforms.loops.instruction import made_by
-from dispatchad.transforms.loops.instruction import made_by
 from dispatchad.transforms.program import Program
 
 # XLA fuses by duplicating, so a long chain takes exponential time to compile.

@@ -12,7 +12,6 @@ from dispatchad.backends.jax.pieces import Piece, chained, cut
 from dispatchad.backends.jax.sites import Site, site_of
 from dispatchad.primitives import layout
 from dispatchad.tape import Instruction
-from dispatchad.tape.resident import is_device_array
 from dispatchad.transforms.program import Program
 
 
@@ -54,10 +53,11 @@ class Loaded:
             made = piece(*given)
             return made if site.mesh is None else self._shared_out(made, is_last)
 
-        if site.mesh is not None and is_last:
-            return jax.jit(derivative, out_shardings=site.split_along(None))
-        # Unused inputs are kept, as they say which device the piece runs on.
-        return jax.jit(derivative, keep_unused=True)
+        options = (
+            {"out_shardings": site.split_along(None)} if is_last and site.mesh is not None else {}
+        )
+        # Unused inputs are kept, so that they are checked, and say where the piece runs.
+        return jax.jit(derivative, keep_unused=True, **options)
 
     def _shared_out(self, made: Sequence[Any], is_last: bool) -> tuple[Any, ...]:
         """Split the seeds of what a piece makes. XLA carries the split back through the sweep."""
@@ -125,31 +125,34 @@ class JaxRunner:
         """
         site, were_in_place, has_guards = self._last
         loaded, pieces, count = self.loaded, self._plan.pieces, len(self.outputs)
-        models = list(map(_model, inputs))
         if len(pieces) == 1 and all(were_in_place):
-            call, constants = loaded.executables[pieces[0]], self._plan.uploaded(pieces[0], site)
+            call, constants = (
+                loaded.executables[pieces[0]],
+                (*self._plan.uploaded(pieces[0], site),),
+            )
         else:
-            call, constants = functools.partial(self._place_and_run, site, loaded), []
+            call, constants = functools.partial(self._place_and_run, site, loaded), ()
+        models = [(i, type(x), getattr(x, "sharding", None)) for i, x in enumerate(inputs)]
 
-        def repeat(*given: Any) -> Any:
-            for x, (kind, shape, dtype, sharding) in zip(given, models, strict=False):
-                if type(x) is not kind or (
-                    dtype is not None and (x.shape != shape or x.dtype != dtype)
-                ):
+        def repeat(given: tuple[Any, ...]) -> Any:
+            for place, kind, sharding in models:
+                x = given[place]
+                if type(x) is not kind:
                     return None
                 if sharding is not None and x.sharding is not sharding and x.sharding != sharding:
                     return None
-            made = call(*given, *constants)
+            try:
+                made = call(*(given + constants))
+            except TypeError:  # an executable checks its inputs' shapes and dtypes
+                return None
             return None if has_guards and not all(jax.device_get(made[count:])) else made
 
         return repeat
 
     def _place_and_run(self, site: Site, loaded: Loaded, *inputs: Any) -> tuple[Any, ...]:
+        for x, entry in zip(inputs, self._plan.program.inputs, strict=True):
+            if np.shape(x) != entry.shape or getattr(x, "dtype", entry.dtype) != entry.dtype:
+                raise TypeError("an input is not as recorded")  # it may be one that no piece reads
         with site.working():
             outputs, flags = loaded(self._placed(site, inputs))
         return (*outputs, *flags)
-
-
-def _model(x: Any) -> tuple[Any, ...]:
-    sharding = x.sharding if is_device_array(x) else None
-    return type(x), np.shape(x), getattr(x, "dtype", None), sharding
