@@ -50,7 +50,8 @@ def _(storage: JaxArray, content: Any) -> Any:
 def _(storage: JaxArray | numbers.Real, content: JaxArray) -> Any:
     """A scalar is replaced in the precision that it was computed in."""
     shape = getattr(storage, "shape", ())
-    return jax_part("arrays").conformed(content, shape, (storage if shape else content).dtype)
+    like: Any = storage if shape else content
+    return jax_part("arrays").conformed(content, shape, like.dtype)
 
 
 @built_in(_store, precedence=0)

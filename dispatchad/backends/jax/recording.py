@@ -84,9 +84,11 @@ class DeviceRecording(Recording):
     def _on_device(self, primitive: Any, operands: Sequence[Value], params: Any) -> Any:
         params = without_hints(params)
         shape, dtype = primitive.infer(*operands, **params)
-        dtypes = primitive.dtypes(operands) if type(primitive) is Elementwise else None
+        dtypes = (
+            primitive.dtypes(operands) if type(primitive) is Elementwise else [None] * len(operands)
+        )
         with self.site.working():
-            arrays = [self._operand(x, dtypes and dtypes[i]) for i, x in enumerate(operands)]
+            arrays = list(map(self._operand, operands, dtypes))
             inputs = [
                 Instruction(None, None, (), {}, None, a.shape, a.dtype, False) for a in arrays
             ]
