@@ -2,12 +2,14 @@
 
 import pickle
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import dispatchad as ad
+from dispatchad.backends.jax import pieces
 
 RNG = np.random.default_rng(0)
 X, OTHER = RNG.normal(size=(2, 8))
@@ -81,6 +83,10 @@ def check_seeds_are_split(mesh):
         assert any(f"= f64[{share}," in line or f",{share}]" in line for line in products), products
 
 
+def tangled(x):
+    return np.sum(np.sin(np.cumsum(np.tanh(x))) * x)
+
+
 def four_devices():
     explicit = jax.make_mesh((4,), ("data",), (AxisType.Explicit,))
     with jax.set_mesh(explicit):
@@ -92,6 +98,10 @@ def four_devices():
     assert backend.mesh == auto
     fast = ad.compile(ad.JacobianTape(np.cumsum, X[:7]), backend)  # 4 does not divide 7
     close(ad.jacobian(fast, X[:7]), np.tri(7))
+    with mock.patch.object(pieces, "_LENGTH", 3):
+        for x in (X, X[:7]):
+            fast = ad.compile(ad.HessianTape(tangled, x), backend)
+            close(ad.hessian(fast, -x), ad.hessian(tangled, -x))
     fast = ad.compile(ad.GradientTape(lambda x: np.sum((DATA @ x) ** 2), X.astype("f")))
     for device in (*jax.devices()[2:], jax.devices()[0]) * 2:
         x = jax.device_put(X, device)

@@ -191,6 +191,25 @@ def test_nesting_and_solvers(put, on_device):
         on_device(ad.gradient(f, put(X)), finite_differences(f, X)[0], 1e-7)
 
 
+def test_a_loop_over_elements_compiles_one_slice(put, on_device):
+    def f(x):
+        y = 2 * x
+        for i in range(1, len(x)):
+            y[i] = y[i - 1] / 2 + x[i] ** 2
+        return y[-1]
+
+    compilations = []
+
+    def note(event, *_, **__):
+        compilations.extend([event] * ("backend_compile" in event))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    tape = ad.GradientTape(f, put(LABELS))
+    jax.monitoring.unregister_event_duration_listener(note)
+    assert 0 < len(compilations) < 10
+    on_device(ad.gradient(tape, put(-LABELS)), ad.gradient(f, -LABELS))
+
+
 def test_numpy_semantics_are_kept(put, on_device):
     def f(x):
         y = 2 * x.T

@@ -1,12 +1,13 @@
 """A recording whose arrays stay on their device, and are computed one operation at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dispatchad.backends.jax import windows
 from dispatchad.backends.jax.forms import form_of
 from dispatchad.backends.jax.sites import site_of
 from dispatchad.backends.jax.tracing import trace
@@ -19,6 +20,10 @@ from dispatchad.tracking.conditions import errors_raise
 from dispatchad.transforms.simplify import without_hints
 
 _UNCHANGING = (arithmetic.stop_gradient, arithmetic.with_slope_of)
+_WINDOWS: dict[Any, Callable[..., Any]] = {
+    indexing.read: windows.read,
+    indexing.update: windows.update,
+}
 
 
 class DeviceRecording(Recording):
@@ -89,6 +94,8 @@ class DeviceRecording(Recording):
         )
         with self.site.working():
             arrays = list(map(self._operand, operands, dtypes))
+            if primitive in _WINDOWS and windows.is_window(arrays[0], params["at"]):
+                return _WINDOWS[primitive](*arrays, **params)
             inputs = [
                 Instruction(None, None, (), {}, None, a.shape, a.dtype, False) for a in arrays
             ]
