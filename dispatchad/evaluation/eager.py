@@ -14,10 +14,11 @@ from dispatchad.evaluation.inputs import read_point
 from dispatchad.evaluation.request import Request, jax_input
 from dispatchad.evaluation.run import Lifted, Run, add_input, call, start, track, untracked_aux
 from dispatchad.tape import Instruction, Value, current_recording
+from dispatchad.tape.forgetting import recompute
 from dispatchad.tape.instruction import concrete, held
 from dispatchad.tape.resident import on_host
 from dispatchad.transforms.derivatives import Sparse, differentiate, is_variable
-from dispatchad.transforms.program import derivative_program
+from dispatchad.transforms.program import derivative_program, without_collection
 
 # A recording frees all of its arrays at once, and glibc hands so much back to the system that the
 # next call faults every page in again. It stops doing so once it has seen one large block freed.
@@ -64,6 +65,7 @@ def record_once(
     data = device_data(args)
     # A sparse derivative's pattern must not depend on masks.
     run = start(point, request.operator.sparse, backend, data)
+    run.tape.allow_forgetting()
     if data:
         args = map_device_arrays(lambda x: _stand_in(run, x), args)
     call(run, f, args, type(request.x) is tuple, has_aux)
@@ -100,17 +102,20 @@ def answer_from(run: Run, request: Request, backend: Backend) -> tuple[Any, Call
 def blocks_of(run: Run, request: Request, seeds: Sequence[Value], backend: Backend) -> list[Any]:
     """The derivative at the recorded point. The jax back end leaves dense blocks on its device."""
     is_on_device = run.device_backend is not None
-    if is_on_device or (backend != "numpy" and not request.operator.sparse):
-        program = derivative_program(request.operator, run.tape, run.output, seeds)
+    lacks_values = is_on_device or run.tape.has_forgotten
+    if lacks_values or (backend != "numpy" and not request.operator.sparse):
+        with without_collection():
+            program = derivative_program(request.operator, run.tape, run.output, seeds)
         runner = build(run.device_backend or backend, program, once=True)()
         # A guard can fail at the recorded point only by a back end's rounding, or where an
         # operation raised. Either way the recording's own numbers are the answer.
         if runner.run(*map(held, run.tape.inputs), *seeds):
             return with_patterns(runner.outputs[1:], program.patterns)
-    if is_on_device:
+    if lacks_values:
         seeds = list(map(on_host, seeds))
-        for entry in (*run.tape.inputs, *run.tape.instructions):
-            entry.value = concrete(entry)
+        for x in run.tape.inputs:
+            x.value = concrete(x)
+        recompute(run.tape.instructions)
     return differentiate(request.operator, run.tape, run.variables, run.output, seeds, True)
 
 

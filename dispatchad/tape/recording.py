@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import DispatchADError, InputError, StaleTapeError, TapeTooLongError
+from dispatchad.tape.forgetting import Forgetter
 from dispatchad.tape.instruction import Instruction, Value, concrete
 from dispatchad.tape.tape import Tape
 
 _DEFAULT_LIMIT = 4_000_000
+_BYTES_PER_INSTRUCTION = 500
 _NO_PARAMS: dict[str, Any] = {}
-_limit = ContextVar("dispatchad_max_instructions", default=_DEFAULT_LIMIT)
+_limit = ContextVar("dispatchad_max_instructions", default=0)
 _current: ContextVar["Recording | None"] = ContextVar("dispatchad_recording", default=None)
 current_recording = _current.get
 
@@ -28,11 +30,27 @@ class Recording(Tape):
         self.parent = current_recording()
         super().__init__(0 if self.parent is None else self.parent.level + 1)
         self.kept: bool = kept or (self.parent is not None and self.parent.kept)
-        self.limit = sys.maxsize
+        self.limit, self._has_default_limit = sys.maxsize, False
         self.reusable = True
         self.refusal: DispatchADError | None = None
         # Scratch space for the layers above, such as their copies of plain arrays.
         self.notes: dict[Any, Any] = {}
+        self.forgetter: Forgetter | None = None
+
+    def allow_forgetting(self) -> None:
+        """For a caller that can take the derivative without the values of old instructions."""
+        if self.parent is None:
+            self.forgetter = Forgetter(self.instructions)
+
+    @property
+    def has_forgotten(self) -> bool:
+        return self.forgetter is not None and self.forgetter.has_forgotten
+
+    def _count_array(self, entry: Instruction) -> None:
+        # An inner recording's derivative, or a solver's, may yet read this one's values.
+        forgetter = self.forgetter
+        if forgetter is not None and forgetter.is_due(entry) and current_recording() is self:
+            forgetter.forget()
 
     def record(self, primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]) -> Value:
         active = False
@@ -53,7 +71,9 @@ class Recording(Tape):
         entry = Instruction(self, primitive, operands, params, value, value.shape, dtype, active)
         self.instructions.append(entry)
         if len(self.instructions) > self.limit:
-            raise refuse(_too_long(self.limit))
+            raise refuse(_too_long(len(self.instructions) - 1))
+        if entry.shape:
+            self._count_array(entry)
         return entry
 
     def record_pair(self, primitive: Any, a: Value, b: Value) -> Value:
@@ -72,7 +92,14 @@ class Recording(Tape):
             raise
         entry = Instruction(self, primitive, (a, b), _NO_PARAMS, z, z.shape, z.dtype, True)
         self.instructions.append(entry)
+        if entry.shape:
+            self._count_array(entry)
         return entry
+
+    def count_constant(self, size: int) -> None:
+        """Bring the default limit nearer, for the copy of a small array that takes `size` bytes."""
+        if self._has_default_limit:
+            self.limit -= size // _BYTES_PER_INSTRUCTION
 
     def use_once(self) -> None:
         """Note that no guard can tell when this run's path applies again."""
@@ -84,7 +111,7 @@ class Recording(Tape):
     def running(self) -> Iterator[None]:
         """The context in which the user's function runs."""
         token = _current.set(self)
-        self.limit = _limit.get()
+        self.limit, self._has_default_limit = _limit.get() or _DEFAULT_LIMIT, not _limit.get()
         try:
             yield
         except Exception as error:
@@ -101,7 +128,7 @@ class Recording(Tape):
     def release(self) -> None:
         super().release()
         self.notes = {}
-        self.refusal = None
+        self.refusal = self.forgetter = None
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.values import CAPTURED
 from dispatchad.tracking.watch import Watched, is_rebound
 from dispatchad.transforms.derivatives import is_variable
-from dispatchad.transforms.replay import replay
+from dispatchad.transforms.replay import replay, replay_sparingly
 
 MOST_VERSIONS = 16
 # Each call forgives this much of one recording, so that a path that settles is kept again.
@@ -77,6 +77,7 @@ def _call_with(
         return track(entry)
 
     entries = [add_input(run, x, active=False) for x in free]
+    run.tape.allow_forgetting()
     call(run, f, substitute(args, (functools.partial(stand_in, e) for e in entries)), is_tuple)
     if len(storages) > 1 and any(one.value is not entry for entry, one in storages.items()):
         run.tape.notes[_WRITES_ARGS] = True
@@ -110,6 +111,7 @@ class Version:
         self.needs_separate_args = writes_args(run)
         self.is_constant = not is_variable(run.output, run.tape)
         self.reusable = run.tape.reusable and not run.is_nested and is_complete(log)
+        self._is_heavy = run.tape.has_forgotten
         self.tape = tape = Tape()
         captured = {x: held(x) for x, _ in run.tape.notes.get(CAPTURED, {}).values()}
         # The device arrays that the function captures. They are its last inputs, after the noise.
@@ -156,13 +158,21 @@ class Version:
         values: dict[Instruction, Value] = dict(zip(self.tape.inputs, run.tape.inputs, strict=True))
         try:
             with np.errstate(all="ignore"):
-                replay(self.tape.instructions, values)
+                self._replay_on(run, values)
         except Exception as error:  # only the function itself can say what follows from it
             self.failed_at = str(error) if isinstance(error, GuardFailedError) else None
             run.tape.release()
             return None
         run.output = values[self.output] if type(self.output) is Instruction else self.output
         return run
+
+    def _replay_on(self, run: Run, values: dict[Instruction, Value]) -> None:
+        if not self._is_heavy:
+            replay(self.tape.instructions, values)
+            return
+        run.tape.allow_forgetting()
+        with run.tape.running():
+            replay_sparingly(self.tape.instructions, values, self.output)
 
 
 class Versions:

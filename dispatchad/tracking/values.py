@@ -16,8 +16,10 @@ from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedReal
 
 PYTHON_NUMBERS = frozenset({float, int, bool, complex})
-# Smaller arrays are quicker to copy than to look up and compare.
-_WORTH_SHARING = 256
+# Smaller arrays are quicker to copy than to look up and compare, until their copies add up.
+_WORTH_SHARING, _NEVER_SHARED, _LONG_RECORDING = 256, 16, 50_000
+# Copies of arrays up to this size count towards the limit, so that an endless loop meets it.
+_LARGEST_COUNTED = 10_000
 # A key of `Recording.notes`: the inputs that stand for device arrays that the function captures.
 CAPTURED = "captured"
 
@@ -58,12 +60,16 @@ def as_tracked_array(x: Any) -> Any:
 def snapshot(array: Any) -> Any:
     """A copy for the tape to keep, as the user may overwrite `array`: one per content."""
     recording = current_recording()
-    if recording is None or array.size < _WORTH_SHARING:
+    if recording is None or array.size < _NEVER_SHARED:
+        return array.copy("K")
+    if array.size < _WORTH_SHARING and len(recording.instructions) < _LONG_RECORDING:
         return array.copy("K")
     place = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)
     earlier = recording.notes.get(place)
     if earlier is None or not _same_bits(earlier, array):
         earlier = recording.notes[place] = array.copy("K")
+        if array.size <= _LARGEST_COUNTED:
+            recording.count_constant(array.nbytes)
     return earlier
 
 

@@ -1,6 +1,6 @@
 """Running a tape's instructions again, on other values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dispatchad.primitives.indexing import write
 from dispatchad.tape import Instruction, Value
@@ -15,3 +15,15 @@ def replay(instructions: Iterable[Instruction], values: dict[Instruction, Value]
             values[entry] = write(entry.primitive, *operands, owned=True, **params)
         else:
             values[entry] = entry.primitive(*operands, **entry.params)
+
+
+def replay_sparingly(
+    instructions: Sequence[Instruction], values: dict[Instruction, Value], output: Value
+) -> None:
+    """`replay`, letting go of each value but `output` after its last use."""
+    last_use = {x: y for y in instructions for x in (y, *y.operands) if type(x) is Instruction}
+    for entry in instructions:
+        replay([entry], values)
+        for x in (entry, *entry.operands):
+            if type(x) is Instruction and last_use[x] is entry and x is not output:
+                values.pop(x, None)

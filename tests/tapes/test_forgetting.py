@@ -1,0 +1,116 @@
+"""Long recordings drop their old arrays, and still give the same derivatives."""
+
+import tracemalloc
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from checks import assert_close, nearby
+from scipy.optimize import brentq
+
+import dispatchad as ad
+from dispatchad.tape import forgetting
+from dispatchad.transforms.loops import saving
+
+X = np.random.default_rng(0).random((6, 7))
+
+
+@pytest.fixture
+def times_forgotten(monkeypatch):
+    """A call that makes recordings forget at every step, and returns a list that counts that."""
+
+    def start():
+        times, forget = [], forgetting.Forgetter.forget
+        monkeypatch.setattr(forgetting, "MOST_HELD", 0)
+        monkeypatch.setattr(forgetting, "SHORTEST", 0)
+        monkeypatch.setattr(forgetting.Forgetter, "forget", lambda f: times.append(forget(f)))
+        return times
+
+    return start
+
+
+def diffused(x, steps=20):
+    u = x * 1.0
+    for _ in range(steps):
+        inner = u[1:-1, 1:-1]
+        around = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+        u[1:-1, 1:-1] += 0.2 * (around - 4 * inner) + 0.01 * inner * (1 - inner)
+    return np.sum(u**2)
+
+
+def with_history(x):
+    history, roots = [x], []
+    for _ in range(9):
+        history.append(np.sin(history[-1]) + x[::-1])
+        roots.append(np.hypot(history[-1] + 1, x * 2))
+    return np.sum(history[3] * history[-1]) + np.sum(roots[2] ** 2)
+
+
+def with_inner_derivative(x):
+    u = np.cos(np.cos(x))
+    for _ in range(3):
+        u = ad.gradient(lambda v, u=u: np.sum(np.sin(v * u) * np.exp(u)), u + x)
+    return np.sum(u)
+
+
+def with_solver(x):
+    u = np.exp(np.sin(x))
+    return brentq(lambda t: np.sum(np.tanh(u * t)) - 10, 0, 5, xtol=1e-15) * np.sum(u)
+
+
+def with_failure(x):
+    u = np.exp(np.sin(x))[:, :6]
+    try:
+        return np.sum(np.linalg.cholesky(-u))
+    except np.linalg.LinAlgError:
+        return np.sum(np.cos(u) * u)
+
+
+@pytest.mark.parametrize(
+    "f", [diffused, with_history, with_inner_derivative, with_solver, with_failure]
+)
+def test_derivatives_are_the_same(f, times_forgotten):
+    other = nearby(X)
+    expected, product = ad.gradient(f, other), ad.hvp(f, other, X)
+    times = times_forgotten()
+    tape = ad.GradientTape(f, X)
+    for replayable in (f, tape, ad.compile(tape)):
+        assert_close(ad.gradient(replayable, other), expected)
+    assert_close(ad.hvp(f, other, X), product)
+    assert times
+
+
+def test_on_a_device(times_forgotten):
+    x = jnp.asarray(X, "float32")
+    expected = ad.gradient(diffused, X)
+    times = times_forgotten()
+    assert_close(ad.gradient(diffused, x), expected, 1e-5)
+    assert times
+
+
+def test_auxiliary_outputs_and_sparse_hessians(times_forgotten):
+    def f(x):
+        early = np.sin(x)
+        return diffused(early, 1), early
+
+    hessian = ad.hessian(lambda x: f(x)[0], X)
+    times_forgotten()
+    assert_close(ad.value_and_gradient(f, X, has_aux=True)[0][1], np.sin(X))
+    assert_close(ad.hessian(lambda x: f(x)[0], X, sparse=True).toarray(), hessian)
+
+
+@pytest.mark.parametrize("backend", ["eager", "tape", "native"])
+def test_memory_is_far_below_one_array_for_each_step(backend, monkeypatch):
+    x, steps = np.random.default_rng(0).random((160, 160)), 300
+    monkeypatch.setattr(forgetting, "MOST_HELD", 1 << 20)
+    monkeypatch.setattr(forgetting, "SHORTEST", 20)
+    monkeypatch.setattr(saving, "MOST_SAVED", 1 << 20)
+    ad.compile(ad.GradientTape(diffused, X))  # so that imports are not counted
+    tracemalloc.start()
+    f = diffused if backend == "eager" else ad.GradientTape(diffused, x, args=(steps,))
+    gradient = ad.gradient(ad.compile(f) if backend == "native" else f, x, args=(steps,))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < steps * x.nbytes / 2
+    difference = (diffused(1.00001 * x, steps) - diffused(0.99999 * x, steps)) / 2e-5
+    assert_close(np.sum(gradient * x), difference, 1e-7)
