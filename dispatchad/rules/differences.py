@@ -63,7 +63,10 @@ class DifferencedCall(Call):
 
     def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:
         if self.vector_dtype.kind == "c":
-            raise no_rule(f"finite_difference({self.name}) with complex arguments")
+            raise no_rule(
+                f"finite_difference({self.name}) with complex arguments (pass it their real "
+                "and imaginary parts)"
+            )
         floats = [leaf.dtype for leaf in self.active_leaves + self.result.leaves if leaf.is_float]
         noise = max(float(np.finfo(dtype).eps) for dtype in floats)
         return times_jacobian(_Differences(self, vector.shape[0], noise), tangent, vector, *others)

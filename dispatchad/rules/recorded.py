@@ -22,6 +22,7 @@ class Recorded:
     def __init__(self, rule: Callable[..., Any], examples: Sequence[Any]) -> None:
         with suspended():
             run = start([], kept=True)
+        # The seed, `y` and the vector carry derivatives, and the others do not.
         inputs = [add_input(run, x, active=i < 3) for i, x in enumerate(examples)]
         try:
             with run.tape.running(), np.errstate(all="ignore"):
@@ -51,6 +52,7 @@ class Recorded:
 def swept(recorded: Recorded, as_written: bool, seed: Value, values: Sequence[Value]) -> Value:
     """A linear rule, or its transpose, applied to a batch of seeds at once."""
     level = max([x.tape.level for x in (seed, *values) if type(x) is Instruction], default=0)
+    # A level above that of any tape in use, so that all that depends on the seed lands here.
     linear, like, batch = Tape(level + (2 << 30)), recorded.inputs[0], seed.shape[:-1]
     x = linear.add_input(like.shape, like.dtype, True)
     y = recorded(x, *values)

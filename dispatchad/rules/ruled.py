@@ -30,6 +30,8 @@ from dispatchad.tape.recording import suspended
 from dispatchad.tracking import see, strong_operand, wrap
 from dispatchad.tracking.exits import reaches_active
 
+_OPPOSITE = {PULLBACK: PUSHFORWARD, PUSHFORWARD: PULLBACK}
+
 
 class _Underivable:
     """A routine with no derivative. Without a function it passes its vector on."""
@@ -39,7 +41,12 @@ class _Underivable:
         self.run = function or (lambda vector: vector)
 
     def push(self, *values: Value) -> Value:
-        raise refuse(NoRuleError(f"{self._reason}, so this derivative of higher order is unknown"))
+        raise refuse(
+            NoRuleError(
+                f"{self._reason}, so this derivative of higher order is unknown. Write the rule "
+                "in NumPy, from the arguments and the result alone"
+            )
+        )
 
 
 class _Derivative(Primitive):
@@ -70,7 +77,11 @@ class RuledCall(Call):
     def refuse_active_keywords(self, kwargs: dict[str, Any]) -> None:
         if reaches_active(kwargs):
             raise refuse(
-                NoRuleError(f"the rules of {self.name} do not cover its keyword-only arguments")
+                NoRuleError(
+                    f"the rules of {self.name} do not cover its keyword-only arguments. Make the "
+                    "tracked one an ordinary parameter, or pass `ad.value(v)` if no derivative is "
+                    "wanted through it"
+                )
             )
 
     def record_value(self) -> Any:
@@ -114,31 +125,31 @@ class RuledCall(Call):
 
     def _call_rule(self, kind: str, seed: Any, y: Any, vector: Any, *others: Any) -> Any:
         """The rule as a function between vectors, on plain or tracked values."""
-        rule, before, after = self._found[kind]
-        what = f"what the {kind} of {self.name} returned"
+        call = self._call_pushforward if kind == PUSHFORWARD else self._call_pullback
+        return call(seed, self._result_at(y, vector, others), vector, others)
+
+    def _call_pushforward(self, seed: Any, result: Any, vector: Any, others: Sequence[Any]) -> Any:
+        rule, before, after = self._found[PUSHFORWARD]
         args, kwargs = self.arguments_at(vector, others)
-        given = (self._result_at(y, vector, others), *before, *args, *after)
-        if kind == PUSHFORWARD:
-            idle = [np.zeros(x.shape, x.dtype)[()] for x in others]
-            tangents = self.arguments.tangent(self.merged(unpacked(seed, self.active_leaves), idle))
-            padded = (
-                *[None] * len(before),
-                *(tangents[0] or [None] * len(args)),
-                *map(_zero, after),
-            )
-            found = self._y.leaves_of(see(rule)(padded, *given, **kwargs), what)
-            return packed(
-                found + [None] * (len(self.result.leaves) - len(found)),
-                self.result.leaves,
-                self.dtype,
-            )
-        returned = see(rule)(self._y.tangent(unpacked(seed, self._y.leaves)), *given, **kwargs)
+        idle = [np.zeros(x.shape, x.dtype)[()] for x in others]
+        tangents = self.arguments.tangent(self.merged(unpacked(seed, self.active_leaves), idle))
+        dargs = (*[None] * len(before), *(tangents[0] or [None] * len(args)), *map(_zero, after))
+        returned = see(rule)(dargs, result, *before, *args, *after, **kwargs)
+        found = self._y.leaves_of(returned, f"what the pushforward of {self.name} returned")
+        for_residuals = [None] * (len(self.result.leaves) - len(found))
+        return packed(found + for_residuals, self.result.leaves, self.dtype)
+
+    def _call_pullback(self, seed: Any, result: Any, vector: Any, others: Sequence[Any]) -> Any:
+        rule, before, after = self._found[PULLBACK]
+        args, kwargs = self.arguments_at(vector, others)
+        given, what = (*before, *args, *after), f"what the pullback of {self.name} returned"
+        dy = self._y.tangent(unpacked(seed, self._y.leaves))
+        returned = see(rule)(dy, result, *given, **kwargs)
         # A rule with defaults of its own still answers for the arguments that the call left out.
-        stated = len(args) + (self._makes is not None)
-        omitted = _defaults(self._rules.function, stated)
+        omitted = _defaults(self._rules.function, len(args) + (self._makes is not None))
         if type(returned) is tuple and len(returned) == len(before) + len(args) + len(omitted):
             given = (*given, *omitted[len(after) :])
-        cotangents = _one_each(returned, given[1:], what)[len(before) :][: len(args)]
+        cotangents = _one_each(returned, given, what)[len(before) :][: len(args)]
         found = self.arguments.leaves_of((cotangents, None), what, self.is_active)
         return packed(self.only_active(found), self.active_leaves, self.vector_dtype)
 
@@ -153,9 +164,8 @@ class RuledCall(Call):
             size = (y.shape[0] + vector.shape[0],)
             both = strong_operand(np.concatenate([y, vector]))
             saved = wrap(foreign(both, routine=_Underivable(reason, size, both.dtype)))
-            values[len(self._y.leaves) :] = unpacked(saved, self.result.leaves)[
-                len(self._y.leaves) :
-            ]
+            residuals = slice(len(self._y.leaves), None)
+            values[residuals] = unpacked(saved, self.result.leaves)[residuals]
         return self.result.value(values)
 
     def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:
@@ -163,7 +173,7 @@ class RuledCall(Call):
 
     def apply(self, kind: str, seed: Value, values: Sequence[Value]) -> Value:
         """Push or pull a seed, which may be a batch. `values` are `(y, vector, *others)`."""
-        own = kind if self._found[kind] else PULLBACK if kind == PUSHFORWARD else PUSHFORWARD
+        own = kind if self._found[kind] else _OPPOSITE[kind]  # the rule that the user has written
         batch = seed.shape[:-1]
         if own == kind and not batch and not any(type(x) is Instruction for x in (seed, *values)):
             return self._plainly(kind, seed, *values)
@@ -179,11 +189,9 @@ class RuledCall(Call):
 
     def _type_of(self, kind: str) -> tuple[Shape, Any]:
         """That of the vector which a rule gives."""
-        return (
-            (self.shape, self.dtype)
-            if kind == PUSHFORWARD
-            else (self.example[0].shape, self.vector_dtype)
-        )
+        if kind == PUSHFORWARD:
+            return self.shape, self.dtype
+        return self.example[0].shape, self.vector_dtype
 
     def _plainly(self, kind: str, *values: Any) -> Any:
         with suspended():
@@ -207,20 +215,18 @@ class RuledCall(Call):
 
     def _recording(self, kind: str, values: Sequence[Value]) -> Recorded | None:
         """The rule recorded at `values`, or where those have no numbers, at the call's own."""
+        if self._saves_objects:
+            return None
         examples = list(map(concrete, values))
         if any(x is None for x in examples):
             examples = [self.example_result, *self.example]
-        (size,), dtype = self._type_of(PULLBACK if kind == PUSHFORWARD else PUSHFORWARD)
+        (size,), dtype = self._type_of(_OPPOSITE[kind])
         seed = np.linspace(1, 2, size, dtype=dtype)
         try:
-            recorded = (
-                None
-                if self._saves_objects
-                else Recorded(functools.partial(self._call_rule, kind), [seed, *examples])
-            )
+            recorded = Recorded(functools.partial(self._call_rule, kind), [seed, *examples])
         except (UntrackedError, NoRuleError, TypeError, AttributeError, ctypes.ArgumentError):
             return None  # if the fault is the rule's own, it shows again on plain values
-        return recorded if recorded and recorded.is_usable else None
+        return recorded if recorded.is_usable else None
 
 
 def _one_each(returned: Any, args: Sequence[Any], what: str) -> tuple[Any, ...]:

@@ -63,4 +63,7 @@ class Rules:
             return None
         except plum.AmbiguousLookupError:
             types = ", ".join(type(x).__name__ for x in args)
-            raise InputError(f"several {kind}s fit the arguments ({types}) equally well") from None
+            raise InputError(
+                f"several {kind}s fit the arguments ({types}) equally well. Add one whose "
+                "annotations are exactly these types"
+            ) from None

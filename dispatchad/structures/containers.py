@@ -83,6 +83,7 @@ def entries(x: Any) -> dict[Any, Any] | None:
 
 
 def _as_annotated(value: Any, hint: Any) -> Any:
+    """An int in a field that is declared `float` is differentiated, as its writer meant."""
     is_float = hint is float or getattr(hint, "__forward_arg__", hint) == "float"
     return float(value) if is_float and type(value) is int else value
 

@@ -73,11 +73,8 @@ def _zeros_within(x: Any, inside: dict[Any, Any] | None) -> Any:
         return tangent_like(x, parts)
     if not holds_floats(x):
         return None
-    return (
-        see(np.zeros)(np.shape(x), getattr(x, "dtype", float))
-        if np.ndim(x)
-        else np.dtype(getattr(x, "dtype", float)).type(0)
-    )
+    dtype = np.dtype(getattr(x, "dtype", float))
+    return see(np.zeros)(np.shape(x), dtype) if np.ndim(x) else dtype.type(0)
 
 
 def _zero_of_entry(x: Any) -> Any:

@@ -22,7 +22,7 @@ from dispatchad.tracking import (
     wrap,
 )
 from dispatchad.tracking.calls import call_on_plain, is_unshared
-from dispatchad.tracking.exits import ACTIVE, PLAIN, no_rule, status
+from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, status
 from dispatchad.tracking.rewriting.hooks import array_content
 from dispatchad.tracking.rewriting.printing import before_parsing
 from dispatchad.tracking.values import constant
@@ -57,7 +57,8 @@ def _like(function: Callable[..., Any], prototype: Any = None, /, *args: Any, **
     return _fresh(function, _only_layout(prototype), *args, **kwargs)
 
 
-def _always(function: Any, stand_in: Callable[..., Any]) -> None:
+def _in_every_call(function: Any, stand_in: Callable[..., Any]) -> None:
+    """Register for calls in rewritten code, and for those that NumPy dispatches."""
     overload(function, on_constants=True)(replaces(function)(stand_in))
 
 
@@ -77,7 +78,7 @@ for _function, _maker in {
     np.ones_like: np.ones_like,
     np.empty_like: np.zeros_like,
 }.items():
-    _always(_function, functools.partial(_like, _maker))
+    _in_every_call(_function, functools.partial(_like, _maker))
 
 
 @replaces(np.full)
@@ -96,19 +97,23 @@ def full_like(a: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Any:
     return full(blank.shape, fill_value, blank.dtype)
 
 
+def _as_objects(tracked: Any) -> Any:
+    boxed = np.empty(tracked.shape, object)
+    for place in np.ndindex(tracked.shape):
+        boxed[place] = tracked[place]
+    return boxed
+
+
 def _converted(x: Any, dtype: Any, copy: bool | None, order: Any) -> Any:
     tracked = as_tracked_array(x)
     dtype = tracked.dtype if dtype is None else np.dtype(dtype)
     if dtype.kind == "O":
-        boxed = np.empty(tracked.shape, object)
-        for place in np.ndindex(tracked.shape):
-            boxed[place] = tracked[place]
-        return boxed
+        return _as_objects(tracked)
     if dtype.kind not in "biufc":
         return np.array(plain(tracked, f"converting to dtype {dtype}"), dtype)
     fits_order = order not in ("C", "F") or tracked.peek().flags[order]
     if dtype == tracked.dtype and fits_order and (not copy or tracked is not x):
-        return tracked if status(tracked) > 1 or dtype.kind in "fc" else plain(tracked)
+        return tracked if status(tracked) > CONSTANT or dtype.kind in "fc" else plain(tracked)
     if copy is False and tracked is x:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     return wrap_array(layout.copy(cast(strong_operand(tracked), dtype), order=order or "K"))

@@ -140,7 +140,7 @@ def setflags(a: Any, write: Any = None, align: Any = None, uic: Any = None) -> N
 
 @method()
 def item(a: Any, *index: Any) -> Any:
-    a.peek().item(*plain(index)) if hasattr(a.peek(), "item") else None  # raises for a bad index
+    np.asarray(a.peek()).item(*plain(index))  # raises for a bad index
     index = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
     return as_number(a[index] if len(index) > 1 else shapes.reshaped(a, (a.size,))[index or 0])
 
@@ -149,11 +149,9 @@ def item(a: Any, *index: Any) -> Any:
 def tolist(a: Any) -> Any:
     if status(a) <= CONSTANT:
         return np.asarray(a.peek()).tolist()
-    return (
-        [tolist(row) if isinstance(row, Tracked) else row.tolist() for row in a]
-        if a.shape
-        else item(a)
-    )
+    if not a.shape:
+        return item(a)
+    return [tolist(row) if isinstance(row, Tracked) else row.tolist() for row in a]
 
 
 def _untracked_attribute(name: str, a: Any) -> Any:

@@ -53,10 +53,8 @@ def _reduce(
     axes = negative_axes(axis, x.ndim)
     if given(where, True) is not True:
         mask = layout.broadcast_to(cast(strong_operand(where), BOOL), x.shape)
-        x = cast(
-            select(mask, x, strong_operand(neutral) if hasattr(neutral, "dtype") else neutral),
-            x.dtype,
-        )
+        filler = strong_operand(neutral) if hasattr(neutral, "dtype") else neutral
+        x = cast(select(mask, x, filler), x.dtype)
     y = reducer(x, axes=axes) if axes else x
     return wrap(keep_axes(y, x.shape, axes) if given(keepdims) else y)
 
@@ -93,6 +91,12 @@ def prod(
     return deliver(total if given(initial) is None else (total * initial).astype(total.dtype), out)
 
 
+def _range_of(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype == BOOL else (-np.inf, np.inf)
+
+
 def _extreme(
     primitive: Any,
     a: Any,
@@ -115,13 +119,7 @@ def _extreme(
         return primitive(indexing.concatenate([first, rows], -1), axes=(-1,))
 
     # Masked entries get a value that never wins, as `initial` itself would count as a tie.
-    bounds = np.iinfo(x.dtype) if x.dtype.kind in "iu" else None
-    lowest, highest = (bounds.min, bounds.max) if bounds else (-np.inf, np.inf)
-    loser = (
-        (lowest if primitive is reductions.reduce_max else highest)
-        if x.dtype != BOOL
-        else primitive is reductions.reduce_min
-    )
+    loser = _range_of(x.dtype)[0 if primitive is reductions.reduce_max else 1]
     x, axis = (x, axis) if x.shape else (reshape_to(x, (1,)), None)
     return deliver(_reduce(x, with_start, axis, keepdims, where, loser), out)
 
@@ -197,19 +195,16 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 def any_(
     a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
-    return deliver(
-        sum_(np.not_equal(wrap(strong_operand(a)), 0), axis, keepdims=keepdims, where=where) > 0,
-        out,
-    )
+    is_true = np.not_equal(wrap(strong_operand(a)), 0)
+    return deliver(sum_(is_true, axis, keepdims=keepdims, where=where) > 0, out)
 
 
 @overload(np.all)
 def all_(
     a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
-    return deliver(
-        sum_(np.equal(wrap(strong_operand(a)), 0), axis, keepdims=keepdims, where=where) == 0, out
-    )
+    is_false = np.equal(wrap(strong_operand(a)), 0)
+    return deliver(sum_(is_false, axis, keepdims=keepdims, where=where) == 0, out)
 
 
 def _count(shape: Shape, axis: Any, keepdims: Any, where: Any, dtype: np.dtype[Any]) -> Any:
@@ -230,14 +225,8 @@ def mean(
 ) -> Any:
     x = strong_operand(a)
     dtype = np.dtype(dtype or (x.dtype if x.dtype.kind in "fc" else float))
-    total = _reduce(
-        cast(x, np.dtype("f4") if dtype.char == "e" else dtype),
-        layout.reduce_sum,
-        axis,
-        keepdims,
-        where,
-        0,
-    )
+    summed_in = np.dtype(np.float32) if dtype == np.float16 else dtype  # as NumPy does
+    total = _reduce(cast(x, summed_in), layout.reduce_sum, axis, keepdims, where, 0)
     average = total / _count(x.shape, axis, keepdims, where, total.dtype)
     return deliver(average if average.dtype == dtype else average.astype(dtype), out)
 

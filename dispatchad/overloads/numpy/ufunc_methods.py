@@ -85,10 +85,8 @@ def accumulate(ufunc: Any, array: Any, axis: int = 0, dtype: Any = None) -> Any:
     if ufunc in _ASSOCIATIVE:
         width = 1
         while width < len(rows):
-            rows, width = (
-                np.concatenate([rows[:width], ufunc(rows[:-width], rows[width:])]),
-                2 * width,
-            )
+            rows = np.concatenate([rows[:width], ufunc(rows[:-width], rows[width:])])
+            width *= 2
     else:
         for i in range(1, len(rows)):
             rows[i] = ufunc(rows[i - 1], rows[i])

@@ -91,7 +91,7 @@ class Labelled(Tracked):
         return np.array(plain(self, "converting to a plain array"), dtype)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise unsupported("__setitem__")
+        raise unsupported("x[key] = value")
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

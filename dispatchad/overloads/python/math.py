@@ -81,7 +81,7 @@ def _frexp(x: Any) -> tuple[Any, Any]:
     mantissa = np.ldexp(x, -exponent)
     bool((np.abs(mantissa) >= 0.5) & (np.abs(mantissa) < 1))  # holds a replay to this exponent
     if not 0.5 <= abs(mantissa.peek()) < 1:
-        bool((x == 0) | ~np.isfinite(x))
+        bool((x == 0) | ~np.isfinite(x))  # and to these, whose exponent is 0
     return mantissa, exponent
 
 
@@ -101,6 +101,7 @@ def _ulp(x: Any) -> Any:
     return np.spacing(np.abs(x))
 
 
+# These raise outside their domain or on overflow. Those of `_TOTAL` never do.
 _PARTIAL: dict[str, Callable[..., Any]] = {
     **{
         name: getattr(np, name)
@@ -123,7 +124,7 @@ _TOTAL: dict[str, Callable[..., Any]] = {
     },
     **{name: getattr(np, name) for name in ["isnan", "isinf", "isfinite", "modf"]},
     **{name: getattr(np, f"arc{name[1:]}") for name in ["atan", "atan2", "asinh"]},
-    "nextafter": lambda x, y: np.nextafter(x, y),
+    "nextafter": np.nextafter,
     "erf": _special("erf"),
     "erfc": _special("erfc"),
     "hypot": _hypot,

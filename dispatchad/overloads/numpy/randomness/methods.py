@@ -19,21 +19,16 @@ from dispatchad.tracking.rewriting.packages import is_users
 _SEEDING = frozenset({"seed", "set_state", "setstate"})
 _SEED_KEYWORDS = ("seed", "entropy", "bit_generator", "key", "x", "a", "state")
 # The methods that give numbers, with how many of their leading arguments leave the shape alone.
-_PARAMETERS = {
-    name: count
-    for count, names in enumerate(
-        [
-            "random random_sample rand randn standard_normal standard_exponential standard_cauchy",
-            "exponential rayleigh weibull pareto power standard_gamma chisquare standard_t poisson "
-            "geometric zipf logseries dirichlet",
-            "normal logistic gumbel laplace lognormal uniform gamma beta f wald vonmises binomial "
-            "negative_binomial noncentral_chisquare multinomial multivariate_normal integers "
-            "randint multivariate_hypergeometric",
-            "triangular noncentral_f hypergeometric",
-        ]
-    )
-    for name in names.split()
+_NAMES_BY_COUNT = {
+    0: "random random_sample rand randn standard_normal standard_exponential standard_cauchy",
+    1: "exponential rayleigh weibull pareto power standard_gamma chisquare standard_t poisson "
+    "geometric zipf logseries dirichlet",
+    2: "normal logistic gumbel laplace lognormal uniform gamma beta f wald vonmises binomial "
+    "negative_binomial noncentral_chisquare multinomial multivariate_normal integers randint "
+    "multivariate_hypergeometric",
+    3: "triangular noncentral_f hypergeometric",
 }
+_PARAMETERS = {name: count for count, names in _NAMES_BY_COUNT.items() for name in names.split()}
 
 
 def _seed_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -99,6 +94,7 @@ def _select(bound: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _draw(bound, *args, **kwargs)
     if status((args[1:], kwargs)) is ACTIVE:
         raise chance.tracked_parameter_error(bound.__name__)
+    # Only the probabilities `p` may differ at a replay: the other arguments decide the shape.
     rest = [x if place == 2 else plain(x) for place, x in enumerate(args[1:])]
     kwargs = {key: x if key == "p" else plain(x) for key, x in kwargs.items()}
     if is_count:

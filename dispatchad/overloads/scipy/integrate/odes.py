@@ -207,9 +207,10 @@ class _DenseOutput:
 
 def _event_time(event: Any, dense: _DenseOutput, time: float) -> Any:
     found = Found(time, True, None)
-    return tracked_root("an event", lambda t: event(t, dense(t)), (), [time], lambda *_: found, 1)[
-        0
-    ]
+    root, _ = tracked_root(
+        "an event", lambda t: event(t, dense(t)), (), [time], lambda *_: found, 1
+    )
+    return root
 
 
 def _track_events(call: Call, result: Any, dense: _DenseOutput) -> Any:
@@ -232,6 +233,18 @@ def _on_complex_state(rate: Any) -> Any:
 
 def _as_columns(function: Any) -> Any:
     return lambda t, y: function(t, y[:, None])
+
+
+def _tracked_times(call: Call, result: Any, last_event: Any) -> Any:
+    """The times of the result. Those that the solver chose count as constants."""
+    if call.get("t_eval") is not None:
+        return see(np.array)(call["t_eval"], float)[: len(result.t)]
+    if len(result.t) < 2:
+        return result.t
+    start, end = call["t_span"]
+    if result.status != 0:
+        end = result.t[-1] if last_event is None else last_event
+    return see(np.array)([start, *result.t[1:-1], end], float)
 
 
 @replaces(integrate.solve_ivp)
@@ -283,11 +296,7 @@ def solve_ivp(*args: Any, **kwargs: Any) -> Any:
             use_once()
         dense = _DenseOutput(trajectory, result.sol)
         last = _track_events(call, result, dense) if has_events else None
-        if t_eval is not None:
-            result.t = see(np.array)(t_eval, float)[: len(result.t)]
-        elif len(result.t) > 1:
-            last = t1 if result.status == 0 else result.t[-1] if last is None else last
-            result.t = see(np.array)([t0, *result.t[1:-1], last], float)
+        result.t = _tracked_times(call, result, last)
         if len(result.t):
             result.y = trajectory.states(result.t, result.y.T, again).T
         result.sol = dense if call.get("dense_output") else None

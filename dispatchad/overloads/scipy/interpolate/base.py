@@ -13,6 +13,8 @@ from dispatchad.tracking.exits import CONSTANT, no_rule, status
 from dispatchad.tracking.rewriting.callables import BOUND_METHODS
 from dispatchad.tracking.rewriting.hooks import item
 
+_EVALUATING = ("__call__", "integrate", "ev")
+
 
 class StandIn:
     """`isinstance` takes it for the class `kind`, whose other methods it refuses."""
@@ -34,11 +36,7 @@ def stands_in_for(kind: type, convert: Callable[[Any], Any]) -> None:
 
     def seen(bound: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
-            if status((args, kwargs)) > CONSTANT and bound.__name__ in (
-                "__call__",
-                "integrate",
-                "ev",
-            ):
+            if bound.__name__ in _EVALUATING and status((args, kwargs)) > CONSTANT:
                 return getattr(convert(bound.__self__), bound.__name__)(*args, **kwargs)
             return call_on_plain(bound, args, kwargs)
 
@@ -72,6 +70,7 @@ def interval(knots: Any, x: Any, side: Any = "right") -> Any:
 
 
 def at(table: Any, index: Any) -> Any:
+    """`table[index]`, where the table may be plain and the index tracked."""
     return item(table, index)
 
 

@@ -82,9 +82,9 @@ def ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Piecewise:
     return Piecewise(np.moveaxis(c, (axis, axis + 1), (0, 1)), x, extrapolate, axis)
 
 
-def _converted(plain: Any) -> Piecewise:
-    moved = np.moveaxis(plain.c, (0, 1), (plain.axis, plain.axis + 1))
-    return ppoly(moved, plain.x, plain.extrapolate, plain.axis)
+def _converted(curve: Any) -> Piecewise:
+    moved = np.moveaxis(curve.c, (0, 1), (curve.axis, curve.axis + 1))
+    return ppoly(moved, curve.x, curve.extrapolate, curve.axis)
 
 
 stands_in_for(interpolate.PPoly, _converted)

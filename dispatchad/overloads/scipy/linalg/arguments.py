@@ -33,7 +33,7 @@ def square(a: Any, check_finite: bool = True) -> Value:
 
 def single(a: Value, function: str) -> Value:
     if a.ndim > 2:
-        raise no_rule(f"scipy.linalg.{function} of a stack of matrices")
+        raise no_rule(f"scipy.linalg.{function} of a stack of matrices (loop over them)")
     if a.ndim < 2:
         raise ValueError("expected a matrix")
     return a

@@ -75,7 +75,7 @@ def _get_item(matrix: Any, key: Any) -> Any:
 
 def _overwrite(matrix: Any, rows: Any, columns: Any, values: Any) -> None:
     if matrix.dtype.kind not in "fc":
-        raise no_rule("storing in a sparse matrix of integers")
+        raise no_rule("storing in a sparse matrix of integers (make it with `dtype=float`)")
     new = Entries(values.astype(matrix.dtype), rows, columns, matrix.shape)
     if matrix.format in ITEMISED:
         for row, column, value in zip(rows.tolist(), columns.tolist(), new.data, strict=True):
