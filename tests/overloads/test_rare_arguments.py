@@ -6,11 +6,13 @@ import json
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.linalg
 from checks import assert_close, check
 from scipy import interpolate, ndimage
 from scipy.spatial import distance
+from scipy.spatial.transform import Rotation
 
 import dispatchad as ad
 
@@ -22,6 +24,10 @@ IMAGE = np.arange(12).reshape(3, 4) ** 2 % 7
 @pytest.mark.parametrize("norm", [np.linalg.norm, np.linalg.vector_norm, scipy.linalg.norm])
 def test_a_norm_has_a_slope_in_its_order(norm, order):
     check(lambda p: norm(p[1:], ord=p[0]), [order, 0.7, -1.3, 2.1], backends=())
+
+
+def frame(x):
+    return pd.DataFrame(x[:4].reshape(2, 2))
 
 
 CASES = {
@@ -38,6 +44,13 @@ CASES = {
         [0, 1, 2, 3], x[:4], 1, t=[0, 0, 0.8, 2.3, 3, 3]
     )([0.5, 1.5, 2.5]),
     "complex distance": lambda x: np.real(distance.euclidean(x[:3] + 1j * x[3:], [1, 2j, 3])),
+    "a Series as a condition": lambda x: frame(x).where(pd.Series([True, False]), 0.0).to_numpy(),
+    "a Series as a mask": lambda x: frame(x).mask(pd.Series([True, False]), -frame(x)).to_numpy(),
+    "a Series as a filler": lambda x: frame(x).shift().fillna(pd.Series([1.0, 5.0])).to_numpy(),
+    "axis='rows'": lambda x: frame(x).mul(pd.Series([1.0, 5.0]), axis="rows").to_numpy(),
+    "crossed limits": lambda x: pd.Series(x).clip(1, 0).to_numpy(),
+    "first power": lambda x: (Rotation.from_rotvec(2 * x[:3]) ** 1).as_quat(),
+    "inverse power": lambda x: (Rotation.from_rotvec(2 * x[:3]) ** -1).as_quat(),
     "remainder by infinity": lambda x: math.remainder(x[0], math.inf),
 }
 

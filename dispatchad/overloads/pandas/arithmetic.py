@@ -93,7 +93,7 @@ TAKEOVERS[PANDAS_TYPES] = _call
 
 
 def _operator(ufunc: Any, swap: bool, a: Any, b: Any, axis: Any = None) -> Any:
-    if axis in (0, "index") and a.ndim == 2 and np.ndim(b) == 1:
+    if axis in (0, "index", "rows") and a.ndim == 2 and np.ndim(b) == 1:
         return _operator(ufunc, swap, a.T, b).T
     return _call(ufunc, (b, a) if swap else (a, b), {})
 
@@ -105,11 +105,22 @@ def _update(ufunc: Any, a: Any, b: Any) -> Any:
     return a
 
 
+def _is_series_beside_frame(x: Any, other: Any) -> bool:
+    return bool(x.ndim == 2 and has_labels(other) and other.ndim == 1)
+
+
 def _where(x: Any, cond: Any, other: Any = np.nan) -> Any:
+    if _is_series_beside_frame(x, other):
+        raise ValueError("Must specify axis=0 or 1")
+    if _is_series_beside_frame(x, cond):  # unlike an operand, a condition picks rows
+        return elementwise(np.where, cond, x.T, other.T if np.ndim(other) else other).T
     return elementwise(np.where, cond, x, other)
 
 
 def _clip(x: Any, lower: Any = None, upper: Any = None) -> Any:
+    are_numbers = all(limit is not None and not np.ndim(limit) for limit in (lower, upper))
+    if are_numbers and lower > upper:  # pandas puts them in order
+        lower, upper = upper, lower
     for limit, crosses in ((lower, np.less), (upper, np.greater)):
         if limit is not None:
             x = _where(x, ~elementwise(crosses, x, limit), limit)
@@ -122,7 +133,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "where": _where,
     "mask": lambda x, cond, other=np.nan: _where(x, ~cond, other),
     "clip": _clip,
-    "fillna": lambda x, value: _where(x, ~np.isnan(x), value),
+    "fillna": lambda x, value: elementwise(np.where, np.isnan(x), value, x),
 }
 for _name, _ufunc in (ARITHMETIC | _COMPARISONS | {"eq": np.equal, "ne": np.not_equal}).items():
     _METHODS[_name] = _METHODS[f"__{_name}__"] = functools.partial(_operator, _ufunc, False)

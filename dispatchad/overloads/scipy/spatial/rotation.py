@@ -94,7 +94,11 @@ class TrackedRotation:
         return TrackedRotation(_product(self.quaternion, other.as_quat()))
 
     def __pow__(self, n: Any) -> Any:
-        return from_rotvec(n * self.as_rotvec())
+        power = from_rotvec(n * self.as_rotvec())
+        if np.ndim(n) or abs(n) != 1:
+            return power
+        # For these two, SciPy keeps the sign of the quaternion.
+        return TrackedRotation(np.where(self.quaternion[..., 3:] < 0, -1, 1) * power.quaternion)
 
     def inv(self) -> "TrackedRotation":
         return TrackedRotation(self.quaternion * np.array([-1.0, -1, -1, 1]))
