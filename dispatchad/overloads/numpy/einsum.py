@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatchad.overloads.numpy.products import as_array
+from dispatchad.overloads.numpy.support import as_array
 from dispatchad.primitives import linalg
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import permute, reduce_sum, reshape_to
@@ -156,4 +156,4 @@ def einsum(*arguments: Any, out: Any = None, dtype: Any = None, **options: Any) 
 
 @overload(np.einsum_path)
 def einsum_path(*arguments: Any, **options: Any) -> Any:
-    return np.einsum_path(*map_tracked(lambda x: x.peek(), arguments), **options)  # reads shapes
+    return np.einsum_path(*map_tracked(lambda x: x.outline(), arguments), **options)  # reads shapes
