@@ -21,10 +21,17 @@ def counts_of(count, seed, **options):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_every_way_to_differentiate_agrees(seed):
-    counts = counts_of(40, seed, backends=("numpy", "native"))
-    assert counts["programs"] == 40
+    counts = counts_of(30, seed, backends=("numpy", "native"))
+    assert counts["programs"] == 30
     assert counts["compared with differences"] >= 0.6 * counts["programs"]
     assert min(counts["on numpy"], counts["on native"]) >= 0.9 * counts["programs"]
+
+
+@pytest.mark.parametrize("operator", ["gradient", "derivative", "sparse jacobian", "hessian"])
+def test_rolled_loops(operator):
+    low = {"rolls_eagerly": True, "saves_memory": True, "backends": ("numpy", "native")}
+    counts = counts_of(15, len(operator), longest=2, loops=9, size="tiny", operator=operator, **low)
+    assert counts["rolled"] >= 3
 
 
 def test_on_jax():

@@ -33,14 +33,15 @@ def _log(folder):
 
 
 def _kind(options):
-    return [options.size, options.longest, options.thorough, options.backends]
+    return [options.size, options.longest, options.loops, options.thorough, options.backends]
 
 
 def _each_program(check, seed, options):
     fixed = {"optimises": True, "goes_far": True} if options.thorough else {}
     if options.backends:
         fixed["backends"] = tuple(options.backends.split(","))
-    for_programs(check, _PROGRAMS_PER_SEED, seed, options.longest, size=options.size, **fixed)
+    fixed |= {"size": options.size, "loops": options.loops}
+    for_programs(check, _PROGRAMS_PER_SEED, seed, options.longest, **fixed)
 
 
 def _run_seed(seed, options):
@@ -102,6 +103,7 @@ def main():
     parser.add_argument("--folder", type=Path, default=Path("build/fuzz"))
     parser.add_argument("--size", choices=SHAPES, help="only inputs of this size")
     parser.add_argument("--longest", type=int, default=4, help="statements; a loop counts as one")
+    parser.add_argument("--loops", type=int, default=1, help="multiplies the weight of loops")
     parser.add_argument("--thorough", action="store_true", help="always optimise, and change path")
     parser.add_argument("--backends", help="such as numpy,jax; else numpy, native and seldom jax")
     commands = parser.add_subparsers(required=True)

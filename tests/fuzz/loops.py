@@ -34,7 +34,7 @@ class Loop:
         self.length, self.whole = shape[self.axis], shape
         if 0 in shape and not self.chance(0.2):
             raise ValueError("mostly, loops should compute something")
-        wanted = self.pick([3, 4, 4, 5, 5, 6, 6, 7, 8, 8, 9, 10, 12, 16, 25, _LONGEST])
+        wanted = self.pick([3, 4, 5, 6, 6, 7, 8, 8, 9, 10, 11, 12, 14, 16, 25, _LONGEST])
         fits = self.length - _MARGIN >= 3
         self.count = min(wanted, self.length - _MARGIN) if fits else wanted
         self.wraps = not fits
@@ -162,9 +162,8 @@ class Loop:
 
     def text(self):
         n = self.count
-        steps = self.pick(
-            [f"range({n})"] * 4 + [f"range(1, {n})", f"range({n - 1}, -1, -1)", f"range(0, {n}, 2)"]
-        )
+        ranges = [f"range({n})"] * 4 + [f"range({n - 1}, -1, -1)"]
+        steps = self.pick(ranges + [f"range(1, {n})"] * (n > 3) + [f"range(0, {n}, 2)"] * (n > 6))
         body = self._body(["i"], self.pick([1, 2, 2, 2, 3]))
         self._new(" + ".join(self.states), self.after)
         return "\n".join([*self.before, f"for i in {steps}:", body, *self.after])

@@ -10,10 +10,10 @@ from .loops import Loop
 
 
 class Statements(Expressions):
-    def write(self):
+    def write(self, loops):
         """Add one statement to the draft, or raise one of `UNFIT`."""
         kinds = [self.assignment] * 11 + [self.write_in_place] * 4 + [self.branch, self.repetition]
-        self.pick(kinds + [self.loop] * 3)()
+        self.pick(kinds + [self.loop] * 4 * loops)()
 
     def assignment(self):
         name, expression = self.draft.new_name(), self.expression()

@@ -74,12 +74,15 @@ def _bytes(count):
 
 
 @st.composite
-def programs(draw, longest, size=None, **fixed):
-    """`longest` bounds the statements; a loop is one. `fixed` are fields of the setting."""
+def programs(draw, longest, size=None, loops=1, **fixed):
+    """`longest` bounds the statements; a loop is one.
+
+    `loops` multiplies the weight of loops among them, and `fixed` are fields of the setting.
+    """
     draft = Draft(_setting(Choices(draw(_bytes(16))), size)._replace(**fixed))
     for data in draw(st.lists(_bytes(96), min_size=1, max_size=longest)):
         with contextlib.suppress(*UNFIT):
-            Statements(draft, data).write()
+            Statements(draft, data).write(loops)
     return draft.finish(Statements(draft, draw(_bytes(8))).output())
 
 

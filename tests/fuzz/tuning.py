@@ -33,7 +33,7 @@ def _patches(setting, counts):
     if setting.saves_memory:
         yield mock.patch.multiple(saving, MOST_SAVED=1, _FEWEST_IN_BLOCKS=4)
     if setting.optimises:
-        counts["optimised by LLVM"] = 1
+        counts["optimised by LLVM"] = int("native" in setting.backends)
     else:
         yield _without_optimisation()
 
