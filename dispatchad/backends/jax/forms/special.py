@@ -124,7 +124,7 @@ _REAL_FORMS: dict[str, Form] = {
     "i1e": lax.bessel_i1e,
     "i0": _unscaled(lax.bessel_i0e),
     "i1": _unscaled(lax.bessel_i1e),
-    "zeta": lambda s, q: lax.zeta(*jnp.broadcast_arrays(s, q)),
+    "dawsn": special.dawsn,
     "spence": special.spence,
 }
 FORMS = {name: real_only(jax.jit(form)) for name, form in _REAL_FORMS.items()}
