@@ -3,12 +3,15 @@
 import functools
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 # Recorded through only when a derivative reaches them. Otherwise they run as they are.
 NUMERICAL = frozenset({"numpy", "scipy"})
 # Never rewritten: they take plain values only.
 _FOREIGN = frozenset({"pandas", "matplotlib", "jax", "jaxlib", "torch", "numba", "sympy", "h5py"})
+# For a package whose overloads have loaded: what to call in place of any of its callables.
+STAND_INS_BY_PACKAGE: dict[str, Callable[[Any], Any]] = {}
 # The standard library is left alone, but for the parts that compute or call the user back.
 _UNTOUCHED = (sys.stdlib_module_names | {"dispatchad", "plum", "pytest", "_pytest", "IPython"}) - {
     "collections",

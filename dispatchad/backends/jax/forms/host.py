@@ -28,8 +28,8 @@ def _evaluate(entry: Instruction, arrays: list[Any]) -> tuple[Any, Any]:
 def on_host(entry: Instruction, operands: list[Any]) -> tuple[Any, Any]:
     """The result, and whether NumPy gave it without raising."""
     if not any(isinstance(x, jax.core.Tracer) or not x.is_fully_addressable for x in operands):
-        result, succeeded = _evaluate(entry, [np.array(x) for x in operands])
-        return jnp.asarray(result), jnp.asarray(succeeded)
+        result, succeeded = _evaluate(entry, [np.array(x) for x in jax.device_get(operands)])
+        return jax.device_put(result), jax.device_put(succeeded)
     given = [(x.shape, x.dtype) for x in operands]
 
     def call(*raw: Any) -> tuple[Any, Any]:

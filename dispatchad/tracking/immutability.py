@@ -1,0 +1,108 @@
+"""Which tracked arrays stand for JAX's, on which `y += 1` makes a new array.
+
+Only a few instructions are marked, as JAX's or as NumPy's. Any other is JAX's if an operand is, as
+with the two libraries' operators, and that is worked out only when an update asks.
+"""
+
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+from dispatchad.primitives import layout
+from dispatchad.tape import Instruction, Value, current_recording
+from dispatchad.tracking.storage import Storage
+from dispatchad.tracking.tracked import Tracked, TrackedArray, source
+
+_MARKS = "immutable"
+# NumPy hands these on to the array's own method, so JAX's arrays stay JAX's.
+_DELEGATED = frozenset(
+    {"amax", "amin", "clip", "cumprod", "cumsum", "max", "mean", "min", "prod", "repeat"}
+    | {"reshape", "round", "std", "sum", "take", "var"}
+)
+# Here they may return their argument, but they would turn JAX's array into NumPy's.
+_CONVERSIONS = frozenset({"array", "asarray", "asanyarray", "ascontiguousarray", "atleast_1d"})
+
+
+def is_jax_array(x: Any) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and not isinstance(x, Tracked) and isinstance(x, jax.Array)
+
+
+def has_met_jax(recording: Any) -> bool:
+    return _MARKS in getattr(recording, "notes", ())
+
+
+def mark(entry: Instruction, immutable: bool) -> Instruction:
+    entry.tape.notes.setdefault(_MARKS, {})[entry] = immutable
+    return entry
+
+
+def mark_input(entry: Instruction, given: Any) -> None:
+    """Mark an input if it stands for one of JAX's arrays, which an outer recording may track."""
+    if type(given) is not np.ndarray and (is_jax_array(given) or _descends_from_jax(given)):
+        mark(entry, True)
+
+
+def _known(entry: Value) -> bool | None:
+    if type(entry) is not Instruction or not has_met_jax(entry.tape):
+        return False
+    marked: bool | None = entry.tape.notes[_MARKS].get(entry)
+    return False if marked is None and getattr(entry.primitive, "writes", True) else marked
+
+
+def is_immutable(x: Any) -> bool:
+    return isinstance(x, Tracked) and _descends_from_jax(source(x))
+
+
+def _descends_from_jax(value: Value) -> bool:
+    pending = [value]
+    while pending:
+        entry = pending.pop()
+        if _known(entry) is None:
+            found = [_known(operand) for operand in entry.operands]
+            if True in found or None not in found:
+                mark(entry, True in found)
+            else:
+                pending += [entry, entry.operands[found.index(None)]]
+    return bool(_known(value))
+
+
+def update_rebinds(x: Any) -> bool:
+    """Whether the running `x op= ...` makes a new array. NumPy and SciPy convert JAX's first."""
+    if type(x) is not TrackedArray or not has_met_jax(current_recording()) or not is_immutable(x):
+        return False
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame is not None and _package(frame) == "dispatchad":
+        frame = frame.f_back
+    return frame is not None and _package(frame) not in ("numpy", "scipy")
+
+
+def _package(frame: types.FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def as_mutable(value: Value) -> Value:
+    """`value`, to become the whole content of one of NumPy's arrays."""
+    if type(value) is not Instruction or not has_met_jax(value.tape) or value.tape.closed:
+        return value
+    return mark(layout.copy(value, order="K"), False)
+
+
+def call_giving_mutable(name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the stand-in for a function that returns NumPy's arrays or Python's numbers."""
+    result = function(*args, **kwargs)
+    if name in _DELEGATED:
+        return result
+    given = {id(source(x)) for x in args if isinstance(x, Tracked)}
+    for one in result if isinstance(result, tuple | list) else (result,):
+        if not is_immutable(one):
+            continue
+        if id(source(one)) not in given:
+            mark(source(one), False)
+        elif one is result and (name in _CONVERSIONS or type(one) is not TrackedArray):
+            node = as_mutable(one.node)
+            is_array = type(one) is TrackedArray
+            return TrackedArray(Storage(node), (), node.shape) if is_array else type(one)(node)
+    return result
