@@ -17,6 +17,7 @@ from dispatchad.tape import Instruction, Value, current_recording
 from dispatchad.tape.forgetting import recompute
 from dispatchad.tape.instruction import concrete, held
 from dispatchad.tape.resident import on_host
+from dispatchad.tracking.immutability import mark_input
 from dispatchad.transforms.derivatives import Sparse, differentiate, is_variable
 from dispatchad.transforms.program import derivative_program, without_collection
 
@@ -66,6 +67,10 @@ def record_once(
     # A sparse derivative's pattern must not depend on masks.
     run = start(point, request.operator.sparse, backend, data)
     run.tape.allow_forgetting()
+    if not is_jax(backend) and "jax" in sys.modules:  # the point has left its device
+        given = request.x if type(request.x) is tuple else (request.x,)
+        for entry, x in zip(run.variables, given, strict=True):
+            mark_input(entry, x)
     if data:
         args = map_device_arrays(lambda x: _stand_in(run, x), args)
     call(run, f, args, type(request.x) is tuple, has_aux)

@@ -17,6 +17,7 @@ from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedRea
 from dispatchad.tracking.calls import load_deferred
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import map_tracked, reaches_active
+from dispatchad.tracking.immutability import mark_input
 from dispatchad.tracking.rewriting.chance import watching_globals
 from dispatchad.tracking.storage import Storage
 from dispatchad.transforms.replay import replay
@@ -68,6 +69,7 @@ def add_input(run: Run, x: Value, active: bool) -> Instruction:
         # A copy, as the function may reach the caller's array by another way and change it.
         numbers = np.array(on_host(concrete(x)), order="A")[()]
     entry = run.tape.add_input(numbers.shape, numbers.dtype, active, numbers)
+    mark_input(entry, x)
     if type(x) is Instruction:
         run.outer[entry] = x
     return entry

@@ -52,7 +52,8 @@ _UNARY: dict[str, Any] = {
     "abs": np.abs,
     "invert": np.invert,
 }
-_SIMPLE = PYTHON_NUMBERS | {TrackedArray, TrackedReal, np.float64}
+# A Python complex is not: it would take a float64 beside it for a float of its own.
+_SIMPLE = (PYTHON_NUMBERS - {complex}) | {TrackedArray, TrackedReal, np.float64}
 
 
 def _is_array_like(x: Any) -> bool:

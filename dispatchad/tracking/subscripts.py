@@ -15,6 +15,7 @@ from dispatchad.tape import Instruction, Shape, Value, dtype_of, shape_of
 from dispatchad.tape.instruction import concrete
 from dispatchad.tape.recording import outlived
 from dispatchad.tracking.conditions import INDEX, count_true, decide, every, pin, use_once
+from dispatchad.tracking.immutability import as_mutable, is_jax_array
 from dispatchad.tracking.storage import Storage, positions, take_at, with_region
 from dispatchad.tracking.tracked import Tracked, TrackedArray
 from dispatchad.tracking.values import as_tracked_array, operand, strong_operand, wrap
@@ -36,7 +37,8 @@ def _index_part(part: Any) -> Any:
     """A basic index as it is, and any other as an integer or boolean operand."""
     if _is_basic(part):
         return part
-    if not isinstance(part, Tracked | np.ndarray | bool) and hasattr(part, "__index__"):
+    is_array = isinstance(part, Tracked | np.ndarray) or is_jax_array(part)
+    if not is_array and type(part) is not bool and hasattr(part, "__index__"):
         return operator.index(part)
     if isinstance(part, list | tuple) and not part:
         return np.zeros(0, INDEX)
@@ -254,7 +256,8 @@ def assign(x: TrackedArray, value: Any) -> None:
     _check_writeable(x)
     if type(value) is TrackedArray and value.storage is x.storage and value.steps == x.steps:
         return  # the store that ends `x[key] += ...`
-    x.storage.write(x.steps, fitted(value, x.shape, x.dtype))
+    new = fitted(value, x.shape, x.dtype)
+    x.storage.write(x.steps, new if x.steps else as_mutable(new))
 
 
 def set_item(x: TrackedArray, key: Any, value: Any) -> None:

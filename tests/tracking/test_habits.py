@@ -110,3 +110,12 @@ class Squares:
 
 def test_sequence_class_converts_to_an_array():
     check(lambda x: np.asarray(Squares(x)), X)
+
+
+def test_python_complex_left_of_a_zero_dimensional_array():
+    def f(x):
+        t = x.reshape(())
+        return ((1j * t) + (1j + t) + (2j - t) ** 2 + 1j / t + 1j**t).imag
+
+    slope = 1 - 4 - 1 / 0.5**2 + np.pi / 2 * np.cos(np.pi / 4)
+    assert np.allclose(ad.gradient(f, [0.5]), slope)

@@ -13,6 +13,7 @@ from dispatchad.tape import current_recording
 from dispatchad.tracking import calls
 from dispatchad.tracking.calls import OVERLOADS, REPLACEMENTS, call_function, call_on_plain
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, reaches_active, status
+from dispatchad.tracking.immutability import call_giving_mutable, has_met_jax
 from dispatchad.tracking.rewriting import chance
 from dispatchad.tracking.rewriting.caches import call_cached
 from dispatchad.tracking.rewriting.construction import (
@@ -20,7 +21,13 @@ from dispatchad.tracking.rewriting.construction import (
     initialise_dataclass,
     is_dataclass_initialiser,
 )
-from dispatchad.tracking.rewriting.packages import NUMERICAL, is_untouched, is_users, package_of
+from dispatchad.tracking.rewriting.packages import (
+    NUMERICAL,
+    STAND_INS_BY_PACKAGE,
+    is_untouched,
+    is_users,
+    package_of,
+)
 from dispatchad.tracking.rewriting.promotion import note_fresh
 from dispatchad.tracking.rewriting.source import HOOKS
 from dispatchad.tracking.rewriting.twins import TWINS, remember, rewritten
@@ -41,8 +48,23 @@ _LRU_WRAPPER = type(functools.cache(len))
 
 def see(function: Any) -> Any:
     """The form of `function` that keeps derivatives. Outside a recording, `function` itself."""
-    if current_recording() is None:
+    recording = current_recording()
+    if recording is None:
         return function
+    if has_met_jax(recording) and _leaves_jax(function):
+        name = getattr(function, "__name__", "")
+        return functools.partial(call_giving_mutable, name, _stand_in(function))
+    return _stand_in(function)
+
+
+def _leaves_jax(function: Any) -> bool:
+    """Whether `function` makes NumPy's arrays or Python's numbers out of JAX's arrays."""
+    if isinstance(function, type):
+        return function is float or function is np.float64
+    return package_of(function) in ("numpy", "scipy", "math")
+
+
+def _stand_in(function: Any) -> Any:
     known = _STAND_INS.get(id(function))
     if known is not None:
         return known[1]
@@ -120,6 +142,9 @@ def _hides_tracked(x: Any) -> bool:
 
 
 def _see_users(function: Any) -> Any:
+    package = package_of(function)
+    if package in STAND_INS_BY_PACKAGE:
+        return STAND_INS_BY_PACKAGE[package](function)
     if isinstance(function, functools.partial):
         return functools.partial(see(function.func), *function.args, **function.keywords)
     if type(function) is _LRU_WRAPPER:
@@ -136,12 +161,11 @@ def _see_users(function: Any) -> Any:
         return functools.partial(see(unbound), function.__self__)
     if type(function) is staticmethod:
         return see(function.__func__)
-    if package_of(function) == "numba" and hasattr(function, "py_func"):
+    if package == "numba" and hasattr(function, "py_func"):
         return functools.partial(_call_jitted, function)
     call = class_attribute(type(function), "__call__")
     if type(call) is types.FunctionType:
         return _see_method(types.MethodType(call, function))
-    package = package_of(function)
     if package in NUMERICAL:
         return functools.partial(_call_numerical, function)
     if isinstance(function, types.FunctionType | type) and is_users(function):

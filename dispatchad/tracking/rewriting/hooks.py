@@ -18,6 +18,7 @@ from dispatchad.tape import current_recording
 from dispatchad.tracking.calls import replaces
 from dispatchad.tracking.conditions import note_python_semantics
 from dispatchad.tracking.exits import CONSTANT, plain, reaches_active, status
+from dispatchad.tracking.immutability import is_jax_array, update_rebinds
 from dispatchad.tracking.rewriting.callables import class_attribute, see
 from dispatchad.tracking.rewriting.packages import is_users
 from dispatchad.tracking.rewriting.printing import percent_format
@@ -62,7 +63,7 @@ def _operate(name: str, a: Any, b: Any) -> Any:
     if not any(has_python_method(x, method) for x, method, _ in attempts):
         return native(a, b)
     overrides = getattr(type(b), reflected, None) is not getattr(type(a), reflected, None)
-    if overrides and issubclass(type(b), type(a)):
+    if (overrides and issubclass(type(b), type(a))) or (type(a) in _TRACKED and is_jax_array(b)):
         attempts.reverse()
     for x, method, other in attempts:
         if type(x) in (list, tuple, str):
@@ -111,7 +112,7 @@ def update(name: str, a: Any, b: Any) -> Any:
     if has_python_method(a, f"__i{name}__"):
         result = special_method(a, f"__i{name}__")(b)
         return _operate(name, a, b) if result is NotImplemented else result
-    if hasattr(type(a), f"__i{name}__"):
+    if hasattr(type(a), f"__i{name}__") and not update_rebinds(a):
         return getattr(operator, f"__i{name}__")(a, b)
     return getattr(HOOKS, name)(a, b)
 
@@ -121,8 +122,9 @@ def _in_place(name: str) -> Callable[[Any, Any, bool], Any]:
 
     def in_place(a: Any, b: Any, is_local: bool) -> Any:
         if type(a) in _DIRECT and type(b) in _DIRECT:
-            return native(a, b)
-        if can_hold_tracked(a) and (level := status(b)) > CONSTANT:
+            if type(a) is not TrackedArray or not update_rebinds(a):
+                return native(a, b)
+        elif can_hold_tracked(a) and (level := status(b)) > CONSTANT:
             box = [a]
             del a
             tracked = promoted(box, 1, is_local or is_fresh(box[0]), level)
