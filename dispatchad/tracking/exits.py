@@ -12,6 +12,7 @@ import numpy as np
 from dispatchad.errors import DispatchADError, NoRuleError, UntrackedError
 from dispatchad.tape import Instruction, current_recording, refuse
 from dispatchad.tape.recording import stale_value_error
+from dispatchad.tape.resident import is_device_array
 from dispatchad.tracking.conditions import pin
 from dispatchad.tracking.storage import take_at
 from dispatchad.tracking.tracked import Tracked, TrackedArray, source
@@ -96,7 +97,7 @@ def _referents(x: Any) -> Iterable[Any]:
         return (x.__self__, x.__func__)
     if isinstance(x, functools.partial):
         return (x.func, x.args, x.keywords)
-    if isinstance(x, type | types.ModuleType):
+    if isinstance(x, type | types.ModuleType) or is_device_array(x):
         return ()
     slots = [getattr(x, name, None) for name in getattr(type(x), "__slots__", ())]
     return [*getattr(x, "__dict__", {}).values(), *slots]

@@ -64,6 +64,7 @@ def check_sharded_data(mesh):
     close(ad.prepare(loss, backend=backend).gradient(X, *args), expected_gradient(X))
     with jax.enable_x64(True):
         close(jax.jit(fast.as_jax())(X, *args), expected_gradient(X))
+    close(fast.as_jax()(x), expected_gradient(OTHER))
     assert fast.recordings == 1
     return args
 

@@ -295,15 +295,19 @@ def test_as_jax(put, on_device):
 
 def test_as_jax_in_float32_without_x64(put, on_device):
     def f(x, rate, power):
-        wide = x.astype(float) + (1 + 1e-12)
-        return (
-            np.sum(rate * x**power + 1e12 * (wide - wide.astype("f").astype(float)) * 0) + x.max()
-        )
+        y = rate * x**power
+        y[np.argmax(x)] = 0
+        y[:1] *= 2
+        wide = x.astype(float)
+        return np.sum(y) + np.sum(wide * (1 + 2.0**-30) - wide) * 2.0**30 + np.sum(DATA @ x)
 
     x = X.astype("f")
     gradient = ad.compile(ad.GradientTape(f, x, args=(0.5, 2))).as_jax()
-    found = jax.jit(gradient, static_argnums=2)(put(x), 3.0, 2)
-    on_device(found, 6 * x + (x == x.max()), 1e-6)
+    expected = (6 * x * [2, 1, 0] + 1 + DATA.sum(0)).astype("f")
+    on_device(jax.jit(gradient, static_argnums=2)(put(x), 3.0, 2), expected, 1e-6)
+    step = jax.jit(lambda x: gradient(x, 3.0, 2))
+    for batched in (jax.vmap(step), jax.jit(jax.vmap(step))):
+        on_device(batched(put([x, x])), np.array([expected] * 2), 1e-6)
     with pytest.raises(ad.InputError, match="static"):
         jax.jit(gradient)(x, 3.0, 2)
 
@@ -321,6 +325,15 @@ def test_as_jax_of_tuples_and_structures(put, on_device):
     on_device(blocks[1], np.diag(a))
     tape = ad.GradientTape(lambda p: p["a"] @ p["b"], {"a": b, "b": a})
     on_device(jax.jit(ad.compile(tape).as_jax())({"a": put(a), "b": put(b)})["a"], b)
+
+
+def test_a_key_in_args(put, on_device):
+    def f(x, key):
+        return np.sum(x * jax.random.normal(key, (3,)))
+
+    fast = ad.compile(ad.GradientTape(f, put(X, "f"), args=(jax.random.key(0),)))
+    key = jax.random.key(1)
+    on_device(ad.gradient(fast, put(X, "f"), args=(key,)), jax.random.normal(key, (3,)), 1e-6)
 
 
 def test_what_has_no_pure_form():

@@ -1,5 +1,6 @@
 """A program as a function that JAX's own transformations can trace."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from dispatchad.backends.jax import check_dtypes
-from dispatchad.backends.jax.pieces import chained, cut
+from dispatchad.backends.jax.pieces import Piece, chained, cut
+from dispatchad.backends.jax.wide import call_in_x64
 from dispatchad.transforms.program import Program
 
 
@@ -24,23 +26,29 @@ class PureProgram:
             self._uploads = {key: jnp.array(x) for key, x in constants.items()}
 
     def __call__(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        run: Any = self._run
+        if not jax.enable_x64.value:
+            run = functools.partial(call_in_x64, run)
         with jax.enable_x64(True):
             pairs = zip(inputs, self._program.inputs, strict=True)
-            arrays = [jnp.asarray(x, entry.dtype) for x, entry in pairs]
-            explicit = [x for x in arrays if jax.typeof(x).sharding.mesh.explicit_axes]
-            if not explicit:
-                return self._run(*arrays)
-            mesh = jax.typeof(explicit[0]).sharding.mesh
-            with jax.sharding.use_abstract_mesh(mesh):
-                run = jax.sharding.auto_axes(self._run, out_sharding=jax.sharding.PartitionSpec())
-                return run(*arrays)  # type: ignore[no-any-return]
+            arrays = [*(jnp.asarray(x, entry.dtype) for x, entry in pairs), *self._uploads.values()]
+            meshes = [jax.typeof(x).sharding.mesh for x in arrays]
+            explicit = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+            if explicit is None:
+                return list(run(*arrays))
+            with jax.sharding.use_abstract_mesh(explicit):
+                return list(jax.sharding.auto_axes(run, out_sharding=jax.P())(*arrays))
 
     def _run(self, *arrays: Any) -> Sequence[Any]:
-        outputs, flags = chained(self._program, self._pieces, self._call, arrays)
+        """Takes the program's inputs, then its large constants."""
+        count = len(self._program.inputs)
+        constants = dict(zip(self._uploads, arrays[count:], strict=True))
+
+        def call(piece: Piece, reads: list[Any]) -> Any:
+            return self._jitted[piece](*reads, *[constants[id(x)] for x in piece.constants])
+
+        outputs, flags = chained(self._program, self._pieces, call, arrays[:count])
         if not flags:
-            return outputs
+            return list(outputs)
         holds = jnp.stack(flags).all()
         return [jnp.where(holds, y, jnp.nan) for y in outputs]
-
-    def _call(self, piece: Any, reads: list[Any]) -> Any:
-        return self._jitted[piece](*reads, *[self._uploads[id(x)] for x in piece.constants])
