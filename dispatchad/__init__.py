@@ -16,6 +16,7 @@ from dispatchad.errors import (
     TapeTooLongError,
     UntrackedError,
 )
+from dispatchad.evaluation.nans import debug_nans
 from dispatchad.linear_maps import linear_transpose, linearize
 from dispatchad.operators import (
     derivative,
@@ -81,6 +82,7 @@ __all__ = [
     "bounds",
     "check_derivatives",
     "compile",
+    "debug_nans",
     "deriv",
     "derivative",
     "derivative_",

@@ -8,9 +8,10 @@ from types import FrameType
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _LIBRARIES = frozenset({"numpy", "scipy", "pandas", "plum"})
+UNKNOWN_LINE = ("<unknown>", 0)
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
     path = frame.f_code.co_filename
     if path.startswith(_PACKAGE):
         return False
@@ -22,9 +23,9 @@ def _is_users(frame: FrameType) -> bool:
 def user_line() -> tuple[str, int]:
     """The file and line of the innermost running frame that is the user's own."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not _is_users(frame):
+    while frame is not None and not is_users(frame):
         frame = frame.f_back
-    return ("<unknown>", 0) if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+    return UNKNOWN_LINE if frame is None else (frame.f_code.co_filename, frame.f_lineno)
 
 
 class DispatchADError(Exception):
@@ -64,3 +65,7 @@ class BackendError(DispatchADError, RuntimeError):
 
 class NotLinearError(DispatchADError, ValueError):
     """A function that must be linear is not."""
+
+
+class NotANumberError(DispatchADError, FloatingPointError):
+    """What `debug_nans` raises. Callers catch it as a FloatingPointError."""

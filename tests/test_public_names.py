@@ -6,10 +6,10 @@ RELEASED = """
 BackendError CompiledTape DerivativeTape DiffResult DispatchADError GradientResult GradientTape
 HessianResult HessianTape InputError JacobianResult JacobianTape NoRuleError NotLinearError
 PreparedFunction StaleTapeError TapeTooLongError TrackedArray TrackedReal UntrackedError
-available_backends bounds check_derivatives compile deriv derivative derivative_ finite_difference
-flatten gradient gradient_ hessian hessian_ hvp jacobian jacobian_ jvp limits linear_transpose
-linearize move no_derivative prepare primitive pullback_of pushforward_of skip stop_gradient
-JaxBackend use_backend value value_and_gradient vjp zero_tangent
+available_backends bounds check_derivatives compile debug_nans deriv derivative derivative_
+finite_difference flatten gradient gradient_ hessian hessian_ hvp jacobian jacobian_ jvp limits
+linear_transpose linearize move no_derivative prepare primitive pullback_of pushforward_of skip
+stop_gradient JaxBackend use_backend value value_and_gradient vjp zero_tangent
 """
 
 

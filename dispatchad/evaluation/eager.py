@@ -11,6 +11,7 @@ from dispatchad.backends.devices import Backend, device_arrays_in, is_jax, map_d
 from dispatchad.errors import InputError
 from dispatchad.evaluation.answer import Answer, stays_on_device
 from dispatchad.evaluation.inputs import read_point
+from dispatchad.evaluation.nans import NanFinder, is_debugging
 from dispatchad.evaluation.request import Request, jax_input
 from dispatchad.evaluation.run import Lifted, Run, add_input, call, start, track, untracked_aux
 from dispatchad.tape import Instruction, Value, current_recording
@@ -32,7 +33,8 @@ def device_data(args: Any) -> list[Any]:
 
 
 def eager_backend(keyword: Any, x: Any, args: Any = ()) -> Backend:
-    return chosen_backend(keyword) or ("jax" if has_device_inputs(x, args) else "numpy")
+    chosen = chosen_backend(keyword) or ("jax" if has_device_inputs(x, args) else "numpy")
+    return "numpy" if is_debugging() else chosen
 
 
 def has_device_inputs(x: Any, args: Any) -> bool:
@@ -66,7 +68,10 @@ def record_once(
     data = device_data(args)
     # A sparse derivative's pattern must not depend on masks.
     run = start(point, request.operator.sparse, backend, data)
-    run.tape.allow_forgetting()
+    if is_debugging():
+        run.tape.observer = run.tape.inspector = NanFinder()
+    else:
+        run.tape.allow_forgetting()
     if not is_jax(backend) and "jax" in sys.modules:  # the point has left its device
         given = request.x if type(request.x) is tuple else (request.x,)
         for entry, x in zip(run.variables, given, strict=True):
@@ -86,6 +91,8 @@ def _stand_in(run: Run, array: Any) -> Any:
 def answer_from(run: Run, request: Request, backend: Backend) -> tuple[Any, Callable[[Value], Any]]:
     """The filled result, and what turns a value of the run into one for its caller."""
     seeds = request.read_seeds(run.variables, run.output, stays=run.device_backend is not None)
+    if run.tape.inspector is not None:
+        run.tape.inspector.check_output(run.output)
     if run.is_nested or any(type(seed) is Instruction for seed in seeds):
         return _answer_nested(run, request, seeds)
     is_constant = not is_variable(run.output, run.tape)

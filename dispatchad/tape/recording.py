@@ -8,9 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.errors import DispatchADError, InputError, StaleTapeError, TapeTooLongError
+from dispatchad.errors import (
+    UNKNOWN_LINE,
+    DispatchADError,
+    InputError,
+    StaleTapeError,
+    TapeTooLongError,
+    user_line,
+)
 from dispatchad.tape.forgetting import Forgetter
 from dispatchad.tape.instruction import Instruction, Value, concrete
+from dispatchad.tape.lines import Lines
 from dispatchad.tape.tape import Tape
 
 _DEFAULT_LIMIT = 4_000_000
@@ -36,6 +44,8 @@ class Recording(Tape):
         # Scratch space for the layers above, such as their copies of plain arrays.
         self.notes: dict[Any, Any] = {}
         self.forgetter: Forgetter | None = None
+        self.observer: Lines | None = None
+        self.unrepeatable_at = UNKNOWN_LINE
 
     def allow_forgetting(self) -> None:
         """For a caller that can take the derivative without the values of old instructions."""
@@ -72,6 +82,8 @@ class Recording(Tape):
         self.instructions.append(entry)
         if len(self.instructions) > self.limit:
             raise refuse(_too_long(len(self.instructions) - 1))
+        if self.observer is not None:
+            self.observer.observe(entry)
         if entry.shape:
             self._count_array(entry)
         return entry
@@ -92,6 +104,8 @@ class Recording(Tape):
             raise
         entry = Instruction(self, primitive, (a, b), _NO_PARAMS, z, z.shape, z.dtype, True)
         self.instructions.append(entry)
+        if self.observer is not None:
+            self.observer.observe(entry)
         if entry.shape:
             self._count_array(entry)
         return entry
@@ -103,6 +117,8 @@ class Recording(Tape):
 
     def use_once(self) -> None:
         """Note that no guard can tell when this run's path applies again."""
+        if self.reusable and self.kept:
+            self.unrepeatable_at = user_line()
         self.reusable = False
         if self.parent is not None:
             self.parent.use_once()
@@ -128,7 +144,7 @@ class Recording(Tape):
     def release(self) -> None:
         super().release()
         self.notes = {}
-        self.refusal = self.forgetter = None
+        self.refusal = self.forgetter = self.observer = self.inspector = None
 
 
 @contextlib.contextmanager

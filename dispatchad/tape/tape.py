@@ -1,14 +1,17 @@
 """A flat list of instructions in single-assignment form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from dispatchad.tape.instruction import Instruction, Shape, Value, shape_of
+from dispatchad.tape.lines import Line, quoted
 
 # A tape of shapes takes every operation that touches it, whatever else is recording.
 ABOVE_EVERY_RECORDING = 1 << 30
+# Parameters that say how memory was managed, or repeat what the quoted source says.
+_UNLISTED = ("in_place", "detach", "line")
 
 
 class Tape:
@@ -20,6 +23,7 @@ class Tape:
         self.instructions: list[Instruction] = []
         self.closed = False
         self.reads_outer = False
+        self.inspector: Any = None  # what looks at each step of a sweep, for debugging
 
     def add_input(
         self, shape: Shape, dtype: np.dtype[Any], active: bool, value: Any = None
@@ -60,14 +64,20 @@ class Tape:
     def __len__(self) -> int:
         return len(self.instructions)
 
-    def listing(self) -> Iterator[str]:
-        """One line of text for each input and instruction."""
+    def listing(self, lines: Sequence[Line]) -> Iterator[str]:
+        """One line of text for each input and instruction, quoting the source where it moves on."""
+        pairs = zip(self.instructions, lines, [None, *lines], strict=False)
+        notes = {
+            entry: f"  # {quoted(line, True)}" for entry, line, before in pairs if line != before
+        }
         names = {entry: f"v{i}" for i, entry in enumerate(self.inputs + self.instructions)}
         for entry, name in names.items():
             parts = [_describe(operand, names) for operand in entry.operands]
-            parts += [f"{key}={value}" for key, value in entry.params.items()]
+            parts += [
+                f"{key}={value}" for key, value in entry.params.items() if key not in _UNLISTED
+            ]
             call = f"{entry.primitive}({', '.join(parts)})" if entry.primitive else "input"
-            yield f"{name}: {entry.dtype}{list(entry.shape)} = {call}"
+            yield f"{name}: {entry.dtype}{list(entry.shape)} = {call}{notes.get(entry, '')}"
 
 
 def _describe(operand: Value, names: dict[Instruction, str]) -> str:

@@ -22,7 +22,7 @@ from dispatchad.tapes.noise import Drawn
 from dispatchad.tapes.on_device import device_shortcut
 from dispatchad.tapes.pure import PureDerivative
 from dispatchad.tapes.replayable import MISSED, Call, Replayable, Subject
-from dispatchad.tapes.versions import Version
+from dispatchad.tapes.version import Version
 from dispatchad.transforms.derivatives import Operator, Sparse
 
 
@@ -124,15 +124,6 @@ class CompiledTape(Replayable):
         if shortcut is None or (args is not None and type(args) is not tuple):
             return MISSED
         return shortcut(result, x, self._subject.args if args is None else args, with_value)
-
-    def _explain_misses(self, versions: list[Version], call: Call) -> None:
-        if versions and len(self._versions.kept) > 8 and not versions[0].failed_at:
-            if (drawn := versions[0].draw(call.point, call.free, call.args)) is None:
-                return
-            run = versions[0].rerun(call.point, [*call.free, *drawn.values], call.backend)
-            drawn.undo()
-            if run is not None:
-                run.tape.release()
 
     def _compare(
         self, request: Request, call: Call, replayed: list[Any], seeds: list[Value]

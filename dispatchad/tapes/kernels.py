@@ -9,6 +9,7 @@ from dispatchad.backends import Runner, backend_in_context, build
 from dispatchad.backends.devices import Backend
 from dispatchad.evaluation.answer import Answer, wants_all_blocks
 from dispatchad.evaluation.eager import with_patterns
+from dispatchad.evaluation.nans import is_debugging
 from dispatchad.evaluation.request import Request, order_held
 from dispatchad.results import DiffResult
 from dispatchad.seeding import extract_result_, seeded_reverse_pass_
@@ -18,7 +19,8 @@ from dispatchad.tape import Value, current_recording
 from dispatchad.tape.resident import is_device_array
 from dispatchad.tapes.arguments import is_free, scalar_types, split
 from dispatchad.tapes.replayable import MISSED, Call
-from dispatchad.tapes.versions import Version, Versions
+from dispatchad.tapes.version import Version
+from dispatchad.tapes.versions import Versions
 from dispatchad.tracking.watch import is_rebound
 from dispatchad.transforms.program import derivative_program, without_collection
 
@@ -91,6 +93,7 @@ class Repeatable:
             versions.epoch != self.epoch
             or current_recording() is not None
             or backend_in_context() is not self.context
+            or is_debugging()
             or (versions.watched and is_rebound(versions.watched))
             or (seeded_reverse_pass_.methods, extract_result_.methods) != self.tables
         )

@@ -9,7 +9,8 @@ from dispatchad.evaluation.request import NEW, Request
 from dispatchad.results import DiffResult
 from dispatchad.tapes.kernels import Repeatable, Workspace, built_in_extractors
 from dispatchad.tapes.replayable import MISSED, Call
-from dispatchad.tapes.versions import Version, Versions
+from dispatchad.tapes.version import Version
+from dispatchad.tapes.versions import Versions
 
 # Puts a kernel's outputs into a result, and gives what the operator returns.
 Filler = Callable[[Any, Sequence[Any]], Any]

@@ -75,6 +75,11 @@ class PreparedFunction:
         """How many times the function has been recorded."""
         return sum(tape.recordings for tape in list(self._tapes.values()))
 
+    @property
+    def reasons(self) -> list[str]:
+        """Why the function was recorded again. `args[i]` counts those that `wrt` leaves out."""
+        return [reason for tape in list(self._tapes.values()) for reason in tape.reasons]
+
     def reset(self) -> None:
         """Forget every recording, so that the next call sees changes to captured data."""
         for tape in list(self._tapes.values()):

@@ -15,7 +15,7 @@ from dispatchad.structures import is_structure
 from dispatchad.tape import Instruction
 from dispatchad.tapes.arguments import outline_of, split
 from dispatchad.tapes.replayable import Subject
-from dispatchad.tapes.versions import Version
+from dispatchad.tapes.version import Version
 from dispatchad.transforms.program import derivative_program, without_collection
 
 _X64_ADVICE = (

@@ -10,6 +10,7 @@ from dispatchad.backends.devices import Backend, is_jax
 from dispatchad.errors import InputError
 from dispatchad.evaluation.eager import answer_from, eager_backend, evaluate
 from dispatchad.evaluation.inputs import is_tracer, read_args, read_point, tracer_refused
+from dispatchad.evaluation.nans import is_debugging
 from dispatchad.evaluation.request import NEW, Request, variant
 from dispatchad.evaluation.run import Run
 from dispatchad.tape import Value, current_recording
@@ -17,7 +18,8 @@ from dispatchad.tape.instruction import concrete
 from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tapes.arguments import overlap, scalar_types, split
 from dispatchad.tapes.noise import Drawn
-from dispatchad.tapes.versions import Version, Versions, record, writes_args
+from dispatchad.tapes.version import Version, record, writes_args
+from dispatchad.tapes.versions import Versions
 from dispatchad.tracking import as_tracked_array, see
 from dispatchad.tracking.watch import watched_variables
 from dispatchad.transforms.derivatives import Operator
@@ -95,9 +97,14 @@ class Replayable:
         """How many times the function has been recorded, the first included."""
         return self._versions.recordings
 
+    @property
+    def reasons(self) -> list[str]:
+        """Why each recording after the first was made, oldest first, for the last hundred."""
+        return list(self._versions.reasons)
+
     def reset(self) -> None:
         """Forget every recording, so that the next call sees changes to captured data."""
-        self._versions.clear(forgive=True)
+        self._versions.reset()
 
     def __len__(self) -> int:
         return len(self._latest().tape)
@@ -106,7 +113,9 @@ class Replayable:
         return True
 
     def __str__(self) -> str:
-        return "\n".join([repr(self), *self._latest().tape.listing()])
+        version = self._latest()
+        reasons = [f"recorded again, as {reason}" for reason in self.reasons]
+        return "\n".join([repr(self), *version.tape.listing(version.lines), *reasons])
 
     def __repr__(self) -> str:
         name = getattr(self._subject.f, "__qualname__", type(self._subject.f).__name__)
@@ -160,7 +169,8 @@ class Replayable:
         if request.operator.name == self._subject.operator.name:
             request.operator = variant(request.operator, sparse=self._subject.operator.sparse)
         args = self._arguments(args, request.y)
-        if current_recording() is not None:  # its inputs, args or closure may be tracked now
+        # Within a recording, its inputs, args or closure may be tracked now.
+        if current_recording() is not None or is_debugging():
             return evaluate(request, self._function(request.x), args, backend)
         call = Call(request.x, args, self._backend(backend, request.x, args))
         request.check_point(call.point)
@@ -175,8 +185,7 @@ class Replayable:
             if (filled := self._replay(version, request, call, drawn)) is not MISSED:
                 return filled
             drawn.undo()
-        self._explain_misses(versions, call)
-        if not self._versions.keeps_changing(versions):
+        if not self._versions.keeps_changing():
             run = self._record(request, call)
             if not (writes_args(run) and overlap(call.free)):
                 return self._finish(run, request, "numpy")
@@ -187,9 +196,6 @@ class Replayable:
         is_on_device = any(map(is_device_array, (*call.point, *call.free)))
         backend = call.backend if is_on_device else "numpy"
         return evaluate(request, self._function(request.x), call.args, backend)
-
-    def _explain_misses(self, versions: list[Version], call: Call) -> None:
-        """Make sure that the versions know which of their guards failed."""
 
     def _backend(self, keyword: Any, x: Any, args: Any) -> Backend:
         return eager_backend(keyword, x, args)

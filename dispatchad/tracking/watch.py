@@ -72,8 +72,8 @@ def watch_function(function: Any) -> None:
     notes = _notes()
     if notes is None:
         return
-    for cell in function.__closure__ or ():
-        _note(notes, cell, "cell_contents")
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        _note(notes, cell, name)
     seen = notes.setdefault("code", (None, {}))[1]
     if id(function.__code__) not in seen:
         seen[id(function.__code__)] = function.__code__

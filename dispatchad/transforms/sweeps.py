@@ -129,6 +129,15 @@ class _Reverse(_Sweep):
             else:
                 self._pull(entry, cotangent)
 
+    def run_inspected(self, instructions: Sequence[Instruction], inspector: Any) -> None:
+        self.scale = inspector.scale
+        for entry in reversed(instructions):
+            with inspector.sweeping(entry):
+                self.run([entry])
+                inspector.check_derivatives(
+                    [self.totals.get(x) for x in entry.operands if type(x) is Instruction]
+                )
+
     def _pull_elementwise(self, entry: Instruction, cotangent: Value) -> None:
         """Most instructions come here, so the common case of `add` is spelled out."""
         totals, tape = self.totals, entry.tape
@@ -212,7 +221,10 @@ def reverse(
     """The cotangent of each input, given those of some outputs."""
     sweep = _Reverse(batch, numeric, scale)
     sweep.totals.update(seeds)
-    sweep.run(list(tape.instructions))
+    if tape.inspector is None:
+        sweep.run(list(tape.instructions))
+    else:
+        sweep.run_inspected(list(tape.instructions), tape.inspector)
     return [_or_zeros(sweep.take_total(x), batch, x) for x in inputs]
 
 
@@ -225,15 +237,26 @@ class _Forward(_Sweep):
         last_use = {x: entry for entry in entries for x in entry.operands if type(x) is Instruction}
         for entry in entries:
             given = [tangents.get(x) if type(x) is Instruction else None for x in entry.operands]
-            if any(tangent is not None for tangent in given):
-                pushed = self._push(entry, given)
-                if pushed is not None and not (isinstance(pushed, np.generic) and pushed == 0):
-                    tangents[entry] = pushed
+            moves = any(tangent is not None for tangent in given)
+            if moves and (pushed := self.step(entry, given)) is not None:
+                tangents[entry] = pushed
             for x in entry.operands:
                 if type(x) is Instruction and last_use[x] is entry and x not in self.outputs:
                     tangents.pop(x, None)
 
     outputs: frozenset[Instruction]
+
+    def step(self, entry: Instruction, given: list[Value]) -> Value:
+        """The tangent of `entry`, or None if it is zero."""
+        inspector = entry.tape.inspector
+        if inspector is None:
+            pushed = self._push(entry, given)
+            return None if isinstance(pushed, np.generic) and pushed == 0 else pushed
+        self.scale = inspector.scale
+        with inspector.sweeping(entry):
+            pushed = self._push(entry, given)
+            inspector.check_derivatives([pushed])
+        return pushed
 
     def _push(self, entry: Instruction, given: list[Value]) -> Value:
         if entry.primitive.linear:

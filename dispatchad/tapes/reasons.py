@@ -1,0 +1,74 @@
+"""Saying why a function had to be recorded again, by comparing the new version with an old one."""
+
+from typing import Any
+
+import numpy as np
+
+from dispatchad.tape import Instruction
+from dispatchad.tape.lines import quoted
+from dispatchad.transforms.simplify import without_hints
+
+
+def difference(old: Any, new: Any) -> str:
+    """What sets the version `new` apart from `old`."""
+    if old.signature != new.signature:
+        return _changed_inputs(old.signature, new.signature)
+    if old.scalar_types not in (None, new.scalar_types):
+        return "an argument changed between float and np.float64, which matters here"
+    if old.orders not in (None, new.orders):
+        return "an array changed between C and Fortran order, which matters here"
+    pairs = zip(old.tape.instructions, new.tape.instructions, old.lines, strict=False)
+    line = next((line for before, now, line in pairs if not _is_alike(before, now)), None)
+    if line is None and len(new.tape) < len(old.tape):
+        line = old.lines[len(new.tape)]
+    if line is None:
+        return "a guard failed by the back end's rounding, or a random draw changed its form"
+    return f"a branch, loop count, mask or exception went another way at {quoted(line)}"
+
+
+def _is_alike(a: Instruction, b: Instruction) -> bool:
+    if a.primitive is not b.primitive or (a.shape, len(a.operands)) != (b.shape, len(b.operands)):
+        return False
+    # Other parameters may be objects that are made anew, as a solver's problem is.
+    if a.primitive.name in ("guard", "slice") and without_hints(a.params) != without_hints(
+        b.params
+    ):
+        return False
+    return all(
+        type(x) is type(y) and (type(x) is Instruction or np.array_equal(x, y, equal_nan=True))
+        for x, y in zip(a.operands, b.operands, strict=True)
+    )
+
+
+def _changed_inputs(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
+    if old[:-1] != new[:-1]:
+        return f"x changed from {_point(old)} to {_point(new)}"
+    before, now = old[-1][1:], new[-1][1:]
+    if len(before) != len(now):
+        return f"the number of args changed from {len(before)} to {len(now)}"
+    place = next(
+        (i for i, pair in enumerate(zip(before, now, strict=True)) if pair[0] != pair[1]), 0
+    )
+    a, b = _argument(before[place]), _argument(now[place])
+    return f"args[{place}] changed" + (f" from {a} to {b}" if a and b and a != b else "")
+
+
+def _array(shape: Any, dtype: Any) -> str:
+    return f"{dtype}{list(shape)}"
+
+
+def _point(signature: tuple[Any, ...]) -> str:
+    arrays = ", ".join(_array(*one) for one in signature[1:-1])
+    return f"({arrays})" if signature[0] else arrays
+
+
+def _argument(signature: Any) -> str | None:
+    """An argument, if its signature is that of a plain value or an array."""
+    match signature:
+        case "float":
+            return "a float"
+        case (type(), int() | str() | bytes() | range() | None as value):
+            return f"{value!r:.40}"
+        case (_, tuple() as shape, np.dtype() as dtype):
+            return _array(shape, dtype)
+    return None
