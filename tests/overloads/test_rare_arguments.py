@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import scipy.linalg
 from checks import assert_close, check
-from scipy import interpolate, ndimage
+from scipy import integrate, interpolate, ndimage, special, stats
 from scipy.spatial import distance
 from scipy.spatial.transform import Rotation
 
@@ -49,6 +49,8 @@ CASES = {
     "a Series as a filler": lambda x: frame(x).shift().fillna(pd.Series([1.0, 5.0])).to_numpy(),
     "axis='rows'": lambda x: frame(x).mul(pd.Series([1.0, 5.0]), axis="rows").to_numpy(),
     "crossed limits": lambda x: pd.Series(x).clip(1, 0).to_numpy(),
+    "np.clip of a Series": lambda x: np.clip(pd.Series(x), np.nan, 1).to_numpy(),
+    "no freedom left": lambda x: x[0] * np.isnan(pd.Series(x).var(ddof=6)),
     "first power": lambda x: (Rotation.from_rotvec(2 * x[:3]) ** 1).as_quat(),
     "inverse power": lambda x: (Rotation.from_rotvec(2 * x[:3]) ** -1).as_quat(),
     "remainder by infinity": lambda x: math.remainder(x[0], math.inf),
@@ -96,6 +98,11 @@ def test_an_image_of_integers_is_refused():
         lambda x, masked: np.trapezoid(x, masked),
         lambda x, masked: np.clip(x, masked, 9).sum(),
         lambda x, masked: np.polyval(x, masked).sum(),
+        lambda x, masked: stats.ttest_ind(x, masked).statistic,
+        lambda x, masked: stats.linregress(masked, x).slope,
+        lambda x, masked: stats.gmean(abs(x), weights=masked),
+        lambda x, masked: special.logsumexp(x, b=masked),
+        lambda x, masked: integrate.trapezoid(x, masked),
     ],
 )
 def test_a_mask_is_never_dropped(use):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.overloads.numpy.support import as_inexact, demand
+from dispatchad.overloads.numpy.support import demand
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.tracking import (
@@ -155,11 +155,6 @@ def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, **_: Any
 ) -> Any:
     return array(a, dtype, copy=copy, order=order)
-
-
-def inexact_array(a: Any) -> Any:
-    """`a` as SciPy's statistics and special functions read it."""
-    return as_inexact(asarray(a))
 
 
 @replaces(np.asanyarray)

@@ -78,6 +78,8 @@ def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         raise unsupported("out=")
     if function is np.matmul and not kwargs:
         return dot(*args)
+    if function is np.clip and has_labels(args[0]) and not kwargs:
+        return _clip(*args)
     if (isinstance(function, np.ufunc) or function is np.clip) and out is None:
         return elementwise(function, *args, **kwargs)
     if isinstance(getattr(function, "__self__", None), np.ufunc):

@@ -25,7 +25,8 @@ def _mean(values: Any, present: Any, axis: Any) -> Any:
 def _var(values: Any, present: Any, axis: Any, ddof: int = 1) -> Any:
     mean = _mean(values, present, axis)
     deviations = np.where(present, values - (mean[:, None] if axis == 1 else mean), 0)
-    return np.sum(deviations**2, axis) / np.maximum(np.sum(present, axis) - ddof, 0)
+    freedom = np.sum(present, axis) - ddof
+    return np.sum(deviations**2, axis) / np.where(freedom > 0, freedom, np.nan)
 
 
 def _extreme(function: Any, identity: float) -> Callable[..., Any]:

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from dispatchad.overloads.numpy.creation import asarray
+from dispatchad.overloads.numpy.unmasked import unmasked_array
 from dispatchad.tracking import overload
 
 
 def _samples_and_steps(y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
     """Both along the last axis."""
-    y = np.moveaxis(asarray(y), axis, -1)
+    y = np.moveaxis(unmasked_array(y), axis, -1)
     if x is None:
         return y, dx * np.ones(max(y.shape[-1] - 1, 0), np.result_type(y.dtype, 1.0))
-    x = asarray(x)
+    x = unmasked_array(x)
     x = x if x.ndim == 1 else np.moveaxis(x, axis, -1)
     if x.shape[-1] != y.shape[-1]:
         raise ValueError("If given, length of x along axis must be the same as y.")

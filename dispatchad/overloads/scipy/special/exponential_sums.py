@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from dispatchad.overloads.numpy.creation import asarray, inexact_array
 from dispatchad.overloads.numpy.support import without_slope
+from dispatchad.overloads.numpy.unmasked import inexact_array, unmasked_array
 from dispatchad.tracking import overload
 
 
@@ -31,7 +31,7 @@ def logsumexp(
 ) -> Any:
     a = inexact_array(a)
     if b is not None:
-        a, b = np.broadcast_arrays(a, asarray(b))
+        a, b = np.broadcast_arrays(a, unmasked_array(b))
     if not a.size:
         return special.logsumexp(np.zeros(a.shape, a.dtype), axis, None, keepdims, return_sign)
     if not a.ndim:
@@ -74,4 +74,4 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 
 
 if hasattr(special, "softplus"):  # since SciPy 1.15
-    overload(special.softplus)(lambda x, **options: np.logaddexp(0, asarray(x), **options))
+    overload(special.softplus)(lambda x, **options: np.logaddexp(0, unmasked_array(x), **options))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from dispatchad.overloads.numpy.creation import asarray, inexact_array
+from dispatchad.overloads.numpy.unmasked import inexact_array, unmasked_array
 from dispatchad.overloads.scipy.stats.hooks import opaque
 from dispatchad.overloads.scipy.stats.samples import Sample
 from dispatchad.tracking import overload, plain, see
@@ -30,7 +30,7 @@ def moment(
     if np.any(orders != np.round(orders)):
         raise ValueError("All elements of `order` must be integral.")
     found = [sample.finish(sample.moment(int(n), center), keepdims) for n in np.ravel(orders)]
-    return asarray(found) if np.ndim(orders) else found[0]
+    return unmasked_array(found) if np.ndim(orders) else found[0]
 
 
 @overload(stats.skew)
@@ -81,7 +81,7 @@ def pmean(
     nan_policy: str = "propagate",
     keepdims: bool = False,
 ) -> Any:
-    sample = Sample(asarray(a, dtype), axis, nan_policy, weights)
+    sample = Sample(unmasked_array(a, dtype), axis, nan_policy, weights)
     x, p = np.where(sample.values < 0, np.nan, sample.values), plain(p, "the power of pmean")
     if p == 0:
         return sample.finish(np.exp(sample.mean(np.log(x), weights)), keepdims)
@@ -102,7 +102,7 @@ def hmean(a: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Any:
 def gstd(
     a: Any, axis: Any = 0, ddof: Any = 1, *, keepdims: bool = False, nan_policy: str = "propagate"
 ) -> Any:
-    sample = Sample(np.log(asarray(a)), axis, nan_policy)
+    sample = Sample(np.log(unmasked_array(a)), axis, nan_policy)
     return sample.finish(np.exp(np.sqrt(sample.variance(ddof))), keepdims)
 
 
@@ -112,12 +112,12 @@ def zmap(
     scores: Any, compare: Any, axis: Any = 0, ddof: Any = 0, nan_policy: str = "propagate"
 ) -> Any:
     sample = Sample(compare, axis, nan_policy)
-    found = (asarray(scores) - sample.mean()) / np.sqrt(sample.variance(ddof))
+    found = (unmasked_array(scores) - sample.mean()) / np.sqrt(sample.variance(ddof))
     return np.where(sample.is_flat(), np.nan, found) if scores is compare else found
 
 
 overload(stats.zscore)(lambda a, *args, **kwargs: zmap(a, a, *args, **kwargs))
-overload(stats.gzscore)(lambda a, **kwargs: see(stats.zscore)(np.log(asarray(a)), **kwargs))
+overload(stats.gzscore)(lambda a, **kwargs: see(stats.zscore)(np.log(unmasked_array(a)), **kwargs))
 
 
 @overload(stats.sem)
@@ -226,7 +226,7 @@ def _ranker(method: str, axis: Any, nan_policy: str) -> Any:
 def rankdata(
     a: Any, method: str = "average", *, axis: Any = None, nan_policy: str = "propagate"
 ) -> Any:
-    a, ranker = asarray(a), _ranker(method, axis, nan_policy)
+    a, ranker = unmasked_array(a), _ranker(method, axis, nan_policy)
     ranks = opaque(ranker, (a.size,) if axis is None else a.shape, a)
     if ranker(np.zeros((1,) * a.ndim)).dtype.kind == "f" or np.isnan(ranks).any():
         return ranks
@@ -251,6 +251,6 @@ def entropy(
     if qk is None:
         total = sample.sum(special.entr(p))
     else:
-        q = np.broadcast_to(asarray(qk), p.shape)
+        q = np.broadcast_to(unmasked_array(qk), p.shape)
         total = sample.sum(special.rel_entr(p, q / sample.sum(q)))
     return sample.finish(total if base is None else total / np.log(base), keepdims)

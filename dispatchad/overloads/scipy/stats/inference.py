@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from dispatchad.overloads.numpy.creation import asarray
 from dispatchad.overloads.numpy.support import demand, without_slope
+from dispatchad.overloads.numpy.unmasked import unmasked_array
 from dispatchad.overloads.scipy.stats.descriptive import rankdata
 from dispatchad.overloads.scipy.stats.samples import Sample
 from dispatchad.tracking import overload
@@ -120,13 +120,13 @@ def ttest_1samp(
     keepdims: bool = False,
 ) -> Any:
     sample = Sample(a, axis, nan_policy)
-    t = (sample.mean() - asarray(popmean)) / np.sqrt(sample.variance(1) / sample.count)
+    t = (sample.mean() - unmasked_array(popmean)) / np.sqrt(sample.variance(1) / sample.count)
     return _t_test(sample, t, sample.count - 1, alternative, keepdims)
 
 
 @overload(stats.ttest_rel)
 def ttest_rel(a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
-    return ttest_1samp(asarray(a) - asarray(b), 0, *args, **kwargs)
+    return ttest_1samp(unmasked_array(a) - unmasked_array(b), 0, *args, **kwargs)
 
 
 @overload(stats.ttest_ind)
@@ -158,7 +158,7 @@ def chisquare(
 ) -> Any:
     sample = Sample(f_obs, axis, paired_with=f_exp)
     expected = np.broadcast_to(
-        sample.mean() if f_exp is None else asarray(f_exp), sample.values.shape
+        sample.mean() if f_exp is None else unmasked_array(f_exp), sample.values.shape
     )
     if sum_check and f_exp is not None:
         totals = sample.sum(sample.values), sample.sum(expected)

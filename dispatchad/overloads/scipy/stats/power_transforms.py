@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from dispatchad.overloads.numpy.creation import asarray, inexact_array
+from dispatchad.overloads.numpy.unmasked import inexact_array, unmasked_array
 from dispatchad.overloads.scipy.stats.samples import Sample
 from dispatchad.tracking import overload, plain
 
@@ -21,7 +21,7 @@ def _given_power(name: str, transform: Any) -> Any:
             return getattr(stats, name)(
                 plain(x, f"fitting the power of {name}"), None, *args, **kwargs
             )
-        return transform(asarray(x), lmbda)
+        return transform(unmasked_array(x), lmbda)
 
     return function
 
@@ -34,7 +34,7 @@ overload(stats.yeojohnson)(_given_power("yeojohnson", _yeo_johnson))
 def boxcox_llf(
     lmb: Any, data: Any, *, axis: Any = 0, keepdims: bool = False, nan_policy: str = "propagate"
 ) -> Any:
-    logs = Sample(np.log(asarray(data)), axis, nan_policy)
+    logs = Sample(np.log(unmasked_array(data)), axis, nan_policy)
     # About the geometric mean, so that large powers neither overflow nor cancel.
     centred = Sample(special.boxcox(np.exp(logs.values - logs.mean()), lmb), axis, nan_policy)
     return logs.finish(-logs.count * (logs.mean() + np.log(centred.moment(2)) / 2), keepdims)

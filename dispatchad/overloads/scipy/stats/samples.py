@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.overloads.numpy.creation import asarray, inexact_array
 from dispatchad.overloads.numpy.support import demand
+from dispatchad.overloads.numpy.unmasked import inexact_array, unmasked_array
 
 
 class Sample:
@@ -19,7 +19,7 @@ class Sample:
         values = inexact_array(a)
         values = values if values.ndim else values[None]
         if paired_with is not None:
-            paired_with = asarray(paired_with)
+            paired_with = unmasked_array(paired_with)
             values = np.broadcast_to(values, np.broadcast_shapes(values.shape, paired_with.shape))
         self.values, self.axis = values, axis
         self.present: Any = True
@@ -37,7 +37,7 @@ class Sample:
         x = self.values if x is None else x
         if weights is None:
             return self.sum(x) / self.count
-        weights = np.broadcast_to(asarray(weights), x.shape)
+        weights = np.broadcast_to(unmasked_array(weights), x.shape)
         return self.sum(weights * x) / self.sum(weights)
 
     def moment(self, order: Any, centre: Any = None) -> Any:
