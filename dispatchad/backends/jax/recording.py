@@ -84,15 +84,15 @@ class DeviceRecording(Recording):
     def _on_device(self, primitive: Any, operands: Sequence[Value], params: Any) -> Any:
         params = without_hints(params)
         shape, dtype = primitive.infer(*operands, **params)
-        dtypes = primitive.dtypes(operands) if type(primitive) is Elementwise else None
+        dtypes = (
+            primitive.dtypes(operands) if type(primitive) is Elementwise else [None] * len(operands)
+        )
         with self.site.working():
-            arrays = [self._operand(x, dtypes and dtypes[i]) for i, x in enumerate(operands)]
+            arrays = list(map(self._operand, operands, dtypes))
             inputs = [
                 Instruction(None, None, (), {}, None, a.shape, a.dtype, False) for a in arrays
             ]
-            # A form may specialise on a constant, such as an index, so small ones stay constants.
-            given = [_small_constant(x, one) for x, one in zip(operands, inputs, strict=True)]
-            entry = Instruction(None, primitive, tuple(given), params, None, shape, dtype, False)
+            entry = Instruction(None, primitive, tuple(inputs), params, None, shape, dtype, False)
             values = dict(zip(map(id, inputs), arrays, strict=True))
             holds = trace([entry], values)
             result = values[id(entry)]
@@ -117,11 +117,6 @@ class DeviceRecording(Recording):
     def release(self) -> None:
         super().release()
         self._uploads = {}
-
-
-def _small_constant(x: Value, stand_in: Instruction) -> Value:
-    is_small = type(x) is not Instruction and not stand_in.shape
-    return np.asarray(x, stand_in.dtype)[()] if is_small else stand_in
 
 
 def _stored(x: Value) -> Any:
