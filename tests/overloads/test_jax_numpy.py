@@ -85,6 +85,9 @@ CASES = {
     "selection": lambda x: jnp.where(x > 0, x, x**2) + jnp.clip(x, min=0) + jnp.clip(x, 0, 1),
     "order": lambda x: jnp.sort(x, descending=True) + x[jnp.argsort(x // 9, descending=True)],
     "fixed size": lambda x: x[jnp.where(x > 0, size=2)],
+    "partition": lambda x: jnp.partition(x, 1) + x[jnp.argpartition(x, 0)] ** 2,
+    "polynomials": lambda x: jnp.concatenate([*jnp.polydiv(x, x[2:]), jnp.polymul(0 * x, x)]),
+    "cho_factor": lambda x: jax.scipy.linalg.cho_factor(lopsided(x))[0],
     "sort method": lambda x: jnp.sin(x).sort(),
     "take": lambda x: jnp.take(x, jnp.array([1, 9]), mode="clip"),
     "creation": lambda x: jnp.linspace(x[0], x[1], 4) + jnp.full(4, x[2]) + jnp.float64(x[3]),
@@ -125,11 +128,25 @@ def test_agrees_with_jax(name):
         assert_close(result.jacobian, jacobian.reshape(-1, 4), 1e-7)
 
 
-@pytest.mark.parametrize("name", ["constants", "updates", "aliases", "jit"])
+@pytest.mark.parametrize("name", ["constants", "aliases", "jit"])
 def test_jax_inputs(name):
     f, x = CASES[name], jnp.asarray(X)
     expected = jax.jit(jax.jacfwd(f))(x).reshape(-1, 4)
     assert_close(ad.jacobian(f, x), expected, 1e-7)
+
+
+@pytest.mark.parametrize("backend", ["jax", "numpy"])
+def test_a_jax_input_is_immutable(backend):
+    def f(x):
+        y = 2 * x
+        before = y
+        y += x
+        return (before * y).sum()
+
+    x = jnp.asarray(X)
+    assert_close(ad.gradient(f, x, backend=backend), 12 * X)
+    assert_close(ad.gradient(ad.compile(ad.GradientTape(f, x), backend), x), 12 * X)
+    assert_close(ad.gradient(f, X, backend=backend), 18 * X)
 
 
 def test_repeated_factors_all_apply():

@@ -11,7 +11,6 @@ import numpy as np
 
 from dispatchad.primitives import arithmetic
 from dispatchad.tracking import as_tracked_array, see, strong_operand, wrap
-from dispatchad.tracking.exits import no_rule
 
 DIFFERENT: dict[str, Callable[..., Any]] = {}
 
@@ -24,7 +23,7 @@ def _instead_of(*names: str) -> Callable[[Any], Any]:
     return register
 
 
-def _scipy(module: str, name: str) -> Any:
+def from_scipy(module: str, name: str) -> Any:
     return see(getattr(importlib.import_module(f"scipy.{module}"), name))
 
 
@@ -64,7 +63,7 @@ def _nan_to_num(x: Any, copy: bool = True, **replacements: Any) -> Any:
 
 
 @_instead_of("numpy.argsort")
-def argsort(a: Any, axis: Any = -1, stable: bool = True, descending: bool = False) -> Any:
+def _argsort(a: Any, axis: Any = -1, stable: bool = True, descending: bool = False) -> Any:
     a, axis = (np.ravel(a), 0) if axis is None else (a, axis)
     if not descending:
         return np.argsort(a, axis, "stable")
@@ -78,9 +77,31 @@ def sort(a: Any, axis: Any = -1, stable: bool = True, descending: bool = False) 
     return np.flip(ascending, axis) if descending else ascending
 
 
-@_instead_of("numpy.partition", "numpy.argpartition")
-def _partition(*args: Any, **kwargs: Any) -> Any:
-    raise no_rule("JAX's partition, which arranges its result otherwise than NumPy's,")
+def _arranged(ascending: Any, kth: int, axis: int, rearrange: Callable[..., Any]) -> Any:
+    """JAX's partitions are sorted up to `kth`, and have an order of their own after it."""
+    first, rest = np.split(ascending, [range(ascending.shape[axis])[kth] + 1], axis)
+    return np.concatenate([first, rearrange(rest, axis)], axis)
+
+
+@_instead_of("numpy.partition")
+def _partition(a: Any, kth: int, axis: int = -1) -> Any:
+    return _arranged(sort(a, axis), kth, axis, np.flip)
+
+
+@_instead_of("numpy.argpartition")
+def _argpartition(a: Any, kth: int, axis: int = -1) -> Any:
+    return _arranged(_argsort(a, axis), kth, axis, np.sort)
+
+
+@_instead_of("numpy.polymul")
+def _polymul(a1: Any, a2: Any) -> Any:
+    return see(np.convolve)(a1, a2)  # leading zeros stay
+
+
+@_instead_of("numpy.polydiv")
+def _polydiv(u: Any, v: Any) -> Any:
+    quotient = see(np.polydiv)(u, v)[0]
+    return quotient, u - np.convolve(quotient, v) if len(u) >= len(v) else u
 
 
 @_instead_of("numpy.take")
@@ -179,7 +200,12 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 def _solve(a: Any, b: Any, lower: bool = False, assume_a: str = "gen") -> Any:
     if assume_a != "pos":
         return np.linalg.solve(a, b)
-    return _scipy("linalg", "solve")(a, b, lower=lower, assume_a="pos")
+    return from_scipy("linalg", "solve")(a, b, lower=lower, assume_a="pos")
+
+
+@_instead_of("scipy.linalg.cho_factor")
+def _cho_factor(a: Any, lower: bool = False) -> Any:
+    return from_scipy("linalg", "cholesky")(a, lower), lower  # with zeros in the other triangle
 
 
 @_instead_of("scipy.linalg.eigh")
@@ -190,12 +216,12 @@ def _scipy_eigh(a: Any, eigvals_only: bool = False) -> Any:
 @_instead_of("scipy.special.logsumexp", "nn.logsumexp")
 def _logsumexp(a: Any, where: Any = None, **options: Any) -> Any:
     kept = a if where is None else np.where(where, a, -np.inf)
-    return _scipy("special", "logsumexp")(kept, **options)
+    return from_scipy("special", "logsumexp")(kept, **options)
 
 
 @_instead_of("scipy.special.zeta")
 def _zeta(x: Any, q: Any = None) -> Any:
-    return _scipy("special", "zeta")(x, 1.0 if q is None else q)
+    return from_scipy("special", "zeta")(x, 1.0 if q is None else q)
 
 
 def stop_gradient(x: Any) -> Any:

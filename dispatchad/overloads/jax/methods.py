@@ -35,7 +35,8 @@ def _names(kind: type) -> dict[int, str]:
 
 def method_name(function: Any, owner: Any) -> str | None:
     """The name under which `function` is a method or property of `owner`, if that is an array."""
-    return _names(type(owner)).get(id(function)) if is_jax_array(owner) else None
+    kind: Any = type(owner)
+    return _names(kind).get(id(function)) if is_jax_array(owner) else None
 
 
 def call_method(function: Any, name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -26,7 +26,7 @@ _MIRRORS = {
 _OWN = {**DIFFERENT, **NEURAL}
 # Those of jax.scipy.linalg that are known to share SciPy's conventions.
 _LINALG = frozenset(
-    {"block_diag", "cho_factor", "cho_solve", "cholesky", "det", "expm", "inv", "lu", "lu_factor"}
+    {"block_diag", "cho_solve", "cholesky", "det", "expm", "inv", "lu", "lu_factor"}
     | {"lu_solve", "solve_triangular", "svd", "toeplitz"}
 )
 # Options that say how or where to compute, and not what.

@@ -1,17 +1,15 @@
 """The common functions of jax.nn, in NumPy."""
 
-import importlib
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dispatchad.tracking import see
+from dispatchad.overloads.jax.differences import from_scipy
 
 
 def _special(name: str) -> Any:
-    return see(getattr(importlib.import_module("scipy.special"), name))
+    return from_scipy("special", name)
 
 
 def _sigmoid(x: Any) -> Any:
@@ -32,7 +30,7 @@ def _gelu(x: Any, approximate: bool = True) -> Any:
     return x * _special("ndtr")(x)
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Any] = {
     "relu": lambda x: np.where(x <= 0, 0, x),
     "relu6": lambda x: np.where(x <= 0, 0, np.where(x >= 6, 6, x)),
     "leaky_relu": lambda x, negative_slope=0.01: np.where(x >= 0, x, negative_slope * x),
