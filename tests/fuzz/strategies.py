@@ -61,8 +61,8 @@ def _setting(choices, size):
         dtype="float32" if choices.chance(0.12) else "float64",
         layout=choices.pick(["contiguous"] * 5 + ["strided", "reversed", "unaligned"]),
         backends=("numpy", "native", *["jax"] * choices.chance(0.012)),
-        rolls_eagerly=choices.chance(0.6),
-        saves_memory=choices.chance(0.3),
+        rolls_eagerly=choices.chance(0.8),
+        saves_memory=choices.chance(0.4),
         optimises=choices.chance(0.05),
         goes_far=choices.chance(0.25),
         seed=choices.below(60_000),
@@ -74,12 +74,15 @@ def _bytes(count):
 
 
 @st.composite
-def programs(draw, longest, size=None, **fixed):
-    """`longest` bounds the statements; a loop is one. `fixed` are fields of the setting."""
+def programs(draw, longest, size=None, loops=1, **fixed):
+    """`longest` bounds the statements; a loop is one.
+
+    `loops` multiplies the weight of loops among them, and `fixed` are fields of the setting.
+    """
     draft = Draft(_setting(Choices(draw(_bytes(16))), size)._replace(**fixed))
     for data in draw(st.lists(_bytes(96), min_size=1, max_size=longest)):
         with contextlib.suppress(*UNFIT):
-            Statements(draft, data).write()
+            Statements(draft, data).write(loops)
     return draft.finish(Statements(draft, draw(_bytes(8))).output())
 
 
