@@ -87,7 +87,7 @@ CASES = {
     "fixed size": lambda x: x[jnp.where(x > 0, size=2)],
     "partition": lambda x: jnp.partition(x, 1) + x[jnp.argpartition(x, 0)] ** 2,
     "polynomials": lambda x: jnp.concatenate([*jnp.polydiv(x, x[2:]), jnp.polymul(0 * x, x)]),
-    "cho_factor": lambda x: jax.scipy.linalg.cho_factor(lopsided(x))[0],
+    "cho_factor": lambda x: jax.scipy.linalg.cho_factor(lopsided(x) + lopsided(x).T)[0],
     "sort method": lambda x: jnp.sin(x).sort(),
     "take": lambda x: jnp.take(x, jnp.array([1, 9]), mode="clip"),
     "creation": lambda x: jnp.linspace(x[0], x[1], 4) + jnp.full(4, x[2]) + jnp.float64(x[3]),

@@ -23,6 +23,8 @@ for module in pkgutil.walk_packages(primitives.__path__, "dispatchad.primitives.
 SIZES = np.array([0, 1e-90, 1e-9, 0.01, 0.3, 0.5, 1 - 1e-9, 1, 1.7, 2, 5.9, 8, 26.5, 300.25, 1e3])
 WIDE = np.array([*SIZES, 1e90, np.inf, *-SIZES, -np.inf, np.nan])
 SINGULAR = np.array([[1.0, 2.0, 3.0], [2.0, 4.0, 6.0], [0.0, 1.0, 5.0]])
+ON_CUTS = np.array([sign * z for z in (2.5 + 0j, 2.5j) for sign in (1, -1)])
+ON_CUTS = np.concatenate([ON_CUTS, ON_CUTS.conj(), -ON_CUTS])
 WITH_NAN = np.diag([1.0, np.nan, 2.0])
 
 
@@ -81,6 +83,8 @@ def case(name, *operands, **params):
 
 CASES = [
     case("sin", np.arange(5, dtype=np.int32)),
+    *[case(name, ON_CUTS) for name in ("sqrt", "arcsin", "arccos", "arccosh", "arcsinh", "sinh")],
+    case("power", np.zeros(2, complex), np.array([1 - 1j, 0])),
     case("floor_divide", np.array([-7, 7, 3]), np.array([2, -2, 0])),
     case("fmod", np.array([-7, 7, 3]), np.array([2, -2, 0])),
     case("frexp_exponent", WIDE),

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from dispatchad.backends.jax.forms.table import Form
 
@@ -43,6 +44,32 @@ def _fmod(a: Any, b: Any) -> Any:
     return jnp.fmod(a, b) if a.dtype.kind == "f" else jnp.where(b == 0, 0, jnp.fmod(a, b))
 
 
+def _mirrored(function: Form, part: Form, mirror: Form) -> Form:
+    """On a branch cut the sign of a zero `part` picks the side, but XLA ignores it."""
+
+    def by_symmetry(z: Any) -> Any:
+        if z.dtype.kind != "c":
+            return function(z)
+        beyond = jnp.signbit(part(z))
+        y = function(jnp.where(beyond, mirror(z), z))
+        return jnp.where(beyond, mirror(y), y)
+
+    return by_symmetry
+
+
+def _sinh(z: Any) -> Any:
+    if z.dtype.kind != "c":
+        return jnp.sinh(z)
+    # XLA subtracts two exponentials, which cancel near zero.
+    imaginary = jnp.where(z.imag == 0, z.imag, jnp.cosh(z.real) * jnp.sin(z.imag))
+    return lax.complex(jnp.sinh(z.real) * jnp.cos(z.imag), imaginary)
+
+
+def _power(a: Any, b: Any) -> Any:
+    y = jnp.power(a, b)
+    return jnp.where((a == 0) & (b.real > 0), 0, y) if y.dtype.kind == "c" else y
+
+
 def _identity_derivative(x: Any, taken: int, most: int) -> Any:
     return x if taken == 0 else jnp.full_like(x, taken == 1)
 
@@ -61,6 +88,13 @@ FORMS: dict[str, Form] = {
     "exp2": lambda x: jnp.exp2(x) if x.dtype.kind == "c" else 2.0**x,
     "log2": _logarithm(jnp.log2, 2.0),
     "log10": _logarithm(jnp.log10, 10.0),
+    **{
+        name: _mirrored(getattr(jnp, name), jnp.imag, jnp.conjugate)
+        for name in ("sqrt", "arcsin", "arccos", "arccosh")
+    },
+    "arcsinh": _mirrored(jnp.arcsinh, jnp.real, jnp.negative),
+    "sinh": _sinh,
+    "power": _power,
     "floor_divide": _floor_divide,
     "fmod": _fmod,
     "heaviside": lambda x, at_zero: jnp.where(jnp.isnan(x), x, jnp.heaviside(x, at_zero)),
