@@ -63,6 +63,8 @@ def _dependence(value: Value, depth: int = 64) -> Any:
         _dependence(x, deeper) if type(step.rule(i)) is Transpose else concrete(x)
         for i, x in enumerate(value.operands)
     ]
+    if any(x is None for x in operands):  # an index that a long recording has dropped
+        return np.full(value.shape, np.nan)
     return step.evaluate(*operands, **value.params)
 
 
