@@ -6,13 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from dispatchad.backends.jax.tracing import operands_in, trace
+from dispatchad.backends.jax.tracing import operands_in, runs_of, trace
 from dispatchad.tape import Instruction, Value
 from dispatchad.transforms.loops.instruction import made_by
 from dispatchad.transforms.program import Program
 
-# XLA fuses by duplicating, so a long chain takes exponential time to compile.
-_LENGTH = 150
 # Larger constants are passed as arguments, where XLA does not try to fold them.
 _LARGEST_LITERAL = 64
 
@@ -48,10 +46,9 @@ class Piece:
 
 def cut(program: Program, whole: bool = False) -> list[Piece]:
     """The last piece makes the outputs. A sole piece reads the program's inputs, in order."""
-    entries = program.instructions
-    if whole or len(entries) <= 2 * _LENGTH:
-        return [Piece(entries, program.outputs, program.inputs)]
-    runs = [entries[start : start + _LENGTH] for start in range(0, len(entries), _LENGTH)]
+    runs = runs_of(program.instructions)
+    if whole or len(runs) == 1:
+        return [Piece(program.instructions, program.outputs, program.inputs)]
     pieces: list[Piece] = []
     needed: set[Instruction] = set()
     for run in reversed(runs):

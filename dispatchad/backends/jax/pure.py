@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from dispatchad.backends.jax import check_dtypes
 from dispatchad.backends.jax.pieces import Piece, chained, cut
+from dispatchad.backends.jax.tracing import fenced
 from dispatchad.backends.jax.wide import call_in_x64
 from dispatchad.transforms.program import Program
 
@@ -45,7 +46,13 @@ class PureProgram:
         constants = dict(zip(self._uploads, arrays[count:], strict=True))
 
         def call(piece: Piece, reads: list[Any]) -> Any:
-            return self._jitted[piece](*reads, *[constants[id(x)] for x in piece.constants])
+            given = [*reads, *[constants[id(x)] for x in piece.constants]]
+            compute = functools.partial(self._jitted[piece], *given)
+            if len(self._pieces) == 1:
+                return compute()
+            # The caller's `jit` would otherwise compile all the pieces as one.
+            always = jax.lax.optimization_barrier(True)
+            return fenced(compute, self._jitted[piece].eval_shape(*given), always)
 
         outputs, flags = chained(self._program, self._pieces, call, arrays[:count])
         if not flags:

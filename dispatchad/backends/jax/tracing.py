@@ -1,15 +1,21 @@
 """Running a program's instructions on JAX values, be they arrays or tracers."""
 
 import collections
-from collections.abc import Iterator, MutableMapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from dispatchad.backends.jax.forms import apply
 from dispatchad.tape import Instruction, Value
-from dispatchad.transforms.loops.instruction import INDEX, at_every_depth, is_loop
+from dispatchad.transforms.loops.instruction import INDEX, at_every_depth, is_loop, made_by
+
+# XLA fuses by duplicating, so the time to compile a chain grows much faster than its length.
+_RUN = 150
 
 
 def operands_in(entries: Sequence[Instruction]) -> Iterator[Value]:
@@ -33,7 +39,51 @@ def trace(entries: Sequence[Instruction], values: MutableMapping[int, Any]) -> A
         else:
             values[id(entry)], flag = apply(entry, operands)
         flags += [] if flag is None else [flag]
+    return all_of(flags)
+
+
+def all_of(flags: Sequence[Any]) -> Any:
     return jnp.stack(flags).all() if flags else None
+
+
+def runs_of(entries: Sequence[Instruction]) -> list[Sequence[Instruction]]:
+    """The instructions in runs that XLA can compile in bounded time."""
+    if len(entries) <= 2 * _RUN:
+        return [entries]
+    return [entries[start : start + _RUN] for start in range(0, len(entries), _RUN)]
+
+
+def fenced(compute: Callable[[], Sequence[Any]], like: Sequence[Any], always: Any) -> list[Any]:
+    """`compute()` as a branch on something true, since XLA fuses nothing across a branch.
+
+    Its results have the shapes and dtypes of `like`. A barrier would be dropped before fusion.
+    """
+    blanks = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in like]
+    made: list[Any] = lax.cond(
+        always, lambda: list(compute()), lambda: list(map(jnp.zeros_like, blanks))
+    )
+    return made
+
+
+def _trace_body(loop: Any, values: MutableMapping[int, Any], always: Any) -> Any:
+    runs = runs_of(loop.instructions)
+    if len(runs) == 1:
+        return trace(runs[0], values)
+    last_run = {id(x): i for i, run in enumerate(runs) for entry in run for x in entry.operands}
+    last_run |= dict.fromkeys(map(id, loop.outputs), len(runs))
+    flags = []
+    for i, run in enumerate(runs):
+        makes = [x for x in made_by(run) if last_run.get(id(x), i) > i]
+        compute = functools.partial(_traced_run, run, makes, collections.ChainMap({}, values))
+        holds, *made = fenced(compute, [np.True_, *makes], always)
+        values.update(zip(map(id, makes), made, strict=True))
+        flags.append(holds)
+    return all_of(flags) if loop.can_fail else None
+
+
+def _traced_run(run: Sequence[Instruction], makes: list[Instruction], values: Any) -> list[Any]:
+    holds = trace(run, values)
+    return [jnp.asarray(True if holds is None else holds), *_arrays(values, makes)]
 
 
 def _arrays(values: MutableMapping[int, Any], operands: Sequence[Value]) -> list[Any]:
@@ -47,7 +97,7 @@ def _scan(loop: Any, operands: list[Any], values: MutableMapping[int, Any]) -> A
         counter, held, state = carried
         own = dict(zip(map(id, loop.parameters), state + operands[size:], strict=True))
         inner = collections.ChainMap(own | {id(loop.counter): counter}, values)
-        holds = trace(loop.instructions, inner)
+        holds = _trace_body(loop, inner, counter >= 0)
         held = None if holds is None else held & holds
         return (counter + 1, held, _arrays(inner, loop.updated)), _arrays(inner, loop.emitted)
 
