@@ -42,7 +42,7 @@ def _compiled(tape: Any) -> Any:
     for name in available_backends():
         try:
             yield name, compile(tape, name)
-        except BackendError:  # too long for this one
+        except BackendError:  # it fails to import, or lacks this dtype
             continue
 
 
@@ -52,6 +52,8 @@ def check_derivatives(f: Callable[..., Any], x: Any, order: int = 2, *, args: An
     The reference is central differences at `x`. `order` is 1 for the Jacobian alone, or 2 for
     second derivatives too.
     """
+    if not callable(f):
+        raise InputError(f"check_derivatives(f, x) needs a function first, not {type(f).__name__}")
     if order not in (1, 2):
         raise InputError(f"order must be 1 or 2, not {order!r}")
     point, rebuild = flatten(x)

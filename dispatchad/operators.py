@@ -26,7 +26,6 @@ from dispatchad.structures import is_structure
 from dispatchad.tapes import CompiledTape, Replayable
 from dispatchad.tapes.kinds import answer_on_tape, split_y_x
 from dispatchad.tapes.replayable import MISSED, writing
-from dispatchad.tracking.calls import OPERATORS
 from dispatchad.transforms.derivatives import Operator
 
 
@@ -160,6 +159,3 @@ def vjp(f: Any, x: Any, w: Any, *, args: Any = None, backend: Any = None) -> Any
 def hvp(f: Any, x: Any, v: Any, *, args: Any = None, backend: Any = None) -> Any:
     """The Hessian of a real scalar function times `v`, in the shape of `x`."""
     return _answer(Request(HVP, NEW, x, v), f, args, backend)
-
-
-OPERATORS.update(jacobian=jacobian, jvp=jvp, vjp=vjp)

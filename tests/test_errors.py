@@ -81,6 +81,12 @@ def test_unfit_x(f, x):
         (lambda: ad.jacobian(ad.GradientTape(square, X), X), "JacobianTape"),
         (lambda: ad.hessian_(ad.GradientResult(X), square, X), "HessianResult"),
         (lambda: ad.compile(square), "tape"),
+        (lambda: ad.gradient(square(X), X), "uncalled"),
+        (lambda: ad.gradient(lambda x: (square(x), x), X), "has_aux"),
+        (lambda: ad.derivative(np.sin, 10**400), "too large"),
+        (lambda: ad.jacobian(lambda x, a: a * x, X.copy(), X), "must write into"),
+        (lambda: ad.JacobianTape(lambda x, a: a * x, X.copy(), X), "must write into"),
+        (lambda: ad.check_derivatives(X, square), "function first"),
         (lambda: ad.limits(max_instructions=0).__enter__(), "positive"),
         (lambda: ad.jacobian(np.sin, np.zeros(2_000_000)), "sparse=True"),
     ],
@@ -89,6 +95,18 @@ def test_input_errors(call, message):
     with pytest.raises(ad.InputError, match=message) as raised:
         call()
     assert isinstance(raised.value, ValueError)
+
+
+def test_missing_args_are_explained():
+    with pytest.raises(TypeError, match="missing") as raised:
+        ad.gradient(lambda x, data: x @ data, X)
+    assert "args=(...)" in raised.value.__notes__[0]
+
+
+def test_own_type_error_gets_no_note():
+    with pytest.raises(TypeError) as raised:
+        ad.gradient(lambda x: len(1), X)
+    assert not hasattr(raised.value, "__notes__")
 
 
 def test_unknown_back_end(f):

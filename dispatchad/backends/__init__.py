@@ -1,18 +1,15 @@
 """Choosing a back end. Each is imported at its first use."""
 
 import contextlib
-import importlib
 import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from dispatchad.backends.devices import Backend, JaxBackend, is_jax
+from dispatchad.backends.devices import REQUIRES, Backend, JaxBackend, backend_module, is_jax
 from dispatchad.errors import BackendError
 from dispatchad.transforms.program import Program
 
-# Each back end's name, and the package that it needs.
-_REQUIRES = {"native": "llvmlite", "numpy": "numpy", "jax": "jax"}
 _innermost: ContextVar[Backend | None] = ContextVar("dispatchad_backend", default=None)
 backend_in_context = _innermost.get
 
@@ -30,14 +27,14 @@ class Runner(Protocol):
 
 def available_backends() -> list[str]:
     """The names of the back ends that can run here."""
-    return [name for name, package in _REQUIRES.items() if importlib.util.find_spec(package)]
+    return [name for name, package in REQUIRES.items() if importlib.util.find_spec(package)]
 
 
 def named_backend(name: Any) -> Backend:
     if type(name) is JaxBackend:
         return name
-    if not isinstance(name, str) or name not in _REQUIRES:
-        names = ", ".join(map(repr, _REQUIRES))
+    if not isinstance(name, str) or name not in REQUIRES:
+        names = ", ".join(map(repr, REQUIRES))
         raise BackendError(f"there is no back end {name!r}; choose one of {names}, or a JaxBackend")
     return name
 
@@ -57,21 +54,11 @@ def use_backend(name: Backend) -> Iterator[None]:
         _innermost.reset(token)
 
 
-def _module(name: str) -> Any:
-    try:
-        return importlib.import_module(f"dispatchad.backends.{name}")
-    except ImportError as error:
-        raise BackendError(
-            f"the {name} back end needs {_REQUIRES[name]}, which failed to import ({error}). "
-            "Install it, or pass backend='numpy'"
-        ) from error
-
-
 def build(backend: Backend, program: Program, once: bool = False) -> Callable[[], Runner]:
     """Compile `program`, and return what makes runners of it. `once`: it will run one time."""
     new_runner: Callable[[], Runner] = (
-        _module("jax").build(program, once, backend)
+        backend_module("jax").build(program, once, backend)
         if is_jax(backend)
-        else _module(str(backend)).build(program, once)
+        else backend_module(str(backend)).build(program, once)
     )
     return new_runner

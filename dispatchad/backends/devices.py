@@ -11,20 +11,27 @@ from dispatchad.structures.containers import entries, like
 from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tracking import Tracked
 
+# Each back end's name, and the package that it needs.
+REQUIRES = {"native": "llvmlite", "numpy": "numpy", "jax": "jax"}
 _FORMAT = 1
 # How far to look into containers, which may be cyclic or very long.
 _DEEPEST, _LONGEST = 6, 2000
 
 
-def jax_part(name: str) -> Any:
-    """A module of the JAX back end."""
+def backend_module(path: str) -> Any:
+    """A back end's package, or a module within it."""
     try:
-        return importlib.import_module(f"dispatchad.backends.jax.{name}")
+        return importlib.import_module(f"dispatchad.backends.{path}")
     except ImportError as error:
+        name = path.partition(".")[0]
         raise BackendError(
-            f"the jax back end needs jax, which failed to import ({error}). "
+            f"the {name} back end needs {REQUIRES[name]}, which failed to import ({error}). "
             "Install it, or pass backend='numpy'"
         ) from error
+
+
+def jax_part(name: str) -> Any:
+    return backend_module(f"jax.{name}")
 
 
 class JaxBackend:

@@ -9,9 +9,9 @@ from dispatchad.backends.devices import jax_part
 from dispatchad.evaluation.request import NEW, Request, jax_input
 from dispatchad.seeding import construct_result, seeded_reverse_pass_
 from dispatchad.seeding.checks import check_storage
-from dispatchad.seeding.dispatch import resolved
 from dispatchad.seeding.handles import Handle, Layout, Sweep, fresh, handle
 from dispatchad.seeding.sparse import SparseContent
+from dispatchad.tables import resolved
 from dispatchad.tape import Shape
 from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.transforms.derivatives import Operator, Sparse

@@ -13,12 +13,20 @@ from dispatchad.evaluation.answer import Answer, stays_on_device
 from dispatchad.evaluation.inputs import read_point
 from dispatchad.evaluation.nans import NanFinder, is_debugging
 from dispatchad.evaluation.request import Request, jax_input
-from dispatchad.evaluation.run import Lifted, Run, add_input, call, start, track, untracked_aux
+from dispatchad.evaluation.run import (
+    Lifted,
+    Run,
+    add_input,
+    call,
+    mark_point,
+    start,
+    track,
+    untracked_aux,
+)
 from dispatchad.tape import Instruction, Value, current_recording
 from dispatchad.tape.forgetting import recompute
 from dispatchad.tape.instruction import concrete, held
 from dispatchad.tape.resident import on_host
-from dispatchad.tracking.immutability import mark_input
 from dispatchad.transforms.derivatives import Sparse, differentiate, is_variable
 from dispatchad.transforms.program import derivative_program, without_collection
 
@@ -72,20 +80,11 @@ def record_once(
         run.tape.observer = run.tape.inspector = NanFinder()
     else:
         run.tape.allow_forgetting()
-    if not is_jax(backend) and "jax" in sys.modules:  # the point has left its device
-        given = request.x if type(request.x) is tuple else (request.x,)
-        for entry, x in zip(run.variables, given, strict=True):
-            mark_input(entry, x)
+    mark_point(run, request.x)
     if data:
-        args = map_device_arrays(lambda x: _stand_in(run, x), args)
+        args = map_device_arrays(lambda x: track(add_input(run, x, active=False)), args)
     call(run, f, args, type(request.x) is tuple, has_aux)
     return run
-
-
-def _stand_in(run: Run, array: Any) -> Any:
-    if run.device_backend is None:
-        return np.array(on_host(array))
-    return track(add_input(run, array, active=False))
 
 
 def answer_from(run: Run, request: Request, backend: Backend) -> tuple[Any, Callable[[Value], Any]]:

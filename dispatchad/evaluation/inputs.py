@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from dispatchad.tracking import TrackedReal, strong_operand
 from dispatchad.tracking.exits import PLAIN, status
 
 FLOAT = np.dtype(float)
+_OUTPUT = "the function's output"
 
 
 def is_tracer(x: Any) -> bool:
@@ -31,6 +32,16 @@ def tracer_refused(what: str) -> InputError:
         f"{what} is being traced by jax.jit or the like, so it has no numbers to record with. "
         "Compile a tape outside, and call its .as_jax() inside"
     )
+
+
+def _not_numbers(x: Any, what: str, error: Exception) -> InputError:
+    message = (
+        f"{what} must be a number, an array, a rectangular list of numbers, or a dict or "
+        f"dataclass of these, not this {type(x).__name__}"
+    )
+    if what == _OUTPUT and type(x) is tuple and len(x) == 2:
+        return InputError(f"{message}. For a pair (y, aux), use value_and_gradient's has_aux=True")
+    return InputError(f"{message} ({error})" if isinstance(x, list | tuple | int) else message)
 
 
 def read_numbers(x: Any, what: str, stays: bool = False) -> Value:
@@ -53,12 +64,8 @@ def read_numbers(x: Any, what: str, stays: bool = False) -> Value:
         value = np.asarray(on_host(x)) if is_plain else None
         if value is None or value.dtype.kind == "O":
             value = outlived(strong_operand(x if value is None else value))
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{what} must be a number, an array, a rectangular list of numbers, or a dict or "
-            "dataclass of these, not this "
-            f"{type(x).__name__} ({error})"
-        ) from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise _not_numbers(x, what, error) from None
     if value.dtype.kind == "c":
         raise InputError(
             f"{what} is complex, but derivatives are taken between real values. Use the real and "
@@ -107,7 +114,7 @@ def read_output(y: Any) -> Value:
         )
     if isinstance(y, dict) or is_record(y):
         y = flatten(y)[0]
-    return read_numbers(y, "the function's output")
+    return read_numbers(y, _OUTPUT)
 
 
 def read_args(args: Any) -> tuple[Any, ...]:
@@ -115,8 +122,8 @@ def read_args(args: Any) -> tuple[Any, ...]:
     return args if isinstance(args, tuple) else () if args is None else (args,)
 
 
-def check_arity(f: Callable[..., Any], inputs: int, extras: int) -> None:
-    """Explain a TypeError from calling `f` on a splatted tuple, if the count is its cause."""
+def explain_arity(error: TypeError, f: Any, inputs: int, extras: int, is_tuple: bool) -> None:
+    """Explain an error from calling `f`, if the number of arguments is its cause."""
     try:
         signature = inspect.signature(f)
     except (TypeError, ValueError):
@@ -124,17 +131,22 @@ def check_arity(f: Callable[..., Any], inputs: int, extras: int) -> None:
     try:
         signature.bind(*range(inputs + extras))
     except TypeError:
-        raise InputError(
-            f"x is a tuple, so the function is called with its {inputs} entries as separate "
-            f"arguments, which does not fit {signature}. To pass them as one array, use a list"
-        ) from None
+        if is_tuple:
+            raise InputError(
+                f"x is a tuple, so the function is called with its {inputs} entries as separate "
+                f"arguments, which does not fit {signature}. To pass them as one array, use a list"
+            ) from None
+        error.add_note(
+            f"dispatchad calls f(x, *args), here with {extras} in args. Pass data as args=(...), "
+            "and several inputs to differentiate as a tuple: gradient(f, (a, b))"
+        )
 
 
 def check_callable(f: Any) -> None:
     if not callable(f):
         raise InputError(
-            f"f must be a function, a tape or a compiled tape, not a {type(f).__name__}. In the "
-            "forms with an underscore the result comes first: gradient_(result, f, x)"
+            f"f must be a function, a tape or a compiled tape, not this {type(f).__name__}. Pass "
+            "the function itself, uncalled, in the order gradient(f, x) or gradient_(result, f, x)"
         )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from dispatchad.errors import InputError
 from dispatchad.evaluation.inputs import read_seeds
 from dispatchad.results import DiffResult
-from dispatchad.seeding.dispatch import CsrArray
+from dispatchad.seeding.kinds import CsrArray
 from dispatchad.tape import Value
 from dispatchad.tape.resident import is_device_array
 from dispatchad.transforms.derivatives import Operator

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from dispatchad.backends.devices import Backend, is_jax, jax_part
 from dispatchad.errors import InputError
-from dispatchad.evaluation.inputs import check_arity, read_output
+from dispatchad.evaluation.inputs import explain_arity, read_output
 from dispatchad.tape import Instruction, Recording, Value
 from dispatchad.tape.instruction import concrete, held
 from dispatchad.tape.resident import is_device_array, on_host
@@ -75,6 +76,13 @@ def add_input(run: Run, x: Value, active: bool) -> Instruction:
     return entry
 
 
+def mark_point(run: Run, x: Any) -> None:
+    """Note which inputs came as JAX's arrays, as they may have left their device since."""
+    if "jax" in sys.modules:
+        for entry, given in zip(run.variables, x if type(x) is tuple else (x,), strict=True):
+            mark_input(entry, given)
+
+
 def track(entry: Instruction) -> Tracked:
     return TrackedArray(Storage(entry), (), entry.shape) if entry.shape else TrackedReal(entry)
 
@@ -92,8 +100,8 @@ def call(
             run.output = read_output(y)
     except BaseException as error:
         run.tape.release()
-        if is_tuple and type(error) is TypeError:
-            check_arity(f, len(run.variables), len(args))
+        if type(error) is TypeError:
+            explain_arity(error, f, len(run.variables), len(args), is_tuple)
         raise
     if type(run.output) is not Instruction:
         run.output = np.array(run.output)[()]

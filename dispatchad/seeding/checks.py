@@ -7,8 +7,9 @@ import numpy as np
 
 from dispatchad.errors import InputError, UntrackedError
 from dispatchad.results import DiffResult
-from dispatchad.seeding.dispatch import CsrArray, Storage, Tuple, built_in, resolved, table
 from dispatchad.seeding.handles import Layout, content_of
+from dispatchad.seeding.kinds import CsrArray, Storage, Tuple
+from dispatchad.tables import built_in, resolved, table
 from dispatchad.tape import refuse
 from dispatchad.tracking.exits import ACTIVE, status
 

@@ -6,13 +6,14 @@ import numpy as np
 
 from dispatchad.results import DiffResult
 from dispatchad.seeding.checks import check_result, unfit_type
-from dispatchad.seeding.dispatch import FALLBACK, Storage, Tuple, built_in, resolved, table
 from dispatchad.seeding.extraction import (
     extract_result_,
     extract_result_value_,
     refuse_result,
 )
 from dispatchad.seeding.handles import deriv
+from dispatchad.seeding.kinds import Storage, Tuple
+from dispatchad.tables import FALLBACK, built_in, resolved, table
 from dispatchad.tracking import Tracked, TrackedReal
 
 Constant = np.ndarray | np.generic | float | int

@@ -6,15 +6,9 @@ from typing import Any
 import numpy as np
 
 from dispatchad.backends.devices import jax_part
-from dispatchad.seeding.dispatch import (
-    CsrArray,
-    JaxArray,
-    Tuple,
-    built_in,
-    resolved,
-    table,
-)
+from dispatchad.seeding.kinds import CsrArray, JaxArray, Tuple
 from dispatchad.seeding.sparse import SparseContent
+from dispatchad.tables import built_in, resolved, table
 from dispatchad.tape.resident import on_host
 
 

@@ -93,7 +93,7 @@ class CompiledTape(Replayable):
                     shortcut = device_shortcut(
                         workspace, request, call, filled, version, self._versions
                     )
-                elif workspace.direct and not version.captured:
+                elif workspace.direct and not version.captured and not any(version.from_jax or ()):
                     shortcut = Shortcut(kernel, workspace, request, call, self._versions)
                 if shortcut is not None:
                     self.shortcuts[self._asked_as(request.operator)] = shortcut

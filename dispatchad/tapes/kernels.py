@@ -13,8 +13,8 @@ from dispatchad.evaluation.nans import is_debugging
 from dispatchad.evaluation.request import Request, order_held
 from dispatchad.results import DiffResult
 from dispatchad.seeding import extract_result_, seeded_reverse_pass_
-from dispatchad.seeding.dispatch import resolved
 from dispatchad.seeding.passes import sweep_and_extract
+from dispatchad.tables import resolved
 from dispatchad.tape import Value, current_recording
 from dispatchad.tape.resident import is_device_array
 from dispatchad.tapes.arguments import is_free, scalar_types, split

@@ -15,6 +15,8 @@ def difference(old: Any, new: Any) -> str:
         return _changed_inputs(old.signature, new.signature)
     if old.scalar_types not in (None, new.scalar_types):
         return "an argument changed between float and np.float64, which matters here"
+    if old.from_jax not in (None, new.from_jax):
+        return "an array changed between NumPy's and JAX's, on which `+=` means something else"
     if old.orders not in (None, new.orders):
         return "an array changed between C and Fortran order, which matters here"
     pairs = zip(old.tape.instructions, new.tape.instructions, old.lines, strict=False)

@@ -21,6 +21,7 @@ from dispatchad.tapes.noise import Drawn
 from dispatchad.tapes.version import Version, record, writes_args
 from dispatchad.tapes.versions import Versions
 from dispatchad.tracking import as_tracked_array, see
+from dispatchad.tracking.exits import ACTIVE, status
 from dispatchad.tracking.watch import watched_variables
 from dispatchad.transforms.derivatives import Operator
 
@@ -36,6 +37,7 @@ class Call:
         "arguments",
         "backend",
         "free",
+        "from_jax",
         "is_tuple",
         "point",
         "scalar_types",
@@ -52,6 +54,8 @@ class Call:
         self.arguments: Hashable = split(args, self.free) if args else ()
         self.signature = (self.is_tuple, *shapes, self.arguments)
         self.scalar_types = scalar_types(self.free)
+        given = (*(x if self.is_tuple else (x,)), *self.free)
+        self.from_jax = [type(one) is not np.ndarray and is_device_array(one) for one in given]
         if any(map(is_tracer, self.free)):
             raise tracer_refused("an array in args")
         if not is_jax(backend):
@@ -77,7 +81,14 @@ class Writing:
 
     def __call__(self, *arguments: Any) -> Any:
         y = as_tracked_array(arguments[self.inputs]).copy()
-        see(self.f_)(y, *arguments[: self.inputs], *arguments[self.inputs + 1 :])
+        unwritten = y.node
+        returned = see(self.f_)(y, *arguments[: self.inputs], *arguments[self.inputs + 1 :])
+        if y.node is unwritten and status(returned) is ACTIVE and status(y) is not ACTIVE:
+            raise InputError(
+                "given two arguments, as in jacobian(f_, y, x), the function must write into the "
+                "first, as in `y[:] = ...`, but it returned its result. For f(x, a), pass "
+                "args=(a,), or a tuple (x, a) to differentiate both"
+            )
         return y
 
 
@@ -144,11 +155,13 @@ class Replayable:
 
     def _record(self, request: Request, call: Call) -> Run:
         f = self._function(request.x)
-        run = record(f, call.point, call.is_tuple, call.args, call.free, call.backend)
+        run = record(f, request.x, call.point, call.args, call.free, call.backend)
         try:
             request.check_output(run.output)
             watched = watched_variables(run.tape)
-            version = Version(run, call.signature, call.scalar_types, watched.values())
+            version = Version(
+                run, call.signature, call.scalar_types, call.from_jax, watched.values()
+            )
             self._versions.add(version, watched)
         except BaseException:
             run.tape.release()
@@ -175,7 +188,7 @@ class Replayable:
         call = Call(request.x, args, self._backend(backend, request.x, args))
         request.check_point(call.point)
         self._versions.calls += 1
-        versions = self._versions.matching(call.signature, call.scalar_types)
+        versions = self._versions.matching(call.signature, call.scalar_types, call.from_jax)
         versions = [one for one in versions if one.suits_layout([*call.point, *call.free])]
         if any(version.needs_separate_args for version in versions) and overlap(call.free):
             return self._afresh(request, call)

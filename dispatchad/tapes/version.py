@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.backends.devices import Backend
-from dispatchad.evaluation.run import Run, add_input, call, start, track
+from dispatchad.evaluation.run import Run, add_input, call, mark_point, start, track
 from dispatchad.tape import Instruction, Tape, Value
 from dispatchad.tape.instruction import held
 from dispatchad.tape.lines import Lines
@@ -15,6 +15,7 @@ from dispatchad.tapes.arguments import generators_in, scalar_types, substitute
 from dispatchad.tapes.noise import NOTHING, Drawn, Noise, is_complete
 from dispatchad.tracking import TrackedArray, TrackedNumber
 from dispatchad.tracking.conditions import LAYOUT_MATTERS, PYTHON_SEMANTICS
+from dispatchad.tracking.immutability import MUTABILITY_MATTERS, mark_input
 from dispatchad.tracking.rewriting.draws import LOG, Log
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.values import CAPTURED
@@ -28,8 +29,8 @@ _WRITES_ARGS = "writes args"
 
 def record(
     f: Callable[..., Any],
+    x: Any,
     point: Sequence[Value],
-    is_tuple: bool,
     args: Any,
     free: Sequence[Any],
     backend: Backend,
@@ -43,7 +44,7 @@ def record(
     notes = run.tape.notes
     log = notes[LOG] = Log(run.tape, generators_in(args))
     try:
-        _call_with(run, f, is_tuple, args, free, (float, complex, np.float64))
+        _call_with(run, f, x, args, free, (float, complex, np.float64))
     except Exception:
         if PYTHON_SEMANTICS not in notes or np.float64 not in scalar_types(free):
             raise
@@ -53,13 +54,11 @@ def record(
         run = start(point, True, backend, free)
         run.tape.notes[LOG] = Log(run.tape, log.given)
         run.tape.notes[PYTHON_SEMANTICS] = True
-        _call_with(run, f, is_tuple, args, free, (float, complex))
+        _call_with(run, f, x, args, free, (float, complex))
     return run
 
 
-def _call_with(
-    run: Run, f: Any, is_tuple: bool, args: Any, free: Sequence[Any], numbers: Any
-) -> None:
+def _call_with(run: Run, f: Any, x: Any, args: Any, free: Sequence[Any], numbers: Any) -> None:
     storages: dict[Instruction, Storage] = {}
 
     def stand_in(entry: Instruction, original: Any) -> Any:
@@ -68,12 +67,15 @@ def _call_with(
         if type(original) is np.ndarray:
             storages[entry] = Storage(entry)
             return TrackedArray(storages[entry], (), entry.shape)
+        mark_input(entry, original)
         return track(entry)
 
-    entries = [add_input(run, x, active=False) for x in free]
+    mark_point(run, x)
+    entries = [add_input(run, one, active=False) for one in free]
     run.tape.allow_forgetting()
     run.tape.observer = Lines()
-    call(run, f, substitute(args, (functools.partial(stand_in, e) for e in entries)), is_tuple)
+    stand_ins = (functools.partial(stand_in, entry) for entry in entries)
+    call(run, f, substitute(args, stand_ins), type(x) is tuple)
     if len(storages) > 1 and any(one.value is not entry for entry, one in storages.items()):
         run.tape.notes[_WRITES_ARGS] = True
 
@@ -94,6 +96,7 @@ class Version:
         run: Run,
         signature: tuple[Any, ...],
         scalar_types: list[type],
+        from_jax: list[bool],
         watched: Iterable[Watched],
     ) -> None:
         log = run.tape.notes[LOG]
@@ -102,6 +105,7 @@ class Version:
         if LAYOUT_MATTERS in run.tape.notes:
             self.orders = _orders([x.value for x in run.tape.inputs])
         self.scalar_types = scalar_types if PYTHON_SEMANTICS in run.tape.notes else None
+        self.from_jax = from_jax if MUTABILITY_MATTERS in run.tape.notes else None
         # Each array was recorded as a copy of its own, so no other could see what was written.
         self.needs_separate_args = writes_args(run)
         self.is_constant = not is_variable(run.output, run.tape)

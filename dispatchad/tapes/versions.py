@@ -40,12 +40,16 @@ class Versions:
             names = {key[1] for key, one in self._watched.items() if is_rebound((one,))}
             self._clear(f"{' and '.join(sorted(names))} had been rebound")
 
-    def matching(self, signature: Hashable, scalar_types: list[type]) -> list[Version]:
+    def matching(
+        self, signature: Hashable, scalar_types: list[type], from_jax: list[bool]
+    ) -> list[Version]:
         self.forget_if_rebound()
         return [
             v
             for v in self.kept
-            if v.signature == signature and v.scalar_types in (None, scalar_types)
+            if v.signature == signature
+            and v.scalar_types in (None, scalar_types)
+            and v.from_jax in (None, from_jax)
         ]
 
     def prefer(self, version: Version) -> None:

@@ -43,8 +43,6 @@ ADAPTERS: dict[type, Callable[[Any], Any]] = {}
 TAKEOVERS: dict[tuple[type, ...], Callable[[Any, Any, dict[str, Any]], Any]] = {}
 # For a package that is slow to import: the module of overloads to load once the user has.
 DEFERRED: dict[str, str] = {}
-# The operators by name, for overloads that differentiate a function themselves.
-OPERATORS: dict[str, Callable[..., Any]] = {}
 # How to run a Python function with its calls rewritten. `rewriting` sets it.
 RECORD_THROUGH: list[Callable[[Any], Any]] = []
 

@@ -16,6 +16,8 @@ from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import Tracked, TrackedArray, source
 
 _MARKS = "immutable"
+# A key of `Recording.notes`: an update would differ if an input were the other library's array.
+MUTABILITY_MATTERS = "mutability matters"
 # NumPy hands these on to the array's own method, so JAX's arrays stay JAX's.
 _DELEGATED = frozenset(
     {"amax", "amin", "clip", "cumprod", "cumsum", "max", "mean", "min", "prod", "repeat"}
@@ -71,8 +73,27 @@ def _descends_from_jax(value: Value) -> bool:
 
 def update_rebinds(x: Any) -> bool:
     """Whether the running `x op= ...` makes a new array. NumPy and SciPy convert JAX's first."""
-    if type(x) is not TrackedArray or not has_met_jax(current_recording()) or not is_immutable(x):
+    recording = current_recording()
+    if type(x) is not TrackedArray or recording is None:
         return False
+    if MUTABILITY_MATTERS not in recording.notes and _may_be_jaxs(x) and _is_users_update():
+        _note_update(recording)
+    return has_met_jax(recording) and is_immutable(x) and _is_users_update()
+
+
+def _may_be_jaxs(x: TrackedArray) -> bool:
+    """False for an array that was made from constants, or has been written into."""
+    entry = source(x)
+    return type(entry) is Instruction and not getattr(entry.primitive, "writes", False)
+
+
+def _note_update(recording: Any) -> None:
+    while recording is not None:
+        recording.notes[MUTABILITY_MATTERS] = True
+        recording = recording.parent
+
+
+def _is_users_update() -> bool:
     frame: types.FrameType | None = sys._getframe(1)
     while frame is not None and _package(frame) == "dispatchad":
         frame = frame.f_back

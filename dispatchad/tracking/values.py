@@ -99,7 +99,7 @@ def operand(x: Any) -> Value:
 def strong_operand(x: Any) -> Value:
     """As `operand`, but the result always has a shape and a dtype."""
     value = operand(x)
-    return np.asarray(value)[()] if type(value) in PYTHON_NUMBERS else value
+    return _numbers(value)[()] if type(value) in PYTHON_NUMBERS else value
 
 
 def _captured(array: Any) -> Instruction | None:
@@ -152,8 +152,8 @@ def _assemble(items: Sequence[Any]) -> Value:
     return stack(pieces, -1 - len(shape))
 
 
-def _numbers(items: Sequence[Any]) -> Any:
-    array = np.array(items)
+def _numbers(numbers: Any) -> Any:
+    array = np.array(numbers)
     return array.astype(float) if array.dtype.kind == "O" else array  # ints beyond 64 bits
 
 

@@ -1,4 +1,4 @@
-"""What the dispatch tables are written with."""
+"""The kinds of result and of value that the dispatch tables tell apart."""
 
 import abc
 import numbers
@@ -7,20 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from dispatchad.tables import FALLBACK, built_in, resolved, table
 from dispatchad.tracking import Tracked
-
-__all__ = [
-    "FALLBACK",
-    "CsrArray",
-    "JaxArray",
-    "Storage",
-    "Swept",
-    "Tuple",
-    "built_in",
-    "resolved",
-    "table",
-]
 
 
 class _Unimported(abc.ABC):
