@@ -35,7 +35,10 @@ class DiffResult:
 
     def _order(self, order: int) -> Any:
         if order > len(self.derivs):
-            raise AttributeError(f"this DiffResult holds no derivative of order {order}")
+            raise AttributeError(
+                f"this DiffResult holds no derivative of order {order}. ad.GradientResult makes "
+                "room for the first, and ad.HessianResult for two"
+            )
         return self.derivs[order - 1]
 
     def _set_order(self, order: int, new: Any) -> None:

@@ -20,7 +20,10 @@ PROBABILITY = (0.15, 0.85)
 # The gamma function and its kin.
 def _trigamma(y: Value, x: Value) -> Value:
     if dtype_of(x).kind == "c":
-        raise NoRuleError("digamma of a complex number has no derivative rule")
+        raise NoRuleError(
+            "digamma of a complex number has no derivative rule. Give it real arguments, or wrap "
+            "it in ad.finite_difference"
+        )
     return zeta(2.0, x)
 
 

@@ -29,7 +29,10 @@ class Missing:
         self.argument = argument
 
     def __call__(self, *operands: Value, **params: Any) -> Value:
-        raise NoRuleError(f"a special function has no derivative rule in its {self.argument}")
+        raise NoRuleError(
+            f"a special function has no derivative rule in its {self.argument}. Keep such an "
+            "argument constant with `ad.value(v)`, or wrap the function in ad.finite_difference"
+        )
 
 
 ORDER, PARAMETER = Missing("order"), Missing("parameters")

@@ -27,7 +27,10 @@ opaque_call = Operation(
 
 def _limited_slope(y: Value, x: Value, *, taken: int, most: int) -> Value:
     if taken == most:
-        raise NoRuleError(f"this quantile function has derivatives up to order {most} only")
+        raise NoRuleError(
+            f"this quantile function has derivatives up to order {most} only. Ask for a lower "
+            "order, or give it a rule of your own with ad.pullback_of"
+        )
     return limited_order(x, taken=taken + 1, most=most)
 
 

@@ -137,7 +137,8 @@ class Selection:
         if not found or is_short or len(set(found)) < len(found):
             raise InputError(
                 f"wrt={self._wrt!r} does not select distinct arguments of this call, "
-                f"which has {count} by position and {list(keywords)} by keyword"
+                f"which has {count} by position and {list(keywords)} by keyword. "
+                "Give each argument to differentiate once, by its position from 0 or by its name"
             )
         return found
 

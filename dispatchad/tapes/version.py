@@ -14,8 +14,8 @@ from dispatchad.tape.lines import Lines
 from dispatchad.tapes.arguments import generators_in, scalar_types, substitute
 from dispatchad.tapes.noise import NOTHING, Drawn, Noise, is_complete
 from dispatchad.tracking import TrackedArray, TrackedNumber
-from dispatchad.tracking.conditions import LAYOUT_MATTERS, PYTHON_SEMANTICS
-from dispatchad.tracking.immutability import MUTABILITY_MATTERS, mark_input
+from dispatchad.tracking.conditions import LAYOUT_MATTERS, MUTABILITY_MATTERS, PYTHON_SEMANTICS
+from dispatchad.tracking.immutability import mark_input
 from dispatchad.tracking.rewriting.draws import LOG, Log
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.values import CAPTURED

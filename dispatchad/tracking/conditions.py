@@ -20,6 +20,8 @@ WARNINGS_RAISE = "warnings raise"
 PYTHON_SEMANTICS = "python semantics"
 # Another: a result has depended on whether an array is in C or Fortran order.
 LAYOUT_MATTERS = "layout matters"
+# Another: an update in place would have made a new array if an input were JAX's, or the reverse.
+MUTABILITY_MATTERS = "mutability matters"
 
 
 def needs_guard(value: Value) -> bool:

@@ -8,17 +8,27 @@ import numpy as np
 from dispatchad.primitives import arithmetic, ufuncs
 from dispatchad.primitives.arithmetic import cast, conj, real, with_slope_of
 from dispatchad.primitives.elementwise import UFUNCS
-from dispatchad.tape import Instruction, Value
+from dispatchad.tape import Instruction, Value, dtype_of
 from dispatchad.tracking.conditions import (
     INDEX,
+    decide,
     expect_finite,
     insist,
     note_python_semantics,
+    pin,
     use_once,
 )
 from dispatchad.tracking.tracked import Tracked, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import PYTHON_NUMBERS, operand, strong_operand, wrap
 
+COMPARISONS: dict[str, Any] = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
 # What lies under each kind of root. Its square is smooth at zero, where the root is not.
 _RADICANDS: dict[Any, Callable[..., Value]] = {
     ufuncs.sqrt: lambda u: u,
@@ -46,19 +56,50 @@ def _multiply(a: Value, b: Value) -> Value:
     return _even_power_of_root(product, a, 2) if a is b else product
 
 
-# For each ufunc, the function that applies it to operands.
-_SQUARING: dict[Any, Callable[..., Value]] = {
+def _comparable(x: Value, other: Value) -> Value:
+    """NumPy compares an integer array with any Python int, even one that its dtype cannot hold."""
+    if type(x) is not int or 0 <= x < 128 or dtype_of(other).kind not in "iu":
+        return x
+    limits = np.iinfo(dtype_of(other))
+    return np.inf if x > limits.max else -np.inf if x < limits.min else x
+
+
+def _comparison(ufunc: Any) -> Callable[[Value, Value], Value]:
+    compare = UFUNCS[ufunc].pair
+
+    def apply(a: Value, b: Value) -> Value:
+        if type(a) is int or type(b) is int:
+            return compare(_comparable(a, b), _comparable(b, a))
+        return compare(a, b)
+
+    return apply
+
+
+# The ufuncs that take more than applying their primitive to the operands.
+_SPECIAL: dict[Any, Callable[..., Value]] = {
     np.multiply: _multiply,
     np.power: lambda a, b: _even_power_of_root(arithmetic.power.pair(a, b), a, b),
     np.square: lambda a: _even_power_of_root(ufuncs.square(a), a, 2),
+    **{ufunc: _comparison(ufunc) for ufunc in COMPARISONS.values()},
 }
 
 
 def on_operands(ufunc: Any) -> Callable[..., Value] | None:
     """The function that applies `ufunc` to operands, if it is a primitive."""
-    if ufunc in _SQUARING or ufunc not in UFUNCS:
-        return _SQUARING.get(ufunc)
+    if ufunc in _SPECIAL or ufunc not in UFUNCS:
+        return _SPECIAL.get(ufunc)
     return UFUNCS[ufunc].pair if ufunc.nin == 2 else UFUNCS[ufunc]
+
+
+def _weakly_cast(number: Value, dtype: np.dtype[Any]) -> Value:
+    """A Python int that `dtype` cannot hold must not wrap: NumPy gets it as it is."""
+    if dtype.kind in "iu" and not np.can_cast(dtype_of(number), dtype):
+        low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, np.iinfo(INDEX).max)
+        if not decide(
+            ufuncs.logical_and(ufuncs.less_equal(low, number), ufuncs.less_equal(number, high))
+        ):
+            return int(pin(number))
+    return cast(number, dtype)
 
 
 def promoted_operands(inputs: tuple[Any, ...]) -> list[Value]:
@@ -70,7 +111,7 @@ def promoted_operands(inputs: tuple[Any, ...]) -> list[Value]:
         dtype = np.result_type(*weak)
         if dtype.char in "efF":
             note_python_semantics()
-        return [cast(v, dtype) if type(x) is TrackedNumber else v for x, v in pairs]
+        return [_weakly_cast(v, dtype) if type(x) is TrackedNumber else v for x, v in pairs]
     if type(values[0]) is complex and getattr(values[-1], "dtype", None) == np.float64:
         values[0] = np.complex128(values[0])  # Python would take a float64 for its own float
     return values

@@ -175,7 +175,8 @@ def store_refused() -> DispatchADError:
 def no_rule(name: str) -> DispatchADError:
     return refuse(
         NoRuleError(
-            f"{name} has no derivative rule. Write it in terms of other NumPy functions, or pass "
-            "it `ad.value(v)` if no derivative is wanted through it"
+            f"{name} has no derivative rule. Write it in terms of other NumPy functions, give it "
+            "a rule with ad.pullback_of, or pass it `ad.value(v)` if no "
+            "derivative is wanted through it"
         )
     )

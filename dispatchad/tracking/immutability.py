@@ -12,12 +12,11 @@ import numpy as np
 
 from dispatchad.primitives import layout
 from dispatchad.tape import Instruction, Value, current_recording
+from dispatchad.tracking.conditions import MUTABILITY_MATTERS, note
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import Tracked, TrackedArray, source
 
 _MARKS = "immutable"
-# A key of `Recording.notes`: an update would differ if an input were the other library's array.
-MUTABILITY_MATTERS = "mutability matters"
 # NumPy hands these on to the array's own method, so JAX's arrays stay JAX's.
 _DELEGATED = frozenset(
     {"amax", "amin", "clip", "cumprod", "cumsum", "max", "mean", "min", "prod", "repeat"}
@@ -77,7 +76,7 @@ def update_rebinds(x: Any) -> bool:
     if type(x) is not TrackedArray or recording is None:
         return False
     if MUTABILITY_MATTERS not in recording.notes and _may_be_jaxs(x) and _is_users_update():
-        _note_update(recording)
+        note(MUTABILITY_MATTERS)
     return has_met_jax(recording) and is_immutable(x) and _is_users_update()
 
 
@@ -85,12 +84,6 @@ def _may_be_jaxs(x: TrackedArray) -> bool:
     """False for an array that was made from constants, or has been written into."""
     entry = source(x)
     return type(entry) is Instruction and not getattr(entry.primitive, "writes", False)
-
-
-def _note_update(recording: Any) -> None:
-    while recording is not None:
-        recording.notes[MUTABILITY_MATTERS] = True
-        recording = recording.parent
 
 
 def _is_users_update() -> bool:

@@ -12,6 +12,7 @@ from dispatchad.tape import Instruction
 from dispatchad.tracking.calls import adapted, call_function, call_ufunc, deliver, method
 from dispatchad.tracking.conditions import INDEX, decide, pin
 from dispatchad.tracking.elementwise import (
+    COMPARISONS,
     is_number,
     on_operands,
     python_arithmetic,
@@ -37,14 +38,6 @@ ARITHMETIC: dict[str, Any] = {
     "xor": np.bitwise_xor,
     "lshift": np.left_shift,
     "rshift": np.right_shift,
-}
-_COMPARISONS: dict[str, Any] = {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
 }
 _UNARY: dict[str, Any] = {
     "neg": np.negative,
@@ -117,7 +110,7 @@ for _name, _ufunc in ARITHMETIC.items():
     _binary(_name, _ufunc, swap=False)
     _binary(_name, _ufunc, swap=True)
     setattr(TrackedArray, f"__i{_name}__", _in_place(_name))
-for _name, _ufunc in _COMPARISONS.items():
+for _name, _ufunc in COMPARISONS.items():
     _binary(_name, _ufunc, swap=False)
 for _name, _ufunc in _UNARY.items():
     method(f"__{_name}__")(_unary(_name, _ufunc))

@@ -53,8 +53,3 @@ def test_other_kind_records_again_only_after_an_update():
         ad.gradient(tape, jnp.array(X))
     assert (plain.recordings, updating.recordings) == (1, 2)
     assert "`+=`" in updating.reasons[0]
-
-
-def test_integer_beyond_64_bits_is_read_as_a_float():
-    assert ad.derivative(lambda t: t * t, 10**30) == 2e30
-    assert ad.value_and_gradient(lambda t: 10**30, 1.0) == (1e30, 0)

@@ -58,7 +58,6 @@ def _in_python(original: Any) -> Callable[[Any], Any]:
 
 def _arrays(tree: Any) -> Any:
     """For a loop's state, in which Python's numbers become arrays too."""
-
     return _as_jaxs(
         jax.tree.map(lambda leaf: np.asarray(leaf) if type(leaf) is float else leaf, tree)
     )

@@ -9,6 +9,7 @@ import numpy as np
 from dispatchad.overloads.jax import differences
 from dispatchad.overloads.jax.arrays import on_numpy, to_numpy
 from dispatchad.tracking import Tracked, as_tracked_array, method, see
+from dispatchad.tracking.conditions import MUTABILITY_MATTERS, note
 from dispatchad.tracking.exits import PLAIN, no_rule, status
 from dispatchad.tracking.immutability import is_immutable, is_jax_array
 from dispatchad.tracking.protocols import ARITHMETIC
@@ -118,6 +119,7 @@ _sort_in_place = vars(Tracked)["sort"]
 @method()
 def sort(array: Any, *args: Any, **kwargs: Any) -> Any:
     """JAX's returns a new array."""
+    note(MUTABILITY_MATTERS)
     if is_immutable(array):
         return on_numpy(differences.sort, array, *args, **kwargs)
     return _sort_in_place(array, *args, **kwargs)
