@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.tape.constants import Constants
 from dispatchad.tape.instruction import Instruction, concrete
 
 # In bytes: how much a recording holds before it first forgets, and then between times.
 MOST_HELD, _BETWEEN_TIMES = 256 << 20, 64 << 20
 # A shorter tape has no loop to checkpoint, so its program would need the same arrays again.
 SHORTEST = 200
+_WORTH_SHARING = 64  # elements
 
 
 def _references(entries: list[Instruction]) -> list[int]:
@@ -33,6 +35,7 @@ class Forgetter:
         self._instructions = instructions
         self._room = MOST_HELD
         self._seen = 0
+        self._constants = Constants()
         self._holding: list[Instruction] = []
         self._uses: Counter[int] = Counter()  # as an operand, by `id`, of those that hold arrays
 
@@ -60,6 +63,14 @@ class Forgetter:
         new, self._seen = self._instructions[self._seen :], len(self._instructions)
         self._holding += [entry for entry in new if entry.shape]
         self._uses.update(id(x) for entry in new for x in entry.operands if type(x) is Instruction)
+        for entry in new:
+            if np.ndarray in map(type, entry.operands):
+                entry.operands = tuple(map(self._shared, entry.operands))
+
+    def _shared(self, x: Any) -> Any:
+        """Each iteration may bring its own copy of an array of zeros, or of indices."""
+        is_large = type(x) is np.ndarray and x.size >= _WORTH_SHARING and 0 not in x.strides
+        return self._constants.shared(x, copy=False)[0] if is_large else x
 
 
 def recompute(instructions: list[Instruction]) -> None:

@@ -16,6 +16,7 @@ from dispatchad.errors import (
     TapeTooLongError,
     user_line,
 )
+from dispatchad.tape.constants import Constants
 from dispatchad.tape.forgetting import Forgetter
 from dispatchad.tape.instruction import Instruction, Value, concrete
 from dispatchad.tape.lines import Lines
@@ -41,8 +42,9 @@ class Recording(Tape):
         self.limit, self._has_default_limit = sys.maxsize, False
         self.reusable = True
         self.refusal: DispatchADError | None = None
-        # Scratch space for the layers above, such as their copies of plain arrays.
+        # Scratch space for the layers above.
         self.notes: dict[Any, Any] = {}
+        self.constants = Constants()
         self.forgetter: Forgetter | None = None
         self.observer: Lines | None = None
         self.unrepeatable_at = UNKNOWN_LINE
@@ -143,7 +145,7 @@ class Recording(Tape):
 
     def release(self) -> None:
         super().release()
-        self.notes = {}
+        self.notes, self.constants = {}, Constants()
         self.refusal = self.forgetter = self.observer = self.inspector = None
 
 

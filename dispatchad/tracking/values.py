@@ -64,19 +64,10 @@ def snapshot(array: Any) -> Any:
         return array.copy("K")
     if array.size < _WORTH_SHARING and len(recording.instructions) < _LONG_RECORDING:
         return array.copy("K")
-    place = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)
-    earlier = recording.notes.get(place)
-    if earlier is None or not _same_bits(earlier, array):
-        earlier = recording.notes[place] = array.copy("K")
-        if array.size <= _LARGEST_COUNTED:
-            recording.count_constant(array.nbytes)
-    return earlier
-
-
-def _same_bits(a: Any, b: Any) -> bool:
-    if a.itemsize > 8:
-        return bool(a.tobytes() == b.tobytes())
-    return bool((a.view(f"u{a.itemsize}") == b.view(f"u{a.itemsize}")).all())
+    kept, is_old = recording.constants.shared(array, copy=True)
+    if not is_old and array.size <= _LARGEST_COUNTED:
+        recording.count_constant(array.nbytes)
+    return kept
 
 
 def operand(x: Any) -> Value:

@@ -38,6 +38,16 @@ def diffused(x, steps=20):
     return np.sum(u**2)
 
 
+def with_new_arrays(x, steps=20):
+    u, inside = x * 1.0, np.indices(x.shape).sum(0) % 5 > 0
+    for _ in range(steps):
+        change = np.zeros_like(u)
+        change[1:] = np.sin(u[:-1] - u[1:])
+        u = u + 0.1 * change
+        u[inside] *= 0.999
+    return np.sum(u**2)
+
+
 def with_history(x):
     history, roots = [x], []
     for _ in range(9):
@@ -67,7 +77,7 @@ def with_failure(x):
 
 
 @pytest.mark.parametrize(
-    "f", [diffused, with_history, with_inner_derivative, with_solver, with_failure]
+    "f", [diffused, with_new_arrays, with_history, with_inner_derivative, with_solver, with_failure]
 )
 def test_derivatives_are_the_same(f, times_forgotten):
     other = nearby(X)
@@ -99,18 +109,21 @@ def test_auxiliary_outputs_and_sparse_hessians(times_forgotten):
     assert_close(ad.hessian(lambda x: f(x)[0], X, sparse=True).toarray(), hessian)
 
 
-@pytest.mark.parametrize("backend", ["eager", "tape", "native"])
-def test_memory_is_far_below_one_array_for_each_step(backend, monkeypatch):
+@pytest.mark.parametrize(
+    ("loop", "backend"),
+    [(diffused, "eager"), (diffused, "tape"), (diffused, "native"), (with_new_arrays, "native")],
+)
+def test_memory_is_far_below_one_array_for_each_step(loop, backend, monkeypatch):
     x, steps = np.random.default_rng(0).random((160, 160)), 300
     monkeypatch.setattr(forgetting, "MOST_HELD", 1 << 20)
     monkeypatch.setattr(forgetting, "SHORTEST", 20)
     monkeypatch.setattr(saving, "MOST_SAVED", 1 << 20)
     ad.compile(ad.GradientTape(diffused, X))  # so that imports are not counted
     tracemalloc.start()
-    f = diffused if backend == "eager" else ad.GradientTape(diffused, x, args=(steps,))
+    f = loop if backend == "eager" else ad.GradientTape(loop, x, args=(steps,))
     gradient = ad.gradient(ad.compile(f) if backend == "native" else f, x, args=(steps,))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < steps * x.nbytes / 2
-    difference = (diffused(1.00001 * x, steps) - diffused(0.99999 * x, steps)) / 2e-5
+    difference = (loop(1.00001 * x, steps) - loop(0.99999 * x, steps)) / 2e-5
     assert_close(np.sum(gradient * x), difference, 1e-7)

@@ -1,0 +1,31 @@
+"""A recording's plain arrays: one for each content, however often it is read."""
+
+from collections.abc import Hashable
+from typing import Any
+
+_SAMPLES = 7
+_MOST_ALIKE = 4  # contents that are remembered, of those whose samples agree
+
+
+class Constants:
+    def __init__(self) -> None:
+        self._known: dict[Hashable, list[Any]] = {}
+
+    def _alike(self, array: Any) -> list[Any]:
+        sample = array.flat[:: 1 + array.size // _SAMPLES].tobytes()
+        return self._known.setdefault((array.shape, array.strides, array.dtype, sample), [])
+
+    def shared(self, array: Any, copy: bool) -> tuple[Any, bool]:
+        """An earlier array with this content, or else this one or its copy, and which it is."""
+        alike = self._alike(array)
+        for earlier in alike:
+            if earlier is array or _same_bits(earlier, array):
+                return earlier, True
+        alike[:] = [array.copy("K") if copy else array, *alike[: _MOST_ALIKE - 1]]
+        return alike[0], False
+
+
+def _same_bits(a: Any, b: Any) -> bool:
+    if a.itemsize > 8:
+        return bool(a.tobytes() == b.tobytes())
+    return bool((a.view(f"u{a.itemsize}") == b.view(f"u{a.itemsize}")).all())
