@@ -49,6 +49,20 @@ class View(NamedTuple):
                 offset += axis * stride
         return View(self.buffer, offset, self.shape[:lead] + at.shape, tuple(strides))
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether its elements are evenly spaced in C order."""
+        return self.reshaped((math.prod(self.shape),)) is not None
+
+    def windows(self, at: Region) -> "View":
+        """Of a flat view: an overlapping stack, in which item `i` is `at` moved by `i` elements."""
+        lead, part = len(self.shape) - len(at.axes), self.part(at)
+        flat = self.reshaped((*self.shape[:lead], math.prod(self.shape[lead:])))
+        assert flat is not None
+        reach = np.ravel_multi_index([n - 1 for n in at.extent], self.shape[lead:])
+        shape = (*self.shape[:lead], flat.shape[-1] - int(reach), *at.shape)
+        return View(self.buffer, part.offset, shape, flat.strides + part.strides[lead:])
+
     def permuted(self, order: Sequence[int]) -> "View":
         shape, strides = (tuple([axes[i] for i in order]) for axes in (self.shape, self.strides))
         return View(self.buffer, self.offset, shape, strides)

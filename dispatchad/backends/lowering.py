@@ -15,6 +15,7 @@ from dispatchad.backends.steps import COPY, Lowered, Repeat, Step
 from dispatchad.primitives import arithmetic, indexing, layout
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.region import along
+from dispatchad.primitives.windows import WINDOWS, read_window
 from dispatchad.tape import Instruction, Shape, Value
 from dispatchad.transforms.constants import compact
 from dispatchad.transforms.loops.instruction import INDEX, is_loop
@@ -75,7 +76,7 @@ class _Lowering:
                     last_read.setdefault(x, time)
                     if last_needed.get(x, -1) < until:
                         last_needed[x] = until
-            if getattr(entry.primitive, "writes", False) and type(entry.operands[0]) is Instruction:
+            if entry.primitive.writes and type(entry.operands[0]) is Instruction:
                 self.written_at.setdefault(entry.operands[0], time)
 
     def run(self) -> None:
@@ -85,8 +86,10 @@ class _Lowering:
                 continue
             if entry.primitive in _VIEWS:
                 view = self._view(entry)
-            elif getattr(entry.primitive, "writes", False):
+            elif entry.primitive.writes:
                 view = self._write(entry, time)
+            elif entry.primitive is read_window:
+                view = self._read_window(entry)
             elif entry.primitive is indexing.join:
                 view = self._join(entry)
             else:
@@ -136,8 +139,7 @@ class _Lowering:
         )
 
     def _in_c_order(self, view: View) -> View:
-        is_flat = view.reshaped((math.prod(view.shape),)) is not None
-        return view if is_flat else self._copy(temporary(view.shape, view.dtype), view)
+        return view if view.is_flat else self._copy(temporary(view.shape, view.dtype), view)
 
     def run_as_body(
         self, loop: Any, counter: View, results: list[View], invariants: list[View]
@@ -158,7 +160,7 @@ class _Lowering:
     def _emit(self, y: Value) -> None:
         """Put `y` on its stacks at once, before anything can overwrite it."""
         for stack, counter in self.stacks.pop(id(y), ()):
-            axes = {"span": 1, "after": len(y.shape)}
+            axes = _one_of(y.shape)
             self.steps.append(
                 Step(indexing.scatter, stack, (stack, self._operand(y), counter), axes)
             )
@@ -233,6 +235,14 @@ class _Lowering:
         self.steps.append(Step(primitive, out, tuple(operands), entry.params))
         return out
 
+    def _read_window(self, entry: Instruction) -> View:
+        x, shift = map(self._operand, entry.operands)
+        out, at = self._fresh(entry, may_roll=False), entry.params["at"]
+        self.steps.append(
+            Step(indexing.take, out, (self._in_c_order(x).windows(at), shift), _one_of(at.shape))
+        )
+        return out
+
     def _view(self, entry: Instruction) -> View:
         source = self.views[entry.operands[0]]
         if entry.primitive is indexing.read:
@@ -259,8 +269,9 @@ class _Lowering:
     def _write(self, entry: Instruction, time: int) -> View:
         base, *others = entry.operands
         out: View = self._operand(base)
-        if not self._is_spare(entry, 0, time):
-            out = self._copy(self._fresh(entry, entry.operands), out)
+        is_window = entry.primitive in WINDOWS
+        if not self._is_spare(entry, 0, time) or (is_window and not out.is_flat):
+            out = self._copy(self._fresh(entry, entry.operands, may_roll=not is_window), out)
         self.holder[out.buffer] = entry
         operands = [self._operand(x, _is_rolled(out)) for x in others]
         if entry.primitive is indexing.update:
@@ -268,6 +279,9 @@ class _Lowering:
         elif entry.primitive is indexing.accumulate:
             part = out.part(entry.params["at"])
             self.steps.append(Step(arithmetic.add, part, (part, operands[0]), {}))
+        elif is_window:
+            windows, axes = out.windows(entry.params["at"]), _one_of(entry.params["at"].shape)
+            self.steps.append(Step(WINDOWS[entry.primitive], windows, (windows, *operands), axes))
         else:
             self.steps.append(Step(entry.primitive, out, (out, *operands), entry.params))
         return out
@@ -304,6 +318,11 @@ class _Lowering:
 
 
 _KEEPS_LAYOUT = frozenset({arithmetic.convert, layout.reduce_sum, indexing.take})
+
+
+def _one_of(shape: Shape) -> dict[str, int]:
+    """The parameters that index a stack of values of `shape`."""
+    return {"span": 1, "after": len(shape)}
 
 
 def _last_length(shape: Shape) -> int:

@@ -1,6 +1,7 @@
 """A basic index in normal form."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 from dispatchad.tape import Shape
@@ -28,6 +29,25 @@ class Region:
         """The region that `inner` selects from this one."""
         picks = iter(inner.key[1:])
         return region(*[a[next(picks)] if isinstance(a, range) else a for a in self.axes])
+
+    @property
+    def corner(self) -> list[int]:
+        """The lowest position on each axis, of a region that is not empty."""
+        return [axis if isinstance(axis, int) else min(axis[0], axis[-1]) for axis in self.axes]
+
+    @property
+    def extent(self) -> Shape:
+        """The shape of the smallest block that holds it."""
+        return tuple(1 if isinstance(a, int) else abs(a[-1] - a[0]) + 1 for a in self.axes)
+
+    def moved(self, by: Iterable[Any]) -> "Region":
+        pairs = zip(self.axes, map(int, by), strict=True)
+        return region(
+            *[
+                a + k if isinstance(a, int) else range(a.start + k, a.stop + k, a.step)
+                for a, k in pairs
+            ]
+        )
 
     def covers(self, shape: Shape) -> bool:
         """Whether this selects the whole of an array of `shape`, unchanged."""

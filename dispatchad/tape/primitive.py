@@ -18,6 +18,8 @@ class Primitive:
     that may raise for some values: a replay must run it even if its result is unused.
     """
 
+    writes = False  # whether it returns its first operand with some entries changed
+
     def __init__(
         self, name: str, evaluate: Callable[..., Any], infer: Infer, *, can_fail: bool = False
     ) -> None:

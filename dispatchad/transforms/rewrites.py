@@ -140,14 +140,6 @@ def _take_once(x: Value, index: Value, span: int, after: int) -> Value:
     return indexing.take(table, row * length + index, span=x.params["span"] + span, after=after)
 
 
-@rewrites(indexing.last_writes)
-def _shifted_indices(indices: Value) -> Value:
-    """Moving every index by the same amount does not change which are equal."""
-    if made_by(indices, arithmetic.add) and not indices.operands[0].shape:
-        return indexing.last_writes(indices.operands[1])
-    return None
-
-
 @rewrites(layout.reduce_sum)
 def _sum_of_one(x: Value, axes: Shape) -> Value:
     if all(x.shape[axis] == 1 for axis in axes):

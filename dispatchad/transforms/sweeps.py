@@ -13,7 +13,7 @@ import numpy as np
 
 from dispatchad.primitives import arithmetic
 from dispatchad.primitives.arithmetic import cast
-from dispatchad.primitives.indexing import Patch, write
+from dispatchad.primitives.indexing import Patch, accumulate, write
 from dispatchad.primitives.layout import broadcast_to, reshape_to, sum_to, zeros
 from dispatchad.primitives.operation import Partial, Pushforward, Transpose
 from dispatchad.tape import Instruction, Shape, Tape, Value, shape_of
@@ -201,7 +201,11 @@ class _Reverse(_Sweep):
         is_owned = x in self.owned
         if is_owned and self.numeric:
             primitive.evaluate(self.totals[x], *operands, in_place=True, **params)
-        elif type(x.tape) is SimplifyingTape and "at" in params and is_shift(x.shape, params["at"]):
+        elif (
+            primitive is accumulate
+            and type(x.tape) is SimplifyingTape
+            and is_shift(x.shape, params["at"])
+        ):
             self.shifts.setdefault(x, []).append((operands[0], params["at"].axes[0]))
         else:
             total = self.totals[x] if x in self.totals else zeros(self.batch + x.shape, x.dtype)

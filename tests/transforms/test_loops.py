@@ -66,6 +66,14 @@ def space_and_time(x):
     return np.sum(u**2)
 
 
+def correlated(x):
+    image, out = np.outer(x[:30], x[40:]).T, 0.0
+    for i in range(8):
+        for j in range(9):
+            out = out + image[i : i + 40, j : j + 20 : 2] * x[9 * i + j]
+    return np.mean(out**2)
+
+
 def listed(x):
     states = [x[:2]]
     for k in range(70):
@@ -166,6 +174,7 @@ PROGRAMS = [
     filled_in,
     columns_and_windows,
     space_and_time,
+    correlated,
     listed,
     snapshots,
     nested,

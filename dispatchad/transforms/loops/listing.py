@@ -17,7 +17,6 @@ from dispatchad.transforms.simplify import without_hints
 CONSTANT = -1
 # An array is read element by element if one in this many is, and at least this many are.
 _OFTEN = 16
-_WRITES = frozenset({indexing.update, indexing.accumulate, indexing.scatter, indexing.scatter_add})
 
 
 class Listing:
@@ -90,7 +89,7 @@ def _shared_elements(entries: Sequence[Instruction]) -> set[Instruction]:
     """
     read = indexing.read
     elements = [entry for entry in entries if entry.primitive is read and not entry.shape]
-    written = {id(entry.operands[0]) for entry in entries if entry.primitive in _WRITES}
+    written = {id(entry.operands[0]) for entry in entries if entry.primitive.writes}
     arrays = {
         x
         for x, count in Counter(entry.operands[0] for entry in elements).items()

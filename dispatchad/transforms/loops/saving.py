@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dispatchad.primitives import indexing, linalg
 from dispatchad.primitives.indexing import concatenate
 from dispatchad.primitives.layout import reshape_to
+from dispatchad.primitives.windows import read_window
 from dispatchad.tape import Instruction, Tape, Value, shape_of
 from dispatchad.transforms.loops.instruction import Step, is_loop, repeat
 from dispatchad.transforms.loops.pruning import behind
@@ -13,7 +14,7 @@ from dispatchad.transforms.loops.pruning import behind
 # A loop that would save more bytes than this saves checkpoints instead.
 MOST_SAVED = 128 << 20
 _FEWEST_IN_BLOCKS = 9  # iterations
-_READS = (indexing.read, indexing.take)
+_READS = (indexing.read, indexing.take, read_window)
 
 
 def bytes_in(values: Iterable[Value]) -> int:
@@ -64,7 +65,7 @@ def _is_element(entry: Instruction) -> bool:
 
 def saved_per_iteration(body: Sequence[Instruction], state: Sequence[Instruction]) -> int:
     """An estimate in bytes, which takes every operation to need its operands."""
-    computing = [x for x in body if not (getattr(x.primitive, "writes", False) or _is_element(x))]
+    computing = [x for x in body if not (x.primitive.writes or _is_element(x))]
     return bytes_in(worth_saving(body, state, [x for entry in computing for x in entry.operands]))
 
 

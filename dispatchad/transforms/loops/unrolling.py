@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dispatchad.primitives.indexing import stack
+from dispatchad.primitives.windows import WINDOWS
 from dispatchad.tape import Instruction, Tape, Value
 from dispatchad.transforms.loops.instruction import INDEX, is_loop, looked_up
 from dispatchad.transforms.loops.pruning import behind, restricted
@@ -28,7 +29,9 @@ def _write_out(instructions: Sequence[Instruction], values: dict[Instruction, Va
         if is_loop(entry):
             _write_out_loop(entry, values)
         else:
-            values[entry] = entry.primitive(*looked_up(values, entry.operands), **entry.params)
+            # A window's position is known here, so it is recorded as a fixed region.
+            apply = entry.primitive.evaluate if entry.primitive in WINDOWS else entry.primitive
+            values[entry] = apply(*looked_up(values, entry.operands), **entry.params)
 
 
 def _write_out_loop(entry: Instruction, values: dict[Instruction, Value]) -> None:

@@ -1,6 +1,5 @@
 """Constants and indices that differ between iterations, as functions of a loop's counter."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,14 +7,14 @@ import numpy as np
 
 from dispatchad.primitives import indexing
 from dispatchad.primitives.elementwise import Elementwise
-from dispatchad.primitives.region import Region
+from dispatchad.primitives.windows import WINDOWS, accumulate_window, read_window, update_window
 from dispatchad.tape import Instruction, Value
 from dispatchad.transforms.loops.instruction import INDEX, item_of
 
-_BY_INDEX = {
-    indexing.read: indexing.take,
-    indexing.update: indexing.scatter,
-    indexing.accumulate: indexing.scatter_add,
+_MOVING = {
+    indexing.read: read_window,
+    indexing.update: update_window,
+    indexing.accumulate: accumulate_window,
 }
 _LARGE = 256  # elements
 
@@ -60,25 +59,14 @@ def moves(entries: Sequence[Instruction]) -> bool:
 
 
 def at_moving_index(entries: Sequence[Instruction], operands: list[Value], counter: Value) -> Value:
-    """A read or write whose region moves, as one by a computed index."""
-    at = entries[0].params["at"]
+    """A read or write whose region moves, as one at a computed position."""
+    at, window = entries[0].params["at"], _MOVING[entries[0].primitive]
     shape = operands[0].shape[-len(at.axes) :]
+    corners = np.array([entry.params["at"].corner for entry in entries], INDEX)
     partial = [axis for axis, part in enumerate(at.axes) if part != range(shape[axis])]
     axes = slice(partial[0], partial[-1] + 1)
-    strides = [math.prod(shape[axes][axis + 1 :]) for axis in range(len(shape[axes]))]
-    corners = np.array([_corner(entry.params["at"]) for entry in entries], INDEX)
-    index = from_table(corners[:, axes] @ np.array(strides, INDEX), counter)
-    within = np.zeros((), INDEX)
-    for part, stride in zip(at.axes[axes], strides, strict=True):
-        if type(part) is range:
-            within = np.add.outer(within, np.arange(len(part)) * (part.step * stride))
-    return _BY_INDEX[entries[0].primitive](
-        *operands,
-        index + within if within.ndim else index,
-        span=len(strides),
-        after=len(shape) - axes.stop,
-    )
-
-
-def _corner(at: Region) -> list[int]:
-    return [part if isinstance(part, int) else part.start for part in at.axes]
+    if range in map(type, at.axes[axes]):
+        shift = from_table(np.ravel_multi_index(tuple(corners.T), shape), counter)
+        return window(*operands, shift, at=at.moved(-corners[0]))
+    index = from_table(np.ravel_multi_index(tuple(corners.T[axes]), shape[axes]), counter)
+    return WINDOWS[window](*operands, index, span=len(shape[axes]), after=len(shape) - axes.stop)

@@ -73,6 +73,23 @@ def _accumulate(base: Any, value: Any, at: Region, in_place: bool = False) -> An
     return base.at[at.key].add(value.astype(base.dtype))
 
 
+def _bounds(x: Any, shift: Any, at: Region) -> tuple[list[Any], tuple[int, ...]]:
+    """The corner and the shape of the block that holds a window."""
+    lead, shape = leading(x.shape, len(at.axes)), x.shape[-len(at.axes) :]
+    corner = [shift // math.prod(shape[axis + 1 :]) % n for axis, n in enumerate(shape)]
+    return [jnp.zeros_like(shift)] * len(lead) + corner, lead + at.extent
+
+
+def _read_window(x: Any, shift: Any, at: Region) -> Any:
+    return _read(lax.dynamic_slice(x, *_bounds(x, shift, at), allow_negative_indices=False), at)
+
+
+def _write_window(write: Form, base: Any, value: Any, shift: Any, at: Region, **_: bool) -> Any:
+    corner, shape = _bounds(base, shift, at)
+    block = write(lax.dynamic_slice(base, corner, shape, allow_negative_indices=False), value, at)
+    return lax.dynamic_update_slice(base, block, corner, allow_negative_indices=False)
+
+
 def _merged(x: Any, span: int, after: int) -> tuple[Any, int]:
     """`x` with its indexed axes as one, and the position of that axis."""
     before, indexed, rest = split_shape(x.shape, span, after)
@@ -127,6 +144,9 @@ FORMS: dict[str, Form] = {
     "slice": _read,
     "update": _update,
     "accumulate": _accumulate,
+    "read_window": _read_window,
+    "update_window": functools.partial(_write_window, _update),
+    "accumulate_window": functools.partial(_write_window, _accumulate),
     "take": _take,
     "scatter": functools.partial(_scatter, "set"),
     "scatter_add": functools.partial(_scatter, "add"),
