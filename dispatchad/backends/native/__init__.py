@@ -20,7 +20,7 @@ class NativeRunner:
         self.outputs = [view.array(workspace) for view in machine.outputs]
         self._copies = [(view.buffer.input, view.array(workspace)) for view in machine.copied]
         self._dtypes = [np.dtype(view.dtype.char) for view in machine.inputs]
-        self._enter = builtin(machine.code.address("entry"), workspace, (machine, calls))
+        self._enter = builtin(machine.code.addresses["entry"], workspace, (machine, calls))
         self._careful = careful
         self._careful_runner: NativeRunner | None = None
         # Runs only on arguments of exactly the recorded types, and gives True only on success.

@@ -119,26 +119,40 @@ def _take_results(
         "aim:",
     ]
     known = dict(f.known)
-    everything = [*inputs, *results]
-    _branch(f, f.pure(f"icmp eq i64 %count, {len(everything)}"), "unfit")
+    _branch(f, f.pure(f"icmp eq i64 %count, {len(inputs) + len(results)}"), "unfit")
     for position, view in enumerate(results, len(inputs)):
         _take_input(
             f, position, view, header.input_slot(position), _CONTIGUOUS_AND_ALIGNED | _WRITEABLE
         )
-        for other in range(position):
-            _expect_apart(f, header, (position, view), (other, everything[other]))
+        _branch(f, f.effect(f"call i1 @apart(ptr %w, i64 {position})"), "unfit")
     f.lines += ["br label %ready", "ready:"]
     f.known = known  # what was computed on the way here may have been skipped
 
 
-def _expect_apart(f: Function, header: Header, *pair: tuple[int, View]) -> None:
-    starts = [f.load("ptr", f.offset("%w", header.input_slot(position))) for position, _ in pair]
-    ends = [
-        f.offset(start, view.buffer.size * view.dtype.itemsize)
-        for start, (_, view) in zip(starts, pair, strict=True)
-    ]
-    before, after = (f.pure(f"icmp ule ptr {ends[i]}, {starts[1 - i]}") for i in (0, 1))
-    _branch(f, f.pure(f"or i1 {before}, {after}"), "unfit")
+def _apart_function(header: Header, views: Sequence[View]) -> str:
+    """Whether the array at a position overlaps none before it. As a loop, its text stays short."""
+    table = f"[{len(views)} x i64]"
+    sizes = ", ".join(f"i64 {view.buffer.size * view.dtype.itemsize}" for view in views)
+    f = Function(set())
+
+    def extent(position: str) -> tuple[str, str]:
+        slots = f.offset("%w", header.input_slot(0))
+        start = f.load("ptr", f.pure(f"getelementptr ptr, ptr {slots}, i64 {position}"))
+        size = f.load("i64", f.pure(f"getelementptr i64, ptr @sizes, i64 {position}"))
+        return start, f.pure(f"getelementptr i8, ptr {start}, i64 {size}")
+
+    f.lines.append("first:")
+    start, end = extent("%position")
+    f.lines += ["br label %other", "other:"]
+    f.lines.append("%other.i = phi i64 [0, %first], [%other.next, %other.latch]")
+    other_start, other_end = extent("%other.i")
+    before = f.pure(f"icmp ule ptr {end}, {other_start}")
+    after = f.pure(f"icmp ule ptr {other_end}, {start}")
+    _branch(f, f.pure(f"or i1 {before}, {after}"), "overlap")
+    f.end_loop("other", "%position")
+    f.lines += ["ret i1 1", "overlap:", "ret i1 0"]
+    function = f.text("define internal i1 @apart(ptr %w, i64 %position)")
+    return f"@sizes = internal constant {table} [{sizes}]\n{function}"
 
 
 def _all_parts(count: int) -> str:
@@ -185,7 +199,8 @@ def entry_functions(
     f.lines.append("unfit:")
     _return(f, _object(NotImplemented))
     entry = f.text("define ptr @entry(ptr %workspace, ptr %args, i64 %count)")
-    return [_host_function(frees_gil), _all_parts(parts), entry]
+    apart = [_apart_function(header, [*inputs, *results])] if results else []
+    return [*apart, _host_function(frees_gil), _all_parts(parts), entry]
 
 
 class _MethodDefinition(ctypes.Structure):

@@ -1,67 +1,122 @@
-"""Turning IR into machine code for this processor."""
+"""Turning IR into machine code for this processor. Every call into LLVM is made from here."""
 
 import functools
+import queue
+import re
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 
 from dispatchad.backends.native.loops import NAME
+from dispatchad.forks import lock_against_forks
+from dispatchad.private_names import dispose_pass_manager
 
-_lock = threading.RLock()
+Result = TypeVar("Result")
+_EXPORTED = re.compile(r"^define \w+ @(\w+)", re.MULTILINE)
+_lock = lock_against_forks()
+# The engines and contexts of dead code. The next compilation frees them, as a finaliser might be
+# interrupted or forked within LLVM.
+_retired: list[tuple[Any, Any]] = []
+
+
+def _undisturbed(work: Callable[[], Result]) -> Result:
+    """Do `work` under the lock, and off the main thread, which is where Ctrl-C strikes.
+
+    Interrupted between two of its steps, llvmlite keeps its own lock or frees an object twice.
+    """
+    outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+
+    def report() -> None:
+        try:
+            with _lock:
+                outcomes.put((work(), None))
+        except BaseException as error:
+            outcomes.put((None, error))
+
+    thread = threading.Thread(target=report, name="dispatchad compiler")
+    is_aside = threading.current_thread() is threading.main_thread() and _starts(thread)
+    if not is_aside:
+        report()
+    result, error = outcomes.get()
+    if is_aside:
+        thread.join()
+    if error is not None:
+        raise error
+    return result  # type: ignore[no-any-return]
+
+
+def _starts(thread: threading.Thread) -> bool:
+    try:
+        thread.start()
+    except RuntimeError:  # the system has no thread to spare, or Python is exiting
+        return False
+    return True
 
 
 @functools.cache
-def _features() -> str:
+def _processor() -> tuple[str, str, str]:
+    """Its triple, name and features."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     try:
-        return str(llvm.get_host_cpu_features().flatten())
+        features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system
-        return ""
+        features = ""
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
+@functools.cache
 def has_fused_multiply_add() -> bool:
-    return "+fma" in _features().split(",") or llvm.get_process_triple().startswith(
-        ("aarch64", "arm64")
-    )
+    triple, _, features = _undisturbed(_processor)
+    return "+fma" in features.split(",") or triple.startswith(("aarch64", "arm64"))
+
+
+def _optimise(module: Any, machine: Any, effort: int) -> None:
+    options = llvm.create_pipeline_tuning_options(speed_level=effort)
+    options.loop_vectorization, options.slp_vectorization = True, False
+    builder = llvm.create_pass_builder(machine, options)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    dispose_pass_manager(passes)
+
+
+def _free_retired() -> None:
+    while _retired:
+        engine, context = _retired.pop()
+        engine.close()  # before the context that its module lives in
+        context.close()
 
 
 class Code:
     """One compiled module. Its functions stay callable while this object lives."""
 
     def __init__(self, text: str, effort: int, optimise: bool = False) -> None:
-        with _lock:
-            features = _features()
-            machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-                cpu=llvm.get_host_cpu_name(), features=features, opt=effort, jit=True
-            )
-            # A context of its own, as LLVM never frees the constants that one has seen.
-            context = llvm.create_context()
-            module = llvm.parse_assembly(text, context)
-            module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            if optimise:
-                options = llvm.create_pipeline_tuning_options(speed_level=effort)
-                options.loop_vectorization, options.slp_vectorization = True, False
-                builder = llvm.create_pass_builder(machine, options)
-                builder.getModulePassManager().run(module, builder)
-            self._engine = llvm.create_mcjit_compiler(module, machine)
-            self._engine.finalize_object()
-        weakref.finalize(self, _dispose, self._engine, context).atexit = False
+        self.addresses = _undisturbed(functools.partial(self._compile, text, effort, optimise))
 
-    def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
-
-
-def _dispose(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
-    engine.close()  # before the context that its module lives in
-    context.close()
+    def _compile(self, text: str, effort: int, optimise: bool) -> dict[str, int]:
+        _free_retired()
+        triple, name, features = _processor()
+        machine = llvm.Target.from_triple(triple).create_target_machine(
+            cpu=name, features=features, opt=effort, jit=True
+        )
+        # A context of its own, as LLVM never frees the constants that one has seen.
+        context = llvm.create_context()
+        module = llvm.parse_assembly(text, context)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        if optimise:
+            _optimise(module, machine, effort)
+        engine = llvm.create_mcjit_compiler(module, machine)
+        weakref.finalize(self, _retired.append, (engine, context)).atexit = False
+        engine.finalize_object()
+        return {name: engine.get_function_address(name) for name in _EXPORTED.findall(text)}
 
 
 class CompiledKernel:
     def __init__(self, code: Code, name: str) -> None:
-        self.code, self.address = code, code.address(name)
+        self.code, self.address = code, code.addresses[name]
 
 
 _kernels: weakref.WeakValueDictionary[str, CompiledKernel] = weakref.WeakValueDictionary()
@@ -69,12 +124,11 @@ _kernels: weakref.WeakValueDictionary[str, CompiledKernel] = weakref.WeakValueDi
 
 def compile_kernels(texts: Iterable[str], declarations: set[str]) -> dict[str, CompiledKernel]:
     """The machine code for each kernel. One that a living tape uses is not compiled again."""
-    with _lock:
-        found = {text: _kernels.get(text) for text in texts}
-        names = {text: f"kernel{i}" for i, text in enumerate(found) if found[text] is None}
-        if names:
-            functions = [text.replace(NAME, name, 1) for text, name in names.items()]
-            code = Code("\n".join([*sorted(declarations), *functions]), effort=2, optimise=True)
-            for text, name in names.items():
-                found[text] = _kernels[text] = CompiledKernel(code, name)
-        return {text: kernel for text, kernel in found.items() if kernel is not None}
+    found = {text: _kernels.get(text) for text in texts}
+    names = {text: f"kernel{i}" for i, text in enumerate(found) if found[text] is None}
+    if names:
+        functions = [text.replace(NAME, name, 1) for text, name in names.items()]
+        code = Code("\n".join([*sorted(declarations), *functions]), effort=2, optimise=True)
+        for text, name in names.items():
+            found[text] = _kernels[text] = CompiledKernel(code, name)
+    return {text: kernel for text, kernel in found.items() if kernel is not None}
