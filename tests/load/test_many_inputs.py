@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from dispatchad.backends.native import jit
 
 
 def chained(*xs):
-    return sum(np.sum(a * b) for a, b in zip(xs, xs[1:], strict=False))
+    return sum(np.sum(a * b) for a, b in itertools.pairwise(xs))
 
 
 def test_the_code_grows_with_the_inputs_and_not_with_their_pairs(monkeypatch):
