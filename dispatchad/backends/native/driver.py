@@ -1,11 +1,5 @@
-"""The straight-line code that does the scalar work and calls the kernels, in schedule order.
+"""The code that does the scalar work, repeats loops and calls the kernels, in schedule order."""
 
-Elements of small arrays stay in registers, and reach the workspace only when a kernel, NumPy or
-a later part of the driver needs them there.
-"""
-
-import functools
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,36 +8,15 @@ from dispatchad.backends.buffers import Buffer, Planner
 from dispatchad.backends.native.entry import FAILED, Header
 from dispatchad.backends.native.fusion import Together, uses
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
-from dispatchad.backends.native.loops import Kernel, compute
-from dispatchad.backends.native.operations import OPERATIONS
+from dispatchad.backends.native.loops import Kernel
+from dispatchad.backends.native.registers import Registers
 from dispatchad.backends.native.statements import UNROLLED, Access, Guard, Statement
 from dispatchad.backends.native.threads import run_together
 from dispatchad.backends.steps import Repeat, Step, buffers_of
-from dispatchad.tape import Shape
 
 # The driver is cut into parts of about this many instructions, which bounds its stack frames
 # and keeps LLVM's time linear.
 _PART = 3000
-
-
-@functools.lru_cache(maxsize=4096)
-def _offsets(shape: Shape, strides: Shape) -> list[int]:
-    steps = [[i * stride for i in range(n)] for n, stride in zip(shape, strides, strict=True)]
-    return list(map(sum, itertools.product(*steps)))
-
-
-def _elements(x: Access, shape: Shape) -> Sequence[int]:
-    if not shape and x.by is None:
-        return (x.offset,)
-    found = [x.offset + offset for offset in _offsets(shape, x.strides)]
-    if x.by is None:
-        return found
-    indices = x.by.buffer.constant[list(_elements(x.by, shape))].tolist()
-    return [offset + index * x.spacing for offset, index in zip(found, indices, strict=True)]
-
-
-def _is_computed(x: Access) -> bool:
-    return x.by is not None and x.by.buffer.constant is None
 
 
 class Driver:
@@ -65,13 +38,12 @@ class Driver:
 
     def _start_part(self) -> None:
         self.f = Function(self.declarations)
-        self.registers: dict[Buffer, dict[int, str]] = defaultdict(dict)
-        self.unsaved: dict[Buffer, set[int]] = defaultdict(set)
+        self.registers = Registers(self.f, self.header, self.planner)
         self.holds = "1"  # whether every guard since the last check holds
 
     def _end_part(self) -> None:
-        for buffer in list(self.unsaved):
-            self._save(buffer)
+        for buffer in list(self.registers.unsaved):
+            self.registers.save(buffer)
         self._check_guards()
         self.f.lines.append("ret i32 0")
         self.parts.append(
@@ -99,7 +71,7 @@ class Driver:
                 done_at[time].append(buffer)
         for time, item in enumerate(items):
             if type(item) is Statement:
-                self._unroll(item)
+                self.registers.unroll(item)
             elif type(item) is Guard:
                 self._guard(item)
             elif type(item) is Repeat:
@@ -107,8 +79,7 @@ class Driver:
             else:
                 self._call(item)
             for buffer in done_at.get(time, ()):
-                self.registers.pop(buffer, None)
-                self.unsaved.pop(buffer, None)
+                self.registers.drop(buffer)
                 self.planner.release(buffer)
             yield
 
@@ -125,10 +96,9 @@ class Driver:
         head = len(f.lines)
         f.lines += [""] * (1 + len(entering))  # the phi nodes, once their other values are known
         for buffer in loop.changing:
-            self.registers.pop(buffer, None)
-        for number, (buffer, offset) in enumerate(entering):
-            self.registers[buffer][offset] = f"%{name}.{number}"
-            self.unsaved[buffer].add(offset)
+            self.registers.drop(buffer)
+        for number, place in enumerate(entering):
+            self.registers.hold(*place, f"%{name}.{number}")
         for _ in self._written(loop.body, set(outliving)):
             pass
         leaving = self._between_iterations(outliving, small)
@@ -148,93 +118,18 @@ class Driver:
         """Save all but the small buffers, and return the value of each element of those."""
         for buffer in outliving:
             if buffer not in small:
-                self._save(buffer)
+                self.registers.save(buffer)
         self._check_guards()
-        return {(x, offset): self._read(x, offset) for x in small for offset in range(x.size)}
-
-    def _pointer(self, buffer: Buffer, offset: int) -> str:
-        offset *= buffer.dtype.itemsize
-        if buffer.constant is not None:
-            return address(buffer.constant.ctypes.data + offset)
-        if buffer.input >= 0:
-            slot = self.f.offset("%w", self.header.input_slot(buffer.input))
-            return self.f.offset(self.f.pure(f"load ptr, ptr {slot}"), offset)
-        self.planner.place(buffer)
-        return self.f.offset("%w", buffer.start + offset)
-
-    def _read(self, buffer: Buffer, offset: int) -> str:
-        registers = self.registers[buffer]
-        value = registers.get(offset)
-        if value is None:
-            kind = TYPES[buffer.dtype]
-            if buffer.constant is not None:
-                return literal(buffer.constant[offset], kind)
-            value = registers[offset] = self.f.load(kind, self._pointer(buffer, offset))
-        return value
-
-    def _values(self, x: Any, statement: Statement) -> list[str]:
-        if type(x) is not Access:
-            return [literal(x, TYPES[x.dtype])] * statement.size
-        if not statement.shape and x.by is None:
-            return [self._read(x.buffer, x.offset)]
-        if _is_computed(x):
-            pointers = self._computed_pointers(x, statement.shape)
-            return [self.f.load(TYPES[x.buffer.dtype], pointer) for pointer in pointers]
-        return [self._read(x.buffer, offset) for offset in _elements(x, statement.shape)]
-
-    def _computed_pointers(self, x: Access, shape: Shape) -> list[str]:
-        """Where the elements lie, for an index that is known only at run time."""
-        assert x.by is not None
-        self._save(x.buffer)
-        f, pointers = self.f, []
-        places = _elements(x._replace(by=None), shape), _elements(x.by, shape)
-        for offset, at in zip(*places, strict=True):
-            # Its guard may not have been checked yet.
-            index = f.intrinsic("umin", "i64", self._read(x.by.buffer, at), str(x.length - 1))
-            step = f.pure(f"mul nsw i64 {index}, {x.spacing * x.buffer.dtype.itemsize}")
-            start = self._pointer(x.buffer, offset)
-            pointers.append(f.pure(f"getelementptr inbounds i8, ptr {start}, i64 {step}"))
-        return pointers
-
-    def _unroll_into_memory(self, statement: Statement) -> None:
-        f, kind = self.f, TYPES[statement.out.buffer.dtype]
-        columns = [self._values(x, statement) for x in statement.operands]
-        pointers = self._computed_pointers(statement.out, statement.shape)
-        for pointer, *operands in zip(pointers, *columns, strict=True):
-            value = compute(f, statement, operands)
-            if statement.combine:
-                value = OPERATIONS[kind][statement.combine](f, kind, f.load(kind, pointer), value)
-            f.store(kind, value, pointer)
-        self.registers.pop(statement.out.buffer, None)
-
-    def _unroll(self, statement: Statement) -> None:
-        if _is_computed(statement.out):
-            self._unroll_into_memory(statement)
-            return
-        buffer = statement.out.buffer
-        targets = _elements(statement.out, statement.shape)
-        columns = [self._values(x, statement) for x in statement.operands]
-        registers = self.registers[buffer]
-        for target, *operands in zip(targets, *columns, strict=True):
-            value = compute(self.f, statement, operands)
-            if statement.combine:
-                kind = TYPES[buffer.dtype]
-                value = OPERATIONS[kind][statement.combine](
-                    self.f, kind, self._read(buffer, target), value
-                )
-            registers[target] = value
-        self.unsaved[buffer].update(targets)
-
-    def _save(self, buffer: Buffer) -> None:
-        for offset in sorted(self.unsaved.pop(buffer, ())):
-            self.f.store(
-                TYPES[buffer.dtype], self.registers[buffer][offset], self._pointer(buffer, offset)
-            )
+        return {
+            (x, offset): self.registers.read(x, offset) for x in small for offset in range(x.size)
+        }
 
     def _guard(self, guard: Guard) -> None:
         flag = guard.flag
         value = (
-            self._read(flag.buffer, flag.offset) if type(flag) is Access else literal(flag, "i1")
+            self.registers.read(flag.buffer, flag.offset)
+            if type(flag) is Access
+            else literal(flag, "i1")
         )
         holds = value if guard.expected else self.f.pure(f"xor i1 {value}, 1")
         self.holds = holds if self.holds == "1" else self.f.pure(f"and i1 {self.holds}, {holds}")
@@ -252,16 +147,16 @@ class Driver:
     def _call(self, item: Any) -> None:
         reads, writes = uses(item)
         for buffer in (*reads, *writes):
-            self._save(buffer)
+            self.registers.save(buffer)
         self._check_guards()
         if type(item) is Step:
             self._call_numpy(item)
         elif type(item) is Together:
             run_together(self.f, [self._task(loop) for loop in item.loops])
         else:
-            self._call_kernel(item)
+            self._call_kernel(item, self.registers)
         for buffer in writes:
-            self.registers.pop(buffer, None)
+            self.registers.drop(buffer)
 
     def _call_numpy(self, step: Step) -> None:
         for buffer in buffers_of(step):
@@ -271,16 +166,17 @@ class Driver:
         self._leave_unless(self.f.pure(f"icmp eq i32 {status}, 0"), status)
         self.on_host.append(step)
 
-    def _call_kernel(self, item: Any) -> None:
+    def _call_kernel(self, item: Any, registers: Registers) -> None:
         where, kernel = self.calls[id(item)]
-        pointers = [f"ptr {self._pointer(*pointer)}" for pointer in kernel.pointers]
-        self.f.lines.append(f"call void {address(where)}({', '.join(pointers + kernel.scalars)})")
+        pointers = [f"ptr {registers.pointer(*pointer)}" for pointer in kernel.pointers]
+        registers.f.lines.append(
+            f"call void {address(where)}({', '.join(pointers + kernel.scalars)})"
+        )
 
     def _task(self, loop: Any) -> str:
         """A function of the workspace alone, as a thread needs, that runs `loop`."""
-        name, part, self.f = f"@task{len(self.tasks)}", self.f, Function(self.declarations)
-        self._call_kernel(loop)
-        self.f.lines.append("ret ptr null")
-        self.tasks.append(self.f.text(f"define internal ptr {name}(ptr %w) nounwind"))
-        self.f = part
+        name, f = f"@task{len(self.tasks)}", Function(self.declarations)
+        self._call_kernel(loop, Registers(f, self.header, self.planner))
+        f.lines.append("ret ptr null")
+        self.tasks.append(f.text(f"define internal ptr {name}(ptr %w) nounwind"))
         return name

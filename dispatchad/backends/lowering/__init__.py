@@ -1,0 +1,37 @@
+"""From a program to steps over memory."""
+
+import math
+
+import numpy as np
+
+from dispatchad.backends.buffers import Buffer, View, constant_view, temporary, whole
+from dispatchad.backends.lowering.loops import WithLoops
+from dispatchad.backends.steps import Lowered
+from dispatchad.transforms.program import Program
+
+
+def lower(program: Program, for_vectors: bool = False) -> Lowered:
+    """With `for_vectors`, arrays are laid out so that their innermost axis is a long one."""
+    lowering = WithLoops(program.instructions, program.outputs, for_vectors, {})
+    inputs = [
+        whole(Buffer(math.prod(x.shape), x.dtype, input=position), x.shape)
+        for position, x in enumerate(program.inputs)
+    ]
+    lowering.views.update(zip(program.inputs, inputs, strict=True))
+    lowering.run()
+    outputs: list[View] = []
+    for y in map(lowering.operand, program.outputs):
+        view = y if type(y) is View else constant_view(np.asarray(y))
+        is_derivative = for_vectors and bool(outputs)
+        if view.buffer.input >= 0 or (is_derivative and not _stands_alone(view, outputs)):
+            view = lowering.copy(temporary(view.shape, view.dtype), view)
+        outputs.append(view)
+    return Lowered(inputs, lowering.steps, outputs)
+
+
+def _stands_alone(view: View, earlier: list[View]) -> bool:
+    """Whether it is a whole buffer of its own in C order, which a result can stand in for."""
+    buffer, size = view.buffer, math.prod(view.shape)
+    is_whole = buffer.size == size and view.reshaped((size,)) == whole(buffer, (size,))
+    is_own = buffer.constant is None and all(x.buffer is not buffer for x in earlier)
+    return size <= 1 or (is_whole and is_own)

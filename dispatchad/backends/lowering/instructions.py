@@ -1,0 +1,193 @@
+"""Each instruction as steps over memory.
+
+Slices, transposes and the like become views. A write happens in place unless the old array is
+still needed; a slice that would be the only obstacle is copied out instead.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.backends.buffers import Buffer, View, constant_view, temporary, whole
+from dispatchad.backends.lowering.layouts import is_better_rolled, is_rolled, one_of
+from dispatchad.backends.steps import COPY, Repeat, Step
+from dispatchad.primitives import arithmetic, indexing, layout
+from dispatchad.primitives.elementwise import Elementwise
+from dispatchad.primitives.region import along
+from dispatchad.primitives.windows import WINDOWS, read_window
+from dispatchad.tape import Instruction, Value
+from dispatchad.transforms.constants import compact
+
+_VIEWS = frozenset({indexing.read, layout.transpose, layout.broadcast, layout.reshape})
+_KEEPS_LAYOUT = frozenset({arithmetic.convert, layout.reduce_sum, indexing.take})
+
+
+class Lowering:
+    def __init__(
+        self,
+        entries: Sequence[Instruction],
+        outputs: Sequence[Value],
+        for_vectors: bool,
+        constants: dict[tuple[int, bool | None], View],
+    ) -> None:
+        self.entries, self.outputs, self.for_vectors = entries, outputs, for_vectors
+        self.constants = constants
+        self.steps: list[Step | Repeat] = []
+        self.views: dict[Instruction, View] = {}
+        # Times are positions in the program.
+        self.last_read: dict[Instruction, int] = {}
+        self.last_needed: dict[Instruction, int] = {}  # also through views of it
+        self.written_at: dict[Instruction, int] = {}
+        self.viewed_until: dict[Buffer, int] = {}
+        self.holder: dict[Buffer, Instruction] = {}
+        self._find_uses()
+
+    def _find_uses(self) -> None:
+        entries, last_read, last_needed = self.entries, self.last_read, self.last_needed
+        for y in self.outputs:
+            if type(y) is Instruction:
+                last_read[y] = last_needed[y] = len(entries)
+        for time in range(len(entries) - 1, -1, -1):
+            entry = entries[time]
+            until = last_needed.get(entry, time) if entry.primitive in _VIEWS else time
+            for x in entry.operands:
+                if type(x) is Instruction:
+                    last_read.setdefault(x, time)
+                    if last_needed.get(x, -1) < until:
+                        last_needed[x] = until
+            if entry.primitive.writes and type(entry.operands[0]) is Instruction:
+                self.written_at.setdefault(entry.operands[0], time)
+
+    def lower(self, entry: Instruction, time: int) -> None:
+        if entry.primitive in _VIEWS:
+            self.views[entry] = self._view(entry)
+        elif entry.primitive.writes:
+            self.views[entry] = self._write(entry, time)
+        elif entry.primitive is read_window:
+            self.views[entry] = self._read_window(entry)
+        elif entry.primitive is indexing.join:
+            self.views[entry] = self._join(entry)
+        else:
+            self.views[entry] = self._compute(entry)
+
+    def _fresh(
+        self, entry: Instruction, like: tuple[Value, ...] = (), may_roll: bool = True
+    ) -> View:
+        peers = (self.views[x] for x in like if type(x) is Instruction)
+        rolled = self.for_vectors and may_roll and is_better_rolled(entry.shape, peers)
+        view = whole(Buffer(math.prod(entry.shape), entry.dtype), entry.shape, rolled)
+        self.holder[view.buffer] = entry
+        return view
+
+    def _is_spare(self, entry: Instruction, position: int, time: int) -> bool:
+        """Whether `entry` may overwrite one of its operands."""
+        x = entry.operands[position]
+        return (
+            type(x) is Instruction
+            and self.holder.get(self.views[x].buffer) is x
+            and self.last_read[x] == time
+            and self.viewed_until.get(self.views[x].buffer, -1) < time
+            and sum(other is x for other in entry.operands) == 1
+        )
+
+    def _in_c_order(self, view: View) -> View:
+        return view if view.is_flat else self.copy(temporary(view.shape, view.dtype), view)
+
+    def operand(self, x: Value, rolled: bool = False, repeats: bool = True) -> Any:
+        if type(x) is Instruction:
+            return self.views[x]
+        if type(x) is not np.ndarray or not x.shape:
+            return np.asarray(x)[()]
+        if not repeats:
+            return constant_view(x) if 0 in x.strides else self._constant(x, x, False)
+        return self._constant(x, None, rolled)
+
+    def _constant(self, x: Any, stored: Any, rolled: bool) -> View:
+        key = (id(x), rolled if stored is None else None)
+        if key not in self.constants:
+            stored = np.asarray(compact(x)) if stored is None else stored
+            rolled = rolled and stored.ndim > 1
+            if stored.ndim == 2 and stored.flags.fnc:
+                rolled = True  # the transpose of a stored matrix needs no copy
+            self.constants[key] = constant_view(stored, rolled).stretched(x.shape)
+        return self.constants[key]
+
+    def copy(self, out: View, source: Any) -> View:
+        self.steps.append(Step(COPY, out, (source,), {}))
+        return out
+
+    def _compute(self, entry: Instruction) -> View:
+        primitive = entry.primitive
+        maps = type(primitive) is Elementwise or primitive in _KEEPS_LAYOUT
+        out = self._fresh(entry, entry.operands if maps else ())
+        # A table that is indexed along several axes at once must be stored in full.
+        repeats = maps and entry.params.get("span", 1) == 1
+        operands = [
+            self.operand(x, is_rolled(out) and np.ndim(x) == entry.ndim, repeats)
+            if type(x) is not Instruction
+            else self.views[x]
+            for x in entry.operands
+        ]
+        self.steps.append(Step(primitive, out, tuple(operands), entry.params))
+        return out
+
+    def _read_window(self, entry: Instruction) -> View:
+        x, shift = map(self.operand, entry.operands)
+        out, at = self._fresh(entry, may_roll=False), entry.params["at"]
+        self.steps.append(
+            Step(indexing.take, out, (self._in_c_order(x).windows(at), shift), one_of(at.shape))
+        )
+        return out
+
+    def _view(self, entry: Instruction) -> View:
+        source = self.views[entry.operands[0]]
+        if entry.primitive is indexing.read:
+            view: View | None = source.part(entry.params["at"])
+        elif entry.primitive is layout.transpose:
+            view = source.permuted(layout.full_order(entry.params["order"], len(source.shape)))
+        elif entry.primitive is layout.broadcast:
+            view = source.stretched(entry.shape)
+        else:
+            view = source.reshaped(entry.shape)
+        if view is None:
+            buffer = Buffer(math.prod(entry.shape), entry.dtype)
+            self.copy(whole(buffer, source.shape), source)
+            return whole(buffer, entry.shape)
+        until = self.last_needed.get(entry, -1)
+        overwritten = self.written_at.get(self.holder.get(view.buffer), until + 1)  # type: ignore[arg-type]
+        if overwritten <= until and entry.primitive is indexing.read:
+            return self.copy(self._fresh(entry, entry.operands), view)
+        # A view of this one answers for itself: it may yet be copied out.
+        until = self.last_read.get(entry, -1)
+        self.viewed_until[view.buffer] = max(self.viewed_until.get(view.buffer, -1), until)
+        return view
+
+    def _write(self, entry: Instruction, time: int) -> View:
+        base, *others = entry.operands
+        out: View = self.operand(base)
+        is_window = entry.primitive in WINDOWS
+        if not self._is_spare(entry, 0, time) or (is_window and not out.is_flat):
+            out = self.copy(self._fresh(entry, entry.operands, may_roll=not is_window), out)
+        self.holder[out.buffer] = entry
+        operands = [self.operand(x, is_rolled(out)) for x in others]
+        if entry.primitive is indexing.update:
+            self.copy(out.part(entry.params["at"]), operands[0])
+        elif entry.primitive is indexing.accumulate:
+            part = out.part(entry.params["at"])
+            self.steps.append(Step(arithmetic.add, part, (part, operands[0]), {}))
+        elif is_window:
+            windows, axes = out.windows(entry.params["at"]), one_of(entry.params["at"].shape)
+            self.steps.append(Step(WINDOWS[entry.primitive], windows, (windows, *operands), axes))
+        else:
+            self.steps.append(Step(entry.primitive, out, (out, *operands), entry.params))
+        return out
+
+    def _join(self, entry: Instruction) -> View:
+        is_output = self.last_needed.get(entry) == len(self.entries)
+        out = self._fresh(entry, entry.operands, may_roll=not is_output)
+        for piece, part in zip(entry.operands, entry.params["parts"], strict=True):
+            at = along(entry.shape, entry.params["axis"], part)
+            self.copy(out.part(at), self.operand(piece, is_rolled(out)))
+        return out

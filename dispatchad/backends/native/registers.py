@@ -1,0 +1,135 @@
+"""Small statements, written out one element at a time.
+
+Elements stay in registers, and reach the workspace only when a kernel, NumPy or a later part of
+the driver needs them there.
+"""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from dispatchad.backends.buffers import Buffer, Planner
+from dispatchad.backends.native.entry import Header
+from dispatchad.backends.native.ir import TYPES, Function, address, literal
+from dispatchad.backends.native.loops import compute
+from dispatchad.backends.native.operations import OPERATIONS
+from dispatchad.backends.native.statements import Access, Statement
+from dispatchad.tape import Shape
+
+
+@functools.lru_cache(maxsize=4096)
+def _offsets(shape: Shape, strides: Shape) -> list[int]:
+    steps = [[i * stride for i in range(n)] for n, stride in zip(shape, strides, strict=True)]
+    return list(map(sum, itertools.product(*steps)))
+
+
+def _elements(x: Access, shape: Shape) -> Sequence[int]:
+    if not shape and x.by is None:
+        return (x.offset,)
+    found = [x.offset + offset for offset in _offsets(shape, x.strides)]
+    if x.by is None:
+        return found
+    indices = x.by.buffer.constant[list(_elements(x.by, shape))].tolist()
+    return [offset + index * x.spacing for offset, index in zip(found, indices, strict=True)]
+
+
+def _is_computed(x: Access) -> bool:
+    return x.by is not None and x.by.buffer.constant is None
+
+
+class Registers:
+    """What one function holds of each buffer, by offset, and which of that is not in memory yet."""
+
+    def __init__(self, f: Function, header: Header, planner: Planner) -> None:
+        self.f, self.header, self.planner = f, header, planner
+        self.held: dict[Buffer, dict[int, str]] = defaultdict(dict)
+        self.unsaved: dict[Buffer, set[int]] = defaultdict(set)
+
+    def hold(self, buffer: Buffer, offset: int, value: str) -> None:
+        self.held[buffer][offset] = value
+        self.unsaved[buffer].add(offset)
+
+    def drop(self, buffer: Buffer) -> None:
+        self.held.pop(buffer, None)
+        self.unsaved.pop(buffer, None)
+
+    def pointer(self, buffer: Buffer, offset: int) -> str:
+        offset *= buffer.dtype.itemsize
+        if buffer.constant is not None:
+            return address(buffer.constant.ctypes.data + offset)
+        if buffer.input >= 0:
+            slot = self.f.offset("%w", self.header.input_slot(buffer.input))
+            return self.f.offset(self.f.pure(f"load ptr, ptr {slot}"), offset)
+        self.planner.place(buffer)
+        return self.f.offset("%w", buffer.start + offset)
+
+    def read(self, buffer: Buffer, offset: int) -> str:
+        held = self.held[buffer]
+        value = held.get(offset)
+        if value is None:
+            kind = TYPES[buffer.dtype]
+            if buffer.constant is not None:
+                return literal(buffer.constant[offset], kind)
+            value = held[offset] = self.f.load(kind, self.pointer(buffer, offset))
+        return value
+
+    def _values(self, x: Any, statement: Statement) -> list[str]:
+        if type(x) is not Access:
+            return [literal(x, TYPES[x.dtype])] * statement.size
+        if not statement.shape and x.by is None:
+            return [self.read(x.buffer, x.offset)]
+        if _is_computed(x):
+            pointers = self._computed_pointers(x, statement.shape)
+            return [self.f.load(TYPES[x.buffer.dtype], pointer) for pointer in pointers]
+        return [self.read(x.buffer, offset) for offset in _elements(x, statement.shape)]
+
+    def _computed_pointers(self, x: Access, shape: Shape) -> list[str]:
+        """Where the elements lie, for an index that is known only at run time."""
+        assert x.by is not None
+        self.save(x.buffer)
+        f, pointers = self.f, []
+        places = _elements(x._replace(by=None), shape), _elements(x.by, shape)
+        for offset, at in zip(*places, strict=True):
+            # Its guard may not have been checked yet.
+            index = f.intrinsic("umin", "i64", self.read(x.by.buffer, at), str(x.length - 1))
+            step = f.pure(f"mul nsw i64 {index}, {x.spacing * x.buffer.dtype.itemsize}")
+            start = self.pointer(x.buffer, offset)
+            pointers.append(f.pure(f"getelementptr inbounds i8, ptr {start}, i64 {step}"))
+        return pointers
+
+    def _unroll_into_memory(self, statement: Statement) -> None:
+        f, kind = self.f, TYPES[statement.out.buffer.dtype]
+        columns = [self._values(x, statement) for x in statement.operands]
+        pointers = self._computed_pointers(statement.out, statement.shape)
+        for pointer, *operands in zip(pointers, *columns, strict=True):
+            value = compute(f, statement, operands)
+            if statement.combine:
+                value = OPERATIONS[kind][statement.combine](f, kind, f.load(kind, pointer), value)
+            f.store(kind, value, pointer)
+        self.held.pop(statement.out.buffer, None)
+
+    def unroll(self, statement: Statement) -> None:
+        if _is_computed(statement.out):
+            self._unroll_into_memory(statement)
+            return
+        buffer = statement.out.buffer
+        targets = _elements(statement.out, statement.shape)
+        columns = [self._values(x, statement) for x in statement.operands]
+        held = self.held[buffer]
+        for target, *operands in zip(targets, *columns, strict=True):
+            value = compute(self.f, statement, operands)
+            if statement.combine:
+                kind = TYPES[buffer.dtype]
+                value = OPERATIONS[kind][statement.combine](
+                    self.f, kind, self.read(buffer, target), value
+                )
+            held[target] = value
+        self.unsaved[buffer].update(targets)
+
+    def save(self, buffer: Buffer) -> None:
+        for offset in sorted(self.unsaved.pop(buffer, ())):
+            self.f.store(
+                TYPES[buffer.dtype], self.held[buffer][offset], self.pointer(buffer, offset)
+            )
