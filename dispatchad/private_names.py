@@ -54,6 +54,12 @@ def blas_address(name: str) -> int:
     return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
 
 
+def dispose_pass_manager(passes: Any) -> None:
+    """Free one of llvmlite's. Its `close` finds an empty `_dispose` in an earlier base class."""
+    importlib.import_module("llvmlite.binding.newpassmanagers").NewPassManager._dispose(passes)
+    passes.detach()
+
+
 def scipy_apply_where() -> Any:
     """The helper with which SciPy's distributions choose between two formulas, or None."""
     distributions = importlib.import_module("scipy.stats._continuous_distns")

@@ -1,5 +1,6 @@
 import ctypes
 
+import llvmlite.binding
 import numpy as np
 from scipy import interpolate, stats
 
@@ -15,6 +16,12 @@ def test_error_state_token_follows_errstate():
 
 def test_no_value_is_numpys_default():
     assert np.sum.__wrapped__.__defaults__[-1] is private_names.NO_VALUE
+
+
+def test_dispose_pass_manager():
+    passes = llvmlite.binding.create_new_module_pass_manager()
+    private_names.dispose_pass_manager(passes)
+    assert passes.closed
 
 
 def test_python_implementation():

@@ -1,12 +1,12 @@
 """`JaxBackend`, and what the layers above may do with device arrays without importing JAX."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dispatchad.errors import BackendError, InputError
+from dispatchad.forks import import_whole
 from dispatchad.structures.containers import entries, like
 from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tracking import Tracked
@@ -21,7 +21,7 @@ _DEEPEST, _LONGEST = 6, 2000
 def backend_module(path: str) -> Any:
     """A back end's package, or a module within it."""
     try:
-        return importlib.import_module(f"dispatchad.backends.{path}")
+        return import_whole(f"dispatchad.backends.{path}")
     except ImportError as error:
         name = path.partition(".")[0]
         raise BackendError(

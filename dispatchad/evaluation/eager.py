@@ -28,7 +28,7 @@ from dispatchad.tape.forgetting import recompute
 from dispatchad.tape.instruction import concrete, held
 from dispatchad.tape.resident import on_host
 from dispatchad.transforms.derivatives import Sparse, differentiate, is_variable
-from dispatchad.transforms.program import derivative_program, without_collection
+from dispatchad.transforms.program import derivative_program
 
 # A recording frees all of its arrays at once, and glibc hands so much back to the system that the
 # next call faults every page in again. It stops doing so once it has seen one large block freed.
@@ -115,8 +115,7 @@ def blocks_of(run: Run, request: Request, seeds: Sequence[Value], backend: Backe
     is_on_device = run.device_backend is not None
     lacks_values = is_on_device or run.tape.has_forgotten
     if lacks_values or (backend != "numpy" and not request.operator.sparse):
-        with without_collection():
-            program = derivative_program(request.operator, run.tape, run.output, seeds)
+        program = derivative_program(request.operator, run.tape, run.output, seeds)
         runner = build(run.device_backend or backend, program, once=True)()
         # A guard can fail at the recorded point only by a back end's rounding, or where an
         # operation raised. Either way the recording's own numbers are the answer.

@@ -1,5 +1,6 @@
 """Which sweep, and which extraction, each result, output and input call for."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ from dispatchad.tables import FALLBACK, built_in, resolved, table
 from dispatchad.tracking import Tracked, TrackedReal
 
 Constant = np.ndarray | np.generic | float | int
+
+
+def completed(fill: Any, *arguments: Any) -> Any:
+    """Copy into a result, and finish doing so even after Ctrl-C, so that its parts agree."""
+    try:
+        return fill(*arguments)
+    except KeyboardInterrupt:
+        with contextlib.suppress(Exception):  # the interrupt is what the caller must see
+            fill(*arguments)
+        raise
 
 
 @table
@@ -46,7 +57,7 @@ def sweep_and_extract(
     tape.sweep()
     if type(input) is tuple:
         check_result(result, output, input)
-    return resolved(extract_result_, result, output, input)(result, output, input)
+    return completed(resolved(extract_result_, result, output, input), result, output, input)
 
 
 @built_in(seeded_reverse_pass_, FALLBACK)
@@ -72,6 +83,10 @@ def _(result: Tuple, output: Tracked | Constant, input: Any, tape: Any) -> Any:
     tape.sweep()
     check_result(result, output, input)
     _check_types(result, output, input, tape)
+    return completed(_fill_members, result, output, input, tape)
+
+
+def _fill_members(result: Any, output: Any, input: Any, tape: Any) -> Any:
     pairs = zip(result, input, strict=True)
     return tuple(
         [resolved(seeded_reverse_pass_, r, output, i, tape)(r, output, i, tape) for r, i in pairs]

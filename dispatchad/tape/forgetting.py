@@ -18,6 +18,18 @@ MOST_HELD, _BETWEEN_TIMES = 256 << 20, 64 << 20
 # A shorter tape has no loop to checkpoint, so its program would need the same arrays again.
 SHORTEST = 200
 _WORTH_SHARING = 64  # elements
+# Arrays up to this size count towards the limit while held, so that an endless loop meets it.
+LARGEST_COUNTED = 10_000
+
+
+def _new_bytes(entry: Instruction) -> int:
+    is_new = getattr(entry.value, "base", None) is None and not entry.params.get("in_place")
+    return math.prod(entry.shape) * entry.dtype.itemsize if is_new else 0
+
+
+def small_bytes(entry: Instruction) -> int:
+    size = _new_bytes(entry)
+    return size if size <= LARGEST_COUNTED * entry.dtype.itemsize else 0
 
 
 def _references(entries: list[Instruction]) -> list[int]:
@@ -32,6 +44,7 @@ class Forgetter:
 
     def __init__(self, instructions: list[Instruction]) -> None:
         self.has_forgotten = False
+        self.small_bytes_held = 0  # after it last forgot
         self._instructions = instructions
         self._room = MOST_HELD
         self._seen = 0
@@ -41,8 +54,7 @@ class Forgetter:
 
     def is_due(self, entry: Instruction) -> bool:
         """Count a new array, and tell whether it is time to forget."""
-        if getattr(entry.value, "base", None) is None and not entry.params.get("in_place"):
-            self._room -= math.prod(entry.shape) * entry.dtype.itemsize
+        self._room -= _new_bytes(entry)
         return self._room < 0 and len(self._instructions) >= SHORTEST
 
     def forget(self) -> None:
@@ -57,6 +69,7 @@ class Forgetter:
                 entry.value, self.has_forgotten = None, True
         self._holding = [entry for entry in self._holding if id(entry) in spared]
         self._uses = Counter({id(entry): self._uses[id(entry)] for entry in self._holding})
+        self.small_bytes_held = sum(map(small_bytes, self._holding))
         self._room = min(MOST_HELD, _BETWEEN_TIMES)
 
     def _catch_up(self) -> None:

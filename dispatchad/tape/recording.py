@@ -17,7 +17,7 @@ from dispatchad.errors import (
     user_line,
 )
 from dispatchad.tape.constants import Constants
-from dispatchad.tape.forgetting import Forgetter
+from dispatchad.tape.forgetting import Forgetter, small_bytes
 from dispatchad.tape.instruction import Instruction, Value, concrete
 from dispatchad.tape.lines import Lines
 from dispatchad.tape.tape import Tape
@@ -61,8 +61,13 @@ class Recording(Tape):
     def _count_array(self, entry: Instruction) -> None:
         # An inner recording's derivative, or a solver's, may yet read this one's values.
         forgetter = self.forgetter
-        if forgetter is not None and forgetter.is_due(entry) and current_recording() is self:
+        is_due = forgetter is not None and forgetter.is_due(entry)
+        if forgetter is None or current_recording() is not self:
+            self.count_held(small_bytes(entry))
+        elif is_due:
+            before = forgetter.small_bytes_held
             forgetter.forget()
+            self.count_held(forgetter.small_bytes_held - before)
 
     def record(self, primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]) -> Value:
         active = False
@@ -112,10 +117,10 @@ class Recording(Tape):
             self._count_array(entry)
         return entry
 
-    def count_constant(self, size: int) -> None:
-        """Bring the default limit nearer, for the copy of a small array that takes `size` bytes."""
+    def count_held(self, size: int) -> None:
+        """Bring the default limit nearer, for `size` bytes of small arrays that it must hold."""
         if self._has_default_limit:
-            self.limit -= size // _BYTES_PER_INSTRUCTION
+            self.limit -= round(size / _BYTES_PER_INSTRUCTION)
 
     def use_once(self) -> None:
         """Note that no guard can tell when this run's path applies again."""
@@ -128,17 +133,15 @@ class Recording(Tape):
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """The context in which the user's function runs."""
-        token = _current.set(self)
         self.limit, self._has_default_limit = _limit.get() or _DEFAULT_LIMIT, not _limit.get()
         try:
-            yield
+            yield from _as_current(self)
         except Exception as error:
             # NumPy turns some refusals into errors of its own, which name no way out.
             if self.refusal is None or self.refusal is error:
                 raise
         finally:
             self.limit = sys.maxsize
-            _current.reset(token)
         if self.refusal is not None:
             # The function caught it, and so took a path that it would not take on plain values.
             raise refuse(self.refusal)
@@ -147,16 +150,31 @@ class Recording(Tape):
         super().release()
         self.notes, self.constants = {}, Constants()
         self.refusal = self.forgetter = self.observer = self.inspector = None
+        if self.parent is None and self._is_running():
+            _current.set(None)  # Ctrl-C struck before `running` could clean up
+
+    def _is_running(self) -> bool:
+        current = current_recording()
+        return current is not None and (current is self or _encloses(self, current))
+
+
+def _as_current(recording: Recording | None) -> Iterator[None]:
+    before, is_abandoned = current_recording(), False
+    try:
+        _current.set(recording)
+        yield
+    except GeneratorExit:  # collected long after a Ctrl-C, perhaps amid another recording
+        is_abandoned = True
+        raise
+    finally:
+        if not is_abandoned:
+            _current.set(before)
 
 
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
     """The context for code that runs on plain values, as if nothing were recording."""
-    token = _current.set(None)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+    return _as_current(None)
 
 
 def refuse(error: DispatchADError) -> DispatchADError:

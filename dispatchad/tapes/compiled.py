@@ -1,6 +1,5 @@
 """Tapes whose derivative runs as a back end's kernel."""
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from dispatchad.errors import InputError, StaleTapeError
 from dispatchad.evaluation.answer import stays_on_device
 from dispatchad.evaluation.eager import blocks_of, has_device_inputs, record_once
 from dispatchad.evaluation.request import NEW, VALUE, Request, dense
+from dispatchad.forks import new_lock
 from dispatchad.seeding.sparse import SparseContent
 from dispatchad.tape import Value
 from dispatchad.tape.instruction import concrete
@@ -35,7 +35,7 @@ class CompiledTape(Replayable):
         super().__init__(subject)
         self._named, self._default, self._check = backend, default, check
         self.shortcuts: dict[Operator, Callable[..., Any]] = {}
-        self._compiling = threading.Lock()
+        self._compiling = new_lock()
 
     @property
     def backend(self) -> Backend:
@@ -95,7 +95,8 @@ class CompiledTape(Replayable):
                     )
                 elif workspace.direct and not version.captured and not any(version.from_jax or ()):
                     shortcut = Shortcut(kernel, workspace, request, call, self._versions)
-                if shortcut is not None:
+                # Another thread may have reset the tape since this call found its version.
+                if shortcut is not None and version in self._versions.kept:
                     self.shortcuts[self._asked_as(request.operator)] = shortcut
             return filled
         finally:

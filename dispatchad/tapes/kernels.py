@@ -1,5 +1,6 @@
 """A version compiled for one operator, and the quick way back into it."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from dispatchad.evaluation.nans import is_debugging
 from dispatchad.evaluation.request import Request, order_held
 from dispatchad.results import DiffResult
 from dispatchad.seeding import extract_result_, seeded_reverse_pass_
-from dispatchad.seeding.passes import sweep_and_extract
+from dispatchad.seeding.passes import completed, sweep_and_extract
 from dispatchad.tables import resolved
 from dispatchad.tape import Value, current_recording
 from dispatchad.tape.resident import is_device_array
@@ -22,7 +23,8 @@ from dispatchad.tapes.replayable import MISSED, Call
 from dispatchad.tapes.version import Version
 from dispatchad.tapes.versions import Versions
 from dispatchad.tracking.watch import is_rebound
-from dispatchad.transforms.program import derivative_program, without_collection
+from dispatchad.transforms.collection import without_collection
+from dispatchad.transforms.program import derivative_program
 
 
 class Workspace:
@@ -41,9 +43,9 @@ class Workspace:
         """After a run. The handles are made again only if the outputs have moved."""
         outputs, all_blocks = self.runner.outputs, wants_all_blocks(request)
         if self._is_constant or self._answered[0] is not outputs or self._answered[1] != all_blocks:
-            self.answer = Answer(request, point, outputs[0], self._is_constant)
-            self.answer.set_derivatives(self.blocks())
-            self._answered = (outputs, all_blocks)
+            made = Answer(request, point, outputs[0], self._is_constant)
+            made.set_derivatives(self.blocks())
+            self.answer, self._answered = made, (outputs, all_blocks)
         answer: Answer = self.answer
         answer.set_point(point)
         return answer
@@ -52,15 +54,15 @@ class Workspace:
 class Kernel:
     """Holds a workspace for each call that has been in progress at one time."""
 
+    @without_collection
     def __init__(
         self, version: Version, request: Request, seeds: list[Value], backend: Backend
     ) -> None:
-        with without_collection():
-            program = derivative_program(request.operator, version.tape, version.output, seeds)
-            self._new_runner = build(backend, program)
-            self._patterns, self._is_constant = program.patterns, version.is_constant
-            self.idle: list[Workspace] = []
-            self.idle.append(self.lease())
+        program = derivative_program(request.operator, version.tape, version.output, seeds)
+        self._new_runner = build(backend, program)
+        self._patterns, self._is_constant = program.patterns, version.is_constant
+        self.idle: list[Workspace] = []
+        self.idle.append(self.lease())
 
     def lease(self) -> Workspace:
         try:
@@ -147,23 +149,36 @@ class Shortcut(Repeatable):
             if answer is None:
                 return MISSED
             self.versions.calls += 1
-            if self.aims and self.count:
-                if self._fill_each(workspace, result, inputs):
-                    return result
-            elif self.aims:
-                target, input = _target(result), answer.input
-                if workspace.direct(*inputs, target) is True:
-                    input.filled = target
-                    return self.extractors[0](result, answer.output, input)
+            try:
+                if self.aims and self.count:
+                    if self._fill_each(workspace, result, inputs):
+                        return result
+                elif self.aims:
+                    target, input = _target(result), answer.input
+                    if workspace.direct(*inputs, target) is True:
+                        input.filled = target
+                        return self.extractors[0](result, answer.output, input)
+            except KeyboardInterrupt:
+                with contextlib.suppress(Exception):  # the interrupt is what the caller must see
+                    self._complete(workspace, result, inputs)
+                raise
             if order_held(result) > self.order or workspace.direct(*inputs) is not True:
                 return MISSED
             answer.set_point(x if self.count else (x,))
             if self.extractors and not self.count:
-                return self.extractors[0](result, answer.output, answer.input)
+                return completed(self.extractors[0], result, answer.output, answer.input)
             filled = answer.fill(result)
             return (answer.value[()], filled) if with_value else filled
         finally:
             self.idle.append(workspace)
+
+    def _complete(self, workspace: Workspace, result: Any, inputs: Any) -> None:
+        """After Ctrl-C. The kernel may have written its part of `result`, so write the rest."""
+        if type(result) is np.ndarray or order_held(result) > self.order:
+            return
+        if workspace.direct(*inputs) is True:
+            workspace.answer.set_point(inputs)
+            workspace.answer.fill(result)
 
     def _fill_each(self, workspace: Workspace, results: tuple[Any, ...], inputs: Any) -> bool:
         if list(map(type, results)) != self.member_types:

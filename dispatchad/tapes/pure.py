@@ -16,7 +16,7 @@ from dispatchad.tape import Instruction
 from dispatchad.tapes.arguments import outline_of, split
 from dispatchad.tapes.replayable import Subject
 from dispatchad.tapes.version import Version
-from dispatchad.transforms.program import derivative_program, without_collection
+from dispatchad.transforms.program import derivative_program
 
 _X64_ADVICE = (
     ". Without x64, jax.jit rounds its arguments to 32 bits: call it under `with "
@@ -115,7 +115,6 @@ class PureDerivative:
 
     def _program(self, version: Version) -> Any:
         if version not in self._programs:
-            with without_collection():
-                program = derivative_program(self._subject.operator, version.tape, version.output)
-                self._programs[version] = jax_part("pure").PureProgram(program)
+            program = derivative_program(self._subject.operator, version.tape, version.output)
+            self._programs[version] = jax_part("pure").PureProgram(program)
         return self._programs[version]

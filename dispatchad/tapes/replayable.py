@@ -154,7 +154,7 @@ class Replayable:
         return args if subject.y is None else (subject.y if y is None else y, *args)
 
     def _record(self, request: Request, call: Call) -> Run:
-        f = self._function(request.x)
+        f, earlier = self._function(request.x), self.recordings
         run = record(f, request.x, call.point, call.args, call.free, call.backend)
         try:
             request.check_output(run.output)
@@ -162,7 +162,7 @@ class Replayable:
             version = Version(
                 run, call.signature, call.scalar_types, call.from_jax, watched.values()
             )
-            self._versions.add(version, watched)
+            self._versions.add(version, watched, earlier)
         except BaseException:
             run.tape.release()
             raise

@@ -162,6 +162,9 @@ class Version:
         except Exception:  # only the function itself can say what follows from it
             run.tape.release()
             return None
+        except BaseException:
+            run.tape.release()
+            raise
         run.output = values[self.output] if type(self.output) is Instruction else self.output
         return run
 

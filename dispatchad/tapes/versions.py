@@ -2,12 +2,12 @@
 
 import collections
 import copy
-import threading
 import warnings
 from collections.abc import Hashable
 from typing import Any
 
 from dispatchad.errors import UNKNOWN_LINE, user_line
+from dispatchad.forks import new_lock
 from dispatchad.tape.lines import quoted
 from dispatchad.tapes.reasons import difference
 from dispatchad.tapes.version import Version
@@ -33,7 +33,7 @@ class Versions:
         self._why_none = ""  # why the last recording is not among those kept
         self._watched: dict[Any, Watched] = {}
         self._churn, self._calls_forgiven, self._has_warned = 0.0, 0, False
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def forget_if_rebound(self) -> None:
         if is_rebound(self.watched):
@@ -56,11 +56,16 @@ class Versions:
         if self.kept[:1] == (version,):
             return
         with self._lock:
-            others = [other for other in self.kept if other is not version]
-            self.kept, self.latest = (version, *others[: MOST_VERSIONS - 1]), version
-            self.epoch += 1
+            if version in self.kept:  # another thread may have dropped it as stale
+                self._put_first(version)
 
-    def add(self, version: Version, watched: dict[Hashable, Watched]) -> None:
+    def _put_first(self, version: Version) -> None:
+        others = [other for other in self.kept if other is not version]
+        self.kept, self.latest = (version, *others[: MOST_VERSIONS - 1]), version
+        self.epoch += 1
+
+    def add(self, version: Version, watched: dict[Hashable, Watched], earlier: int) -> None:
+        """`earlier` is the number of recordings that there were when this one began."""
         with self._lock:
             if self.recordings:
                 self.reasons.append(self._reason_for(version))
@@ -68,11 +73,11 @@ class Versions:
             if version.reusable:
                 self._watched = {**self._watched, **watched}
                 self.watched = tuple(self._watched.values())
+                self._put_first(version)
+                # Threads that meet a new path together all record it, and it counts once.
+                self._churn += self.recordings == earlier
             self.recordings += 1
-            self._churn += version.reusable
             self.latest = self.latest or version
-        if version.reusable:
-            self.prefer(version)
 
     def _reason_for(self, version: Version) -> str:
         alike = [old for old in self.kept if old.signature == version.signature]

@@ -1,7 +1,6 @@
 """The tables in which overloads register, and the calls that consult them."""
 
 import functools
-import importlib
 import inspect
 import sys
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from dispatchad.forks import import_whole
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.private_names import python_implementation
 from dispatchad.tracking.conditions import BOOL
@@ -100,10 +100,10 @@ def adapted(x: Any) -> Any:
 
 
 def load_deferred() -> None:
-    for package in [name for name in DEFERRED if name in sys.modules]:
+    for package in filter(sys.modules.__contains__, list(DEFERRED)):
         # Dropped only after the import, so that another thread waits for it too.
         if (module := DEFERRED.get(package)) is not None:
-            importlib.import_module(module)
+            import_whole(module)
             DEFERRED.pop(package, None)
 
 

@@ -4,6 +4,7 @@ import enum
 import functools
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,7 +19,7 @@ from dispatchad.tracking.storage import take_at
 from dispatchad.tracking.tracked import Tracked, TrackedArray, source
 
 # The code of each function that call rewriting had to leave as it is, by id.
-UNREWRITTEN: dict[int, types.CodeType] = {}
+UNREWRITTEN: weakref.WeakValueDictionary[int, types.CodeType] = weakref.WeakValueDictionary()
 _ATOMS = frozenset({float, int, bool, complex, str, bytes, type(None), np.float64, type})
 
 

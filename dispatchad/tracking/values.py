@@ -10,6 +10,7 @@ from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import stack
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.tape import Instruction, Value, current_recording, dtype_of, refuse, shape_of
+from dispatchad.tape.forgetting import LARGEST_COUNTED
 from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tracking.conditions import watch_float_errors
 from dispatchad.tracking.storage import Storage
@@ -18,8 +19,6 @@ from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedReal
 PYTHON_NUMBERS = frozenset({float, int, bool, complex})
 # Smaller arrays are quicker to copy than to look up and compare, until their copies add up.
 _WORTH_SHARING, _NEVER_SHARED, _LONG_RECORDING = 256, 16, 50_000
-# Copies of arrays up to this size count towards the limit, so that an endless loop meets it.
-_LARGEST_COUNTED = 10_000
 # A key of `Recording.notes`: the inputs that stand for device arrays that the function captures.
 CAPTURED = "captured"
 
@@ -65,8 +64,8 @@ def snapshot(array: Any) -> Any:
     if array.size < _WORTH_SHARING and len(recording.instructions) < _LONG_RECORDING:
         return array.copy("K")
     kept, is_old = recording.constants.shared(array, copy=True)
-    if not is_old and array.size <= _LARGEST_COUNTED:
-        recording.count_constant(array.nbytes)
+    if not is_old and array.size <= LARGEST_COUNTED:
+        recording.count_held(array.nbytes)
     return kept
 
 

@@ -16,6 +16,7 @@ Watched: TypeAlias = tuple[Callable[[], Any], Any]
 _UNBOUND: Any = object()
 _GONE = object()
 _NUMBERS = (int, float, complex, str, bool)
+_NAMES: weakref.WeakKeyDictionary[types.CodeType, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
 def _notes() -> dict[Hashable, Any] | None:
@@ -61,10 +62,12 @@ def _reader(holder: Any, name: str) -> Callable[[], Any]:
     return functools.partial(getattr, holder, name, _UNBOUND)
 
 
-@functools.lru_cache(maxsize=4096)
 def _names_in(code: types.CodeType) -> frozenset[str]:
-    inner = [_names_in(item) for item in code.co_consts if isinstance(item, types.CodeType)]
-    return frozenset(code.co_names).union(*inner)
+    names = _NAMES.get(code)
+    if names is None:
+        inner = [_names_in(item) for item in code.co_consts if isinstance(item, types.CodeType)]
+        names = _NAMES[code] = frozenset(code.co_names).union(*inner)
+    return names
 
 
 def watch_function(function: Any) -> None:

@@ -1,14 +1,13 @@
 """A recording turned into what a back end compiles: the derivative, with nothing to spare."""
 
-import contextlib
-import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dispatchad.primitives.arithmetic import stop_gradient, with_slope_of
 from dispatchad.tape import Instruction, Tape, Value
+from dispatchad.transforms.collection import without_collection
 from dispatchad.transforms.derivatives import Operator, differentiate, entries_of
 from dispatchad.transforms.loops.instruction import at_every_depth, is_loop
 from dispatchad.transforms.loops.pruning import pruned
@@ -28,18 +27,6 @@ class Program(NamedTuple):
     patterns: list[Any]  # for each block, None or the CSR array whose entries it holds
 
 
-@contextlib.contextmanager
-def without_collection() -> Iterator[None]:
-    """Compiling makes many objects and little garbage; collecting meanwhile doubles its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _unmarked(x: Value) -> Value:
     while type(x) is Instruction and x.primitive in _MARKERS:
         x = x.operands[0]
@@ -57,6 +44,7 @@ def _remove_markers(instructions: Sequence[Instruction]) -> None:
                 outputs[:] = map(_unmarked, outputs)
 
 
+@without_collection
 def derivative_program(
     wanted: Operator, source: Tape, y: Value, seeds: Sequence[Value] = ()
 ) -> Program:

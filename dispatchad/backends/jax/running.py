@@ -1,7 +1,6 @@
 """Running a program's pieces where its inputs are."""
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +8,8 @@ import jax
 import numpy as np
 
 from dispatchad.backends.jax.pieces import Piece, chained, cut
-from dispatchad.backends.jax.sites import Site, site_of
+from dispatchad.backends.jax.sites import Site, check_not_forked, site_of
+from dispatchad.forks import new_lock
 from dispatchad.primitives import layout
 from dispatchad.tape import Instruction
 from dispatchad.transforms.program import Program
@@ -77,7 +77,7 @@ class Plan:
     def __init__(self, program: Program, once: bool, backend: Any) -> None:
         self.program, self.once, self.backend = program, once, backend
         self.pieces = cut(program, whole=once)
-        self.lock = threading.Lock()
+        self.lock = new_lock()
         self._loaded: dict[Any, Loaded] = {}
         self._uploads: dict[tuple[Site, int], Any] = {}
 
@@ -135,6 +135,7 @@ class JaxRunner:
         models = [(i, type(x), getattr(x, "sharding", None)) for i, x in enumerate(inputs)]
 
         def repeat(given: tuple[Any, ...]) -> Any:
+            check_not_forked()
             for place, kind, sharding in models:
                 x = given[place]
                 if type(x) is not kind:

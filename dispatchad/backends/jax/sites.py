@@ -10,11 +10,23 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from dispatchad.errors import BackendError, InputError
+from dispatchad.forks import after_fork
 from dispatchad.tape.resident import is_device_array, on_host
 
 # A smaller array in `args` is not worth spreading over a mesh.
 _SMALLEST_SPREAD = 1024
 _GPUS = ("gpu", "cuda")
+_forks: list[None] = []  # those between the back end's first use and this process
+after_fork(lambda: _forks.append(None))
+
+
+def check_not_forked() -> None:
+    if _forks:
+        raise BackendError(
+            "this process was forked from one that had used the jax back end, and JAX would hang "
+            "here. Start processes with multiprocessing.get_context('spawn'), or use "
+            "backend='native' on NumPy arrays"
+        )
 
 
 class Site:
@@ -31,6 +43,7 @@ class Site:
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """The settings for our own operations. The user's code never runs under them."""
+        check_not_forked()
         is_clear = jax.sharding.get_abstract_mesh().empty
         with (
             jax.enable_x64(True),

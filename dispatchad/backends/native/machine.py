@@ -28,6 +28,8 @@ _LONGEST_OPTIMISED = 2500
 _MOST_SPECIALISED = 60
 # Elements of work from which other threads may run meanwhile.
 _WORTH_FREEING_GIL = 20_000
+# Each such array is checked against every other for overlap, which comes to outweigh a copy.
+_MOST_FILLED_DIRECTLY = 2000
 
 
 def _loops_in(item: Any) -> list[Loop]:
@@ -76,6 +78,8 @@ def _work(item: Any) -> int:
 def _can_fill_directly(items: list[Any], blocks: list[View]) -> bool:
     """Whether the blocks are written only once nothing can fail any more."""
     buffers = {view.buffer for view in blocks}
+    if len(blocks) > _MOST_FILLED_DIRECTLY:
+        return False
     if not blocks or any(view.buffer.size <= 1 or view.dtype not in TYPES for view in blocks):
         return False
     risky = [i for i, x in enumerate(items) if {Guard, Step} & set(map(type, flattened([x])))]
@@ -126,4 +130,5 @@ class Machine:
         parts = len(driver.parts)
         entry = entry_functions(self.header, self.inputs, self.results, parts, frees_gil, flag)
         text = "\n".join([*sorted(driver.declarations), *driver.tasks, *driver.parts, *entry])
-        self.code = jit.Code(text, effort=2 if driver.length <= _LONGEST_OPTIMISED else 0)
+        is_short = max(driver.length, entry[-1].count("\n")) <= _LONGEST_OPTIMISED
+        self.code = jit.Code(text, effort=2 if is_short else 0)

@@ -30,7 +30,7 @@ from dispatchad.tracking.rewriting.packages import (
 )
 from dispatchad.tracking.rewriting.promotion import note_fresh
 from dispatchad.tracking.rewriting.source import HOOKS
-from dispatchad.tracking.rewriting.twins import TWINS, remember, rewritten
+from dispatchad.tracking.rewriting.twins import TWINS, rewritten
 from dispatchad.tracking.tracked import Tracked
 from dispatchad.tracking.values import as_tracked_array
 from dispatchad.tracking.watch import watch_method
@@ -41,6 +41,7 @@ BOUND_METHODS: dict[type, Callable[[Any], Any]] = {}
 
 # Stand-ins that depend on no state, by id. Each entry keeps its key alive.
 _STAND_INS: dict[int, tuple[Any, Any]] = {}
+_MOST_STAND_INS = 20_000
 # Methods of SciPy and pandas that draw random numbers, with the seed under `random_state`.
 _SAMPLERS = frozenset({"rvs", "sample", "random", "resample", "integers"})
 _LRU_WRAPPER = type(functools.cache(len))
@@ -83,7 +84,9 @@ def _stand_in(function: Any) -> Any:
     stand_in = _library_stand_in(function)
     if stand_in is None:
         return _see_users(function)
-    remember(_STAND_INS, function, stand_in)
+    if len(_STAND_INS) > _MOST_STAND_INS:
+        _STAND_INS.clear()
+    _STAND_INS[id(function)] = (function, stand_in)
     return stand_in
 
 

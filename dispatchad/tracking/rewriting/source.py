@@ -6,12 +6,14 @@ import ast
 import copy
 import functools
 import linecache
+import re
 import sys
 import types
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from dispatchad.forks import new_lock
 from dispatchad.private_names import rewrite_asserts
 from dispatchad.tracking.rewriting.syntax import PLACEHOLDER, Rewriter
 
@@ -19,6 +21,8 @@ from dispatchad.tracking.rewriting.syntax import PLACEHOLDER, Rewriter
 HOOKS = types.ModuleType("dispatchad_hooks")
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _EXTRA_DEPTH = 20_000
+# The recursion limit belongs to the whole process, and so does the depth count of 3.11's parser.
+_compiling = new_lock()
 
 
 def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -118,11 +122,27 @@ def _pair_at_any_depth(
         return _pair(live, source, namespace)
     except RecursionError:
         limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + _EXTRA_DEPTH)
     try:
+        sys.setrecursionlimit(limit + _EXTRA_DEPTH)
         return _pair(live, source, namespace)
     finally:
         sys.setrecursionlimit(limit)
+
+
+def _pair_quietly(
+    live: types.CodeType, source: str, namespace: Mapping[str, Any]
+) -> types.CodeType | None:
+    """The compiler's warnings were given at import. `catch_warnings` would silence every thread."""
+    module = re.compile(re.escape(live.co_filename.removesuffix(".py")) + "$")
+    entry = ("ignore", None, Warning, module, 0)
+    filters: Any = warnings.filters
+    try:
+        filters.insert(0, entry)
+        with _compiling:
+            return _pair_at_any_depth(live, source, namespace)
+    finally:
+        if entry in filters:
+            filters.remove(entry)
 
 
 def rewritten_code(live: types.CodeType, namespace: dict[str, Any]) -> types.CodeType | None:
@@ -132,8 +152,7 @@ def rewritten_code(live: types.CodeType, namespace: dict[str, Any]) -> types.Cod
         source = "".join(linecache.getlines(live.co_filename, namespace))
         if source and source != tried:
             try:
-                with warnings.catch_warnings(action="ignore"):  # given once already, at import
-                    twin = _pair_at_any_depth(live, source, namespace)
+                twin = _pair_quietly(live, source, namespace)
             except (SyntaxError, RecursionError, ValueError):
                 twin = None
             if twin is not None:

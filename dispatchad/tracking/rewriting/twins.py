@@ -1,6 +1,8 @@
 """Rewritten copies of Python functions, with their code cached."""
 
+import functools
 import types
+import weakref
 from typing import Any
 
 from dispatchad.tracking import calls
@@ -9,25 +11,23 @@ from dispatchad.tracking.rewriting.packages import NUMERICAL, package_of
 from dispatchad.tracking.rewriting.source import nested_code, rewritten_code
 from dispatchad.tracking.watch import watch_function
 
-# By id, as hashing a code object is slow. Each entry keeps its key alive.
-TWINS: dict[int, tuple[types.CodeType, types.CodeType]] = {}
-_MOST_CACHED = 20_000
+# By id, as hashing a code object is slow. None says that the code runs as it is.
+TWINS: dict[int, tuple[weakref.ref[types.CodeType], types.CodeType | None]] = {}
 
 
-def remember(table: dict[int, Any], key: Any, value: Any) -> None:
-    if len(table) > _MOST_CACHED:
-        table.clear()
-    table[id(key)] = (key, value)
+def _remember(code: types.CodeType, twin: types.CodeType | None) -> None:
+    """The entry goes when `code` does, by a callback that Ctrl-C cannot interrupt."""
+    TWINS[id(code)] = (weakref.ref(code, functools.partial(TWINS.pop, id(code))), twin)
 
 
-def _twin_of(code: types.CodeType, namespace: dict[str, Any]) -> types.CodeType:
+def _twin_of(code: types.CodeType, namespace: dict[str, Any]) -> types.CodeType | None:
     twin = rewritten_code(code, namespace)
     if twin is None:
         UNREWRITTEN[id(code)] = code
     for inner in nested_code(twin) if twin else ():
-        remember(TWINS, inner, inner)
-    remember(TWINS, code, twin or code)
-    return twin or code
+        _remember(inner, None)
+    _remember(code, twin)
+    return twin
 
 
 def rewritten(function: Any) -> Any:
@@ -37,7 +37,7 @@ def rewritten(function: Any) -> Any:
     code = function.__code__
     known = TWINS.get(id(code))
     twin = _twin_of(code, function.__globals__) if known is None else known[1]
-    if twin is code:
+    if twin is None:
         return function
     copy = types.FunctionType(
         twin, function.__globals__, function.__name__, function.__defaults__, function.__closure__
