@@ -80,16 +80,20 @@ class Writing:
         self.f_, self.inputs = f_, inputs
 
     def __call__(self, *arguments: Any) -> Any:
-        y = as_tracked_array(arguments[self.inputs]).copy()
-        unwritten = y.node
+        given = as_tracked_array(arguments[self.inputs])
+        y = given.copy()
         returned = see(self.f_)(y, *arguments[: self.inputs], *arguments[self.inputs + 1 :])
-        if y.node is unwritten and status(returned) is ACTIVE and status(y) is not ACTIVE:
+        if status(returned) is ACTIVE and _is_unwritten(y, given):
             raise InputError(
                 "given two arguments, as in jacobian(f_, y, x), the function must write into the "
                 "first, as in `y[:] = ...`, but it returned its result. For f(x, a), pass "
                 "args=(a,), or a tuple (x, a) to differentiate both"
             )
         return y
+
+
+def _is_unwritten(y: Any, given: Any) -> bool:
+    return status(y) is not ACTIVE and np.array_equal(y.peek(), given.peek(), equal_nan=True)
 
 
 def writing(f_: Callable[..., Any], x: Any) -> Writing:
