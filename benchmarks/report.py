@@ -50,7 +50,7 @@ def table(suite, workloads):
     for workload in compare.with_progress(workloads, suite):
         times = compare.race(workload, rivals | ours)
         best = min(times[name][0] for name in rivals if name in times)
-        leads[workload.name] = best / times[names[-1]][0]
+        leads[workload.name] = best / times[next(iter(ours))][0]
         cells = [microseconds(times[name][0]) if name in times else "" for name in names]
         rows.append([workload.name, *cells, f"{leads[workload.name]:.2f}x"])
         if suite == "compiled":

@@ -1,10 +1,12 @@
 """Re-rolled loops, against the eager sweeps over the flat tape and against finite differences."""
 
+import jax
 import numpy as np
 import pytest
 from checks import BACKENDS, assert_close, finite_differences, nearby
 
 import dispatchad as ad
+from dispatchad.backends.jax import tracing, updates
 from dispatchad.evaluation.request import GRADIENT
 from dispatchad.transforms.loops import saving
 from dispatchad.transforms.loops.instruction import at_every_depth, is_loop
@@ -232,6 +234,26 @@ def test_checkpoints_change_nothing(f, monkeypatch):
     compiled = ad.compile(ad.GradientTape(f, X))
     assert_close(ad.gradient(compiled, other), ad.gradient(f, other))
     assert_close(ad.hvp(ad.compile(compiled, "numpy"), other, v), ad.hvp(f, other, v))
+
+
+@pytest.mark.parametrize("f", [filled_in, columns_and_windows, space_and_time, computed_indices])
+def test_jax_updates_large_arrays_behind_fences(f, monkeypatch):
+    monkeypatch.setattr(updates, "LARGE", 8)
+    other, v = nearby(X), RNG.normal(size=N)
+    compiled = ad.compile(ad.GradientTape(f, X), "jax")
+    assert_close(ad.hvp(compiled, other, v), ad.hvp(f, other, v))
+
+
+@pytest.mark.parametrize("f", [stencil_sum, guarded, table])
+def test_jax_cuts_long_bodies_and_programs(f, monkeypatch):
+    monkeypatch.setattr(tracing, "RUN", 3)
+    other, compiled = nearby(X), ad.compile(ad.GradientTape(f, X), "jax")
+    assert_close(ad.gradient(compiled, other), ad.gradient(f, other))
+    points = np.array([X, other, X - 9 * (np.arange(N) == 40)])
+    with jax.enable_x64(True):
+        gradients = np.array(jax.jit(jax.vmap(compiled.as_jax()))(points))
+    assert_close(gradients[1], ad.gradient(f, other))
+    assert np.isnan(gradients[2]).all() == (f is guarded)
 
 
 @pytest.mark.parametrize("f", [stencil_sum, filled_in, listed, nested, table])

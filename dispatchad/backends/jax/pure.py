@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from dispatchad.backends.jax import check_dtypes
+from dispatchad.backends.jax.fences import fenced
 from dispatchad.backends.jax.pieces import Piece, chained, cut
-from dispatchad.backends.jax.tracing import fenced
 from dispatchad.backends.jax.wide import call_in_x64
 from dispatchad.transforms.program import Program
 

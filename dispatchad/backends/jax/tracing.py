@@ -2,20 +2,21 @@
 
 import collections
 import functools
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dispatchad.backends.jax.fences import fenced
 from dispatchad.backends.jax.forms import apply
+from dispatchad.backends.jax.updates import Updates
 from dispatchad.tape import Instruction, Value
 from dispatchad.transforms.loops.instruction import INDEX, at_every_depth, is_loop, made_by
 
 # XLA fuses by duplicating, so the time to compile a chain grows much faster than its length.
-_RUN = 150
+RUN = 150
 
 
 def operands_in(entries: Sequence[Instruction]) -> Iterator[Value]:
@@ -26,7 +27,9 @@ def operands_in(entries: Sequence[Instruction]) -> Iterator[Value]:
             yield from entry.primitive.outputs
 
 
-def trace(entries: Sequence[Instruction], values: MutableMapping[int, Any]) -> Any:
+def trace(
+    entries: Sequence[Instruction], values: MutableMapping[int, Any], apply: Any = apply
+) -> Any:
     """Add each result to `values`, which is keyed by `id` and may also hold constants.
 
     Returns whether every guard held, or None if nothing can fail.
@@ -48,27 +51,13 @@ def all_of(flags: Sequence[Any]) -> Any:
 
 def runs_of(entries: Sequence[Instruction]) -> list[Sequence[Instruction]]:
     """The instructions in runs that XLA can compile in bounded time."""
-    if len(entries) <= 2 * _RUN:
+    if len(entries) <= 2 * RUN:
         return [entries]
-    return [entries[start : start + _RUN] for start in range(0, len(entries), _RUN)]
+    return [entries[start : start + RUN] for start in range(0, len(entries), RUN)]
 
 
-def fenced(compute: Callable[[], Sequence[Any]], like: Sequence[Any], always: Any) -> list[Any]:
-    """`compute()` as a branch on something true, since XLA fuses nothing across a branch.
-
-    Its results have the shapes and dtypes of `like`. A barrier would be dropped before fusion.
-    """
-    blanks = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in like]
-    made: list[Any] = lax.cond(
-        always, lambda: list(compute()), lambda: list(map(jnp.zeros_like, blanks))
-    )
-    return made
-
-
-def _trace_body(loop: Any, values: MutableMapping[int, Any], always: Any) -> Any:
+def _trace_in_runs(loop: Any, values: MutableMapping[int, Any], always: Any) -> Any:
     runs = runs_of(loop.instructions)
-    if len(runs) == 1:
-        return trace(runs[0], values)
     last_run = {id(x): i for i, run in enumerate(runs) for entry in run for x in entry.operands}
     last_run |= dict.fromkeys(map(id, loop.outputs), len(runs))
     flags = []
@@ -91,17 +80,27 @@ def _arrays(values: MutableMapping[int, Any], operands: Sequence[Value]) -> list
 
 
 def _scan(loop: Any, operands: list[Any], values: MutableMapping[int, Any]) -> Any:
-    size = len(loop.state)
+    size, updates = len(loop.state), Updates(loop)
+    is_short = len(runs_of(loop.instructions)) == 1
 
-    def step(carried: Any, _: None) -> tuple[Any, list[Any]]:
+    def step(carried: Any, _: None) -> tuple[Any, Any]:
         counter, held, state = carried
         own = dict(zip(map(id, loop.parameters), state + operands[size:], strict=True))
         inner = collections.ChainMap(own | {id(loop.counter): counter}, values)
-        holds = _trace_body(loop, inner, counter >= 0)
-        held = None if holds is None else held & holds
-        return (counter + 1, held, _arrays(inner, loop.updated)), _arrays(inner, loop.emitted)
+        updates.begin(counter >= 0)
+        if is_short:
+            holds = trace(loop.instructions, inner, updates.apply)
+        else:
+            holds = _trace_in_runs(loop, inner, counter >= 0)
+        carried = (
+            counter + 1,
+            holds if holds is None else held & holds,
+            _arrays(inner, loop.updated),
+        )
+        return carried, (_arrays(inner, loop.emitted), list(updates.terms.values()))
 
     start = (INDEX.type(0), jnp.asarray(True) if loop.can_fail else None, operands[:size])
-    (_, held, state), stacks = lax.scan(step, start, length=loop.count)
+    (_, held, state), (stacks, terms) = lax.scan(step, start, length=loop.count)
+    updates.add_terms(state, terms)
     values.update(zip(map(id, loop.results), state + stacks, strict=True))
     return held

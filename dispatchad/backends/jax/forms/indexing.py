@@ -1,6 +1,7 @@
 """Reading and writing parts. Blocks go by slices, which XLA updates in place within a loop."""
 
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -76,7 +77,8 @@ def _accumulate(base: Any, value: Any, at: Region, in_place: bool = False) -> An
 def _bounds(x: Any, shift: Any, at: Region) -> tuple[list[Any], tuple[int, ...]]:
     """The corner and the shape of the block that holds a window."""
     lead, shape = leading(x.shape, len(at.axes)), x.shape[-len(at.axes) :]
-    corner = [shift // math.prod(shape[axis + 1 :]) % n for axis, n in enumerate(shape)]
+    strides = [shift.dtype.type(math.prod(shape[axis:])) for axis in range(len(shape) + 1)]
+    corner = [lax.div(lax.rem(shift, outer), own) for outer, own in itertools.pairwise(strides)]
     return [jnp.zeros_like(shift)] * len(lead) + corner, lead + at.extent
 
 
