@@ -41,3 +41,8 @@ def test_computed_int_that_leaves_the_dtype(backend):
 def test_integer_beyond_64_bits_is_read_as_a_float():
     assert ad.derivative(lambda t: t * t, 10**30) == 2e30
     assert ad.value_and_gradient(lambda t: 10**30, 1.0) == (1e30, 0)
+
+
+def test_clipping_to_bounds_beyond_the_dtype():
+    tape = ad.GradientTape(lambda x, k: x @ np.clip(k, -1, 300), X, args=(LABELS[::-1],))
+    assert np.array_equal(ad.gradient(tape, X, args=(LABELS,)), LABELS)

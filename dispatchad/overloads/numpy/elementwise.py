@@ -81,6 +81,10 @@ def clip(
 ) -> Any:
     low, high = a_min if min is None else min, a_max if max is None else max
     a = as_operand(a)
+    if getattr(a, "dtype", BOOL).kind in "iu":  # a Python int may lie beyond the dtype's range
+        limits = np.iinfo(a.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
     a = np.positive(a) if low is None else np.maximum(a, as_operand(low))
     a = a if high is None else np.minimum(a, as_operand(high))
     return deliver(a if dtype is None else a.astype(dtype), out, casting)
