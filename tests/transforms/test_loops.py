@@ -8,7 +8,7 @@ from checks import BACKENDS, assert_close, finite_differences, nearby
 import dispatchad as ad
 from dispatchad.backends.jax import tracing, updates
 from dispatchad.evaluation.request import GRADIENT
-from dispatchad.transforms.loops import saving
+from dispatchad.transforms.loops import saving, vectorising
 from dispatchad.transforms.loops.instruction import at_every_depth, is_loop
 from dispatchad.transforms.program import derivative_program
 
@@ -201,6 +201,11 @@ def program_of(tape):
 
 def depth(instructions):
     return max([1 + depth(x.primitive.instructions) for x in instructions if is_loop(x)], default=0)
+
+
+@pytest.fixture(autouse=True)
+def keep_independent_iterations_in_loops(monkeypatch):
+    monkeypatch.setattr(vectorising, "LARGEST_VALUE", 0)
 
 
 @each_program

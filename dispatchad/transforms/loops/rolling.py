@@ -11,6 +11,7 @@ from dispatchad.transforms.loops.listing import CONSTANT, Listing
 from dispatchad.transforms.loops.saving import repeat_with_checkpoints, saved_per_iteration
 from dispatchad.transforms.loops.sketch import Sketch
 from dispatchad.transforms.loops.stacks import Item, alone, joined
+from dispatchad.transforms.loops.vectorising import vectorised
 from dispatchad.transforms.simplify import live, without_hints
 
 
@@ -55,6 +56,8 @@ def _loop(tape: Tape, sketch: Sketch, count: int) -> dict[int, Any]:
         outputs = rolled(body, sketch.tape, inputs, sketch.updated + sketch.emitted)
         return outputs[: len(state)], outputs[len(state) :]
 
+    if (results := vectorised(sketch, count)) is not None:
+        return sketch.leaving(results)
     saved = saved_per_iteration(sketch.tape.instructions, list(sketch.initial))
     initial = list(sketch.initial.values())
     return sketch.leaving(repeat_with_checkpoints(tape, count, initial, step, saved))
