@@ -7,7 +7,7 @@ from types import FrameType
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_LIBRARIES = frozenset({"numpy", "scipy", "pandas", "plum"})
+_LIBRARIES = frozenset({"numpy", "scipy", "pandas", "plum", "jax"})
 UNKNOWN_LINE = ("<unknown>", 0)
 
 

@@ -106,6 +106,7 @@ def test_sound_functions_give_the_same(f):
     with ad.debug_nans():
         assert_close(ad.gradient(f, X), expected[0])
         assert_close(ad.hessian(f, X), expected[1])
+        assert_close(ad.jvp(f, X, X)[1], expected[0] @ X)
 
 
 def branching(x, power=2):
@@ -163,3 +164,14 @@ def test_reasons_name_masks_variables_and_exceptions():
     assert "positive = x[x > 0]" in model.reasons[0]
     assert model.reasons[2] == "weight had been rebound"
     assert "cholesky" in model.reasons[3]
+
+
+def test_a_reason_is_given_against_the_nearest_version():
+    def f(x):
+        y = x * 2 if x[0] > 0 else x
+        return np.sum(y[y > 1])  # here
+
+    tape = ad.GradientTape(f, X + 1)
+    for x in (X - 1, np.float32(X), np.array([1.0, 1.0, 0.0])):
+        ad.gradient(tape, x)
+    assert f":{marked_line(f)}: " in tape.reasons[-1]

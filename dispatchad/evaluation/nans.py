@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType, FunctionType
 from typing import Any, NamedTuple, NoReturn
@@ -40,6 +40,10 @@ def debug_nans() -> Iterator[None]:
 class _Origin(NamedTuple):
     message: str
     line: Line | None
+
+
+def _name(entry: Instruction) -> str:
+    return str(getattr(entry.params.get("routine"), "name", entry.primitive))
 
 
 def _nans(x: Value) -> Any:
@@ -110,7 +114,7 @@ class NanFinder(Lines):
         if not _has_made_nan(entry):
             self._origins[entry] = self._inherited_origin(entry, line)
             return
-        message = f"{entry.primitive} made a NaN{_operands_at_nan(entry)}"
+        message = f"{_name(entry)} made a NaN{_operands_at_nan(entry)}"
         self._origins[entry] = _Origin(message, line)
         # A library's formula may yet discard it, so there it counts only if it reaches the output.
         if _is_users_own():
@@ -120,7 +124,11 @@ class NanFinder(Lines):
         for x in entry.operands:
             if type(x) is Instruction and x in self._origins:
                 return self._origins[x]
-        return _Origin(f"{entry.primitive} was given a NaN, in x, in args or in plain data", line)
+        message = (
+            f"{_name(entry)} was given a NaN. It is in x, args or plain data, or it is a library's "
+            "answer to an argument that is out of range"
+        )
+        return _Origin(message, line)
 
     def check_output(self, y: Value) -> None:
         if _nans(y).any():
@@ -135,8 +143,9 @@ class NanFinder(Lines):
         finally:
             self._swept = None
 
-    def check_derivatives(self, derivatives: Iterable[Value]) -> None:
-        if any(x is not None and _nans(x).any() for x in derivatives):
+    def check_derivative(self, derivative: Value, of: Instruction) -> None:
+        """Where the value is NaN too, it has been reported or is masked later."""
+        if derivative is not None and (_nans(derivative) & ~_nans(of)).any():
             self._stop("the derivative of {} made a NaN, though its value is a number")
 
     def scale(self, seed: Value, slope: Value) -> Value:
@@ -149,4 +158,4 @@ class NanFinder(Lines):
         return arithmetic.scale(seed, slope)
 
     def _stop(self, message: str) -> NoReturn:
-        _raise_at(_Origin(message.format(self._swept.primitive), self._lines.get(self._swept)))
+        _raise_at(_Origin(message.format(_name(self._swept)), self._lines.get(self._swept)))

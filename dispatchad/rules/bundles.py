@@ -7,7 +7,7 @@ hold tracked values, and it keeps integers, which a replay may change.
 import dataclasses
 import math
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -102,6 +102,10 @@ class Bundle:
         opened = {key: self._open(one, values, (*parents, id(x))) for key, one in inside.items()}
         return _Opened(x, opened) if _has_leaves(opened) else x
 
+    def likeness(self) -> Hashable:
+        """Equal for bundles that are rebuilt alike from the same numbers."""
+        return _likeness(self._form, ())
+
     def value(self, values: Sequence[Any]) -> Any:
         return _rebuilt(
             self._form, (leaf.restored(one) for leaf, one in zip(self.leaves, values, strict=True))
@@ -126,6 +130,20 @@ class Bundle:
                     f"{leaf.shape} are needed"
                 )
         return found
+
+
+def _likeness(form: Any, parents: tuple[int, ...]) -> Hashable:
+    if type(form) is Leaf:
+        return (form, id(form.labeller))
+    is_opened = type(form) is _Opened
+    x = form.container if is_opened else form
+    kind: Any = type(x)
+    if kind in (int, bool, str):
+        return (kind, x)
+    is_transparent = kind in (tuple, list, dict) and id(x) not in parents
+    inside = form.inside if is_opened else entries(x) if is_transparent else {}
+    parts = [(key, _likeness(one, (*parents, id(x)))) for key, one in (inside or {}).items()]
+    return (kind if is_transparent else id(x), *parts)
 
 
 def _has_leaves(inside: dict[Any, Any]) -> bool:

@@ -1,7 +1,7 @@
 """One call of a function that runs only on plain values, as an instruction."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,11 @@ class Call(abc.ABC):
         return bundle.leaves == self.result.leaves and same_constants(
             bundle.constants, self.result.constants
         )
+
+    def likeness(self) -> Hashable:
+        """Equal for calls of which any one can stand for all, as in a loop."""
+        forms = self.arguments.likeness(), self.result.likeness()
+        return (type(self), id(self.function), self.count, *forms, *self.is_active)
 
     @abc.abstractmethod
     def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:

@@ -1,6 +1,7 @@
 """A rule as instructions, and ways to apply it to a batch of seeds."""
 
-from collections.abc import Callable, Sequence
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from dispatchad.evaluation.run import add_input, start, track
 from dispatchad.primitives.indexing import part_along, stack
 from dispatchad.primitives.layout import zeros
-from dispatchad.tape import Instruction, Shape, Tape, Value
+from dispatchad.tape import Instruction, Shape, Tape, Value, dtype_of
 from dispatchad.tape.recording import suspended
 from dispatchad.tracking import strong_operand
 from dispatchad.transforms.linearity import fault_of
@@ -37,6 +38,23 @@ class Recorded:
             if any(type(x) is Instruction and x in varying for x in entry.operands):
                 self.is_linear = self.is_linear and fault_of(entry, varying) is None
                 varying.add(entry)
+
+    def likeness(self) -> Hashable:
+        """Equal for recordings of the same instructions."""
+        places = {x: place for place, x in enumerate(self.inputs + self.entries)}
+
+        def named(x: Value) -> Hashable:
+            if type(x) is Instruction:
+                return places[x]
+            return (
+                type(x),
+                np.shape(x),
+                dtype_of(x),
+                hashlib.blake2b(np.asarray(x).tobytes()).digest(),
+            )
+
+        steps = [(x.primitive, *x.params.items(), *map(named, x.operands)) for x in self.entries]
+        return (*steps, named(self.output))
 
     def __call__(self, *operands: Value) -> Value:
         values = dict(zip(self.inputs, operands, strict=True))

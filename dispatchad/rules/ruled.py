@@ -7,7 +7,7 @@ cannot be recorded runs as a routine of its own. Either way it sees the values o
 import ctypes
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -118,6 +118,15 @@ class RuledCall(Call):
         return bundle.leaves == self.result.leaves and same_constants(
             bundle.constants[:count], self._y.constants
         )
+
+    def likeness(self) -> Hashable:
+        """A rule is recorded along one path, so it must take that path at each such call."""
+        values = [self.example_result, *self.example]
+        try:
+            rules = [self._recording(kind, values) for kind in self._found if self._found[kind]]
+        except Exception:  # it shows again if the rule is needed
+            return self
+        return (super().likeness(), id(self._rules), *[one and one.likeness() for one in rules])
 
     @property
     def _saves_objects(self) -> bool:

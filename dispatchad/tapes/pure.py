@@ -12,6 +12,7 @@ from dispatchad.evaluation.inputs import read_numbers
 from dispatchad.evaluation.request import NEW, Request
 from dispatchad.evaluation.structured import Structured, answer_structured
 from dispatchad.structures import is_structure
+from dispatchad.structures.containers import entries, like
 from dispatchad.tape import Instruction
 from dispatchad.tapes.arguments import outline_of, split
 from dispatchad.tapes.replayable import Subject
@@ -52,6 +53,21 @@ def _misfit(given: Any, entry: Instruction) -> str | None:
     return f"{what} has dtype {dtype}, but the tape was recorded with {entry.dtype}{advice}"
 
 
+def _first_misfit(inputs: Sequence[Any], version: Version) -> str | None:
+    return next(filter(None, map(_misfit, inputs, version.tape.inputs)), None)
+
+
+def _ordered_like(model: Any, x: Any) -> Any:
+    """`x` with its dicts in the recorded order, as JAX's transformations sort their keys."""
+    wanted, given = entries(model), entries(x)
+    if not wanted or not given or wanted.keys() != given.keys():
+        return x
+    ordered = {key: _ordered_like(one, given[key]) for key, one in wanted.items()}
+    if type(x) is dict:
+        return ordered
+    return x if all(ordered[key] is given[key] for key in given) else like(x, ordered)
+
+
 class PureDerivative:
     """Holds the versions that the tape had when it was made, most recently used first."""
 
@@ -67,8 +83,9 @@ class PureDerivative:
             if type(subject.f) is not Structured:
                 if is_structure(x):
                     raise InputError("x is a structure, but this tape was recorded with arrays")
-                return self._answer(request, args or subject.args)
-            rest = args or subject.args[1:]
+                return self._answer(request, _ordered_like(subject.args, args or subject.args))
+            request.x = _ordered_like(subject.args[0].hollow, x)
+            rest = _ordered_like(subject.args[1:], args or subject.args[1:])
             return answer_structured(request, lambda r, packing: self._answer(r, (packing, *rest)))
 
         return derivative
@@ -100,12 +117,14 @@ class PureDerivative:
             recorded_tuple, *shapes, arguments = version.signature
             if (recorded_tuple, len(shapes)) != (is_tuple, count):
                 reasons.append("x is not made up as it was when the tape was recorded")
+            elif reason := _first_misfit(inputs[:count], version):
+                reasons.append(reason)
             elif outline_of(arguments) != outline:
                 reasons.append(
-                    "args differ from the recorded ones in number, or in an int, string or "
+                    "x or args differ from the recorded ones in form, or in an int, string or "
                     "object. Under jax.jit, such an argument must be static or closed over"
                 )
-            elif reason := next(filter(None, map(_misfit, inputs, version.tape.inputs)), None):
+            elif reason := _first_misfit(inputs, version):
                 reasons.append(reason)
             elif version.suits_layout(inputs):
                 return version

@@ -1,5 +1,6 @@
 """Saying why a function had to be recorded again, by comparing the new version with an old one."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,24 @@ def difference(old: Any, new: Any) -> str:
         return "an array changed between NumPy's and JAX's, on which `+=` means something else"
     if old.orders not in (None, new.orders):
         return "an array changed between C and Fortran order, which matters here"
-    pairs = zip(old.tape.instructions, new.tape.instructions, old.lines, strict=False)
-    line = next((line for before, now, line in pairs if not _is_alike(before, now)), None)
-    if line is None and len(new.tape) < len(old.tape):
-        line = old.lines[len(new.tape)]
-    if line is None:
+    agreeing = _agreeing(old, new)
+    if agreeing == len(old.lines):
         return "a guard failed by the back end's rounding, or a random draw changed its form"
-    return f"a branch, loop count, mask or exception went another way at {quoted(line)}"
+    line = quoted(old.lines[agreeing])
+    return f"a branch, loop count, mask or exception went another way at {line}"
+
+
+def closeness(old: Any, new: Any) -> tuple[int, int]:
+    """Greatest for the old version that came nearest to serving."""
+    if old.signature == new.signature:
+        return 2, _agreeing(old, new)
+    return int(old.signature[:-1] == new.signature[:-1]), 0
+
+
+def _agreeing(old: Any, new: Any) -> int:
+    """How many instructions two versions have in common at their start."""
+    alike = map(_is_alike, old.tape.instructions, new.tape.instructions)
+    return sum(itertools.takewhile(bool, alike))
 
 
 def _is_alike(a: Instruction, b: Instruction) -> bool:

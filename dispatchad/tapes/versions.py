@@ -9,7 +9,7 @@ from typing import Any
 from dispatchad.errors import UNKNOWN_LINE, user_line
 from dispatchad.forks import new_lock
 from dispatchad.tape.lines import quoted
-from dispatchad.tapes.reasons import difference
+from dispatchad.tapes.reasons import closeness, difference
 from dispatchad.tapes.version import Version
 from dispatchad.tracking.watch import Watched, is_rebound
 
@@ -83,7 +83,7 @@ class Versions:
         alike = [old for old in self.kept if old.signature == version.signature]
         if not alike and (self._why_none or not self.kept):
             return self._why_none or "another thread was recording at the same time"
-        return difference((alike or self.kept)[0], version)
+        return difference(max(self.kept, key=lambda old: closeness(old, version)), version)
 
     def inherit(self, other: "Versions") -> None:
         """Start from the recordings of `other`, but with none of its kernels."""

@@ -12,6 +12,7 @@ from dispatchad.transforms.derivatives import Operator, differentiate, entries_o
 from dispatchad.transforms.loops.instruction import at_every_depth, is_loop
 from dispatchad.transforms.loops.pruning import pruned
 from dispatchad.transforms.loops.rolling import rolled
+from dispatchad.transforms.loops.segments import in_segments
 from dispatchad.transforms.simplify import SimplifyingTape
 
 # These steer differentiation. Once it is done, each is just its first operand.
@@ -49,10 +50,12 @@ def derivative_program(
     wanted: Operator, source: Tape, y: Value, seeds: Sequence[Value] = ()
 ) -> Program:
     """The program's inputs are those of `source`, then one like each seed."""
-    tape = SimplifyingTape()
+    tape: Tape = SimplifyingTape()
     inputs = {x: tape.add_input(x.shape, x.dtype, x.active) for x in source.inputs}
     with np.errstate(all="ignore"):
         (y,) = rolled(tape, source, inputs, [y])
+        if wanted.order and wanted.first != "jvp":
+            tape, y = in_segments(tape, y)
     variables = [x for x in tape.inputs if x.active]
     seed_inputs = [tape.add_input(seed.shape, seed.dtype, False) for seed in seeds]
     blocks = differentiate(wanted, tape, variables, y, seed_inputs)

@@ -367,3 +367,13 @@ def test_missing_or_malformed_devices():
     for options in ({"device": 0}, {"device": "cpu:x"}, {"mesh": 4}, {"device": "cpu", "mesh": 4}):
         with pytest.raises(ad.InputError):
             ad.JaxBackend(**options)
+
+
+def test_as_jax_takes_dicts_in_any_order():
+    def f(p, data):
+        return np.sum(p["w"] ** 2 * p["b"] * data["y"] - data["a"] * p["b"])
+
+    one = jax.numpy.ones(2)
+    p, data = {"w": 2 * one, "b": 3 * one}, {"y": 5 * one, "a": one}
+    gradient = jax.jit(ad.compile(ad.GradientTape(f, p, args=(data,))).as_jax())(p, data)
+    assert (gradient["w"].tolist(), gradient["b"].tolist()) == ([60, 60], [19, 19])

@@ -48,6 +48,15 @@ def with_new_arrays(x, steps=20):
     return np.sum(u**2)
 
 
+def observed_now_and_then(x, steps=20):
+    u, loss = x, 0.0
+    for is_observed in np.random.default_rng(0).random(steps) < 0.15:
+        u = u + 0.01 * np.sin(u - u[::-1]) * u
+        if is_observed:
+            loss += np.mean(u**2)
+    return loss + np.mean(u)
+
+
 def with_history(x):
     history, roots = [x], []
     for _ in range(9):
@@ -111,7 +120,13 @@ def test_auxiliary_outputs_and_sparse_hessians(times_forgotten):
 
 @pytest.mark.parametrize(
     ("loop", "backend"),
-    [(diffused, "eager"), (diffused, "tape"), (diffused, "native"), (with_new_arrays, "native")],
+    [
+        (diffused, "eager"),
+        (diffused, "tape"),
+        (diffused, "native"),
+        (with_new_arrays, "native"),
+        (observed_now_and_then, "native"),
+    ],
 )
 def test_memory_is_far_below_one_array_for_each_step(loop, backend, monkeypatch):
     x, steps = np.random.default_rng(0).random((160, 160)), 300

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from checks import BACKENDS, assert_close, finite_differences, nearby
+from scipy.special import expit
 
 import dispatchad as ad
 from dispatchad.backends.jax import tracing, updates
@@ -168,7 +169,26 @@ def with_complex_state(x):
     return z.real
 
 
+@ad.primitive
+def softened(u, sharpness, power=1):
+    return np.log1p(np.exp(sharpness * u)) ** power
+
+
+@ad.pullback_of(softened)
+def _(dy, y, u, sharpness, power=1):
+    slope = dy * power * np.log1p(np.exp(sharpness * u)) ** (power - 1) * expit(sharpness * u)
+    return slope * sharpness, np.sum(slope * u), None
+
+
+def with_rules(x):
+    u = x[:2]
+    for k in range(40):
+        u = softened(0.3 * u - x[k], x[50], 1 + k % 2)
+    return u @ u
+
+
 PROGRAMS = [
+    with_rules,
     stencil_sum,
     edges,
     delays,
@@ -336,6 +356,29 @@ def test_python_numbers_keep_single_precision(backend):
     assert (value.dtype, gradient.dtype) == (np.float32, np.float32)
     assert_close(value, f(2 * x), 1e-5)
     assert_close(gradient, np.full(3, np.prod(1 - 0.001 * np.arange(N))), 1e-5)
+
+
+@ad.primitive
+def leaky(t):
+    return t if t > 0 else 0.1 * t
+
+
+@ad.pullback_of(leaky)
+def _(dy, y, t):
+    return dy if t > 0 else 0.1 * dy
+
+
+@pytest.mark.parametrize("recorded", [X, X - 0.6])
+def test_a_rule_that_branches_is_guarded_at_each_iteration(recorded):
+    def f(x):
+        return sum(leaky(v) for v in x)
+
+    compiled = ad.compile(ad.GradientTape(f, recorded))
+    assert_close(ad.gradient(compiled, recorded), np.where(recorded > 0, 1, 0.1))
+    assert compiled.recordings == 1
+    other = recorded * np.where(np.arange(N) == 40, -1, 1)
+    assert_close(ad.gradient(compiled, other), np.where(other > 0, 1, 0.1))
+    assert_close(ad.jvp(compiled, other, X)[1], np.where(other > 0, 1, 0.1) @ X)
 
 
 def test_third_derivative():

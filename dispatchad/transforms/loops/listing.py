@@ -100,7 +100,11 @@ def _shared_elements(entries: Sequence[Instruction]) -> set[Instruction]:
 
 
 def _params_kind(params: dict[str, Any]) -> Hashable:
-    return _region_kind(params["at"]) if "at" in params else tuple(without_hints(params).items())
+    if "at" in params:
+        return _region_kind(params["at"])
+    if hasattr(params.get("routine"), "likeness"):  # each call has a routine of its own
+        return params["routine"].likeness()  # type: ignore[no-any-return]
+    return tuple(without_hints(params).items())
 
 
 @functools.lru_cache(maxsize=1024)

@@ -18,7 +18,7 @@ from dispatchad.transforms.loops.instruction import (
     repeat,
     result,
 )
-from dispatchad.transforms.loops.pruning import behind, restricted
+from dispatchad.transforms.loops.pruning import behind, failing, restricted
 from dispatchad.transforms.loops.saving import worth_saving
 from dispatchad.transforms.simplify import SimplifyingTape, live
 
@@ -52,11 +52,17 @@ def _or_zeros(seed: Value, like: Instruction) -> Value:
     return zeros(like.shape, like.dtype) if seed is None else seed
 
 
+def _new_guards(loop: Loop) -> list[Instruction]:
+    """Those that a sweep has added, as a user's rule may. The loop itself checks its own."""
+    return failing(loop.counter.tape.instructions[len(loop.instructions) :])
+
+
 def _computed(
-    body: Tape, source: Tape, values: dict[Instruction, Any], outputs: list[Value]
+    body: Tape, values: dict[Instruction, Any], outputs: list[Value], guards: list[Instruction]
 ) -> list[Value]:
-    """Record on `body` what leads from `values` to `outputs`. The loop itself checks the guards."""
-    needed = behind(outputs, stops=values)
+    """Record on `body` what leads from `values` to the outputs and guards."""
+    source = next(iter(values)).tape
+    needed = behind(outputs, stops=values) | behind(guards, with_guards=True, stops=values)
     inline(body, restricted(source.instructions, needed - values.keys()), values)
     return looked_up(values, outputs)
 
@@ -75,12 +81,12 @@ def pushed(
     finals = [i for i in range(size) if loop.state[i].active]
     stacks = [i for i in range(size, len(loop.outputs)) if is_active(loop.outputs[i])]
     ends = forward(tape, dict(seeds), [loop.outputs[i] for i in finals + stacks])
-    carried = loop.state + [seeds[x] for x in state]
+    carried, guards = loop.state + [seeds[x] for x in state], _new_guards(loop)
 
     def step(body: Tape, counter: Value, now: list[Value]) -> tuple[list[Value], list[Value]]:
         values = operands | {seeds[x]: tangents[x] for x in invariants}
         values |= dict(zip(carried, now, strict=True)) | {loop.counter: counter}
-        outputs = _computed(body, tape, values, loop.updated + ends)
+        outputs = _computed(body, values, loop.updated + ends, guards)
         return outputs[: len(now)], outputs[len(now) :]
 
     initial = [*entry.operands[:size], *[_or_zeros(tangents[x], seeds[x]) for x in state]]
@@ -111,7 +117,8 @@ def pulled(
     seeded = [((loop.updated + loop.invariants)[i], seed) for i, seed in carried.items()]
     seeded += [(y, seed) for seed, (y, _) in stacks.items()]
     ends = reverse(tape, _summed(seeded), [loop.parameters[i] for i in carried])
-    saved = _save(entry, ends)
+    guards = _new_guards(loop)
+    saved = _save(entry, ends + [x for guard in guards for x in guard.operands])
 
     def step(body: Tape, counter: Value, now: list[Value]) -> tuple[list[Value], list[Value]]:
         index = loop.count - 1 - counter
@@ -119,7 +126,7 @@ def pulled(
         values |= dict(zip(carried.values(), now, strict=True)) | {loop.counter: index}
         values |= {seed: item_of(stack, index, len(y.shape)) for seed, (y, stack) in stacks.items()}
         values |= {x: item_of(stack, index, x.ndim) for x, stack in saved.items()}
-        return _computed(body, tape, values, ends), []
+        return _computed(body, values, ends, guards), []
 
     initial = [
         _or_zeros(cotangents.get(loop.results[i]) if i < size else None, seed)

@@ -61,9 +61,9 @@ class _Reverse(Sweep):
         for entry in reversed(instructions):
             with inspector.sweeping(entry):
                 self.run([entry])
-                inspector.check_derivatives(
-                    [self.totals.get(x) for x in entry.operands if type(x) is Instruction]
-                )
+                for x in entry.operands:
+                    if type(x) is Instruction:
+                        inspector.check_derivative(self.totals.get(x), x)
 
     def _pull_elementwise(self, entry: Instruction, cotangent: Value) -> None:
         """Most instructions come here, so the common case of `add` is spelled out."""

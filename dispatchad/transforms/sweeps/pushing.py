@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dispatchad.primitives import arithmetic
-from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.arithmetic import cast, with_slope_of
 from dispatchad.primitives.indexing import write
 from dispatchad.primitives.layout import broadcast_to, reshape_to
 from dispatchad.primitives.operation import Partial, Pushforward
@@ -38,7 +38,7 @@ class _Forward(Sweep):
         self.scale = inspector.scale
         with inspector.sweeping(entry):
             pushed = self._push(entry, given)
-            inspector.check_derivatives([pushed])
+            inspector.check_derivative(pushed, entry)
         return pushed
 
     def _push(self, entry: Instruction, given: list[Value]) -> Value:
@@ -124,5 +124,6 @@ def needed(
     for entry in reversed(instructions):
         if entry.active and entry in wanted:
             found.append(entry)
-            wanted.update([x for x in entry.operands if type(x) is Instruction])
+            operands = entry.operands[1:] if entry.primitive is with_slope_of else entry.operands
+            wanted.update([x for x in operands if type(x) is Instruction])
     return found[::-1]
