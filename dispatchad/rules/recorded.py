@@ -47,7 +47,7 @@ class Recorded:
             if type(x) is Instruction:
                 return places[x]
             return (
-                type(x),
+                type(x).__name__,
                 np.shape(x),
                 dtype_of(x),
                 hashlib.blake2b(np.asarray(x).tobytes()).digest(),

@@ -20,16 +20,18 @@ SHORTEST = 200
 _WORTH_SHARING = 64  # elements
 # Arrays up to this size count towards the limit while held, so that an endless loop meets it.
 LARGEST_COUNTED = 10_000
+# In bytes: the objects around an array, which outweigh a few elements.
+_OVERHEAD = 256
 
 
 def _new_bytes(entry: Instruction) -> int:
     is_new = getattr(entry.value, "base", None) is None and not entry.params.get("in_place")
-    return math.prod(entry.shape) * entry.dtype.itemsize if is_new else 0
+    return _OVERHEAD + math.prod(entry.shape) * entry.dtype.itemsize if is_new else 0
 
 
 def small_bytes(entry: Instruction) -> int:
     size = _new_bytes(entry)
-    return size if size <= LARGEST_COUNTED * entry.dtype.itemsize else 0
+    return size if size - _OVERHEAD <= LARGEST_COUNTED * entry.dtype.itemsize else 0
 
 
 def _references(entries: list[Instruction]) -> list[int]:
