@@ -88,3 +88,25 @@ def test_results_have_the_type_of_the_input(backend):
         assert_close(ad.gradient_(on_device, g, on_device, backend=backend), np.cos(X), 1e-6)
         assert_close(ad.gradient(g, X, backend=backend), np.cos(X), 1e-14)
     assert not jax.config.jax_enable_x64
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("length", [3, 40])
+def test_a_write_does_not_read_what_it_has_written(backend, length):
+    def f(x):
+        x[-1, 1:3] = np.sin(np.ravel(x)[:2])
+        return np.sum(np.sin(np.broadcast_to(x, (2, 1, length)) ** 2 + 0.3))
+
+    x = np.linspace(0.3, 1.2, length)[None]
+    value, gradient = ad.value_and_gradient(ad.compile(ad.GradientTape(f, 2 * x), backend), x)
+    assert_close(value, f(x.copy()))
+    assert_close(gradient, finite_differences(f, x), 1e-7)
+
+
+def test_add_at_broadcasts_its_values():
+    def f(x):
+        y = np.zeros(6)
+        np.add.at(y, np.arange(6).reshape(2, 3), x)
+        return y
+
+    assert_close(ad.jacobian(f, X), np.tile(np.eye(3), (2, 1)))

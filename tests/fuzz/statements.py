@@ -44,6 +44,8 @@ class Statements(Expressions):
             value = self.like(np.shape(eval(f"{name}[{index}]", self.draft.namespace)))
         # NumPy leaves undefined what some overlapping assignments do.
         fresh = self.pick(["np.sin({})", "0.5 * {}", "np.copy({})"]).format(value)
+        # And `add.at` reads past the end of a vector that it should broadcast.
+        in_full = f"np.broadcast_to({fresh}, np.shape({name}[{index}]))"
         return self.pick(
             [
                 *[f"{name}[{index}] = {fresh}"] * 2,
@@ -51,7 +53,7 @@ class Statements(Expressions):
                 f"{name}[{index}] = {self.pick([0, 0.25])}",
                 f"{name} {self.pick(['+=', '*='])} {self.like(shape)}",
                 f"np.multiply({self.like(shape, exact=True)}, {self.like(shape)}, out={name})",
-                *[f"np.add.at({name}, np.s_[{index}], {fresh})"] * (3 * is_fancy),
+                *[f"np.add.at({name}, np.s_[{index}], {in_full})"] * (3 * is_fancy),
             ]
         )
 

@@ -8,10 +8,21 @@ import jax.numpy as jnp
 from jax import lax
 
 
-def fenced(compute: Callable[[], Sequence[Any]], like: Sequence[Any], always: Any) -> list[Any]:
-    """`compute()`, whose results are shaped as `like`. `always` is true, unbeknown to XLA."""
+def fenced(compute: Callable[[], Sequence[Any]], like: Sequence[Any]) -> list[Any]:
+    """`compute()`, whose results are shaped as `like`, behind a branch that is always taken."""
     blanks = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in like]
     made: list[Any] = lax.cond(
-        always, lambda: list(compute()), lambda: list(map(jnp.zeros_like, blanks))
+        lax.optimization_barrier(True),
+        lambda: list(compute()),
+        lambda: list(map(jnp.zeros_like, blanks)),
     )
     return made
+
+
+def complete(block: Any) -> Any:
+    """A block to write into an array, computed in full before the write begins.
+
+    XLA on a CPU may fuse `y[1:] = sin(y[:-1])` into one pass that reads what it has just written.
+    """
+    is_at_risk = block.size > 1 and isinstance(block, jax.core.Tracer)
+    return fenced(lambda: [block], [block])[0] if is_at_risk else block

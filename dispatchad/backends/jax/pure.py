@@ -51,8 +51,7 @@ class PureProgram:
             if len(self._pieces) == 1:
                 return compute()
             # The caller's `jit` would otherwise compile all the pieces as one.
-            always = jax.lax.optimization_barrier(True)
-            return fenced(compute, self._jitted[piece].eval_shape(*given), always)
+            return fenced(compute, self._jitted[piece].eval_shape(*given))
 
         outputs, flags = chained(self._program, self._pieces, call, arrays[:count])
         if not flags:

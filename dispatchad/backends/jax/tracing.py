@@ -56,7 +56,7 @@ def runs_of(entries: Sequence[Instruction]) -> list[Sequence[Instruction]]:
     return [entries[start : start + RUN] for start in range(0, len(entries), RUN)]
 
 
-def _trace_in_runs(loop: Any, values: MutableMapping[int, Any], always: Any) -> Any:
+def _trace_in_runs(loop: Any, values: MutableMapping[int, Any]) -> Any:
     runs = runs_of(loop.instructions)
     last_run = {id(x): i for i, run in enumerate(runs) for entry in run for x in entry.operands}
     last_run |= dict.fromkeys(map(id, loop.outputs), len(runs))
@@ -64,7 +64,7 @@ def _trace_in_runs(loop: Any, values: MutableMapping[int, Any], always: Any) -> 
     for i, run in enumerate(runs):
         makes = [x for x in made_by(run) if last_run.get(id(x), i) > i]
         compute = functools.partial(_traced_run, run, makes, collections.ChainMap({}, values))
-        holds, *made = fenced(compute, [np.True_, *makes], always)
+        holds, *made = fenced(compute, [np.True_, *makes])
         values.update(zip(map(id, makes), made, strict=True))
         flags.append(holds)
     return all_of(flags) if loop.can_fail else None
@@ -87,11 +87,11 @@ def _scan(loop: Any, operands: list[Any], values: MutableMapping[int, Any]) -> A
         counter, held, state = carried
         own = dict(zip(map(id, loop.parameters), state + operands[size:], strict=True))
         inner = collections.ChainMap(own | {id(loop.counter): counter}, values)
-        updates.begin(counter >= 0)
+        updates.begin()
         if is_short:
             holds = trace(loop.instructions, inner, updates.apply)
         else:
-            holds = _trace_in_runs(loop, inner, counter >= 0)
+            holds = _trace_in_runs(loop, inner)
         carried = (
             counter + 1,
             holds if holds is None else held & holds,

@@ -47,12 +47,12 @@ class Updates:
             for position, (x, y) in enumerate(zip(loop.state, loop.updated, strict=True))
             for entry in _additions(x, y, uses, loop.count)
         }
-        self.begin(True)
+        self.begin()
 
-    def begin(self, always: Any) -> None:
+    def begin(self) -> None:
         """Start on an iteration."""
         self.terms: dict[Instruction, list[Any]] = {}
-        self._always = self._all_read = always
+        self._all_read: Any = True
 
     def apply(self, entry: Instruction, operands: list[Any]) -> tuple[Any, Any]:
         if entry in self.deferred:
@@ -66,8 +66,8 @@ class Updates:
         return apply(entry, operands)
 
     def _fenced(self, read: Any, like: Any) -> Any:
-        part, done = fenced(lambda: [read(), np.True_], [like, np.True_], self._always)
-        self._all_read &= done
+        part, done = fenced(lambda: [read(), np.True_], [like, np.True_])
+        self._all_read = done & self._all_read
         return part
 
     def _write(self, entry: Instruction, base: Any, value: Any, *index: Any) -> Any:

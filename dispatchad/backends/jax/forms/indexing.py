@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
+from dispatchad.backends.jax.fences import complete
 from dispatchad.backends.jax.forms.table import Form
 from dispatchad.primitives.indexing import split_shape
 from dispatchad.primitives.layout import leading
@@ -51,12 +52,26 @@ def _as_block(base: Any, value: Any, at: Region) -> tuple[Any, list[range]]:
     return lax.rev(full.reshape([len(r) for r in ranges]), _backwards(ranges)), _ascending(ranges)
 
 
+def _is_large_part(block: Any, base: Any) -> bool:
+    return bool(8 * block.size >= base.size)
+
+
+def _padded(block: Any, base: Any, ranges: list[range]) -> Any:
+    """`block` among zeros, which XLA fuses with its neighbours."""
+    widths = [(r.start, n - r.stop, r.step - 1) for r, n in zip(ranges, base.shape, strict=True)]
+    return lax.pad(block, block.dtype.type(0), widths)
+
+
 def _update(base: Any, value: Any, at: Region, in_place: bool = False) -> Any:
     if 0 in at.shape:
         return base
     block, ranges = _as_block(base, value, at)
+    if _is_large_part(block, base):
+        return jnp.where(
+            _padded(jnp.ones(block.shape, bool), base, ranges), _padded(block, base, ranges), base
+        )
     if all(r.step == 1 for r in ranges):
-        return lax.dynamic_update_slice(base, block, [r.start for r in ranges])
+        return lax.dynamic_update_slice(base, complete(block), [r.start for r in ranges])
     return base.at[at.key].set(value.astype(base.dtype))
 
 
@@ -64,13 +79,11 @@ def _accumulate(base: Any, value: Any, at: Region, in_place: bool = False) -> An
     if 0 in at.shape:
         return base
     block, ranges = _as_block(base, value, at)
-    if 8 * block.size >= base.size:  # as a pad, which XLA fuses with its neighbours
-        pairs = zip(ranges, base.shape, strict=True)
-        widths = [(r.start, n - r.stop, r.step - 1) for r, n in pairs]
-        return base + lax.pad(block, base.dtype.type(0), widths)
+    if _is_large_part(block, base):
+        return base + _padded(block, base, ranges)
     if all(r.step == 1 for r in ranges):
         total = _block(base, ranges) + block
-        return lax.dynamic_update_slice(base, total, [r.start for r in ranges])
+        return lax.dynamic_update_slice(base, complete(total), [r.start for r in ranges])
     return base.at[at.key].add(value.astype(base.dtype))
 
 
@@ -89,7 +102,7 @@ def _read_window(x: Any, shift: Any, at: Region) -> Any:
 def _write_window(write: Form, base: Any, value: Any, shift: Any, at: Region, **_: bool) -> Any:
     corner, shape = _bounds(base, shift, at)
     block = write(lax.dynamic_slice(base, corner, shape, allow_negative_indices=False), value, at)
-    return lax.dynamic_update_slice(base, block, corner, allow_negative_indices=False)
+    return lax.dynamic_update_slice(base, complete(block), corner, allow_negative_indices=False)
 
 
 def _merged(x: Any, span: int, after: int) -> tuple[Any, int]:
@@ -126,11 +139,13 @@ def _scatter(
         old = _row(merged, indices, axis)
         new = old + value if how == "add" else jnp.broadcast_to(value, old.shape)
         written = lax.dynamic_update_index_in_dim(
-            merged, new, indices, axis, allow_negative_indices=False
+            merged, complete(new), indices, axis, allow_negative_indices=False
         )
         return written.reshape(base.shape)
     if how == "set" and indices.size > 1 and not unique:  # XLA would let any of several writes win
         indices = jnp.where(_last_writes(indices), indices, merged.shape[axis])
+    if indices.size == 1:  # XLA makes a slice of it
+        value = complete(value)
     target = merged.at[(..., indices, *[slice(None)] * after)]
     return getattr(target, how)(value, mode="drop", unique_indices=unique).reshape(base.shape)
 
