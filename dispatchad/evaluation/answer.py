@@ -5,8 +5,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dispatchad.backends.devices import jax_part
 from dispatchad.evaluation.request import NEW, Request, jax_input
+from dispatchad.results import DiffResult
 from dispatchad.seeding import construct_result, seeded_reverse_pass_
 from dispatchad.seeding.checks import check_storage
 from dispatchad.seeding.handles import Handle, Layout, Sweep, fresh, handle
@@ -132,7 +135,16 @@ def _scalar(y: Any) -> Any:
 
 def stays_on_device(request: Request) -> bool:
     """Whether what the jax back end computes for `request` is delivered where it is."""
-    return not request.operator.sparse and jax_input(request.x) is not None
+    is_for_host = request.operator.sparse or _is_numpy_storage(request.result)
+    return not is_for_host and jax_input(request.x) is not None
+
+
+def _is_numpy_storage(result: Any) -> bool:
+    if type(result) is tuple:
+        return bool(result) and all(map(_is_numpy_storage, result))
+    if type(result) is DiffResult:
+        return _is_numpy_storage(result.derivs)
+    return type(result) is np.ndarray
 
 
 def _as_jax(filled: Any, like: Any) -> Any:

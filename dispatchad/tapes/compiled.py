@@ -16,10 +16,10 @@ from dispatchad.seeding.sparse import SparseContent
 from dispatchad.tape import Value
 from dispatchad.tape.instruction import concrete
 from dispatchad.tape.resident import on_host
-from dispatchad.tapes.kernels import Kernel, Shortcut
+from dispatchad.tapes.kernels import Kernel, Shortcut, Workspace
 from dispatchad.tapes.kinds import RecordedTape, state_of, subject_of
 from dispatchad.tapes.noise import Drawn
-from dispatchad.tapes.on_device import device_shortcut
+from dispatchad.tapes.on_device import device_shortcut, host_shortcut
 from dispatchad.tapes.pure import PureDerivative
 from dispatchad.tapes.replayable import MISSED, Call, Replayable, Subject
 from dispatchad.tapes.version import Version
@@ -88,19 +88,31 @@ class CompiledTape(Replayable):
             self._versions.prefer(version)
             filled = workspace.answer_to(request, point).deliver(request)
             if not seeds and _can_repeat(version) and self._is_plain(request, call):
-                shortcut: Callable[..., Any] | None = None
-                if is_jax(backend) and stays_on_device(request):
-                    shortcut = device_shortcut(
-                        workspace, request, call, filled, version, self._versions
-                    )
-                elif workspace.direct and not version.captured and not any(version.from_jax or ()):
-                    shortcut = Shortcut(kernel, workspace, request, call, self._versions)
+                shortcut = self._shortcut(kernel, workspace, request, call, version, filled)
                 # Another thread may have reset the tape since this call found its version.
                 if shortcut is not None and version in self._versions.kept:
                     self.shortcuts[self._asked_as(request.operator)] = shortcut
             return filled
         finally:
             kernel.idle.append(workspace)
+
+    def _shortcut(
+        self,
+        kernel: Kernel,
+        workspace: Workspace,
+        request: Request,
+        call: Call,
+        version: Version,
+        filled: Any,
+    ) -> Callable[..., Any] | None:
+        versions = self._versions
+        if is_jax(call.backend) and stays_on_device(request):
+            return device_shortcut(workspace, request, call, filled, version, versions)
+        if is_jax(call.backend):
+            return host_shortcut(workspace, request, call, version, versions)
+        if workspace.direct and not version.captured and not any(version.from_jax or ()):
+            return Shortcut(kernel, workspace, request, call, versions)
+        return None
 
     def _is_plain(self, request: Request, call: Call) -> bool:
         """Whether a call with no keyword but `args` would be answered in just this way."""

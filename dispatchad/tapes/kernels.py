@@ -31,13 +31,13 @@ class Workspace:
     """A runner, with the handles on its outputs that the dispatch tables receive."""
 
     def __init__(self, runner: Runner, patterns: Sequence[Any], is_constant: bool) -> None:
-        self.runner, self._patterns, self._is_constant = runner, patterns, is_constant
+        self.runner, self.patterns, self._is_constant = runner, patterns, is_constant
         self.direct: Any = getattr(runner, "direct", None)
         self.answer: Any = None
         self._answered: tuple[Any, bool] = (None, False)
 
     def blocks(self) -> list[Any]:
-        return with_patterns(self.runner.outputs[1:], self._patterns)
+        return with_patterns(self.runner.outputs[1:], self.patterns)
 
     def answer_to(self, request: Request, point: Sequence[Any]) -> Answer:
         """After a run. The handles are made again only if the outputs have moved."""

@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.evaluation.answer import Answer, stays_on_device
+from dispatchad.evaluation.eager import with_patterns
 from dispatchad.evaluation.request import NEW, Request
 from dispatchad.results import DiffResult
+from dispatchad.tape.resident import on_host
 from dispatchad.tapes.kernels import Repeatable, Workspace, built_in_extractors
 from dispatchad.tapes.replayable import MISSED, Call
 from dispatchad.tapes.version import Version
@@ -114,3 +117,35 @@ def device_shortcut(
     repeat = runner.repeater([*call.point, *call.free, *version.captured])
     conditions, has_value = Repeatable(call, versions), not runner.outputs[0].shape
     return _repeating(conditions, repeat, fill, request.result, tuple(version.captured), has_value)
+
+
+def host_shortcut(
+    workspace: Workspace, request: Request, call: Call, version: Version, versions: Versions
+) -> Callable[..., Any]:
+    """A shortcut for calls like this one, which the jax back end runs but answers on the host."""
+    runner: Any = workspace.runner
+    captured, count = tuple(version.captured), len(runner.outputs)
+    repeat = runner.repeater([*call.point, *call.free, *captured])
+    conditions, operator, patterns = (
+        Repeatable(call, versions),
+        request.operator,
+        workspace.patterns,
+    )
+
+    def shortcut(result: Any, x: Any, args: tuple[Any, ...], with_value: bool = False) -> Any:
+        asked = Request(operator, result, x, with_value=with_value)
+        if asked.operator is not operator or conditions.is_outdated() or stays_on_device(asked):
+            return MISSED
+        inputs = conditions.inputs(x, args)
+        outputs = inputs and repeat(inputs + captured)
+        if outputs is None:
+            return MISSED
+        versions.calls += 1
+        point = list(map(on_host, x if conditions.count else [x]))
+        y, *blocks = map(np.asarray, outputs[:count])
+        answer = Answer(asked, point, y, False)
+        answer.set_derivatives(with_patterns(blocks, patterns))
+        answer.set_point(point)
+        return answer.deliver(asked)
+
+    return shortcut

@@ -110,3 +110,21 @@ def test_add_at_broadcasts_its_values():
         return y
 
     assert_close(ad.jacobian(f, X), np.tile(np.eye(3), (2, 1)))
+
+
+def test_repeated_calls_on_jax_follow_their_numpy_inputs():
+    def f(x, data):
+        return np.sum(np.sin(x) * data) if x[0] > 0 else np.sum(x**2)
+
+    fast, result = ad.compile(ad.GradientTape(f, X, args=(X,)), "jax"), ad.GradientResult(X)
+    inputs = [X, X + 1, np.repeat(X, 2)[::2], -X, -X, X, X[:2], X, X.astype("f"), X, X.astype(">d")]
+    for x in inputs:
+        data = np.arange(len(x)) + 1e-9
+        for _ in range(3):
+            value, gradient = ad.value_and_gradient(fast, x, args=(data,))
+            tolerance = 1e-6 if x.dtype == "f" else 1e-13
+            assert (type(gradient), gradient.dtype.itemsize) == (np.ndarray, x.dtype.itemsize)
+            assert_close(gradient, np.cos(x) * data if x[0] > 0 else 2 * x, tolerance)
+            assert_close(value, f(x, data), tolerance)
+    for x in (X, X + 1, X + 2):
+        assert_close(ad.gradient_(result, fast, x).gradient, np.cos(x) * X)

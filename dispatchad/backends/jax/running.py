@@ -95,6 +95,16 @@ class Plan:
         return self._loaded[key]
 
 
+def _uploads_by_itself(site: Site, inputs: Sequence[Any]) -> bool:
+    """Whether an executable can be given these NumPy arrays as they are, which is quicker."""
+    return site.device is site.mesh is None and all(type(x) is np.ndarray for x in inputs)
+
+
+def _in_x64(call: Callable[..., Any], *inputs: Any) -> Any:
+    with jax.enable_x64(True), jax.transfer_guard_host_to_device("allow"):
+        return call(*inputs)
+
+
 class JaxRunner:
     """Takes arrays of either kind. Its outputs are `jax.Array`s, which may still be computing."""
 
@@ -125,13 +135,13 @@ class JaxRunner:
         """
         site, were_in_place, has_guards = self._last
         loaded, pieces, count = self.loaded, self._plan.pieces, len(self.outputs)
-        if len(pieces) == 1 and all(were_in_place):
+        call, constants = functools.partial(self._place_and_run, site, loaded), ()
+        if len(pieces) == 1 and (all(were_in_place) or _uploads_by_itself(site, inputs)):
             call, constants = (
                 loaded.executables[pieces[0]],
                 (*self._plan.uploaded(pieces[0], site),),
             )
-        else:
-            call, constants = functools.partial(self._place_and_run, site, loaded), ()
+            call = call if all(were_in_place) else functools.partial(_in_x64, call)
         models = [(i, type(x), getattr(x, "sharding", None)) for i, x in enumerate(inputs)]
 
         def repeat(given: tuple[Any, ...]) -> Any:
