@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import dispatchad as ad
-from dispatchad.backends.jax import pieces
+from dispatchad.backends.jax import tracing
 
 RNG = np.random.default_rng(0)
 X, OTHER = RNG.normal(size=(2, 8))
@@ -99,7 +99,7 @@ def four_devices():
     assert backend.mesh == auto
     fast = ad.compile(ad.JacobianTape(np.cumsum, X[:7]), backend)  # 4 does not divide 7
     close(ad.jacobian(fast, X[:7]), np.tri(7))
-    with mock.patch.object(pieces, "_LENGTH", 3):
+    with mock.patch.object(tracing, "RUN", 3):
         for x in (X, X[:7]):
             fast = ad.compile(ad.HessianTape(tangled, x), backend)
             close(ad.hessian(fast, -x), ad.hessian(tangled, -x))

@@ -124,9 +124,12 @@ def recurrent(x):
 
 
 def implicit(x):
-    u = x[:3]
+    u, clock = x[:3], x[9]
     for _ in range(30):
         u = np.linalg.solve(3 * np.eye(3) + np.outer(u, x[3:6]), u + x[6:9])
+        clock = np.sin(clock) + 1
+        if clock < 0:
+            break
     return u @ u
 
 
@@ -379,6 +382,19 @@ def test_a_rule_that_branches_is_guarded_at_each_iteration(recorded):
     other = recorded * np.where(np.arange(N) == 40, -1, 1)
     assert_close(ad.gradient(compiled, other), np.where(other > 0, 1, 0.1))
     assert_close(ad.jvp(compiled, other, X)[1], np.where(other > 0, 1, 0.1) @ X)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_integers_beyond_a_narrow_dtype(backend):
+    def f(x, labels):
+        u = x[:3]
+        for k in range(-40, 300, 4):
+            u = np.where(labels > k, np.sin(u), u + 0.1)
+        return u.sum()
+
+    labels = np.array([0, 100, 255], np.uint8)
+    compiled = ad.compile(ad.GradientTape(f, X, args=(labels[::-1],)), backend)
+    assert_close(ad.gradient(compiled, X, args=(labels,)), ad.gradient(f, X, args=(labels,)))
 
 
 def test_third_derivative():

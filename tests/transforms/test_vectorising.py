@@ -98,8 +98,15 @@ def previous_value(x):
     return total
 
 
+def ticking(x):
+    t = x[0]
+    for _ in range(3 * N):
+        t += x[1]
+    return t
+
+
 INDEPENDENT = [likelihood, neighbours, bonds, rotated_rows, filled, columns, guarded]
-DEPENDENT = [overwritten, running_total, alternating_sign, doubled, previous_value]
+DEPENDENT = [overwritten, running_total, alternating_sign, doubled, previous_value, ticking]
 
 
 @pytest.mark.parametrize("f", INDEPENDENT + DEPENDENT)

@@ -4,31 +4,31 @@ import dataclasses
 from collections.abc import Container, Iterable, Sequence
 
 from dispatchad.tape import Instruction, Value
-from dispatchad.transforms.loops.instruction import is_loop, result
+from dispatchad.transforms.loops.instruction import at_every_depth, is_loop, result
 
 
 def behind(
-    outputs: Iterable[Value], with_guards: bool = False, stops: Container[Instruction] = ()
+    outputs: Iterable[Value], guards: Sequence[Instruction] = (), stops: Container[Instruction] = ()
 ) -> set[Instruction]:
-    """All that the outputs are computed from, at any depth, going no further than `stops`."""
+    """All that the outputs and guards are computed from, at any depth, but not beyond `stops`.
+
+    A loop among the guards stands for all that can fail within it.
+    """
     found: set[Instruction] = set()
+    checks = failing(at_every_depth(guards))
     # Where the values at a loop's boundary come from.
-    sources: dict[Instruction, tuple[Value, ...]] = {}
-    pending = list(outputs)
+    sources = {x: ys for loop in filter(is_loop, checks) for x, ys in _boundary(loop).items()}
+    pending = [*outputs, *checks]
     while pending:
         x = pending.pop()
         if type(x) is not Instruction or x in found:
             continue
         found.add(x)
-        if x in stops:
+        if x in stops or is_loop(x):
             continue
         if x.primitive is result and x not in sources:
             sources.update(_boundary(x.operands[0]))
-        if not is_loop(x):
-            pending += sources.get(x, x.operands)
-        elif with_guards:
-            sources.update(_boundary(x))
-            pending += failing(x.primitive.instructions)
+        pending += sources.get(x, x.operands)
     return found
 
 
@@ -44,7 +44,7 @@ def _boundary(entry: Instruction) -> dict[Instruction, tuple[Value, ...]]:
     return sources
 
 
-def failing(instructions: Sequence[Instruction]) -> list[Instruction]:
+def failing(instructions: Iterable[Instruction]) -> list[Instruction]:
     return [entry for entry in instructions if entry.primitive.can_fail]
 
 
@@ -78,4 +78,4 @@ def _cut_down(entry: Instruction, needed: set[Instruction]) -> Instruction:
 
 def pruned(instructions: Sequence[Instruction], outputs: Sequence[Value]) -> list[Instruction]:
     """The instructions that the outputs need, and those that may fail."""
-    return restricted(instructions, behind([*outputs, *failing(instructions)], with_guards=True))
+    return restricted(instructions, behind(outputs, failing(instructions)))

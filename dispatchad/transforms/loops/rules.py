@@ -62,7 +62,7 @@ def _computed(
 ) -> list[Value]:
     """Record on `body` what leads from `values` to the outputs and guards."""
     source = next(iter(values)).tape
-    needed = behind(outputs, stops=values) | behind(guards, with_guards=True, stops=values)
+    needed = behind(outputs, guards, stops=values)
     inline(body, restricted(source.instructions, needed - values.keys()), values)
     return looked_up(values, outputs)
 
@@ -118,7 +118,7 @@ def pulled(
     seeded += [(y, seed) for seed, (y, _) in stacks.items()]
     ends = reverse(tape, _summed(seeded), [loop.parameters[i] for i in carried])
     guards = _new_guards(loop)
-    saved = _save(entry, ends + [x for guard in guards for x in guard.operands])
+    saved = _save(entry, ends, guards)
 
     def step(body: Tape, counter: Value, now: list[Value]) -> tuple[list[Value], list[Value]]:
         index = loop.count - 1 - counter
@@ -145,7 +145,9 @@ def _summed(seeded: list[tuple[Value, Value]]) -> dict[Instruction, Value]:
     return seeds
 
 
-def _save(entry: Instruction, ends: list[Value]) -> dict[Instruction, Instruction]:
+def _save(
+    entry: Instruction, ends: list[Value], guards: list[Instruction]
+) -> dict[Instruction, Instruction]:
     """Make the loop emit what its reverse needs. Returns the stack of each such value."""
     loop = entry.primitive
     tape = loop.counter.tape
@@ -154,7 +156,7 @@ def _save(entry: Instruction, ends: list[Value]) -> dict[Instruction, Instructio
     forward = [
         x for x in tape.instructions if x in own or (x.primitive is result and x.operands[0] in own)
     ]
-    saved = worth_saving(forward, loop.state, ends)
+    saved = worth_saving(forward, loop.state, ends, guards)
     loop.emitted += [x for x in saved if not any(x is y for y in loop.emitted)]
     loop.instructions = live(forward, loop.outputs)
     add_results(entry)

@@ -44,7 +44,10 @@ def following(instructions: Sequence[Instruction], starts: Iterable[Value]) -> s
 
 
 def worth_saving(
-    forward: Sequence[Instruction], state: Sequence[Instruction], outputs: Sequence[Value]
+    forward: Sequence[Instruction],
+    state: Sequence[Instruction],
+    outputs: Sequence[Value],
+    guards: Sequence[Instruction] = (),
 ) -> list[Instruction]:
     """The values of a body's `forward` part to save, so that `outputs` can be had from them.
 
@@ -54,7 +57,7 @@ def worth_saving(
     costly = set(filter(_is_costly, forward))
     used = costly | {x for x in moving if not is_loop(x)}
     sources = costly | {*state} | {x for x in forward if x in moving and _is_element(x)}
-    choices = [behind(outputs, stops=stops) & stops for stops in (used, sources)]
+    choices = [behind(outputs, guards, stops) & stops for stops in (used, sources)]
     chosen = min(choices, key=bytes_in)
     return [x for x in (*state, *forward) if x in chosen]
 

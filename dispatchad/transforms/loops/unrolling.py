@@ -20,11 +20,12 @@ def unrolled(tape: Tape, y: Value, x: Instruction) -> tuple[Tape, Value, Instruc
         return tape, y, x
     flat = Tape()
     values = {one: flat.add_input(one.shape, one.dtype, one.active) for one in tape.inputs}
-    _write_out(restricted(tape.instructions, behind([y])), values)
+    write_out(restricted(tape.instructions, behind([y])), values)
     return flat, looked_up(values, [y])[0], values[x]
 
 
-def _write_out(instructions: Sequence[Instruction], values: dict[Instruction, Value]) -> None:
+def write_out(instructions: Sequence[Instruction], values: dict[Instruction, Value]) -> None:
+    """Apply a program's instructions to `values`, and those of a loop once for each iteration."""
     for entry in instructions:
         if is_loop(entry):
             _write_out_loop(entry, values)
@@ -39,7 +40,7 @@ def _write_out_loop(entry: Instruction, values: dict[Instruction, Value]) -> Non
     values.update(zip(loop.parameters, looked_up(values, entry.operands), strict=True))
     for counter in range(loop.count):
         values[loop.counter] = INDEX.type(counter)
-        _write_out(loop.instructions, values)
+        write_out(loop.instructions, values)
         rows.append(looked_up(values, loop.emitted))
         values.update(zip(loop.state, looked_up(values, loop.updated), strict=True))
     stacks = [stack(items, -1 - len(items[0].shape)) for items in zip(*rows, strict=True)]

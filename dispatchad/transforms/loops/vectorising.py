@@ -149,6 +149,8 @@ class _Vectoriser:
     def _summed(self, total: Value, chain: list[Instruction]) -> Value:
         # In less precision, the order of a long sum shows in its leading digits.
         _need(not chain or total.dtype.char not in "efF?")
+        # And a count of equal steps, such as the time, may well be compared with where it ends.
+        _need(not chain or any(self._is_in(self.moving, x) for y in chain for x in y.operands))
         for entry in chain:
             (term,) = [x for x in entry.operands if not self._is_in(self.stateful, x)]
             terms = arithmetic.cast(self._aligned(term, entry.ndim), entry.dtype)
