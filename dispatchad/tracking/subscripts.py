@@ -133,7 +133,7 @@ class _Advanced:
         is_mask = dtype_of(part).kind == "b"
         count = len(part.shape) if is_mask else 1
         extent = shape[self._axis : self._axis + count]
-        if is_mask and extent != part.shape:
+        if is_mask and any(n and n != size for n, size in zip(part.shape, extent, strict=True)):
             raise IndexError(
                 f"boolean index did not match indexed array: its shape is {part.shape} but "
                 f"that of the axes is {extent}"
@@ -153,6 +153,16 @@ class _Advanced:
         value = layout.permute(value, others[: self.start] + self.axes + others[self.start :])
         span, after = len(self.axes), len(others) - self.start
         return indexing.take(value, self.indices, span=span, after=after)
+
+    def laid_out(self, selected: Value) -> Any:
+        """NumPy stores the arrays' axes outermost, which decides what a later reshape aliases."""
+        stop = self.start + len(shape_of(self.indices))
+        if math.prod(selected.shape[: self.start]) < 2 or selected.dtype.kind not in "fc":
+            return wrap(selected)
+        order = [*range(self.start, stop), *range(self.start), *range(stop, len(selected.shape))]
+        stored = as_tracked_array(wrap(layout.copy(layout.permute(selected, order), order="C")))
+        back = (layout.transpose, {"order": layout.inverse_order(order)})
+        return stored.view_by((back,), selected.shape)
 
     def positions(self, x: TrackedArray) -> Value:
         return self.select(positions(x.storage.value.shape, _basic_view(x, self.basic).steps))
@@ -210,8 +220,8 @@ def get_item(x: Any, key: Any) -> Any:
         return view if view.shape or _has_ellipsis(parts) else wrap(operand(view))
     advanced = _Advanced(x.shape, parts)
     if x.storage.owned and x.dtype == x.storage.value.dtype:
-        return wrap(x.storage.take(advanced.positions(x)))
-    return wrap(advanced.select(operand(_basic_view(x, advanced.basic))))
+        return advanced.laid_out(x.storage.take(advanced.positions(x)))
+    return advanced.laid_out(advanced.select(operand(_basic_view(x, advanced.basic))))
 
 
 def _has_ellipsis(parts: list[Any]) -> bool:

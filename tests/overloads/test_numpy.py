@@ -70,3 +70,20 @@ def test_shapes_and_dtypes_are_numpy_s(name, record):
     describe(expected, cases.X)
     record(functools.partial(describe, actual), cases.X)
     assert actual == expected
+
+
+# These give views that repeat elements, and cannot be written through.
+REPEATING = ("broadcast_", "lib.stride_tricks.")
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith(REPEATING)])
+def test_results_are_in_c_order_where_numpy_s_are(name):
+    def describe(found, x):
+        arrays = [leaf for leaf in run(CASES[name], x) if np.squeeze(leaf).ndim > 1]
+        found[:] = [np.shares_memory(leaf, leaf.reshape(-1)) for leaf in arrays]
+        return x[0]
+
+    expected, actual = [], []
+    describe(expected, cases.X)
+    ad.gradient(functools.partial(describe, actual), cases.X)
+    assert actual == expected

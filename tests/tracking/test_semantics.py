@@ -161,3 +161,31 @@ def test_element_loop_never_copies_its_array(backend):
 
 def test_an_element_of_an_imaginary_part():
     assert list(ad.gradient(lambda x: ((x + 1j * x) ** 2).imag[1], [1.0, 2.0])) == [0, 8]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda t: np.sort(t, 0),
+        lambda t: np.sort(t.T, 0),
+        lambda t: np.partition(t, 1, 1),
+        lambda t: np.maximum.accumulate(t, 1),
+        lambda t: np.add.reduceat(t, [0, 1], 1),
+        lambda t: np.quantile(t, [0.2, 0.6], 1),
+        lambda t: t[:, [2, 0]],
+        lambda t: t[..., np.array([True, True])],
+        lambda t: t[[1, 0]],
+    ],
+)
+def test_a_reshape_of_a_result_is_a_view_just_where_numpy_s_is(make):
+    def f(x):
+        made = make(x.reshape(2, 3, 2))
+        flat = made.reshape(-1)
+        flat *= flat
+        return made
+
+    check(f, np.sin(np.arange(12.0) ** 2))
+
+
+def test_an_empty_mask_fits_any_axis():
+    assert ad.gradient(lambda x: x[np.zeros(0, bool)].sum() + x[0], [1.0, 2.0]).tolist() == [1, 0]

@@ -102,7 +102,8 @@ def _quantile(
     if not skip_nan:
         found = np.where(np.any(np.isnan(rows), -1, keepdims=True), np.nan, found)
     shape = with_unit_axes(a.shape, axes) if given(keepdims) else rows.shape[:-1]
-    return deliver(np.moveaxis(found, -1, 0).reshape(q.shape + shape)[()], out)
+    found = np.moveaxis(found, -1, 0).copy("K" if skip_nan else "C")  # in NumPy's memory order
+    return deliver(found.reshape(q.shape + shape)[()], out)
 
 
 def _median(

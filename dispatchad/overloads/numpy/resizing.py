@@ -12,6 +12,7 @@ from dispatchad.overloads.numpy.support import (
     as_array,
     rearranged,
     record_through,
+    taken_along,
 )
 from dispatchad.tracking import as_tracked_array, overload, plain
 from dispatchad.tracking.exits import PLAIN, status
@@ -33,7 +34,7 @@ def _along(a: Any, axis: Any, rearrange: Callable[[Any], Any]) -> Any:
     if axis is None or not a.ndim:
         return rearranged(lambda numbers: rearrange(numbers.ravel()), a)
     axis = normalize_axis_index(axis, a.ndim)
-    return a[(slice(None),) * axis + (rearrange(np.arange(a.shape[axis])),)]
+    return taken_along(a, axis, rearrange(np.arange(a.shape[axis])))
 
 
 @overload(np.repeat)

@@ -8,7 +8,14 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dispatchad.overloads.numpy.elementwise import nonzero, where
 from dispatchad.overloads.numpy.shapes import as_shape, diag, reshaped
-from dispatchad.overloads.numpy.support import as_array, as_operand, demand, gather, through
+from dispatchad.overloads.numpy.support import (
+    as_array,
+    as_operand,
+    demand,
+    gather,
+    taken_along,
+    through,
+)
 from dispatchad.tracking import as_tracked_array, overload
 from dispatchad.tracking.calls import deliver
 
@@ -39,7 +46,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
     axis = normalize_axis_index(axis, a.ndim)
     indices = in_range(indices, a.shape[axis], mode)
     # A scalar index would give a view, where `take` copies.
-    taken = a[(slice(None),) * axis + (np.reshape(indices, -1),)]
+    taken = taken_along(a, axis, np.reshape(indices, -1))
     taken = taken.reshape(a.shape[:axis] + indices.shape + a.shape[axis + 1 :])
     return deliver(taken if taken.ndim else taken[()], out)
 

@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from dispatchad.overloads.numpy.shapes import as_shape
-from dispatchad.overloads.numpy.support import as_array, gather, gather_in_rows, through
+from dispatchad.overloads.numpy.support import (
+    as_array,
+    gather,
+    gather_in_rows,
+    laid_out_like,
+    through,
+)
 from dispatchad.primitives import ordering
 from dispatchad.tracking import as_tracked_array, overload, strong_operand, wrap
 from dispatchad.tracking.values import common_dtype
@@ -18,7 +24,7 @@ def _on_last_axis(function: Callable[[Any], Any], a: Any, axis: Any) -> Any:
     a = as_array(a)
     if axis is None or (a.ndim == 1 and axis in (0, -1)):
         return function(a if a.ndim == 1 else np.ravel(a))
-    return np.moveaxis(function(np.moveaxis(a, axis, -1)), -1, axis)
+    return laid_out_like(a, np.moveaxis(function(np.moveaxis(a, axis, -1)), -1, axis))
 
 
 def _order(rows: Any, kind: Any = "stable") -> Any:

@@ -16,6 +16,7 @@ from dispatchad.tracking import Tracked, as_tracked_array, operand, overload, st
 from dispatchad.tracking.calls import RECORD_THROUGH
 from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.exits import PLAIN, status
+from dispatchad.tracking.subscripts import in_range
 
 
 def as_array(x: Any) -> Any:
@@ -41,6 +42,14 @@ def inexact(a: Any) -> Value:
     """An operand that holds floats or complex numbers."""
     value = strong_operand(a)
     return value if value.dtype.kind in "fc" else cast(value, np.dtype(float))
+
+
+def laid_out_like(a: Any, result: Any) -> Any:
+    """A result in the memory order that NumPy gives it, which decides what a reshape aliases."""
+    if np.ndim(result) < 2:
+        return result
+    order = "F" if as_tracked_array(a).outline().flags.fnc else "C"
+    return result if as_tracked_array(result).outline().flags[order] else np.copy(result, order)
 
 
 def raveled(value: Value) -> Value:
@@ -70,6 +79,14 @@ def gather(a: Any, positions: Any) -> Any:
     """The elements of `a` at flat positions that are known to be in range."""
     value = strong_operand(a if np.ndim(a) else np.reshape(a, 1))
     return wrap(indexing.take(value, strong_operand(positions), span=value.ndim, after=0))
+
+
+def taken_along(a: Any, axis: int, indices: Any) -> Any:
+    """`a[..., indices, ...]` for one axis, but in C order."""
+    if not axis:
+        return a[indices]
+    places = in_range(strong_operand(indices), a.shape[axis], axis)
+    return wrap(indexing.take(strong_operand(a), places, span=1, after=a.ndim - 1 - axis))
 
 
 def gather_in_rows(rows: Any, columns: Any) -> Any:

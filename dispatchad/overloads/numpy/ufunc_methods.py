@@ -9,7 +9,7 @@ from dispatchad.overloads.numpy import reductions
 from dispatchad.overloads.numpy.reductions import given, merged_last, negative_axes
 from dispatchad.overloads.numpy.selecting import flattened
 from dispatchad.overloads.numpy.storing import store_into
-from dispatchad.overloads.numpy.support import as_array, as_operand, numbered
+from dispatchad.overloads.numpy.support import as_array, as_operand, laid_out_like, numbered
 from dispatchad.primitives import indexing
 from dispatchad.primitives.layout import with_unit_axes
 from dispatchad.private_names import NO_VALUE
@@ -90,7 +90,7 @@ def accumulate(ufunc: Any, array: Any, axis: int = 0, dtype: Any = None) -> Any:
     else:
         for i in range(1, len(rows)):
             rows[i] = ufunc(rows[i - 1], rows[i])
-    return np.moveaxis(rows, 0, axis)
+    return laid_out_like(array, np.moveaxis(rows, 0, axis))
 
 
 def outer(ufunc: Any, a: Any, b: Any, /, **kwargs: Any) -> Any:
@@ -107,7 +107,7 @@ def reduceat(ufunc: Any, array: Any, indices: Any, axis: int = 0, dtype: Any = N
         which = np.flatnonzero(lengths == length)
         segments = rows[starts[which] + np.arange(length)[:, None]]
         result[which] = reduce(ufunc, segments, 0, dtype) if length > 1 else segments[0]
-    return np.moveaxis(result, 0, axis)
+    return laid_out_like(array, np.moveaxis(result, 0, axis))
 
 
 def _apply_at(ufunc: Any, a: Any, indices: Any, *operands: Any) -> None:

@@ -118,7 +118,7 @@ def _separable(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     for axis, own in _for_each_axis(x.ndim, axes, options):
         if own.get("sigma", 1) > 1e-15:
             matrix = along(np.eye(x.shape[axis], dtype=x.dtype), axis=-1, **own)
-            x = np.moveaxis(np.moveaxis(x, axis, -1) @ matrix, -1, axis)
+            x = np.moveaxis(np.moveaxis(x, axis, -1) @ matrix, -1, axis).copy()
     return x
 
 

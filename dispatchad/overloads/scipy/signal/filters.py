@@ -44,9 +44,9 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     if is_recursive:
         y = wrap(recurrence(operand(a), operand(y)))
     if zi is None:
-        return np.moveaxis(y, -1, axis)
+        return np.moveaxis(y, -1, axis).copy()
     state = (forcing - convolved(y, a))[..., count:]
-    return np.moveaxis(y, -1, axis), np.moveaxis(state, -1, axis)
+    return np.moveaxis(y, -1, axis).copy(), np.moveaxis(state, -1, axis).copy()
 
 
 @overload(signal.lfilter_zi)
