@@ -36,7 +36,8 @@ def has_met_jax(recording: Any) -> bool:
 
 
 def mark(entry: Instruction, immutable: bool) -> Instruction:
-    entry.tape.notes.setdefault(_MARKS, {})[entry] = immutable
+    # By `id`, as a reference would keep a long recording from dropping the array.
+    entry.tape.notes.setdefault(_MARKS, {})[id(entry)] = immutable
     return entry
 
 
@@ -49,7 +50,7 @@ def mark_input(entry: Instruction, given: Any) -> None:
 def _known(entry: Value) -> bool | None:
     if type(entry) is not Instruction or not has_met_jax(entry.tape):
         return False
-    marked: bool | None = entry.tape.notes[_MARKS].get(entry)
+    marked: bool | None = entry.tape.notes[_MARKS].get(id(entry))
     return False if marked is None and getattr(entry.primitive, "writes", True) else marked
 
 

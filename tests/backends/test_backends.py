@@ -26,7 +26,7 @@ def test_workloads(workload):
     point = workload.x if isinstance(workload.x, tuple) else (workload.x,)
     tape = getattr(ad, f"{workload.operator.capitalize()}Tape")(f, tuple(1.01 * x for x in point))
     expected = np.concatenate(operator(f, point), None)
-    for backend in ("numpy", "native"):
+    for backend in BACKENDS:
         assert_close(np.concatenate(operator(ad.compile(tape, backend), point), None), expected)
     direction = tuple(np.random.default_rng(0).normal(size=x.shape) * x for x in point)
     along = finite_differences(

@@ -9,7 +9,7 @@ from checks import assert_close, nearby
 from scipy.optimize import brentq
 
 import dispatchad as ad
-from dispatchad.tape import forgetting
+from dispatchad.tape import current_recording, forgetting
 from dispatchad.transforms.loops import saving
 
 X = np.random.default_rng(0).random((6, 7))
@@ -105,6 +105,19 @@ def test_on_a_device(times_forgotten):
     times = times_forgotten()
     assert_close(ad.gradient(diffused, x), expected, 1e-5)
     assert times
+
+
+def test_updates_of_device_arrays_are_dropped_too(times_forgotten):
+    def f(x, held):
+        for _ in range(30):
+            x += 0.1 * np.sin(x)
+        held.append(sum(entry.value is not None for entry in current_recording().instructions))
+        return np.sum(x)
+
+    held = []
+    times_forgotten()
+    ad.gradient(f, jnp.asarray(X, "float32"), args=(held,))
+    assert held[0] < 10
 
 
 def test_auxiliary_outputs_and_sparse_hessians(times_forgotten):
