@@ -23,6 +23,7 @@ from dispatchad.evaluation.run import (
     track,
     untracked_aux,
 )
+from dispatchad.primitives.foreign import Answered
 from dispatchad.tape import Instruction, Value, current_recording
 from dispatchad.tape.forgetting import recompute
 from dispatchad.tape.instruction import concrete, held
@@ -115,6 +116,9 @@ def blocks_of(run: Run, request: Request, seeds: Sequence[Value], backend: Backe
     is_on_device = run.device_backend is not None
     lacks_values = is_on_device or run.tape.has_forgotten
     if lacks_values or (backend != "numpy" and not request.operator.sparse):
+        for entry in run.tape.instructions:
+            if entry.params and not entry.is_pure:
+                entry.params = {"routine": Answered(concrete(entry))}
         program = derivative_program(request.operator, run.tape, run.output, seeds)
         runner = build(run.device_backend or backend, program, once=True)()
         # A guard can fail at the recorded point only by a back end's rounding, or where an

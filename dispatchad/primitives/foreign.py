@@ -23,6 +23,13 @@ class Routine(Protocol):
         """The pushforward, in terms of primitives."""
 
 
+class Answered:
+    """Stands for a routine with no derivative that has run, and must not run again."""
+
+    def __init__(self, value: Any) -> None:
+        self.shape, self.dtype, self.run = value.shape, value.dtype, lambda *_: value
+
+
 class _Squares:
     """A routine for the samples."""
 

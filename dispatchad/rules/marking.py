@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from dispatchad.errors import InputError
@@ -134,6 +134,11 @@ def pushforward_of(g: Any) -> Callable[[Any], Any]:
 
 
 class _SkippedCall(Call):
+    is_pure = False  # it may draw random numbers, or read a file
+
+    def likeness(self) -> Hashable:
+        return self  # the derivative of a loop may run the loop again
+
     def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:
         raise AssertionError("its arguments carry no derivative")
 

@@ -66,6 +66,7 @@ class Forgetter:
         reached = [x for count, x in counts if count > _UNREFERENCED + 1 + self._uses[id(x)]]
         # Squaring a root looks one step back, at what lies under it.
         spared = {id(x) for entry in reached for x in (entry, *entry.operands)}
+        spared |= {id(entry) for entry in self._holding if not entry.is_pure}
         for entry in self._holding:
             if id(entry) not in spared:
                 entry.value, self.has_forgotten = None, True

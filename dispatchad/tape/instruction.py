@@ -42,6 +42,11 @@ class Instruction:
         self.active = active
 
     @property
+    def is_pure(self) -> bool:
+        """False for a call that might give another result if it were made a second time."""
+        return getattr(self.params.get("routine"), "is_pure", True)
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 

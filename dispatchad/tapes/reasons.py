@@ -48,10 +48,15 @@ def _is_alike(a: Instruction, b: Instruction) -> bool:
         b.params
     ):
         return False
-    return all(
-        type(x) is type(y) and (type(x) is Instruction or np.array_equal(x, y, equal_nan=True))
-        for x, y in zip(a.operands, b.operands, strict=True)
-    )
+    return all(map(_is_same_operand, a.operands, b.operands))
+
+
+def _is_same_operand(x: Any, y: Any) -> bool:
+    if type(x) is not type(y):
+        return False
+    if type(x) is np.ndarray:
+        return np.array_equal(x, y, equal_nan=True)
+    return type(x) is Instruction or bool(x == y or (x != x and y != y))
 
 
 def _changed_inputs(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:

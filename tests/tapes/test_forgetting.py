@@ -155,3 +155,28 @@ def test_memory_is_far_below_one_array_for_each_step(loop, backend, monkeypatch)
     assert peak < steps * x.nbytes / 2
     difference = (loop(1.00001 * x, steps) - loop(0.99999 * x, steps)) / 2e-5
     assert_close(np.sum(gradient * x), difference, 1e-7)
+
+
+@pytest.mark.parametrize("way", ["eager", "tape", "compiled"])
+def test_a_skipped_call_is_made_once(way, times_forgotten, monkeypatch):
+    drawn = []
+
+    @ad.skip
+    def draw(u):
+        drawn.append(1 + 0.001 * len(drawn))
+        return np.full(u.shape, drawn[-1])
+
+    def f(x):
+        for _ in range(60):
+            x = x * draw(x)
+        return np.sum(x)
+
+    times_forgotten()
+    monkeypatch.setattr(saving, "MOST_SAVED", 100)
+    g = f if way == "eager" else ad.GradientTape(f, X)
+    g = ad.compile(g) if way == "compiled" else g
+    for derive in (lambda: ad.value_and_gradient(g, X), lambda: ad.jvp(g, X, X)):
+        drawn.clear()
+        value, derivative = derive()
+        assert len(drawn) == 60
+        assert_close(np.sum(derivative * X) if derivative.shape else derivative, value)

@@ -48,7 +48,7 @@ def laid_out_like(a: Any, result: Any) -> Any:
     """A result in the memory order that NumPy gives it, which decides what a reshape aliases."""
     if np.ndim(result) < 2:
         return result
-    order = "F" if as_tracked_array(a).outline().flags.fnc else "C"
+    order: Any = "F" if as_tracked_array(a).outline().flags.fnc else "C"
     return result if as_tracked_array(result).outline().flags[order] else np.copy(result, order)
 
 

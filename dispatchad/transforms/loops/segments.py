@@ -57,6 +57,8 @@ def in_segments(tape: Tape, y: Value) -> tuple[Tape, Value]:
     saved, last_use = list(map(_saved_by, entries)), _last_uses(entries, [y])
     if unrolled_length(entries) < repeats.SHORTEST or 4 * max(saved) > sum(saved):
         return tape, y
+    if not all(entry.is_pure for entry in entries):
+        return tape, y
     copy = SimplifyingTape()
     values = {x: copy.add_input(x.shape, x.dtype, x.active) for x in tape.inputs}
     for start, stop in itertools.pairwise(_cuts(entries, saved, last_use)):
