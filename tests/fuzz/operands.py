@@ -80,6 +80,8 @@ class Operands(Choices):
             return before + self.draft.constant(f"RANDOM.random({lengths}) < 0.5")
         if self.chance(0.3):
             source = self.like(self.pick([count, (n,)]), exact=True)
-            computed = f"(np.abs({source}) * 2.37).astype(int) % {n}", f"np.argmax({source})"
+            # In another order, NumPy does not say which of several writes to one element wins.
+            in_c_order = f"(np.abs({source}) * 2.37).astype(int, order='C') % {n}"
+            computed = in_c_order, f"np.argmax({source})"
             return before + self.pick([*computed, f"{self.like((n,), exact=True)} > 0.157"])
         return before + ", ".join(self.integers(-k, k, count) for k in lengths)
