@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from dispatchad.backends.jax import check_dtypes
 from dispatchad.backends.jax.fences import fenced
 from dispatchad.backends.jax.pieces import Piece, chained, cut
+from dispatchad.backends.jax.tracing import all_of
 from dispatchad.backends.jax.wide import call_in_x64
 from dispatchad.transforms.program import Program
 
@@ -56,5 +57,5 @@ class PureProgram:
         outputs, flags = chained(self._program, self._pieces, call, arrays[:count])
         if not flags:
             return list(outputs)
-        holds = jnp.stack(flags).all()
+        holds = all_of(flags)
         return [jnp.where(holds, y, jnp.nan) for y in outputs]

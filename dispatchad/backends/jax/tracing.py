@@ -13,7 +13,8 @@ from dispatchad.backends.jax.fences import fenced
 from dispatchad.backends.jax.forms import apply
 from dispatchad.backends.jax.updates import Updates
 from dispatchad.tape import Instruction, Value
-from dispatchad.transforms.loops.instruction import INDEX, at_every_depth, is_loop, made_by
+from dispatchad.tracking.conditions import INDEX
+from dispatchad.transforms.loops.instruction import at_every_depth, is_loop, last_uses, made_by
 
 # XLA fuses by duplicating, so the time to compile a chain grows much faster than its length.
 RUN = 150
@@ -57,12 +58,11 @@ def runs_of(entries: Sequence[Instruction]) -> list[Sequence[Instruction]]:
 
 
 def _trace_in_runs(loop: Any, values: MutableMapping[int, Any]) -> Any:
-    runs = runs_of(loop.instructions)
-    last_run = {id(x): i for i, run in enumerate(runs) for entry in run for x in entry.operands}
-    last_run |= dict.fromkeys(map(id, loop.outputs), len(runs))
+    last_use, stop = last_uses(loop.instructions, loop.outputs), 0
     flags = []
-    for i, run in enumerate(runs):
-        makes = [x for x in made_by(run) if last_run.get(id(x), i) > i]
+    for run in runs_of(loop.instructions):
+        stop += len(run)
+        makes = [x for x in made_by(run) if last_use.get(id(x), 0) >= stop]
         compute = functools.partial(_traced_run, run, makes, collections.ChainMap({}, values))
         holds, *made = fenced(compute, [np.True_, *makes])
         values.update(zip(map(id, makes), made, strict=True))

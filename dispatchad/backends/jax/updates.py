@@ -16,10 +16,10 @@ from dispatchad.backends.jax.fences import fenced
 from dispatchad.backends.jax.forms import FORMS, apply
 from dispatchad.primitives import indexing, windows
 from dispatchad.tape import Instruction, Value
+from dispatchad.transforms.loops.saving import READS
 
 # Below this many elements, a copy costs less than a fence.
 LARGE = 512
-_READS = frozenset({indexing.read, indexing.take, windows.read_window})
 # The read and the write that each addition consists of.
 _ADDITIONS = {
     indexing.accumulate: ("slice", "update"),
@@ -59,7 +59,7 @@ class Updates:
             self.terms[entry] = operands[1:]
             return operands[0], None
         base, primitive = entry.operands[0], entry.primitive
-        if id(base) in self._written and primitive in _READS and _is_small_part(entry, base):
+        if id(base) in self._written and primitive in READS and _is_small_part(entry, base):
             return self._fenced(lambda: apply(entry, operands)[0], entry), None
         if id(base) in self._written and primitive.writes:
             return self._write(entry, *operands), None

@@ -8,7 +8,8 @@ from dispatchad.backends.lowering.layouts import one_of
 from dispatchad.backends.steps import Repeat, Step
 from dispatchad.primitives import arithmetic, indexing
 from dispatchad.tape import Instruction, Value
-from dispatchad.transforms.loops.instruction import INDEX, is_loop, made_by
+from dispatchad.tracking.conditions import INDEX
+from dispatchad.transforms.loops.instruction import is_loop, made_by
 
 
 class WithLoops(Lowering):

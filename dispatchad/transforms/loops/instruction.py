@@ -8,15 +8,13 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import take
 from dispatchad.primitives.layout import broadcast_to
 from dispatchad.tape import Instruction, Tape, Value
+from dispatchad.tracking.conditions import BOOL, INDEX
 from dispatchad.transforms.simplify import SimplifyingTape, live, without_hints
 
-INDEX = np.dtype(np.intp)
 # Records one iteration, given the body's tape, the counter and the state. Returns the next state
 # and the values to emit. Whatever depends on neither argument lands outside the loop by itself.
 Step: TypeAlias = Callable[[Tape, Value, list[Value]], tuple[list[Value], list[Value]]]
@@ -76,6 +74,12 @@ def made_by(entries: Sequence[Instruction]) -> list[Instruction]:
     return [x for one in entries for x in (one.primitive.results if is_loop(one) else [one])]
 
 
+def last_uses(entries: Sequence[Instruction], outputs: Sequence[Value]) -> dict[int, int]:
+    """By `id`, the position of the last instruction that reads each value. Outputs outlast all."""
+    last = {id(x): time for time, entry in enumerate(entries) for x in entry.operands}
+    return last | dict.fromkeys(map(id, outputs), len(entries))
+
+
 def at_every_depth(instructions: Sequence[Instruction]) -> Iterator[Instruction]:
     for entry in instructions:
         yield entry
@@ -113,7 +117,7 @@ def repeat(tape: Tape, count: int, initial: Sequence[Value], step: Step) -> list
         entry.operands = tuple(map(inside, entry.operands))
     updated, emitted = list(map(inside, updated)), list(map(inside, emitted))
     loop = Loop(count, counter, state, list(outside.values()), instructions, updated, emitted)
-    entry = tape.append(loop, (*initial, *outside), {}, (), np.dtype(bool))
+    entry = tape.append(loop, (*initial, *outside), {}, (), BOOL)
     add_results(entry)
     return list(loop.results)
 

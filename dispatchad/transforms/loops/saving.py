@@ -14,7 +14,7 @@ from dispatchad.transforms.loops.pruning import behind
 # A loop that would save more bytes than this saves checkpoints instead.
 MOST_SAVED = 128 << 20
 _FEWEST_IN_BLOCKS = 9  # iterations
-_READS = (indexing.read, indexing.take, read_window)
+READS = (indexing.read, indexing.take, read_window)
 
 
 def bytes_in(values: Iterable[Value]) -> int:
@@ -28,7 +28,7 @@ def _shrinks(entry: Instruction) -> bool:
 
 
 def _is_costly(entry: Instruction) -> bool:
-    if is_loop(entry) or entry.primitive in _READS:
+    if is_loop(entry) or entry.primitive in READS:
         return False
     is_product = entry.primitive is linalg.matmul and math.prod(entry.operands[0].shape) >= 256
     return is_product or entry.primitive.can_fail or _shrinks(entry)
@@ -63,7 +63,7 @@ def worth_saving(
 
 
 def _is_element(entry: Instruction) -> bool:
-    return entry.primitive in _READS and _shrinks(entry)
+    return entry.primitive in READS and _shrinks(entry)
 
 
 def saved_per_iteration(body: Sequence[Instruction], state: Sequence[Instruction]) -> int:

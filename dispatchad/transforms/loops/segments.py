@@ -13,7 +13,14 @@ import numpy as np
 from dispatchad.primitives.indexing import part_along
 from dispatchad.tape import Instruction, Tape, Value
 from dispatchad.transforms.loops import repeats, saving
-from dispatchad.transforms.loops.instruction import inline, is_loop, looked_up, made_by, repeat
+from dispatchad.transforms.loops.instruction import (
+    inline,
+    is_loop,
+    last_uses,
+    looked_up,
+    made_by,
+    repeat,
+)
 from dispatchad.transforms.loops.pruning import pruned
 from dispatchad.transforms.loops.saving import bytes_in, saved_per_iteration
 from dispatchad.transforms.loops.unrolling import unrolled_length
@@ -28,11 +35,6 @@ def _saved_by(entry: Instruction) -> int:
         return 0 if entry.primitive.writes else bytes_in([entry]) // _SELDOM
     loop = entry.primitive
     return int(loop.count * saved_per_iteration(loop.instructions, loop.state))
-
-
-def _last_uses(entries: Sequence[Instruction], outputs: Sequence[Value]) -> dict[int, int]:
-    last = {id(x): time for time, entry in enumerate(entries) for x in entry.operands}
-    return last | dict.fromkeys(map(id, outputs), len(entries))
 
 
 def _cuts(entries: Sequence[Instruction], saved: Any, last_use: dict[int, int]) -> list[int]:
@@ -54,7 +56,7 @@ def in_segments(tape: Tape, y: Value) -> tuple[Tape, Value]:
     if sum(map(_saved_by, tape.instructions)) <= 2 * saving.MOST_SAVED:
         return tape, y
     entries = pruned(tape.instructions, [y])
-    saved, last_use = list(map(_saved_by, entries)), _last_uses(entries, [y])
+    saved, last_use = list(map(_saved_by, entries)), last_uses(entries, [y])
     if unrolled_length(entries) < repeats.SHORTEST or 4 * max(saved) > sum(saved):
         return tape, y
     if not all(entry.is_pure for entry in entries):

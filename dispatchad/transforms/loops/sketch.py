@@ -9,7 +9,8 @@ import numpy as np
 from dispatchad.primitives import indexing
 from dispatchad.primitives.layout import zeros
 from dispatchad.tape import Instruction, Tape, Value
-from dispatchad.transforms.loops.instruction import INDEX, item_of
+from dispatchad.tracking.conditions import INDEX
+from dispatchad.transforms.loops.instruction import item_of
 from dispatchad.transforms.loops.listing import CONSTANT, Listing
 from dispatchad.transforms.loops.repeats import LONGEST_DELAY, Stretch
 from dispatchad.transforms.loops.stacks import Item, alone, pooled

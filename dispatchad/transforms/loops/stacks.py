@@ -10,7 +10,8 @@ import numpy as np
 from dispatchad.primitives.indexing import concatenate, part_along, stack
 from dispatchad.primitives.layout import permute, reshape_to
 from dispatchad.tape import Instruction, Shape, Value
-from dispatchad.transforms.loops.instruction import INDEX, item_of
+from dispatchad.tracking.conditions import INDEX
+from dispatchad.transforms.loops.instruction import item_of
 
 
 class Item(NamedTuple):

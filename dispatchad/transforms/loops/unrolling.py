@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dispatchad.primitives.indexing import stack
 from dispatchad.primitives.windows import WINDOWS
 from dispatchad.tape import Instruction, Tape, Value
-from dispatchad.transforms.loops.instruction import INDEX, is_loop, looked_up
+from dispatchad.tracking.conditions import INDEX
+from dispatchad.transforms.loops.instruction import is_loop, looked_up
 from dispatchad.transforms.loops.pruning import behind, restricted
 
 

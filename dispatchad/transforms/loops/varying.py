@@ -9,7 +9,8 @@ from dispatchad.primitives import indexing
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.windows import WINDOWS, accumulate_window, read_window, update_window
 from dispatchad.tape import Instruction, Value
-from dispatchad.transforms.loops.instruction import INDEX, item_of
+from dispatchad.tracking.conditions import INDEX
+from dispatchad.transforms.loops.instruction import item_of
 
 _MOVING = {
     indexing.read: read_window,

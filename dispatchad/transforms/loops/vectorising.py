@@ -15,8 +15,8 @@ from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.layout import broadcast_to, permute, reshape_to
 from dispatchad.primitives.region import along
 from dispatchad.tape import Instruction, Value, require, shape_of
-from dispatchad.tracking.conditions import every
-from dispatchad.transforms.loops.instruction import INDEX, looked_up
+from dispatchad.tracking.conditions import INDEX, every
+from dispatchad.transforms.loops.instruction import looked_up
 from dispatchad.transforms.loops.saving import following
 from dispatchad.transforms.loops.sketch import Sketch
 from dispatchad.transforms.simplify import live, without_hints
