@@ -224,3 +224,33 @@ def test_rule_with_a_default_may_answer_for_it(count):
 
     ad.pullback_of(times)(lambda dy, y, x, k=2.0: (k * dy, dy @ x)[:count])
     assert_close(ad.jacobian(times, X), 2 * np.eye(3))
+
+
+class Gain:
+    @ad.primitive
+    def times(self, u, powers, log):
+        log.append(None)
+        return self.factor * u ** powers[0]
+
+
+@ad.pullback_of(Gain.times)
+def _(dy, y, self, u, powers, log):
+    return None, dy * self.factor * powers[0] * u ** (powers[0] - 1), None, None
+
+
+@pytest.mark.parametrize("pairs", [1, 40])
+def test_a_rule_sees_integers_as_they_were_at_its_call(pairs):
+    log = []
+
+    def f(t):
+        gain, powers, total = Gain(), [1], 0.0
+        for k in range(2 * pairs):
+            gain.factor, powers[0] = (2, 1) if k % 2 else (5, 2)
+            total = total + gain.times(t, powers, log)
+        return total
+
+    assert ad.derivative(f, 3.0) == pairs * (2 + 10 * 3.0)
+    compiled = ad.compile(ad.DerivativeTape(f, 3.0))
+    before = len(log)
+    assert ad.derivative(compiled, 4.0) == pairs * (2 + 10 * 4.0)
+    assert len(log) > before  # what the function changes itself is not copied

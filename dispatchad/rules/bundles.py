@@ -55,6 +55,28 @@ class _Opened:
     inside: dict[Any, Any]
 
 
+@dataclasses.dataclass(eq=False)
+class _Closed:
+    """A container without numbers, and what it held. The caller may change it after the call."""
+
+    container: Any
+    held: dict[Any, Any]
+    inside: dict[Any, Any]
+    is_live: bool = False  # the function itself changes it, so it must always get the original
+
+    def has_changed(self) -> bool:
+        now = inside_of(self.container) or {}
+        return now.keys() != self.held.keys() or any(now[k] is not self.held[k] for k in now)
+
+    def as_it_was(self) -> Any:
+        if self.is_live:
+            return self.container
+        inside = {key: _rebuilt(one, iter(())) for key, one in self.inside.items()}
+        if not self.has_changed() and all(inside[key] is self.held[key] for key in inside):
+            return self.container
+        return inside if type(self.container) is dict else like(self.container, inside)
+
+
 def inside_of(x: Any) -> dict[Any, Any] | None:
     """What a container or an object of the user's holds. None for anything that stays closed."""
     if isinstance(x, dict | list | tuple):
@@ -86,6 +108,7 @@ class Bundle:
         self.leaves: list[Leaf] = []
         self.constants: list[Any] = []
         self._with_ints = with_ints
+        self._closed: list[_Closed] = []
         self._form = self._open(x, values, ())
 
     def _open(self, x: Any, values: list[Any], parents: tuple[int, ...]) -> Any:
@@ -100,7 +123,15 @@ class Bundle:
             self.constants.append(x)
             return x
         opened = {key: self._open(one, values, (*parents, id(x))) for key, one in inside.items()}
-        return _Opened(x, opened) if _has_leaves(opened) else x
+        if _has_leaves(opened):
+            return _Opened(x, opened)
+        self._closed.append(_Closed(x, inside, opened))
+        return self._closed[-1]
+
+    def note_own_changes(self) -> None:
+        """Right after the first call: what has changed so far, the function has changed."""
+        for closed in self._closed:
+            closed.is_live = closed.has_changed()
 
     def likeness(self) -> Hashable:
         """Equal for bundles that are rebuilt alike from the same numbers."""
@@ -135,7 +166,7 @@ class Bundle:
 def _likeness(form: Any, parents: tuple[int, ...]) -> Hashable:
     if type(form) is Leaf:
         return (form, id(form.labeller))
-    is_opened = type(form) is _Opened
+    is_opened = type(form) in (_Opened, _Closed)
     x = form.container if is_opened else form
     kind: Any = type(x)
     if kind in (int, bool, str):
@@ -155,6 +186,8 @@ def _rebuilt(form: Any, values: Iterator[Any]) -> Any:
         return like(
             form.container, {key: _rebuilt(one, values) for key, one in form.inside.items()}
         )
+    if type(form) is _Closed:
+        return form.as_it_was()
     return next(values) if type(form) is Leaf else form
 
 

@@ -77,6 +77,7 @@ class Call(abc.ABC):
             if (recording := current_recording()) is not None:
                 recording.use_once()
             raise
+        self.arguments.note_own_changes()
         self.shape, self.dtype = (size_of(self.result.leaves),), carrier_dtype(self.result.leaves)
         self.example_result = self._first = packed(found, self.result.leaves, self.dtype)
         return unpacked(wrap(foreign(vector, *others, *anchor, routine=self)), self.result.leaves)
