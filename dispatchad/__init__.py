@@ -1,24 +1,14 @@
 """Exact derivatives of unmodified NumPy and SciPy code."""
 
+from inspect import isfunction as _isfunction
+
 from dispatchad import overloads as _overloads  # noqa: F401  (they register themselves)
 from dispatchad import random as random
-from dispatchad.backends import available_backends, use_backend
-from dispatchad.backends.devices import JaxBackend
-from dispatchad.bounding import bounds
-from dispatchad.checking import check_derivatives
-from dispatchad.errors import (
-    BackendError,
-    DispatchADError,
-    InputError,
-    NoRuleError,
-    NotLinearError,
-    StaleTapeError,
-    TapeTooLongError,
-    UntrackedError,
-)
-from dispatchad.evaluation.nans import debug_nans
-from dispatchad.linear_maps import linear_transpose, linearize
-from dispatchad.operators import (
+from dispatchad import released_paths as _released_paths
+from dispatchad.api.checking import check_derivatives
+from dispatchad.api.compiled import CompiledTape, compile
+from dispatchad.api.linear_maps import linear_transpose, linearize
+from dispatchad.api.operators import (
     derivative,
     derivative_,
     gradient,
@@ -32,6 +22,22 @@ from dispatchad.operators import (
     value_and_gradient,
     vjp,
 )
+from dispatchad.api.prepared import PreparedFunction, prepare
+from dispatchad.api.tapes import DerivativeTape, GradientTape, HessianTape, JacobianTape
+from dispatchad.backends import available_backends, use_backend
+from dispatchad.backends.devices import JaxBackend
+from dispatchad.bounding import bounds
+from dispatchad.errors import (
+    BackendError,
+    DispatchADError,
+    InputError,
+    NoRuleError,
+    NotLinearError,
+    StaleTapeError,
+    TapeTooLongError,
+    UntrackedError,
+)
+from dispatchad.ir import limits
 from dispatchad.results import DiffResult, GradientResult, HessianResult, JacobianResult
 from dispatchad.rules import (
     finite_difference,
@@ -41,19 +47,9 @@ from dispatchad.rules import (
     skip,
     stop_gradient,
 )
+from dispatchad.runtime.nans import debug_nans
 from dispatchad.seeding.handles import deriv, value
 from dispatchad.structures import flatten, move, no_derivative, zero_tangent
-from dispatchad.tape import limits
-from dispatchad.tapes import (
-    CompiledTape,
-    DerivativeTape,
-    GradientTape,
-    HessianTape,
-    JacobianTape,
-    PreparedFunction,
-    compile,
-    prepare,
-)
 from dispatchad.tracking import TrackedArray, TrackedReal
 
 __all__ = [
@@ -113,3 +109,9 @@ __all__ = [
     "vjp",
     "zero_tangent",
 ]
+
+
+_public = {name: globals()[name] for name in __all__}
+_released_paths.register(_public)
+for _exported in filter(_isfunction, _public.values()):
+    _exported.__module__ = __name__  # pickles then name this module, and files are free to move

@@ -7,7 +7,7 @@ source cannot be read.
 
 from typing import Any
 
-from dispatchad.tracking import see
+from dispatchad.rewriting import see
 
 __all__ = [
     "beta",

@@ -12,9 +12,9 @@ from dispatchad.backends.devices import (
     map_device_arrays,
 )
 from dispatchad.errors import InputError
+from dispatchad.ir.resident import is_device_array
 from dispatchad.structures import flatten, is_structure, zero_tangent
 from dispatchad.structures.parts import hollow_of, slots, tangent_from
-from dispatchad.tape.resident import is_device_array
 
 _FORMAT = 1
 

@@ -17,8 +17,8 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-from dispatchad.tracking.rewriting.source import nested_code, rewritten_code, with_hooks
-from dispatchad.tracking.rewriting.syntax import Rewriter
+from dispatchad.rewriting.source import nested_code, rewritten_code, with_hooks
+from dispatchad.rewriting.syntax import Rewriter
 
 
 def files_of(library):

@@ -1,4 +1,4 @@
-"""What the files in `stored/` hold. They name the classes and functions here, so those must stay."""
+"""What the files in `stored/` hold. They name the classes and functions here, which must stay."""
 
 import dataclasses
 import functools

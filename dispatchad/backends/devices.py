@@ -7,8 +7,8 @@ import numpy as np
 
 from dispatchad.errors import BackendError, InputError
 from dispatchad.forks import import_whole
+from dispatchad.ir.resident import is_device_array, on_host
 from dispatchad.structures.containers import entries, like
-from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tracking import Tracked
 
 # Each back end's name, and the package that it needs.

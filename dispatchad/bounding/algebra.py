@@ -25,13 +25,13 @@ from dispatchad.bounding.nodes import (
     times,
 )
 from dispatchad.errors import InputError
+from dispatchad.ir import Shape, Value, shape_of
 from dispatchad.primitives import arithmetic, layout, ufuncs
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.indexing import join, read
 from dispatchad.primitives.region import along
 from dispatchad.primitives.ufuncs import equal, greater, less, logical_and, logical_not
-from dispatchad.tape import Shape, Value, shape_of
 from dispatchad.tracking.conditions import decide, every, insist
 
 POSITIVE = (0, math.inf)

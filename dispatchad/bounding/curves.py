@@ -8,6 +8,7 @@ import numpy as np
 
 from dispatchad.bounding.nodes import FLOAT, ONE, ZERO, Interval, Node, Pulled, by_sign, row_sums
 from dispatchad.errors import InputError
+from dispatchad.ir import Value, shape_of
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, scale, where
 from dispatchad.primitives.elementwise import broadcast_shapes
@@ -22,7 +23,6 @@ from dispatchad.primitives.ufuncs import (
     maximum,
     minimum,
 )
-from dispatchad.tape import Value, shape_of
 from dispatchad.tracking.conditions import insist
 
 Line: TypeAlias = tuple[Value, Value]  # slope and intercept

@@ -9,12 +9,12 @@ import numpy as np
 from dispatchad.bounding.curves import Rectifier
 from dispatchad.bounding.linear import added, least
 from dispatchad.bounding.nodes import FLOAT, ZERO, Input, Node, plus
+from dispatchad.ir import Instruction, Tape, Value
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.primitives.layout import broadcast_to, reshape_to
 from dispatchad.primitives.ufuncs import absolute, greater, less, maximum, minimum
-from dispatchad.tape import Instruction, Tape, Value
+from dispatchad.transforms.autodiff import reverse
 from dispatchad.transforms.replay import replay
-from dispatchad.transforms.sweeps import reverse
 
 _STEPS = 0.4 * 0.8 ** np.arange(20)
 # A gradient below this share of the bound is rounding, whose sign differs between back ends.

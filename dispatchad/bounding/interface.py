@@ -12,13 +12,13 @@ from dispatchad.bounding.nodes import FLOAT, Input, Interval, Node, ancestry
 from dispatchad.bounding.propagation import minorants, narrow, propagate
 from dispatchad.bounding.translation import Guard, translate
 from dispatchad.errors import InputError
-from dispatchad.evaluation.inputs import read_args, read_numbers
-from dispatchad.evaluation.run import call, start
+from dispatchad.ir import Instruction, Value
+from dispatchad.ir.instruction import concrete
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, where, with_slope_of
 from dispatchad.primitives.layout import broadcast_to, reshape_to, zeros
-from dispatchad.tape import Instruction, Value
-from dispatchad.tape.instruction import concrete
+from dispatchad.runtime.inputs import read_args, read_numbers
+from dispatchad.runtime.run import call, start
 from dispatchad.tracking import wrap
 from dispatchad.tracking.conditions import insist
 

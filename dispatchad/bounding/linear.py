@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.bounding.nodes import FLOAT, ZERO, Interval, Node, Pulled, by_sign, plus, row_sums
+from dispatchad.ir import Shape, Value
 from dispatchad.primitives import indexing, layout
 from dispatchad.primitives.arithmetic import scale
 from dispatchad.primitives.correlation import sliding_dot
@@ -14,7 +15,6 @@ from dispatchad.primitives.layout import reshape_to, sum_to, zeros
 from dispatchad.primitives.linalg import matmul
 from dispatchad.primitives.operation import Transpose
 from dispatchad.primitives.reductions import cumsum
-from dispatchad.tape import Shape, Value
 
 # Short cuts to an interval. Any other linear primitive has its matrix built.
 _REARRANGING = frozenset({layout.reshape, layout.transpose, layout.copy, indexing.read})

@@ -14,11 +14,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dispatchad.ir import Shape, Value, shape_of
 from dispatchad.primitives.arithmetic import scale, where
 from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.layout import reduce_sum
 from dispatchad.primitives.ufuncs import greater_equal, isfinite, maximum, minimum
-from dispatchad.tape import Shape, Value, shape_of
 
 FLOAT = np.dtype(float)
 ZERO, ONE = np.float64(0), np.float64(1)

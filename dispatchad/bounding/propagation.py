@@ -8,10 +8,10 @@ from dispatchad.bounding.curves import Rectifier
 from dispatchad.bounding.forms import Minorant, best_slopes, carry_back
 from dispatchad.bounding.linear import as_interval, signed_rows
 from dispatchad.bounding.nodes import Combination, Interval, Node, ancestry, intersection
+from dispatchad.ir import Value
 from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.layout import broadcast_to
 from dispatchad.primitives.ufuncs import absolute, isfinite
-from dispatchad.tape import Value
 
 _EVERYTHING = (np.float64(-np.inf), np.float64(np.inf))
 # Where two quantities are equal, rounding in a backward pass must not decide which is greater:

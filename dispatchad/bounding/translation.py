@@ -12,11 +12,11 @@ from dispatchad.bounding.curves import Function, Step
 from dispatchad.bounding.linear import Linear
 from dispatchad.bounding.nodes import FLOAT, ONE, ZERO, Node
 from dispatchad.errors import NoRuleError
-from dispatchad.evaluation.run import Run
+from dispatchad.ir import Instruction, Value, dtype_of, require
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, with_slope_of
 from dispatchad.primitives.operation import OPERATIONS, Transpose
-from dispatchad.tape import Instruction, Value, dtype_of, require
+from dispatchad.runtime.run import Run
 from dispatchad.transforms.replay import replay
 
 _UNIT = (-1, 1)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction, Value, dtype_of, shape_of
 from dispatchad.primitives.elementwise import (
     UFUNCS,
     Elementwise,
@@ -14,7 +15,6 @@ from dispatchad.primitives.elementwise import (
     signature_of,
 )
 from dispatchad.primitives.operation import Operation, Partial, Transpose, draw, sample
-from dispatchad.tape import Instruction, Value, dtype_of, shape_of
 
 POSITIVE = (0.3, 2.0)
 

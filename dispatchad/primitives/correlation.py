@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from dispatchad.ir import Shape, Value
 from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.indexing import concatenate
 from dispatchad.primitives.layout import zeros
 from dispatchad.primitives.operation import Operation, Transpose, draw, sample
 from dispatchad.primitives.reductions import flip
-from dispatchad.tape import Shape, Value
 
 
 def zero_padded(x: Value, before: int, after: int) -> Value:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Shape, Value, shape_of
 from dispatchad.primitives.operation import Operation, Partial, Sample, draw, sample
-from dispatchad.tape import Shape, Value, shape_of
 
 # The primitive that stands for each ufunc.
 UFUNCS: dict[Any, "Elementwise"] = {}

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dispatchad.ir import Shape, Value
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, conj, imag, real, where, with_slope_of
 from dispatchad.primitives.indexing import concatenate, part_along
@@ -19,7 +20,6 @@ from dispatchad.primitives.layout import reduce_sum, reshape_to, swap_last
 from dispatchad.primitives.linalg import adjoint, matmul, solve, solve_triangular
 from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
 from dispatchad.primitives.reductions import argmax, reduce_max
-from dispatchad.tape import Shape, Value
 
 # Values closer than this many roundings of the largest count as repeated.
 _ROUNDINGS = 64

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Shape, Value
 from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.indexing import part_along
 from dispatchad.primitives.layout import leading
 from dispatchad.primitives.operation import Operation, Pushforward, Transpose, draw, sample
-from dispatchad.tape import Shape, Value
 
 
 def flipped(x: Value, rank: int) -> Value:

@@ -4,8 +4,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from dispatchad.ir import Shape, Value
 from dispatchad.primitives.operation import Operation, Pushforward, draw, sample
-from dispatchad.tape import Shape, Value
 
 
 class Routine(Protocol):

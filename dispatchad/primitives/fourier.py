@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Value
 from dispatchad.primitives.arithmetic import conj, real_dtype
 from dispatchad.primitives.operation import Operation, Transpose, draw, sample
-from dispatchad.tape import Value
 
 # The type of the cosine or sine transform that undoes each.
 INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dispatchad.ir import Instruction, Shape, Value, dtype_of, shape_of
 from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.layout import leading, reshape_to, zeros
 from dispatchad.primitives.operation import Operation, Sample, Transpose, draw, sample
 from dispatchad.primitives.region import Region, along, region
-from dispatchad.tape import Instruction, Shape, Value, dtype_of, shape_of
 
 
 class Patch(NamedTuple):

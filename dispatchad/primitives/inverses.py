@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Shape, Value
 from dispatchad.primitives.arithmetic import cast, conj, imag, real, scale, where
 from dispatchad.primitives.factorisations import (
     adjoint_product,
@@ -18,7 +19,6 @@ from dispatchad.primitives.layout import reduce_sum, reshape_to, swap_last
 from dispatchad.primitives.linalg import adjoint, matmul
 from dispatchad.primitives.operation import Operation, Pushforward, sample
 from dispatchad.primitives.reductions import cumprod, flip, shift
-from dispatchad.tape import Shape, Value
 
 
 def _like_matrix(a: Value, **params: Any) -> tuple[Shape, np.dtype[Any]]:

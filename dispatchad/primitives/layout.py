@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Shape, Value, shape_of
 from dispatchad.primitives.operation import Operation, Transpose, draw, sample
-from dispatchad.tape import Shape, Value, shape_of
 
 # Below this size it is quicker to fill an array than to build a broadcast view.
 _SMALL = 128
@@ -171,3 +171,7 @@ copy = Operation(
     lambda: [sample(draw(4, 6), order="F")],
     linear=True,
 )
+
+
+def raveled(value: Value) -> Value:
+    return reshape_to(value, (math.prod(value.shape),))

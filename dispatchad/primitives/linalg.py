@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Shape, Value
 from dispatchad.primitives.arithmetic import conj, where
 from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.layout import swap_last
 from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
-from dispatchad.tape import Shape, Value
 
 _SMALLEST_SPLIT = 32
 

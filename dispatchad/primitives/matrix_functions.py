@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dispatchad.ir import Shape, Value
 from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.factorisations import chosen_by, matrix_samples
@@ -13,7 +14,6 @@ from dispatchad.primitives.indexing import concatenate, part_along, take
 from dispatchad.primitives.layout import broadcast_to, swap_last, zeros
 from dispatchad.primitives.linalg import matmul, solve_triangular
 from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
-from dispatchad.tape import Shape, Value
 
 
 def _scipy(name: str) -> Any:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Value
 from dispatchad.primitives.elementwise import Elementwise, signature_of
 from dispatchad.primitives.operation import draw, sample
-from dispatchad.tape import Value
 
 frexp_exponent = Elementwise(
     "frexp_exponent",

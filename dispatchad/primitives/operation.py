@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dispatchad.tape import Primitive, Value
-from dispatchad.tape.primitive import Infer
+from dispatchad.ir import Primitive, Value
+from dispatchad.ir.primitive import Infer
 
 
 @dataclass(frozen=True, slots=True)

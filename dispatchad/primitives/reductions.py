@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Shape, Value
 from dispatchad.primitives.arithmetic import cast, divide, scale
 from dispatchad.primitives.indexing import concatenate, part_along
 from dispatchad.primitives.layout import keep_axes, reduce_sum, reduced, without_axes, zeros
 from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
 from dispatchad.primitives.ufuncs import equal
-from dispatchad.tape import Shape, Value
 
 
 def _unchanged(x: Value, **params: Any) -> tuple[Shape, np.dtype[Any]]:

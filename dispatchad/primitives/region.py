@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-from dispatchad.tape import Shape
+from dispatchad.ir import Shape
 
 
 def _as_slice(axis: range) -> slice:

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dispatchad.ir import Shape, Value
 from dispatchad.primitives.factorisations import as_column
 from dispatchad.primitives.indexing import scatter_add, take
 from dispatchad.primitives.layout import zeros
 from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
-from dispatchad.tape import Shape, Value
 
 
 class Pattern(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Value
 from dispatchad.primitives.arithmetic import POSITIVE, cast, conj, divide, scale, where
 from dispatchad.primitives.elementwise import Elementwise, elementwise
 from dispatchad.primitives.operation import Sample, draw, sample
-from dispatchad.tape import Value
 
 UNIT = (-0.8, 0.8)
 LN2, LN10 = math.log(2), math.log(10)

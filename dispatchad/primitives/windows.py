@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Value
 from dispatchad.primitives import indexing
 from dispatchad.primitives.indexing import Patch, write
 from dispatchad.primitives.layout import leading, zeros
 from dispatchad.primitives.operation import Operation, Sample, Transpose, draw, sample
 from dispatchad.primitives.region import Region, region
-from dispatchad.tape import Value
 
 
 def _in_place_of(fixed: Operation, x: Value, *operands: Any, at: Region, **hints: bool) -> Value:

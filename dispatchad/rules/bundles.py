@@ -13,6 +13,9 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import InputError
+from dispatchad.ir import Shape
+from dispatchad.rewriting import see
+from dispatchad.rewriting.packages import is_users
 from dispatchad.structures.containers import (
     attributes,
     counterpart,
@@ -24,10 +27,8 @@ from dispatchad.structures.containers import (
     tangent_like,
 )
 from dispatchad.structures.parts import pieces
-from dispatchad.tape import Shape
-from dispatchad.tracking import Tracked, TrackedNumber, see
+from dispatchad.tracking import Tracked, TrackedNumber
 from dispatchad.tracking.elementwise import as_number
-from dispatchad.tracking.rewriting.packages import is_users
 from dispatchad.tracking.watch import watch_attribute
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import UntrackedError
+from dispatchad.ir import GuardFailedError, Value, current_recording, refuse
+from dispatchad.ir.instruction import concrete
+from dispatchad.ir.recording import suspended
 from dispatchad.primitives.foreign import foreign
 from dispatchad.rules.bundles import Bundle, carrier_dtype, packed, size_of, unpacked
-from dispatchad.tape import GuardFailedError, Value, current_recording, refuse
-from dispatchad.tape.instruction import concrete
-from dispatchad.tape.recording import suspended
 from dispatchad.tracking import strong_operand, wrap
 from dispatchad.tracking.calls import name_of
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, status

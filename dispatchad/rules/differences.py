@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import NoRuleError
+from dispatchad.ir import Shape, Value, refuse
 from dispatchad.primitives.foreign import Routine, foreign
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.linalg import matmul
 from dispatchad.rules.calls import Call
-from dispatchad.tape import Shape, Value, refuse
 from dispatchad.tracking.exits import no_rule
 
 # An entry smaller than this is stepped as if it had this size.

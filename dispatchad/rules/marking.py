@@ -7,18 +7,18 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from dispatchad.errors import InputError
+from dispatchad.ir import Value, current_recording
+from dispatchad.ir.recording import suspended
 from dispatchad.primitives import arithmetic
+from dispatchad.rewriting.callables import forget_stand_in
 from dispatchad.rules.calls import Call
 from dispatchad.rules.differences import DifferencedCall
 from dispatchad.rules.ruled import RuledCall
 from dispatchad.rules.stopping import with_leaves_stopped
 from dispatchad.rules.table import PULLBACK, PUSHFORWARD, Rules
 from dispatchad.structures.containers import attributes
-from dispatchad.tape import Value, current_recording
-from dispatchad.tape.recording import suspended
 from dispatchad.tracking import overload, plain, replaces
 from dispatchad.tracking.calls import name_of
-from dispatchad.tracking.rewriting.callables import forget_stand_in
 from dispatchad.tracking.watch import watch_function
 
 # The rules of compiled routines, by id. A marked Python function carries its own.

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.evaluation.run import add_input, start, track
+from dispatchad.ir import Instruction, Shape, Tape, Value, dtype_of
+from dispatchad.ir.recording import suspended
 from dispatchad.primitives.indexing import part_along, stack
 from dispatchad.primitives.layout import zeros
-from dispatchad.tape import Instruction, Shape, Tape, Value, dtype_of
-from dispatchad.tape.recording import suspended
+from dispatchad.runtime.run import add_input, start, track
 from dispatchad.tracking import strong_operand
-from dispatchad.transforms.linearity import fault_of
-from dispatchad.transforms.simplify import live
-from dispatchad.transforms.sweeps import forward, reverse
+from dispatchad.transforms.autodiff import forward, reverse
+from dispatchad.transforms.autodiff.linearity import fault_of
+from dispatchad.transforms.optimise.simplify import live
 
 
 class Recorded:

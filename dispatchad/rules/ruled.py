@@ -13,21 +13,21 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import InputError, NoRuleError, UntrackedError
-from dispatchad.overloads.numpy.support import raveled
+from dispatchad.ir import Instruction, Primitive, Shape, Value, refuse
+from dispatchad.ir.instruction import concrete
+from dispatchad.ir.recording import suspended
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.foreign import foreign
 from dispatchad.primitives.indexing import concatenate
-from dispatchad.primitives.layout import reshape_to, swap_last
+from dispatchad.primitives.layout import raveled, reshape_to, swap_last
 from dispatchad.primitives.linalg import matmul
 from dispatchad.primitives.operation import Transpose
+from dispatchad.rewriting import see
 from dispatchad.rules.bundles import Bundle, packed, unpacked
 from dispatchad.rules.calls import Call, same_constants
 from dispatchad.rules.recorded import Recorded, row_by_row, swept
 from dispatchad.rules.table import PULLBACK, PUSHFORWARD, Rules
-from dispatchad.tape import Instruction, Primitive, Shape, Value, refuse
-from dispatchad.tape.instruction import concrete
-from dispatchad.tape.recording import suspended
-from dispatchad.tracking import see, strong_operand, wrap
+from dispatchad.tracking import strong_operand, wrap
 from dispatchad.tracking.exits import reaches_active
 
 _OPPOSITE = {PULLBACK: PUSHFORWARD, PUSHFORWARD: PULLBACK}

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import NoRuleError
+from dispatchad.ir import refuse
 from dispatchad.primitives import arithmetic
 from dispatchad.rules.bundles import Bundle, inside_of
-from dispatchad.tape import refuse
 from dispatchad.tracking import Tracked, TrackedNumber, operand, wrap
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import map_tracked, reaches_active

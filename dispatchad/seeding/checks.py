@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import InputError, UntrackedError
+from dispatchad.ir import refuse
 from dispatchad.results import DiffResult
 from dispatchad.seeding.handles import Layout, content_of
 from dispatchad.seeding.kinds import CsrArray, Storage, Tuple
 from dispatchad.tables import built_in, resolved, table
-from dispatchad.tape import refuse
 from dispatchad.tracking.exits import ACTIVE, status
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.backends.devices import jax_part
+from dispatchad.ir.resident import is_device_array, on_host
 from dispatchad.results import DiffResult
 from dispatchad.seeding.checks import check_result, is_exact_fit, of_order, unfit_type
 from dispatchad.seeding.handles import Handle, content_of
@@ -12,7 +13,6 @@ from dispatchad.seeding.kinds import CsrArray, Storage, Swept, Tuple
 from dispatchad.seeding.sparse import empty_csr
 from dispatchad.seeding.storing import store
 from dispatchad.tables import FALLBACK, built_in, resolved, table
-from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tracking import as_tracked_array
 
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dispatchad.errors import InputError
+from dispatchad.ir import Instruction, Shape
+from dispatchad.ir.resident import is_device_array, on_host
 from dispatchad.primitives.arithmetic import stop_gradient
-from dispatchad.tape import Instruction, Shape
-from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedReal, wrap
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import map_tracked

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from dispatchad.backends.devices import jax_part
+from dispatchad.ir.resident import on_host
 from dispatchad.seeding.kinds import CsrArray, JaxArray, Tuple
 from dispatchad.seeding.sparse import SparseContent
 from dispatchad.tables import built_in, resolved, table
-from dispatchad.tape.resident import on_host
 
 
 def store(storage: Any, content: Any) -> Any:

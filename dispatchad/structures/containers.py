@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import InputError
-from dispatchad.tracking import Tracked, see
+from dispatchad.rewriting import see
+from dispatchad.tracking import Tracked
 
 _NO_DERIVATIVE = "dispatchad.no_derivative"
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import InputError
+from dispatchad.ir import Shape
+from dispatchad.rewriting import see
 from dispatchad.structures.containers import (
     counterpart,
     entries,
@@ -19,8 +21,7 @@ from dispatchad.structures.containers import (
     tangent_like,
 )
 from dispatchad.structures.tangents import has_own_tangents, seen_move, zero_tangent
-from dispatchad.tape import Shape
-from dispatchad.tracking import Tracked, see
+from dispatchad.tracking import Tracked
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.rewriting import see
 from dispatchad.structures.containers import (
     attributes,
     counterpart,
@@ -18,7 +19,7 @@ from dispatchad.structures.containers import (
     tangent_like,
 )
 from dispatchad.tables import FALLBACK, built_in, resolved, table
-from dispatchad.tracking import replaces, see
+from dispatchad.tracking import replaces
 
 
 @table

@@ -1,9 +1,8 @@
-"""Stand-ins for NumPy's arrays and scalars, and the rewriting that keeps them tracked."""
+"""Stand-ins for NumPy's arrays and scalars, which record what is done with them."""
 
 from dispatchad.tracking import protocols
 from dispatchad.tracking.calls import adapter, method, overload, replaces
 from dispatchad.tracking.exits import plain
-from dispatchad.tracking.rewriting import see
 from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import as_tracked_array, operand, strong_operand, wrap
 
@@ -20,7 +19,6 @@ __all__ = [
     "plain",
     "protocols",
     "replaces",
-    "see",
     "strong_operand",
     "wrap",
 ]

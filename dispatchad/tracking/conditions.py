@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import user_line
+from dispatchad.ir import Instruction, Recording, Value, current_recording, require
+from dispatchad.ir.instruction import concrete
+from dispatchad.ir.recording import outlived
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reduce_sum
 from dispatchad.private_names import error_state_token
-from dispatchad.tape import Instruction, Recording, Value, current_recording, require
-from dispatchad.tape.instruction import concrete
-from dispatchad.tape.recording import outlived
 
 BOOL, INDEX = np.dtype(bool), np.dtype(np.intp)
 # A key of `Recording.notes`: the function has turned warnings into exceptions.

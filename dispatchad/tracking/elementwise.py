@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction, Value, dtype_of
 from dispatchad.primitives import arithmetic, ufuncs
 from dispatchad.primitives.arithmetic import cast, conj, real, with_slope_of
 from dispatchad.primitives.elementwise import UFUNCS
-from dispatchad.tape import Instruction, Value, dtype_of
 from dispatchad.tracking.conditions import (
     INDEX,
     decide,

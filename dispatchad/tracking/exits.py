@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import DispatchADError, NoRuleError, UntrackedError
-from dispatchad.tape import Instruction, current_recording, refuse
-from dispatchad.tape.recording import stale_value_error
-from dispatchad.tape.resident import is_device_array
+from dispatchad.ir import Instruction, current_recording, refuse
+from dispatchad.ir.recording import stale_value_error
+from dispatchad.ir.resident import is_device_array
 from dispatchad.tracking.conditions import pin
 from dispatchad.tracking.storage import take_at
 from dispatchad.tracking.tracked import Tracked, TrackedArray, source

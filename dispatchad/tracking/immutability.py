@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction, Value, current_recording
 from dispatchad.primitives import layout
-from dispatchad.tape import Instruction, Value, current_recording
 from dispatchad.tracking.conditions import MUTABILITY_MATTERS, note
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import Tracked, TrackedArray, source

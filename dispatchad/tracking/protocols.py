@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast
-from dispatchad.tape import Instruction
 from dispatchad.tracking.calls import adapted, call_function, call_ufunc, deliver, method
 from dispatchad.tracking.conditions import INDEX, decide, pin
 from dispatchad.tracking.elementwise import (

@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dispatchad.errors import UntrackedError
+from dispatchad.ir import Instruction, Shape, Value, refuse
+from dispatchad.ir.instruction import concrete
+from dispatchad.ir.recording import outlived
 from dispatchad.primitives import indexing
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.operation import Operation
 from dispatchad.primitives.region import Region
-from dispatchad.tape import Instruction, Shape, Value, refuse
-from dispatchad.tape.instruction import concrete
-from dispatchad.tape.recording import outlived
 
 # How a view is derived from its storage: functions of it, each with its parameters.
 Steps: TypeAlias = tuple[tuple[Callable[..., Value], dict[str, Any]], ...]

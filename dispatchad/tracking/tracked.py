@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.tape import Instruction, Shape, Value
-from dispatchad.tape.instruction import concrete
-from dispatchad.tape.resident import Resident
+from dispatchad.ir import Instruction, Shape, Value
+from dispatchad.ir.instruction import concrete
+from dispatchad.ir.resident import Resident
 from dispatchad.tracking.storage import Steps, Storage, follow, numbers_of, take_at
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import NoRuleError
+from dispatchad.ir import Instruction, Value, current_recording, dtype_of, refuse, shape_of
+from dispatchad.ir.forgetting import LARGEST_COUNTED
+from dispatchad.ir.resident import is_device_array, on_host
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import stack
 from dispatchad.primitives.layout import reshape_to
-from dispatchad.tape import Instruction, Value, current_recording, dtype_of, refuse, shape_of
-from dispatchad.tape.forgetting import LARGEST_COUNTED
-from dispatchad.tape.resident import is_device_array, on_host
 from dispatchad.tracking.conditions import watch_float_errors
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedReal

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dispatchad.tape import Recording, current_recording
+from dispatchad.ir import Recording, current_recording
 
 # What reads a variable, and the object that it held when the tape was recorded.
 Watched: TypeAlias = tuple[Callable[[], Any], Any]

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dispatchad.ir import Instruction, Tape, Value
 from dispatchad.primitives.arithmetic import stop_gradient, with_slope_of
-from dispatchad.tape import Instruction, Tape, Value
+from dispatchad.transforms.autodiff.derivatives import Operator, differentiate, entries_of
 from dispatchad.transforms.collection import without_collection
-from dispatchad.transforms.derivatives import Operator, differentiate, entries_of
 from dispatchad.transforms.loops.instruction import at_every_depth, is_loop
 from dispatchad.transforms.loops.pruning import pruned
 from dispatchad.transforms.loops.rolling import rolled
 from dispatchad.transforms.loops.segments import in_segments
-from dispatchad.transforms.simplify import SimplifyingTape
+from dispatchad.transforms.optimise.simplify import SimplifyingTape
 
 # These steer differentiation. Once it is done, each is just its first operand.
 _MARKERS = (stop_gradient, with_slope_of)

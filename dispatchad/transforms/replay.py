@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from dispatchad.ir import Instruction, Value
 from dispatchad.primitives.indexing import write
-from dispatchad.tape import Instruction, Value
 
 
 def replay(instructions: Iterable[Instruction], values: dict[Instruction, Value]) -> None:

@@ -9,7 +9,7 @@ from checks import BACKENDS, assert_close, finite_differences
 from workloads import WORKLOADS
 
 import dispatchad as ad
-from dispatchad.evaluation.request import GRADIENT
+from dispatchad.runtime.request import GRADIENT
 from dispatchad.transforms.program import derivative_program
 
 X = np.array([0.5, -1.2, 2.0])

@@ -10,9 +10,9 @@ import pytest
 from checks import assert_close, finite_differences
 
 import dispatchad as ad
+from dispatchad.api.compiled import CompiledTape
 from dispatchad.backends.jax import running
-from dispatchad.tape.resident import Resident
-from dispatchad.tapes import CompiledTape
+from dispatchad.ir.resident import Resident
 
 RNG = np.random.default_rng(0)
 X, OTHER = np.array([0.5, -1.2, 2.0]), np.array([0.7, -0.4, 1.1])

@@ -11,7 +11,7 @@ from unittest import mock
 
 import numpy as np
 
-from dispatchad.backends.buffers import Planner
+from dispatchad.backends.lowering.buffers import Planner
 from dispatchad.backends.native import machine
 from dispatchad.backends.native.statements import Statement
 

@@ -13,7 +13,7 @@ import pytest
 
 import dispatchad as ad
 from dispatchad import forks
-from dispatchad.tape import current_recording
+from dispatchad.ir import current_recording
 
 # Python reports and drops an interrupt that strikes a finaliser.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

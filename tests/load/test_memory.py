@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dispatchad as ad
-from dispatchad.tape import forgetting, recording
+from dispatchad.ir import forgetting, recording
 from dispatchad.tracking import values
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

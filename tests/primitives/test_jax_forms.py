@@ -12,10 +12,10 @@ from checks import assert_close
 
 from dispatchad import primitives
 from dispatchad.backends.jax.forms import apply, form_of, special
+from dispatchad.ir import Tape
 from dispatchad.primitives.elementwise import UFUNCS
 from dispatchad.primitives.operation import OPERATIONS, draw
 from dispatchad.primitives.region import region
-from dispatchad.tape import Tape
 
 for module in pkgutil.walk_packages(primitives.__path__, "dispatchad.primitives."):
     importlib.import_module(module.name)

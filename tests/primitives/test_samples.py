@@ -9,8 +9,8 @@ from checks import BACKENDS, assert_close, check, finite_differences, nearby
 
 import dispatchad as ad
 from dispatchad import primitives
-from dispatchad.tape import Instruction, Tape
-from dispatchad.tape.instruction import concrete
+from dispatchad.ir import Instruction, Tape
+from dispatchad.ir.instruction import concrete
 from dispatchad.tracking import operand, wrap
 
 for module in pkgutil.walk_packages(primitives.__path__, "dispatchad.primitives."):

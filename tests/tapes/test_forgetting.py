@@ -9,7 +9,7 @@ from checks import assert_close, nearby
 from scipy.optimize import brentq
 
 import dispatchad as ad
-from dispatchad.tape import current_recording, forgetting
+from dispatchad.ir import current_recording, forgetting
 from dispatchad.transforms.loops import saving
 
 X = np.random.default_rng(0).random((6, 7))

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import dispatchad as ad
 from dispatchad.backends.jax import tracing, updates
-from dispatchad.evaluation.request import GRADIENT
+from dispatchad.runtime.request import GRADIENT
 from dispatchad.transforms.loops import saving, vectorising
 from dispatchad.transforms.loops.instruction import at_every_depth, is_loop
 from dispatchad.transforms.program import derivative_program

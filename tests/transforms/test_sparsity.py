@@ -4,7 +4,7 @@ from checks import BACKENDS, assert_close, finite_differences
 from scipy import sparse
 
 import dispatchad as ad
-from dispatchad.transforms.colouring import compress
+from dispatchad.transforms.sparsity.colouring import compress
 
 N = 48
 X = np.random.default_rng(0).uniform(0.5, 2, N)

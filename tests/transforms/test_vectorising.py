@@ -7,7 +7,7 @@ import pytest
 from checks import BACKENDS, assert_close, finite_differences, nearby
 
 import dispatchad as ad
-from dispatchad.evaluation.request import GRADIENT
+from dispatchad.runtime.request import GRADIENT
 from dispatchad.transforms.loops.instruction import is_loop
 from dispatchad.transforms.program import derivative_program
 

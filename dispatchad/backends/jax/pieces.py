@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dispatchad.backends.jax.tracing import operands_in, runs_of, trace
-from dispatchad.tape import Instruction, Value
+from dispatchad.ir import Instruction, Value
 from dispatchad.transforms.loops.instruction import made_by
 from dispatchad.transforms.program import Program
 

@@ -11,13 +11,13 @@ from dispatchad.backends.jax import windows
 from dispatchad.backends.jax.forms import form_of
 from dispatchad.backends.jax.sites import site_of
 from dispatchad.backends.jax.tracing import trace
+from dispatchad.ir import Instruction, Primitive, Recording, Shape, Value
+from dispatchad.ir.instruction import concrete, held
+from dispatchad.ir.resident import Resident, is_device_array, is_within_reach
 from dispatchad.primitives import arithmetic, indexing, layout
 from dispatchad.primitives.elementwise import Elementwise
-from dispatchad.tape import Instruction, Primitive, Recording, Shape, Value
-from dispatchad.tape.instruction import concrete, held
-from dispatchad.tape.resident import Resident, is_device_array, is_within_reach
 from dispatchad.tracking.conditions import errors_raise
-from dispatchad.transforms.simplify import without_hints
+from dispatchad.transforms.optimise.simplify import without_hints
 
 _UNCHANGING = (arithmetic.stop_gradient, arithmetic.with_slope_of)
 _WINDOWS: dict[Any, Callable[..., Any]] = {

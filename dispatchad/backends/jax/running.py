@@ -10,8 +10,8 @@ import numpy as np
 from dispatchad.backends.jax.pieces import Piece, chained, cut
 from dispatchad.backends.jax.sites import Site, check_not_forked, site_of
 from dispatchad.forks import new_lock
+from dispatchad.ir import Instruction
 from dispatchad.primitives import layout
-from dispatchad.tape import Instruction
 from dispatchad.transforms.program import Program
 
 

@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from dispatchad.errors import BackendError, InputError
 from dispatchad.forks import after_fork
-from dispatchad.tape.resident import is_device_array, on_host
+from dispatchad.ir.resident import is_device_array, on_host
 
 # A smaller array in `args` is not worth spreading over a mesh.
 _SMALLEST_SPREAD = 1024

@@ -12,7 +12,7 @@ from jax import lax
 from dispatchad.backends.jax.fences import fenced
 from dispatchad.backends.jax.forms import apply
 from dispatchad.backends.jax.updates import Updates
-from dispatchad.tape import Instruction, Value
+from dispatchad.ir import Instruction, Value
 from dispatchad.tracking.conditions import INDEX
 from dispatchad.transforms.loops.instruction import at_every_depth, is_loop, last_uses, made_by
 

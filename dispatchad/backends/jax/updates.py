@@ -14,8 +14,8 @@ import numpy as np
 
 from dispatchad.backends.jax.fences import fenced
 from dispatchad.backends.jax.forms import FORMS, apply
+from dispatchad.ir import Instruction, Value
 from dispatchad.primitives import indexing, windows
-from dispatchad.tape import Instruction, Value
 from dispatchad.transforms.loops.saving import READS
 
 # Below this many elements, a copy costs less than a fence.

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jax import lax
 
+from dispatchad.ir import Shape
 from dispatchad.primitives.region import Region
-from dispatchad.tape import Shape
 
 
 def is_window(array: Any, at: Region) -> bool:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from dispatchad.backends.buffers import Buffer, View, constant_view, temporary, whole
+from dispatchad.backends.lowering.buffers import Buffer, View, constant_view, temporary, whole
 from dispatchad.backends.lowering.loops import WithLoops
-from dispatchad.backends.steps import Lowered
+from dispatchad.backends.lowering.steps import Lowered
 from dispatchad.transforms.program import Program
 
 

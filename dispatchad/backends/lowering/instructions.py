@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.buffers import Buffer, View, constant_view, temporary, whole
+from dispatchad.backends.lowering.buffers import Buffer, View, constant_view, temporary, whole
 from dispatchad.backends.lowering.layouts import is_better_rolled, is_rolled, one_of
-from dispatchad.backends.steps import COPY, Repeat, Step
+from dispatchad.backends.lowering.steps import COPY, Repeat, Step
+from dispatchad.ir import Instruction, Value
 from dispatchad.primitives import arithmetic, indexing, layout
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.region import along
 from dispatchad.primitives.windows import WINDOWS, read_window
-from dispatchad.tape import Instruction, Value
-from dispatchad.transforms.constants import compact
+from dispatchad.transforms.optimise.constants import compact
 
 _VIEWS = frozenset({indexing.read, layout.transpose, layout.broadcast, layout.reshape})
 _KEEPS_LAYOUT = frozenset({arithmetic.convert, layout.reduce_sum, indexing.take})

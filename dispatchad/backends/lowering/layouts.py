@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from dispatchad.backends.buffers import View
-from dispatchad.tape import Shape
+from dispatchad.backends.lowering.buffers import View
+from dispatchad.ir import Shape
 
 # An innermost axis shorter than this wastes vector lanes.
 _SHORT_AXIS = 8

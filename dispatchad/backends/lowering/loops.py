@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from dispatchad.backends.buffers import View, temporary, whole
+from dispatchad.backends.lowering.buffers import View, temporary, whole
 from dispatchad.backends.lowering.instructions import Lowering
 from dispatchad.backends.lowering.layouts import one_of
-from dispatchad.backends.steps import Repeat, Step
+from dispatchad.backends.lowering.steps import Repeat, Step
+from dispatchad.ir import Instruction, Value
 from dispatchad.primitives import arithmetic, indexing
-from dispatchad.tape import Instruction, Value
 from dispatchad.tracking.conditions import INDEX
 from dispatchad.transforms.loops.instruction import is_loop, made_by
 

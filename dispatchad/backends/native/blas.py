@@ -2,7 +2,7 @@
 
 import functools
 
-from dispatchad.backends.buffers import View
+from dispatchad.backends.lowering.buffers import View
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
 from dispatchad.backends.native.loops import NAME, Kernel
 from dispatchad.backends.native.statements import Product, is_column_major

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dispatchad.backends.buffers import Buffer, Planner
+from dispatchad.backends.lowering.buffers import Buffer, Planner
+from dispatchad.backends.lowering.steps import Repeat, Step, buffers_of
 from dispatchad.backends.native.entry import FAILED, Header
 from dispatchad.backends.native.fusion import Together, uses
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
@@ -12,7 +13,6 @@ from dispatchad.backends.native.loops import Kernel
 from dispatchad.backends.native.registers import Registers
 from dispatchad.backends.native.statements import UNROLLED, Access, Guard, Statement
 from dispatchad.backends.native.threads import run_together
-from dispatchad.backends.steps import Repeat, Step, buffers_of
 
 # The driver is cut into parts of about this many instructions, which bounds its stack frames
 # and keeps LLVM's time linear.

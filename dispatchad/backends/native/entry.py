@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatchad.backends.buffers import View
+from dispatchad.backends.lowering.buffers import View
 from dispatchad.backends.native.ir import Function, address
 from dispatchad.private_names import ARRAY_FIELDS, FLOAT_VALUE_OFFSET
 

@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from dispatchad.backends.buffers import Buffer
+from dispatchad.backends.lowering.buffers import Buffer
+from dispatchad.backends.lowering.steps import Repeat, Step, buffers_of
 from dispatchad.backends.native.statements import UNROLLED, Access, Guard, Product, Statement
-from dispatchad.backends.steps import Repeat, Step, buffers_of
-from dispatchad.tape import Shape
+from dispatchad.ir import Shape
 
 _LARGEST_LOOP = 160  # statements; longer bodies run out of registers and compile slowly
 # A loop further back than this from the first use would keep the result alive for too long.

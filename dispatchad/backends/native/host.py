@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.buffers import View
+from dispatchad.backends.lowering.buffers import View
+from dispatchad.backends.lowering.steps import Step
 from dispatchad.backends.numpy.forms import bind
-from dispatchad.backends.steps import Step
 from dispatchad.primitives import linalg
 
 

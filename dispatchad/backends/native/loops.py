@@ -4,7 +4,7 @@ import math
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-from dispatchad.backends.buffers import Buffer
+from dispatchad.backends.lowering.buffers import Buffer
 from dispatchad.backends.native import vector_math
 from dispatchad.backends.native.fusion import Loop
 from dispatchad.backends.native.ir import TYPES, Function, literal

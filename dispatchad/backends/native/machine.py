@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.buffers import Buffer, Planner, View, temporary
 from dispatchad.backends.lowering import lower
+from dispatchad.backends.lowering.buffers import Buffer, Planner, View, temporary
+from dispatchad.backends.lowering.steps import Repeat, Step, buffers_of, flattened
 from dispatchad.backends.native import jit
 from dispatchad.backends.native.blas import kernel_for_product
 from dispatchad.backends.native.driver import Driver
@@ -19,7 +20,6 @@ from dispatchad.backends.native.recomputation import with_recomputation
 from dispatchad.backends.native.shortcuts import with_shortcuts
 from dispatchad.backends.native.statements import Guard, Product, Statement, translated
 from dispatchad.backends.native.threads import across_cores
-from dispatchad.backends.steps import Repeat, Step, buffers_of, flattened
 from dispatchad.transforms.program import Program
 
 # Longer drivers are compiled without optimisation, which takes a tenth of the time.

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from dispatchad.backends.buffers import Buffer
+from dispatchad.backends.lowering.buffers import Buffer
 from dispatchad.backends.native.fusion import uses
 from dispatchad.backends.native.statements import Access, Statement
 

@@ -10,13 +10,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from dispatchad.backends.buffers import Buffer, Planner
+from dispatchad.backends.lowering.buffers import Buffer, Planner
 from dispatchad.backends.native.entry import Header
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
 from dispatchad.backends.native.loops import compute
 from dispatchad.backends.native.operations import OPERATIONS
 from dispatchad.backends.native.statements import Access, Statement
-from dispatchad.tape import Shape
+from dispatchad.ir import Shape
 
 
 @functools.lru_cache(maxsize=4096)

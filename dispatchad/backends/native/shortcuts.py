@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.buffers import Buffer, View, temporary
+from dispatchad.backends.lowering.buffers import Buffer, View, temporary
+from dispatchad.backends.lowering.steps import Repeat, flattened
 from dispatchad.backends.native.fusion import is_unrolled, uses
 from dispatchad.backends.native.jit import has_fused_multiply_add
 from dispatchad.backends.native.statements import (
@@ -19,7 +20,6 @@ from dispatchad.backends.native.statements import (
     assignment,
 )
 from dispatchad.backends.native.vector_math import LARGEST_ANGLE
-from dispatchad.backends.steps import Repeat, flattened
 
 # Fewer scalar `scale`s than this cost less than a look at the outputs.
 _WORTH_RELAXING = 32

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatchad.backends.buffers import Buffer, View, temporary
+from dispatchad.backends.lowering.buffers import Buffer, View, temporary
+from dispatchad.backends.lowering.steps import COPY, Repeat, Step
 from dispatchad.backends.native.ir import TYPES
 from dispatchad.backends.native.operations import OPERATIONS
-from dispatchad.backends.steps import COPY, Repeat, Step
+from dispatchad.ir import Shape, require
 from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions
 from dispatchad.primitives.elementwise import Elementwise
-from dispatchad.tape import Shape, require
 
 # Statements with at most this many elements are written out one element at a time.
 UNROLLED = 16

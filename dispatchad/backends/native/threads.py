@@ -10,7 +10,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from dispatchad.backends.buffers import Buffer
+from dispatchad.backends.lowering.buffers import Buffer
 from dispatchad.backends.native.fusion import Loop, Together
 from dispatchad.backends.native.ir import Function, address
 from dispatchad.backends.native.statements import Access, Statement

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.buffers import Buffer, Planner
 from dispatchad.backends.lowering import lower
+from dispatchad.backends.lowering.buffers import Buffer, Planner
+from dispatchad.backends.lowering.steps import Lowered, Repeat, buffers_of, flattened
 from dispatchad.backends.numpy.forms import bind
-from dispatchad.backends.steps import Lowered, Repeat, buffers_of, flattened
 from dispatchad.primitives.arithmetic import scale
 from dispatchad.transforms.program import Program
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.buffers import View
-from dispatchad.backends.steps import COPY, Step
+from dispatchad.backends.lowering.buffers import View
+from dispatchad.backends.lowering.steps import COPY, Step
 from dispatchad.primitives import arithmetic, indexing, layout, linalg
 from dispatchad.primitives.arithmetic import has_nan
 

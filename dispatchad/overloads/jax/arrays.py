@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction, current_recording
 from dispatchad.primitives import layout
-from dispatchad.tape import Instruction, current_recording
 from dispatchad.tracking import Tracked, TrackedArray, TrackedReal, strong_operand, wrap
 from dispatchad.tracking.immutability import is_jax_array, mark
 from dispatchad.tracking.storage import Storage

@@ -7,7 +7,8 @@ import numpy as np
 
 from dispatchad.overloads.jax import differences
 from dispatchad.overloads.jax.arrays import immutable, jax, on_numpy
-from dispatchad.tracking import Tracked, TrackedNumber, see
+from dispatchad.rewriting import see
+from dispatchad.tracking import Tracked, TrackedNumber
 from dispatchad.tracking.exits import PLAIN, reaches_active, status
 from dispatchad.tracking.immutability import is_immutable
 

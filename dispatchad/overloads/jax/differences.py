@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from dispatchad.primitives import arithmetic
-from dispatchad.tracking import as_tracked_array, see, strong_operand, wrap
+from dispatchad.rewriting import see
+from dispatchad.tracking import as_tracked_array, strong_operand, wrap
 
 DIFFERENT: dict[str, Callable[..., Any]] = {}
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from dispatchad.overloads.jax import differences
 from dispatchad.overloads.jax.arrays import on_numpy, to_numpy
-from dispatchad.tracking import Tracked, as_tracked_array, method, see
+from dispatchad.rewriting import see
+from dispatchad.tracking import Tracked, as_tracked_array, method
 from dispatchad.tracking.conditions import MUTABILITY_MATTERS, note
 from dispatchad.tracking.exits import PLAIN, no_rule, status
 from dispatchad.tracking.immutability import is_immutable, is_jax_array

@@ -12,7 +12,8 @@ import numpy as np
 from dispatchad.overloads.jax.arrays import jax
 from dispatchad.overloads.jax.differences import DIFFERENT
 from dispatchad.overloads.jax.neural import NEURAL
-from dispatchad.tracking import plain, see
+from dispatchad.rewriting import see
+from dispatchad.tracking import plain
 from dispatchad.tracking.exits import ACTIVE, no_rule, status
 
 # Under each of JAX's public modules, the one whose functions have the same names.

@@ -7,10 +7,11 @@ import numpy as np
 
 from dispatchad.overloads.numpy import creation
 from dispatchad.private_names import python_implementation
-from dispatchad.tracking import overload, replaces, see
-from dispatchad.tracking.rewriting.hooks import item
-from dispatchad.tracking.rewriting.stores import store_item
-from dispatchad.tracking.rewriting.twins import rewritten
+from dispatchad.rewriting import see
+from dispatchad.rewriting.hooks import item
+from dispatchad.rewriting.rewritten_code import rewritten
+from dispatchad.rewriting.stores import store_item
+from dispatchad.tracking import overload, replaces
 
 
 @overload(np.apply_along_axis)

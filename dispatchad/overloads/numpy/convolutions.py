@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Value
 from dispatchad.overloads.numpy.support import (
     as_array,
     inexact,
@@ -12,7 +13,6 @@ from dispatchad.primitives.arithmetic import conj
 from dispatchad.primitives.correlation import sliding_dot, zero_padded
 from dispatchad.primitives.filters import convolution
 from dispatchad.primitives.reductions import flip
-from dispatchad.tape import Value
 from dispatchad.tracking import (
     overload,
     strong_operand,

@@ -10,6 +10,8 @@ import numpy as np
 from dispatchad.overloads.numpy.support import demand
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast
+from dispatchad.rewriting.hooks import array_content
+from dispatchad.rewriting.printing import before_parsing
 from dispatchad.tracking import (
     Tracked,
     TrackedArray,
@@ -23,8 +25,6 @@ from dispatchad.tracking import (
 )
 from dispatchad.tracking.calls import call_on_plain, is_unshared
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, status
-from dispatchad.tracking.rewriting.hooks import array_content
-from dispatchad.tracking.rewriting.printing import before_parsing
 from dispatchad.tracking.values import constant
 
 

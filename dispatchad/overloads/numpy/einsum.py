@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dispatchad.ir import Value
 from dispatchad.overloads.numpy.support import as_array
 from dispatchad.primitives import linalg
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import permute, reduce_sum, reshape_to
-from dispatchad.tape import Value
 from dispatchad.tracking import TrackedArray, overload, strong_operand, wrap
 from dispatchad.tracking.calls import call_on_plain, deliver
 from dispatchad.tracking.exits import CONSTANT, map_tracked, status

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction, Shape, Value
 from dispatchad.overloads.numpy.linalg import matrices, square_matrices
 from dispatchad.primitives import factorisations, ufuncs
 from dispatchad.primitives.arithmetic import imag, real, scale, with_slope_of
@@ -11,7 +12,6 @@ from dispatchad.primitives.factorisations import Vectors, adjoint_product, chose
 from dispatchad.primitives.indexing import concatenate, part_along
 from dispatchad.primitives.layout import broadcast_to, swap_last, zeros
 from dispatchad.primitives.linalg import adjoint, matmul
-from dispatchad.tape import Instruction, Shape, Value
 from dispatchad.tracking import TrackedArray, overload, wrap
 from dispatchad.tracking.conditions import decide, every
 from dispatchad.tracking.exits import no_rule

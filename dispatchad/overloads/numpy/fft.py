@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from dispatchad.ir import Value
 from dispatchad.overloads.numpy.support import as_array, inexact
 from dispatchad.primitives import fourier
 from dispatchad.primitives.arithmetic import cast, conj
 from dispatchad.primitives.indexing import concatenate, part_along
 from dispatchad.primitives.layout import inverse_order, permute, zeros
-from dispatchad.tape import Value
 from dispatchad.tracking import overload, plain, wrap
 from dispatchad.tracking.calls import deliver
 

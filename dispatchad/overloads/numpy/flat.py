@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Value
 from dispatchad.overloads.numpy.selecting import flattened
 from dispatchad.overloads.numpy.storing import cycled
 from dispatchad.overloads.numpy.support import as_array
-from dispatchad.tape import Value
 from dispatchad.tracking import Tracked, operand
 
 

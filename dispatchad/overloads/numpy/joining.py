@@ -6,17 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from dispatchad.ir import Value
 from dispatchad.overloads.numpy import creation
-from dispatchad.overloads.numpy.support import (
-    as_array,
-    as_operand,
-    raveled,
-    rearranged,
-)
+from dispatchad.overloads.numpy.support import as_array, as_operand, rearranged
 from dispatchad.primitives import indexing
 from dispatchad.primitives.arithmetic import cast
-from dispatchad.tape import Value
-from dispatchad.tracking import overload, plain, see, strong_operand, wrap
+from dispatchad.primitives.layout import raveled
+from dispatchad.rewriting import see
+from dispatchad.tracking import overload, plain, strong_operand, wrap
 from dispatchad.tracking.calls import deliver
 from dispatchad.tracking.exits import no_rule
 from dispatchad.tracking.values import common_dtype

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Value
 from dispatchad.overloads.numpy.linalg import lapack_operand, matrices
 from dispatchad.primitives import inverses
 from dispatchad.primitives.factorisations import hermitian as from_triangle
 from dispatchad.primitives.factorisations import singular_values, svd_factors
 from dispatchad.primitives.layout import swap_last
 from dispatchad.private_names import NO_VALUE
-from dispatchad.tape import Value
 from dispatchad.tracking import Tracked, overload, plain, wrap
 from dispatchad.tracking.values import common_dtype
 

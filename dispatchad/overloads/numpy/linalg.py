@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Value
 from dispatchad.overloads.numpy.support import as_array, inexact
 from dispatchad.primitives import inverses, linalg
 from dispatchad.primitives.arithmetic import real
 from dispatchad.primitives.indexing import part_along
 from dispatchad.primitives.layout import reshape_to
-from dispatchad.tape import Value
 from dispatchad.tracking import overload, wrap
 from dispatchad.tracking.values import common_dtype
 

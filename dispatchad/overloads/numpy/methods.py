@@ -10,13 +10,13 @@ import numpy as np
 
 from dispatchad.overloads.numpy import creation, parts, shapes
 from dispatchad.overloads.numpy.flat import FlatIterator
+from dispatchad.rewriting.callables import BOUND_METHODS
+from dispatchad.rewriting.promotion import note_fresh
+from dispatchad.rewriting.stores import ATTRIBUTE_SETTERS
 from dispatchad.tracking import Tracked, TrackedArray, TrackedReal, as_tracked_array, method, plain
 from dispatchad.tracking.calls import call_function, call_on_plain
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, status
-from dispatchad.tracking.rewriting.callables import BOUND_METHODS
-from dispatchad.tracking.rewriting.promotion import note_fresh
-from dispatchad.tracking.rewriting.stores import ATTRIBUTE_SETTERS
 from dispatchad.tracking.values import constant
 
 # Methods that take the arguments of the NumPy function with the same name.

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction, Shape, Value
 from dispatchad.primitives import arithmetic, indexing
 from dispatchad.primitives.arithmetic import scale
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.operation import Operation
-from dispatchad.tape import Instruction, Shape, Value
 from dispatchad.tracking import TrackedArray, as_tracked_array, overload, strong_operand, wrap
 from dispatchad.tracking.exits import ACTIVE, no_rule, plain, status
 from dispatchad.tracking.storage import Steps, Storage

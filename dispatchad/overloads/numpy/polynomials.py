@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polyutils
 
+from dispatchad.ir import Instruction, Value, shape_of
+from dispatchad.ir.instruction import concrete
 from dispatchad.overloads.numpy.convolutions import convolve
 from dispatchad.overloads.numpy.support import (
     as_array,
@@ -21,17 +23,10 @@ from dispatchad.overloads.numpy.support import (
 from dispatchad.primitives.arithmetic import convert
 from dispatchad.primitives.operation import Transpose
 from dispatchad.private_names import set_coefficients
-from dispatchad.tape import Instruction, Value, shape_of
-from dispatchad.tape.instruction import concrete
-from dispatchad.tracking import (
-    overload,
-    plain,
-    replaces,
-    see,
-    strong_operand,
-)
+from dispatchad.rewriting import see
+from dispatchad.rewriting.promotion import note_fresh
+from dispatchad.tracking import overload, plain, replaces, strong_operand
 from dispatchad.tracking.exits import ACTIVE, PLAIN, status
-from dispatchad.tracking.rewriting.promotion import note_fresh
 
 through("poly polyfit")
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from dispatchad.overloads.numpy.support import as_array, raveled
+from dispatchad.overloads.numpy.support import as_array
 from dispatchad.primitives import linalg
 from dispatchad.primitives.arithmetic import conj
-from dispatchad.primitives.layout import permute, reshape_to
+from dispatchad.primitives.layout import permute, raveled, reshape_to
 from dispatchad.tracking import overload, plain, strong_operand, wrap
 from dispatchad.tracking.calls import deliver
 from dispatchad.tracking.exits import no_rule

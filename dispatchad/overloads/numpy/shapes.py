@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from dispatchad.ir import Shape
 from dispatchad.overloads.numpy.support import as_array, through
 from dispatchad.primitives import layout
-from dispatchad.tape import Shape
 from dispatchad.tracking import Tracked, TrackedArray, as_tracked_array, overload, plain
 from dispatchad.tracking.conditions import LAYOUT_MATTERS, note
 from dispatchad.tracking.exits import CONSTANT, status

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Value
 from dispatchad.primitives import indexing
 from dispatchad.primitives.arithmetic import cast, stop_gradient, with_slope_of
-from dispatchad.primitives.layout import reshape_to
 from dispatchad.private_names import python_implementation
-from dispatchad.tape import Value
 from dispatchad.tracking import Tracked, as_tracked_array, operand, overload, strong_operand, wrap
 from dispatchad.tracking.calls import RECORD_THROUGH
 from dispatchad.tracking.conditions import insist
@@ -50,10 +49,6 @@ def laid_out_like(a: Any, result: Any) -> Any:
         return result
     order: Any = "F" if as_tracked_array(a).outline().flags.fnc else "C"
     return result if as_tracked_array(result).outline().flags[order] else np.copy(result, order)
-
-
-def raveled(value: Value) -> Value:
-    return reshape_to(value, (math.prod(value.shape),))
 
 
 def without_slope(x: Any) -> Any:

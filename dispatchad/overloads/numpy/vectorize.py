@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Shape
 from dispatchad.overloads.numpy import creation
-from dispatchad.tape import Shape
-from dispatchad.tracking import plain, replaces, see
+from dispatchad.rewriting import see
+from dispatchad.rewriting.callables import BOUND_METHODS
+from dispatchad.tracking import plain, replaces
 from dispatchad.tracking.elementwise import as_number
-from dispatchad.tracking.rewriting.callables import BOUND_METHODS
 
 
 def _call(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:

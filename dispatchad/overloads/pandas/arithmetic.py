@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dispatchad.errors import NoRuleError
+from dispatchad.ir import refuse
 from dispatchad.overloads.pandas.labelled import (
     PANDAS_TYPES,
     Labelled,
@@ -18,8 +19,8 @@ from dispatchad.overloads.pandas.labelled import (
     unlabelled,
     unsupported,
 )
-from dispatchad.tape import refuse
-from dispatchad.tracking import adapter, see
+from dispatchad.rewriting import see
+from dispatchad.tracking import adapter
 from dispatchad.tracking.calls import TAKEOVERS
 from dispatchad.tracking.protocols import ARITHMETIC
 

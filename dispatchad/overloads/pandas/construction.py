@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from dispatchad.errors import UntrackedError
+from dispatchad.ir import refuse
 from dispatchad.overloads.pandas.arithmetic import check_same
 from dispatchad.overloads.pandas.labelled import has_labels, like, unlabelled, unsupported
-from dispatchad.tape import refuse
-from dispatchad.tracking import Tracked, overload, plain, replaces, see
+from dispatchad.rewriting import see
+from dispatchad.rewriting.callables import BOUND_METHODS
+from dispatchad.tracking import Tracked, overload, plain, replaces
 from dispatchad.tracking.exits import ACTIVE, status
-from dispatchad.tracking.rewriting.callables import BOUND_METHODS
 from dispatchad.tracking.values import shape_like
 
 

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from dispatchad.tape import Shape, Value
-from dispatchad.tracking import Tracked, TrackedArray, plain, see
+from dispatchad.ir import Shape, Value
+from dispatchad.rewriting import see
+from dispatchad.tracking import Tracked, TrackedArray, plain
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, no_rule, status
 
 Function = TypeVar("Function", bound=Callable[..., Any])

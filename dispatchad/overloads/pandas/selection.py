@@ -13,7 +13,8 @@ from dispatchad.overloads.pandas.labelled import (
     pandas_method,
     unsupported,
 )
-from dispatchad.tracking import plain, see
+from dispatchad.rewriting import see
+from dispatchad.tracking import plain
 
 
 def _select(x: Labelled, choose: Callable[[Any], Any]) -> Any:

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.tracking import Tracked, TrackedNumber, replaces, see
-from dispatchad.tracking.conditions import note_python_semantics
-from dispatchad.tracking.rewriting.hooks import (
+from dispatchad.rewriting import see
+from dispatchad.rewriting.hooks import (
     attribute,
     has_python_method,
     item,
     special_method,
     update,
 )
-from dispatchad.tracking.rewriting.printing import before_evaluating
-from dispatchad.tracking.rewriting.source import HOOKS, rewritten_expression
-from dispatchad.tracking.rewriting.stores import set_attribute, store_item
-from dispatchad.tracking.rewriting.syntax import OPERATORS
+from dispatchad.rewriting.printing import before_evaluating
+from dispatchad.rewriting.source import HOOKS, rewritten_expression
+from dispatchad.rewriting.stores import set_attribute, store_item
+from dispatchad.rewriting.syntax import OPERATORS
+from dispatchad.tracking import Tracked, TrackedNumber, replaces
+from dispatchad.tracking.conditions import note_python_semantics
 
 
 @replaces(type)

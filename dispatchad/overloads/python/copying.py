@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.rewriting.hooks import has_python_method, special_method
+from dispatchad.rewriting.promotion import mark_fresh
 from dispatchad.tracking import replaces
-from dispatchad.tracking.rewriting.hooks import has_python_method, special_method
-from dispatchad.tracking.rewriting.promotion import mark_fresh
 from dispatchad.tracking.values import constant
 
 

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from dispatchad.rewriting.callables import BOUND_METHODS
 from dispatchad.tracking import replaces
 from dispatchad.tracking.conditions import WARNINGS_RAISE, note, use_once
-from dispatchad.tracking.rewriting.callables import BOUND_METHODS
 
 
 def _unrepeatable(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.tracking import TrackedArray, TrackedNumber, TrackedReal, replaces, see
+from dispatchad.rewriting import see
+from dispatchad.rewriting.callables import BOUND_METHODS
+from dispatchad.rewriting.hooks import iterable
+from dispatchad.rewriting.source import HOOKS
+from dispatchad.tracking import TrackedArray, TrackedNumber, TrackedReal, replaces
 from dispatchad.tracking.conditions import needs_guard
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import CONSTANT, status
-from dispatchad.tracking.rewriting.callables import BOUND_METHODS
-from dispatchad.tracking.rewriting.hooks import iterable
-from dispatchad.tracking.rewriting.source import HOOKS
 
 _PLAIN_REALS = frozenset({float, int, bool, np.float64, np.int64})
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from dispatchad.overloads.python.numbers import float_, numpy_scalar
+from dispatchad.rewriting.hooks import has_python_method, iterable
+from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking import Tracked, TrackedNumber, plain, replaces
 from dispatchad.tracking.conditions import expect_finite
 from dispatchad.tracking.elementwise import apply, as_number, python_result
 from dispatchad.tracking.exits import PLAIN, status
-from dispatchad.tracking.rewriting.hooks import has_python_method, iterable
-from dispatchad.tracking.rewriting.source import HOOKS
 
 
 def define(
@@ -48,7 +48,7 @@ def _may_be_tracked(x: Any) -> bool:
 
 def _special(name: str) -> Callable[[Any], Any]:
     def formula(x: Any) -> Any:
-        from dispatchad.primitives import special  # imports SciPy, which is slow
+        from dispatchad.primitives.special import basic as special  # imports SciPy, which is slow
 
         return apply(getattr(special, name), x)
 

@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-from dispatchad.tracking import replaces, see
+from dispatchad.rewriting import see
+from dispatchad.tracking import replaces
 from dispatchad.tracking.exits import PLAIN, status
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.rewriting.callables import BOUND_METHODS
+from dispatchad.rewriting.printing import as_text, peeked
 from dispatchad.tracking import method, overload, replaces
-from dispatchad.tracking.rewriting.callables import BOUND_METHODS
-from dispatchad.tracking.rewriting.printing import as_text, peeked
 
 _LEVELS = frozenset({"debug", "info", "warning", "error", "critical", "exception", "log"})
 

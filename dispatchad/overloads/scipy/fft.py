@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from dispatchad.ir import Value
 from dispatchad.overloads.numpy import fft
 from dispatchad.overloads.numpy.support import inexact
 from dispatchad.primitives.fourier import INVERSE_TYPE, trigonometric
-from dispatchad.tape import Value
 from dispatchad.tracking import overload, wrap
 
 # By (sine, type): the ends of the input and of the output that the orthogonal form reweighs.

@@ -8,12 +8,12 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from dispatchad.ir import Instruction, Tape, Value
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import take
 from dispatchad.primitives.layout import broadcast_to
-from dispatchad.tape import Instruction, Tape, Value
 from dispatchad.tracking.conditions import BOOL, INDEX
-from dispatchad.transforms.simplify import SimplifyingTape, live, without_hints
+from dispatchad.transforms.optimise.simplify import SimplifyingTape, live, without_hints
 
 # Records one iteration, given the body's tape, the counter and the state. Returns the next state
 # and the values to emit. Whatever depends on neither argument lands outside the loop by itself.

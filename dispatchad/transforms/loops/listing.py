@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction, Value
 from dispatchad.primitives import indexing
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.region import Region
-from dispatchad.tape import Instruction, Value
-from dispatchad.transforms.simplify import without_hints
+from dispatchad.transforms.optimise.simplify import without_hints
 
 CONSTANT = -1
 # An array is read element by element if one in this many is, and at least this many are.

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Container, Iterable, Sequence
 
-from dispatchad.tape import Instruction, Value
+from dispatchad.ir import Instruction, Value
 from dispatchad.transforms.loops.instruction import at_every_depth, is_loop, result
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+from dispatchad.ir import Instruction, Tape, Value
 from dispatchad.primitives import indexing
-from dispatchad.tape import Instruction, Tape, Value
 from dispatchad.transforms.loops import repeats
+from dispatchad.transforms.loops.body import Sketch
 from dispatchad.transforms.loops.instruction import inline, looked_up
 from dispatchad.transforms.loops.listing import CONSTANT, Listing
 from dispatchad.transforms.loops.saving import repeat_with_checkpoints, saved_per_iteration
-from dispatchad.transforms.loops.sketch import Sketch
 from dispatchad.transforms.loops.stacks import Item, alone, joined
 from dispatchad.transforms.loops.vectorising import vectorised
-from dispatchad.transforms.simplify import live, without_hints
+from dispatchad.transforms.optimise.simplify import live, without_hints
 
 
 def rolled(

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from dispatchad.ir import Instruction, Tape, Value, shape_of
 from dispatchad.primitives import indexing, linalg
 from dispatchad.primitives.indexing import concatenate
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.windows import read_window
-from dispatchad.tape import Instruction, Tape, Value, shape_of
 from dispatchad.transforms.loops.instruction import Step, is_loop, repeat
 from dispatchad.transforms.loops.pruning import behind
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction, Tape, Value
 from dispatchad.primitives.indexing import part_along
-from dispatchad.tape import Instruction, Tape, Value
 from dispatchad.transforms.loops import repeats, saving
 from dispatchad.transforms.loops.instruction import (
     inline,
@@ -24,7 +24,7 @@ from dispatchad.transforms.loops.instruction import (
 from dispatchad.transforms.loops.pruning import pruned
 from dispatchad.transforms.loops.saving import bytes_in, saved_per_iteration
 from dispatchad.transforms.loops.unrolling import unrolled_length
-from dispatchad.transforms.simplify import SimplifyingTape
+from dispatchad.transforms.optimise.simplify import SimplifyingTape
 
 # Of all the values of straight-line code, the reverse sweep needs about one in this many.
 _SELDOM = 4

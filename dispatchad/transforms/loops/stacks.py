@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dispatchad.ir import Instruction, Shape, Value
 from dispatchad.primitives.indexing import concatenate, part_along, stack
 from dispatchad.primitives.layout import permute, reshape_to
-from dispatchad.tape import Instruction, Shape, Value
 from dispatchad.tracking.conditions import INDEX
 from dispatchad.transforms.loops.instruction import item_of
 

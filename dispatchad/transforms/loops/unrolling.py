@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from dispatchad.ir import Instruction, Tape, Value
 from dispatchad.primitives.indexing import stack
 from dispatchad.primitives.windows import WINDOWS
-from dispatchad.tape import Instruction, Tape, Value
 from dispatchad.tracking.conditions import INDEX
 from dispatchad.transforms.loops.instruction import is_loop, looked_up
 from dispatchad.transforms.loops.pruning import behind, restricted

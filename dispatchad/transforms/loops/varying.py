@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction, Value
 from dispatchad.primitives import indexing
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.windows import WINDOWS, accumulate_window, read_window, update_window
-from dispatchad.tape import Instruction, Value
 from dispatchad.tracking.conditions import INDEX
 from dispatchad.transforms.loops.instruction import item_of
 

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction, Value, require, shape_of
 from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions, ufuncs
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.layout import broadcast_to, permute, reshape_to
 from dispatchad.primitives.region import along
-from dispatchad.tape import Instruction, Value, require, shape_of
 from dispatchad.tracking.conditions import INDEX, every
+from dispatchad.transforms.loops.body import Sketch
 from dispatchad.transforms.loops.instruction import looked_up
 from dispatchad.transforms.loops.saving import following
-from dispatchad.transforms.loops.sketch import Sketch
-from dispatchad.transforms.simplify import live, without_hints
+from dispatchad.transforms.optimise.simplify import live, without_hints
 
 # In elements. A larger value fills the vector lanes as it is, and a larger stack leaves the cache.
 LARGEST_VALUE, _LARGEST_STACK = 64, 1 << 20

@@ -8,8 +8,8 @@ import numpy as np
 from dispatchad.backends.jax.forms import elementwise, indexing, layout, linalg, signals, special
 from dispatchad.backends.jax.forms.host import on_host
 from dispatchad.backends.jax.forms.table import Checked, Form
+from dispatchad.ir import Instruction
 from dispatchad.primitives.elementwise import Elementwise
-from dispatchad.tape import Instruction
 
 FORMS: dict[str, Form] = {
     name: form

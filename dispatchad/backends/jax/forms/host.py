@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dispatchad.tape import Instruction
+from dispatchad.ir import Instruction
 
 
 def _evaluate(entry: Instruction, arrays: list[Any]) -> tuple[Any, Any]:

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Shape
 from dispatchad.overloads.numpy.randomness.noise import noise
 from dispatchad.overloads.numpy.support import demand, without_slope
 from dispatchad.primitives.arithmetic import cast, stop_gradient, with_slope_of
-from dispatchad.primitives.special_incomplete import betainc, betaincinv, gammainc, gammaincinv
-from dispatchad.tape import Shape
+from dispatchad.primitives.special.incomplete import betainc, betaincinv, gammainc, gammaincinv
 from dispatchad.tracking import plain, strong_operand, wrap
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import ACTIVE, status

@@ -8,13 +8,12 @@ import numpy as np
 
 from dispatchad.overloads.numpy.randomness.formulas import FORMULAS
 from dispatchad.overloads.numpy.randomness.noise import noise
-from dispatchad.tracking import Tracked, as_tracked_array, plain, replaces
+from dispatchad.rewriting.callables import BOUND_METHODS
+from dispatchad.rewriting.packages import is_users
+from dispatchad.tracking import Tracked, as_tracked_array, plain, replaces, rng_tracking
 from dispatchad.tracking.calls import call_on_plain
+from dispatchad.tracking.draws import REPLAYED
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, status
-from dispatchad.tracking.rewriting import chance
-from dispatchad.tracking.rewriting.callables import BOUND_METHODS
-from dispatchad.tracking.rewriting.draws import REPLAYED
-from dispatchad.tracking.rewriting.packages import is_users
 
 _SEEDING = frozenset({"seed", "set_state", "setstate"})
 _SEED_KEYWORDS = ("seed", "entropy", "bit_generator", "key", "x", "a", "state")
@@ -37,16 +36,16 @@ def _seed_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _make(maker: Any, /, *args: Any, **kwargs: Any) -> Any:
     generator = maker(*plain(args), **plain(kwargs))
-    chance.note_seed(generator, _seed_in(args, kwargs))
+    rng_tracking.note_seed(generator, _seed_in(args, kwargs))
     if _seed_in(args, kwargs) is None:
-        chance.note_unseeded(generator)
+        rng_tracking.note_unseeded(generator)
     return generator
 
 
 def _reseed(generator: Any, reseed: Any, /, *args: Any, **kwargs: Any) -> None:
-    chance.check_global(generator)
+    rng_tracking.check_global(generator)
     reseed(*plain(args), **plain(kwargs))
-    chance.note_seed(generator, _seed_in(args, kwargs))
+    rng_tracking.note_seed(generator, _seed_in(args, kwargs))
 
 
 def _draw(bound: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -54,12 +53,12 @@ def _draw(bound: Any, /, *args: Any, **kwargs: Any) -> Any:
     # Python's generators only rearrange the items of a list, whatever they are.
     rearranges = isinstance(generator, random.Random) and args and type(args[0]) is list
     if not rearranges and status((args, kwargs)) is ACTIVE:
-        raise chance.tracked_parameter_error(bound.__name__)
-    chance.note_draw(generator)
+        raise rng_tracking.tracked_parameter_error(bound.__name__)
+    rng_tracking.note_draw(generator)
     result = bound(*args, **kwargs) if rearranges else call_on_plain(bound, args, kwargs)
     if bound.__name__ in ("spawn", "jumped"):
         for child in result if type(result) is list else [result]:
-            chance.note_seed(child, generator)
+            rng_tracking.note_seed(child, generator)
     return result
 
 
@@ -70,7 +69,7 @@ def _sample(bound: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name in FORMULAS and level > CONSTANT and "dtype" not in kwargs:
         return FORMULAS[name](bound.__self__, *args, **kwargs)
     if level is ACTIVE:
-        raise chance.tracked_parameter_error(name)
+        raise rng_tracking.tracked_parameter_error(name)
     count = _PARAMETERS[name]
     kwargs = {key: plain(x) if key == "size" else x for key, x in kwargs.items()}
     return noise(bound.__self__, name, *args[:count], *plain(args[count:]), **kwargs)
@@ -93,7 +92,7 @@ def _select(bound: Any, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) > 4 or not (is_count or _holds_numbers(items)):
         return _draw(bound, *args, **kwargs)
     if status((args[1:], kwargs)) is ACTIVE:
-        raise chance.tracked_parameter_error(bound.__name__)
+        raise rng_tracking.tracked_parameter_error(bound.__name__)
     # Only the probabilities `p` may differ at a replay: the other arguments decide the shape.
     rest = [x if place == 2 else plain(x) for place, x in enumerate(args[1:])]
     kwargs = {key: x if key == "p" else plain(x) for key, x in kwargs.items()}
@@ -117,8 +116,8 @@ def _generator_method(bound: Any) -> Any:
     return functools.partial(_draw, bound)
 
 
-BOUND_METHODS.update(dict.fromkeys(chance.GENERATORS, _generator_method))
-replaces(np.random.seed)(functools.partial(_reseed, chance.NUMPY_GLOBAL, np.random.seed))
+BOUND_METHODS.update(dict.fromkeys(rng_tracking.GENERATORS, _generator_method))
+replaces(np.random.seed)(functools.partial(_reseed, rng_tracking.NUMPY_GLOBAL, np.random.seed))
 for _name in [
     "default_rng",
     "Generator",

@@ -3,15 +3,14 @@
 import copy
 from typing import Any
 
-from dispatchad.tape import Instruction, Value
-from dispatchad.tape.instruction import concrete
-from dispatchad.tape.recording import outlived
-from dispatchad.tracking import operand, plain, wrap
+from dispatchad.ir import Instruction, Value
+from dispatchad.ir.instruction import concrete
+from dispatchad.ir.recording import outlived
+from dispatchad.tracking import operand, plain, rng_tracking, wrap
 from dispatchad.tracking.conditions import use_once
+from dispatchad.tracking.draws import call_with, current_log
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import CONSTANT, status
-from dispatchad.tracking.rewriting import chance
-from dispatchad.tracking.rewriting.draws import call_with, current_log
 from dispatchad.tracking.values import PYTHON_NUMBERS, constant
 
 
@@ -28,7 +27,7 @@ def noise(generator: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
     if log is not None and log.takes(generator, operands):
         drawn, entry = log.draw(generator, method, args, kwargs)
         return as_number(wrap(entry)) if type(drawn) in PYTHON_NUMBERS else wrap(entry)
-    chance.note_draw(generator)
+    rng_tracking.note_draw(generator)
     if any(type(x) is Instruction for x in operands):
         use_once()
     return constant(call_with(concrete, generator, method, args, kwargs))

@@ -8,21 +8,22 @@ from typing import Any
 import numpy as np
 from scipy import integrate, sparse
 
-from dispatchad.overloads.solving.calling import Call, with_args
-from dispatchad.overloads.solving.formulas import packed
-from dispatchad.overloads.solving.inner import (
+from dispatchad.ir import Value
+from dispatchad.ir.instruction import concrete
+from dispatchad.primitives.layout import reshape_to
+from dispatchad.rewriting import see
+from dispatchad.solvers.calling import Call, with_args
+from dispatchad.solvers.formulas import packed
+from dispatchad.solvers.inner import (
     Field,
     InnerFunction,
     TrackedValuesReachedError,
     Variable,
 )
-from dispatchad.overloads.solving.problems import Flow
-from dispatchad.overloads.solving.roots import Found, tracked_root
-from dispatchad.overloads.solving.switches import Watched
-from dispatchad.primitives.layout import reshape_to
-from dispatchad.tape import Value
-from dispatchad.tape.instruction import concrete
-from dispatchad.tracking import plain, replaces, see, strong_operand, wrap
+from dispatchad.solvers.problems import Flow
+from dispatchad.solvers.roots import Found, tracked_root
+from dispatchad.solvers.switches import Watched
+from dispatchad.tracking import plain, replaces, strong_operand, wrap
 from dispatchad.tracking.conditions import use_once
 from dispatchad.tracking.exits import ACTIVE, no_rule, status
 

@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 from scipy import integrate, special
 
-from dispatchad.overloads.solving.calling import Call, with_args
-from dispatchad.overloads.solving.formulas import FLOAT, piece
-from dispatchad.overloads.solving.inner import (
+from dispatchad.ir import Value
+from dispatchad.ir.instruction import concrete
+from dispatchad.primitives.arithmetic import cast, stop_gradient
+from dispatchad.primitives.layout import reshape_to
+from dispatchad.rewriting import see
+from dispatchad.solvers.calling import Call, with_args
+from dispatchad.solvers.formulas import FLOAT, piece
+from dispatchad.solvers.inner import (
     Field,
     InnerFunction,
     TrackedValuesReachedError,
     Variable,
 )
-from dispatchad.overloads.solving.problems import Integral
-from dispatchad.overloads.solving.switches import Watched
-from dispatchad.primitives.arithmetic import cast, stop_gradient
-from dispatchad.primitives.layout import reshape_to
-from dispatchad.tape import Value
-from dispatchad.tape.instruction import concrete
-from dispatchad.tracking import plain, replaces, see, strong_operand, wrap
+from dispatchad.solvers.problems import Integral
+from dispatchad.solvers.switches import Watched
+from dispatchad.tracking import plain, replaces, strong_operand, wrap
 from dispatchad.tracking.conditions import use_once
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import ACTIVE, map_tracked, no_rule, status

@@ -7,11 +7,12 @@ import numpy as np
 
 from dispatchad.overloads.numpy.creation import array
 from dispatchad.overloads.numpy.support import demand
-from dispatchad.tracking import plain, see
+from dispatchad.rewriting import see
+from dispatchad.rewriting.callables import BOUND_METHODS
+from dispatchad.rewriting.hooks import item
+from dispatchad.tracking import plain
 from dispatchad.tracking.calls import call_on_plain
 from dispatchad.tracking.exits import CONSTANT, no_rule, status
-from dispatchad.tracking.rewriting.callables import BOUND_METHODS
-from dispatchad.tracking.rewriting.hooks import item
 
 _EVALUATING = ("__call__", "integrate", "ev")
 

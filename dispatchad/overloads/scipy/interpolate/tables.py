@@ -19,7 +19,8 @@ from dispatchad.overloads.scipy.interpolate.base import (
 )
 from dispatchad.overloads.scipy.interpolate.bsplines import make_interp_spline
 from dispatchad.private_names import interpolation_kind
-from dispatchad.tracking import overload, see
+from dispatchad.rewriting import see
+from dispatchad.tracking import overload
 from dispatchad.tracking.exits import no_rule
 
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Value
 from dispatchad.overloads.numpy.support import inexact
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reshape_to
-from dispatchad.tape import Value
 from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.exits import no_rule
 

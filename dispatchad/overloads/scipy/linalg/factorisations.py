@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from dispatchad.ir import Value
 from dispatchad.overloads.numpy import factorisations as numpy_factorisations
 from dispatchad.overloads.numpy.norms import norm as numpy_norm
 from dispatchad.overloads.numpy.support import with_value
@@ -20,7 +21,6 @@ from dispatchad.primitives.factorisations import (
     hermitian,
 )
 from dispatchad.primitives.inverses import inverse_or_nan
-from dispatchad.tape import Value
 from dispatchad.tracking import overload, plain, strong_operand, wrap
 from dispatchad.tracking.exits import no_rule
 from dispatchad.tracking.values import common_dtype

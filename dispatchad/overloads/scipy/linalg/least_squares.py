@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from dispatchad.ir import Value
 from dispatchad.overloads.numpy import least_squares
 from dispatchad.overloads.scipy.linalg.arguments import checked, single, square
 from dispatchad.primitives.factorisations import hermitian, singular_values
-from dispatchad.tape import Value
 from dispatchad.tracking import overload, plain, wrap
 
 

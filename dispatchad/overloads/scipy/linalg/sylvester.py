@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from dispatchad.ir import Value
 from dispatchad.overloads.scipy.linalg.arguments import checked, single, square
 from dispatchad.primitives import linalg, matrix_functions
 from dispatchad.primitives.arithmetic import conj
-from dispatchad.tape import Value
 from dispatchad.tracking import overload, wrap
 from dispatchad.tracking.values import common_dtype
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from dispatchad.ir import Value
 from dispatchad.overloads.scipy.linalg.arguments import checked, single, square
 from dispatchad.primitives import inverses, linalg, matrix_functions, ufuncs
 from dispatchad.primitives.arithmetic import where
@@ -14,7 +15,6 @@ from dispatchad.primitives.indexing import take
 from dispatchad.primitives.layout import reshape_to, swap_last
 from dispatchad.primitives.matrix_functions import pivots_of, row_order
 from dispatchad.primitives.sparse import Pattern, sparse_solve
-from dispatchad.tape import Value
 from dispatchad.tracking import overload, plain, strong_operand, wrap
 from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.values import common_dtype

@@ -9,11 +9,12 @@ import numpy as np
 from scipy import optimize
 
 from dispatchad.errors import StaleTapeError
-from dispatchad.overloads.solving.calling import Call
-from dispatchad.overloads.solving.inner import TrackedValuesReachedError
-from dispatchad.overloads.solving.roots import Found, tracked_root
-from dispatchad.tape import current_recording
-from dispatchad.tracking import plain, replaces, see
+from dispatchad.ir import current_recording
+from dispatchad.rewriting import see
+from dispatchad.solvers.calling import Call
+from dispatchad.solvers.inner import TrackedValuesReachedError
+from dispatchad.solvers.roots import Found, tracked_root
+from dispatchad.tracking import plain, replaces
 from dispatchad.tracking.elementwise import as_number
 
 _TOLERANCES = ("xtol", "rtol", "tol")

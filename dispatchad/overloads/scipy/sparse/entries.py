@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from dispatchad.ir import Shape
 from dispatchad.overloads.scipy.sparse.dense import DenseMatrix
 from dispatchad.primitives.arithmetic import scale, with_slope_of
 from dispatchad.primitives.indexing import scatter_add
 from dispatchad.primitives.layout import zeros
-from dispatchad.tape import Shape
 from dispatchad.tracking import Tracked, as_tracked_array, plain, strong_operand, wrap
 from dispatchad.tracking.exits import PLAIN, Status, no_rule, status
 

@@ -27,10 +27,11 @@ from dispatchad.overloads.scipy.sparse.entries import (
     store,
     with_data,
 )
-from dispatchad.tracking import Tracked, adapter, plain, see
+from dispatchad.rewriting import see
+from dispatchad.rewriting.callables import BOUND_METHODS
+from dispatchad.tracking import Tracked, adapter, plain
 from dispatchad.tracking.calls import call_on_plain
 from dispatchad.tracking.exits import CONSTANT, PLAIN, no_rule, status
-from dispatchad.tracking.rewriting.callables import BOUND_METHODS
 
 FORMATS = ("csr", "csc", "coo", "dia", "bsr", "lil", "dok")
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse.linalg
 
+from dispatchad.ir import Value
 from dispatchad.overloads.numpy.support import inexact
 from dispatchad.overloads.scipy.sparse.arithmetic import dense_operand, to_dense
 from dispatchad.overloads.scipy.sparse.construction import when_tracked
@@ -24,12 +25,11 @@ from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, conj
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.sparse import Pattern, factored_solve, sparse_solve
-from dispatchad.tape import Value
+from dispatchad.rewriting.callables import BOUND_METHODS
 from dispatchad.tracking import strong_operand, wrap
 from dispatchad.tracking.calls import call_on_plain
 from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.exits import CONSTANT, no_rule, status
-from dispatchad.tracking.rewriting.callables import BOUND_METHODS
 from dispatchad.tracking.values import common_dtype
 
 

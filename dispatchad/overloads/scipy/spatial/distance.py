@@ -10,7 +10,8 @@ from scipy.spatial import distance
 from dispatchad.overloads.numpy.creation import array, asarray
 from dispatchad.overloads.numpy.reductions import squared_magnitude
 from dispatchad.overloads.numpy.support import demand
-from dispatchad.tracking import overload, see
+from dispatchad.rewriting import see
+from dispatchad.tracking import overload
 from dispatchad.tracking.exits import no_rule
 
 

@@ -10,7 +10,7 @@ from scipy import special
 from dispatchad.overloads.numpy.creation import asarray
 from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.scipy.special.direct import zeta
-from dispatchad.primitives.special import ROOT_2, ROOT_2PI
+from dispatchad.primitives.special.basic import ROOT_2, ROOT_2PI
 from dispatchad.tracking import overload, plain
 from dispatchad.tracking.exits import no_rule
 

@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from dispatchad.primitives import special as basic
-from dispatchad.primitives import special_bessel as bessel
-from dispatchad.primitives import special_incomplete as special_incomplete
-from dispatchad.primitives import special_integrals as integrals
-from dispatchad.primitives import special_noncentral as special_noncentral
 from dispatchad.primitives.elementwise import Elementwise
-from dispatchad.primitives.special_base import SPECIAL, Missing
+from dispatchad.primitives.special import basic, bessel, integrals
+from dispatchad.primitives.special import incomplete as incomplete
+from dispatchad.primitives.special import noncentral as noncentral
+from dispatchad.primitives.special.base import SPECIAL, Missing
 from dispatchad.tracking import overload
 from dispatchad.tracking.calls import deliver
 from dispatchad.tracking.elementwise import apply

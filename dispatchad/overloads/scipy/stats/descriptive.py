@@ -9,7 +9,8 @@ from scipy import special, stats
 from dispatchad.overloads.numpy.unmasked import inexact_array, unmasked_array
 from dispatchad.overloads.scipy.stats.hooks import opaque
 from dispatchad.overloads.scipy.stats.samples import Sample
-from dispatchad.tracking import overload, plain, see
+from dispatchad.rewriting import see
+from dispatchad.tracking import overload, plain
 
 _NORMAL_QUARTILE = float(special.ndtri(0.75))
 _quiet = np.errstate(all="ignore")

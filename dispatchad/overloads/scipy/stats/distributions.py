@@ -22,10 +22,11 @@ from dispatchad.overloads.scipy.stats.hooks import (
     opaque,
 )
 from dispatchad.private_names import distribution_hook
-from dispatchad.tracking import overload, see
+from dispatchad.rewriting import see
+from dispatchad.rewriting.callables import BOUND_METHODS
+from dispatchad.rewriting.rewritten_code import rewritten
+from dispatchad.tracking import overload
 from dispatchad.tracking.exits import CONSTANT, map_tracked, status
-from dispatchad.tracking.rewriting.callables import BOUND_METHODS
-from dispatchad.tracking.rewriting.twins import rewritten
 
 CONTINUOUS, DISCRETE = stats.rv_continuous, stats.rv_discrete
 

@@ -19,13 +19,14 @@ from dispatchad.overloads.scipy.stats.hooks import (
     implicit_ppf,
     opaque,
 )
-from dispatchad.primitives.special import ROOT_2PI
-from dispatchad.primitives.special_noncentral import noncentral_log_density, skew_ndtr
+from dispatchad.primitives.special.basic import ROOT_2PI
+from dispatchad.primitives.special.noncentral import noncentral_log_density, skew_ndtr
 from dispatchad.private_names import distribution_hook, own_distribution_hook
-from dispatchad.tracking import overload, see
+from dispatchad.rewriting import see
+from dispatchad.rewriting.rewritten_code import rewritten
+from dispatchad.tracking import overload
 from dispatchad.tracking.elementwise import apply
 from dispatchad.tracking.exits import ACTIVE, no_rule, status
-from dispatchad.tracking.rewriting.twins import rewritten
 
 
 def define(dist: Any, **formulas: Callable[..., Any]) -> None:

@@ -12,13 +12,14 @@ import numpy as np
 
 from dispatchad.overloads.numpy.creation import asarray
 from dispatchad.overloads.numpy.support import with_value
-from dispatchad.primitives.special_opaque import limited_order, opaque_call
+from dispatchad.primitives.special.opaque import limited_order, opaque_call
 from dispatchad.private_names import distribution_hook, scipy_apply_where
-from dispatchad.tracking import overload, see, strong_operand, wrap
+from dispatchad.rewriting import see
+from dispatchad.rewriting.packages import package_of
+from dispatchad.rewriting.rewritten_code import rewritten
+from dispatchad.tracking import overload, strong_operand, wrap
 from dispatchad.tracking.calls import OVERLOADS
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, status
-from dispatchad.tracking.rewriting.packages import package_of
-from dispatchad.tracking.rewriting.twins import rewritten
 
 # Each step doubles the number of exact terms in the root's Taylor series.
 _NEWTON_STEPS = 2

@@ -11,7 +11,8 @@ from dispatchad.overloads.numpy.creation import asarray
 from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.scipy.stats.hooks import opaque
 from dispatchad.primitives import linalg
-from dispatchad.tracking import overload, replaces, see, strong_operand, wrap
+from dispatchad.rewriting import see
+from dispatchad.tracking import overload, replaces, strong_operand, wrap
 from dispatchad.tracking.exits import PLAIN, no_rule, plain, status
 
 _LOG_2PI = math.log(2 * math.pi)

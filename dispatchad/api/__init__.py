@@ -1,0 +1,1 @@
+"""The public calls: operators, tapes, `prepare`, linear maps and checking."""

@@ -1,0 +1,87 @@
+"""Checking a function's derivatives against finite differences."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.api import operators
+from dispatchad.api.compiled import compile
+from dispatchad.api.tapes import HessianTape, JacobianTape
+from dispatchad.backends import available_backends
+from dispatchad.errors import BackendError, InputError
+from dispatchad.rewriting import see
+from dispatchad.runtime.inputs import read_args, read_output
+from dispatchad.structures import flatten
+from dispatchad.tracking import wrap
+
+
+def _differences(f: Callable[[Any], Any], x: Any) -> Any:
+    """The Jacobian by central differences, and how much a longer step changes it."""
+    steps = np.finfo(x.dtype).eps ** (1 / 3) * np.where(x == 0, 1, np.clip(abs(x), 1e-3, None))
+    short, long = (
+        np.stack(
+            [(f(x + h) - f(x - h)) / (2 * h.sum()) for h in np.diag(k * steps).astype(x.dtype)], -1
+        )
+        for k in (1, 2)
+    )
+    return short, abs(long - short)
+
+
+def _compare(what: str, found: Any, differences: Any, precision: float) -> None:
+    expected, doubt = differences
+    allowed = precision * (abs(expected) + abs(expected).max(initial=0) / 100 + 1e-3) + 4 * doubt
+    excess = np.nan_to_num(abs(found - expected) / allowed, nan=np.inf)
+    if excess.max(initial=0) > 1:
+        worst = tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))
+        raise AssertionError(
+            f"{what} is wrong: its worst entry, {worst}, is {found[worst]:.8g}, but finite "
+            f"differences give {expected[worst]:.8g}"
+        )
+
+
+def _compiled(tape: Any) -> Any:
+    for name in available_backends():
+        try:
+            yield name, compile(tape, name)
+        except BackendError:  # it fails to import, or lacks this dtype
+            continue
+
+
+def check_derivatives(f: Callable[..., Any], x: Any, order: int = 2, *, args: Any = None) -> None:
+    """Raise AssertionError, with the worst entry, unless each mode and back end is right.
+
+    The reference is central differences at `x`. `order` is 1 for the Jacobian alone, or 2 for
+    second derivatives too.
+    """
+    if not callable(f):
+        raise InputError(f"check_derivatives(f, x) needs a function first, not {type(f).__name__}")
+    if order not in (1, 2):
+        raise InputError(f"order must be 1 or 2, not {order!r}")
+    point, rebuild = flatten(x)
+    precision = 3 * np.finfo(point.dtype).eps ** (1 / 3)
+
+    def flat(vector: Any) -> Any:
+        given = rebuild(vector) if type(x) is tuple else (rebuild(vector),)
+        return np.ravel(wrap(read_output(see(f)(*given, *read_args(args)))))
+
+    expected = _differences(flat, point)
+    rows, columns = (np.eye(size) for size in expected[0].shape)
+    pulled = np.array([operators.vjp(flat, point, w)[1] for w in rows])
+    _compare("the Jacobian in reverse mode", pulled, expected, precision)
+    pushed = np.stack([operators.jvp(flat, point, v)[1] for v in columns], -1)
+    _compare("the Jacobian in forward mode", pushed, expected, precision)
+    for name, tape in _compiled(JacobianTape(flat, point)):
+        _compare(f"the Jacobian on {name}", operators.jacobian(tape, point), expected, precision)
+    if order == 2:
+        _check_hessian(flat, point, 1 / (1 + np.arange(len(rows))), precision)
+
+
+def _check_hessian(f: Callable[[Any], Any], point: Any, weights: Any, precision: float) -> None:
+    def total(vector: Any) -> Any:
+        return np.sum(weights * f(vector))
+
+    expected = _differences(lambda vector: operators.gradient(total, vector), point)
+    _compare("the Hessian", operators.hessian(total, point), expected, precision)
+    for name, tape in _compiled(HessianTape(total, point)):
+        _compare(f"the Hessian on {name}", operators.hessian(tape, point), expected, precision)

@@ -1,0 +1,211 @@
+"""`prepare`: a function with compiled derivatives that take the function's own arguments."""
+
+import contextlib
+import functools
+import importlib
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.api.compiled import CompiledTape
+from dispatchad.api.selection import Form, Rearranged, Selection
+from dispatchad.backends import named_backend
+from dispatchad.backends.devices import Backend
+from dispatchad.errors import InputError
+from dispatchad.ir import current_recording
+from dispatchad.results import check_format
+from dispatchad.rewriting import see
+from dispatchad.runtime.inputs import check_callable
+from dispatchad.runtime.replayable import MISSED, Replayable, Subject
+from dispatchad.runtime.request import (
+    DERIVATIVE,
+    GRADIENT,
+    HESSIAN,
+    HVP,
+    JACOBIAN,
+    NEW,
+    VALUE,
+    Request,
+    variant,
+)
+from dispatchad.runtime.structured import Structured, answer_structured
+from dispatchad.structures import is_structure
+from dispatchad.transforms.autodiff.derivatives import Operator
+
+_FORMAT = 1
+
+
+class PreparedFunction:
+    """What `prepare` returns. Each method compiles at its first use, and returns fresh arrays."""
+
+    def __init__(self, f: Callable[..., Any], options: dict[str, Any]) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self._f, self._options = f, options
+        self._function: Callable[[], Any] = lambda: f
+        self._tapes: dict[Form, CompiledTape] = {}
+        self._bound: dict[int, PreparedFunction] = {}  # for a method: its state, by instance
+        self._selection = Selection(f, options["wrt"])
+        self.__signature__ = self._selection.signature
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "_f" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self._f, name)  # such as the `errordef` that iminuit reads
+
+    def __get__(self, instance: Any, owner: Any = None) -> "PreparedFunction":
+        if instance is None or not isinstance(self._f, types.FunctionType):
+            return self
+        method = types.MethodType(self._f, instance)
+        if id(instance) not in self._bound:
+            template = PreparedFunction(method, self._options)
+            with contextlib.suppress(TypeError):  # without weak references, the instance is kept
+                template._function = weakref.WeakMethod(method)
+                weakref.finalize(instance, self._bound.pop, id(instance), None)
+            del template._f, template.__wrapped__
+            self._bound[id(instance)] = template
+        bound = object.__new__(PreparedFunction)
+        vars(bound).update(vars(self._bound[id(instance)]), _f=method, __wrapped__=method)
+        return bound
+
+    @property
+    def recordings(self) -> int:
+        """How many times the function has been recorded."""
+        return sum(tape.recordings for tape in list(self._tapes.values()))
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why the function was recorded again. `args[i]` counts those that `wrt` leaves out."""
+        return [reason for tape in list(self._tapes.values()) for reason in tape.reasons]
+
+    def reset(self) -> None:
+        """Forget every recording, so that the next call sees changes to captured data."""
+        for tape in list(self._tapes.values()):
+            tape.reset()
+        for template in list(self._bound.values()):
+            template.reset()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if current_recording() is not None:
+            return see(self._f)(*args, **kwargs)
+        return self._answer(VALUE, args, kwargs)
+
+    def value_and_gradient(self, /, *args: Any, **kwargs: Any) -> Any:
+        """`(y, gradient)`, as `minimize(..., jac=True)` takes them."""
+        return self._answer(GRADIENT, args, kwargs, with_value=True)
+
+    def derivative(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The derivative with respect to a scalar argument."""
+        return self._answer(DERIVATIVE, args, kwargs)
+
+    def gradient(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The gradient, as the `jac` of `minimize`."""
+        return self._answer(GRADIENT, args, kwargs)
+
+    def jacobian(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The Jacobian, as the `jac` of `least_squares`, `root` or `solve_ivp`."""
+        return self._answer(variant(JACOBIAN, sparse=self._options["sparse"]), args, kwargs)
+
+    def hessian(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The Hessian, as the `hess` of `minimize`."""
+        return self._answer(variant(HESSIAN, sparse=self._options["sparse"]), args, kwargs)
+
+    def hvp(self, x: Any, v: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """The Hessian times `v`, as SciPy's `hessp`. `args` are the other arguments."""
+        form, x, others = self._selection.arrange(self._selection.with_variables(x, args), kwargs)
+        return self._ask(form, Request(HVP, NEW, x, v), others)
+
+    def weighted_hessian(self, x: Any, v: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """The Hessian of `v @ f(x)`, as the `hess` of SciPy's `NonlinearConstraint`."""
+        form, x, others = self._selection.arrange(self._selection.with_variables(x, args), kwargs)
+        others = (v if hasattr(v, "dtype") else np.asarray(v, float), *others)
+        request = Request(variant(HESSIAN, sparse=self._options["sparse"]), NEW, x)
+        return self._ask(form._replace(weighted=True), request, others)
+
+    def _answer(self, operator: Operator, args: Any, kwargs: Any, with_value: bool = False) -> Any:
+        form, x, others = self._selection.arrange(
+            args, kwargs, may_stack=operator is not DERIVATIVE
+        )
+        shortcut = self._tape(form).shortcuts.get(operator)
+        filled = MISSED if shortcut is None else shortcut(NEW, x, others, with_value)
+        if filled is MISSED:
+            filled = self._ask(form, Request(operator, NEW, x, with_value=with_value), others)
+        return filled
+
+    def _ask(self, form: Form, request: Request, others: tuple[Any, ...]) -> Any:
+        if not is_structure(request.x):
+            return self._tape(form).answer(request, others, None)
+        tape = self._tape(form._replace(structured=True))
+        return answer_structured(
+            request, lambda plain, packing: tape.answer(plain, (packing, *others), None)
+        )
+
+    def _tape(self, form: Form) -> CompiledTape:
+        if form not in self._tapes:
+            f = Rearranged(self._function, form)
+            subject = Subject(Structured(f) if form.structured else f, None, (), VALUE)
+            tape = CompiledTape(subject, self._options["backend"], None, self._options["check"])
+            self._tapes.setdefault(form, tape)
+        return self._tapes[form]
+
+    def __reduce__(self) -> Any:
+        f, name = self._f, getattr(self._f, "__name__", "")
+        if (
+            isinstance(f, types.MethodType)
+            and getattr(getattr(type(f.__self__), name, None), "_f", None) is f.__func__
+        ):
+            return getattr, (f.__self__, name)
+        if _is_published_as(self):
+            return self.__qualname__  # the decorator has taken the function's name
+        return object.__new__, (PreparedFunction,), {"format": _FORMAT, "f": f, **self._options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format(state, _FORMAT)
+        options = {name: state[name] for name in ("wrt", "backend", "sparse", "check")}
+        PreparedFunction.__init__(self, state["f"], options)
+
+    def __repr__(self) -> str:
+        return f"<prepared {self._f!r}>"
+
+
+def _is_published_as(prepared: PreparedFunction) -> bool:
+    try:
+        module: Any = importlib.import_module(vars(prepared)["__module__"])
+        return functools.reduce(getattr, prepared.__qualname__.split("."), module) is prepared
+    except (ImportError, AttributeError, KeyError):
+        return False
+
+
+PreparedFunction.__module__ = "dispatchad"
+
+
+def prepare(
+    f: Callable[..., Any] | None = None,
+    wrt: Any = 0,
+    backend: Backend | None = None,
+    sparse: bool = False,
+    check: bool = False,
+) -> Any:
+    """`f` with compiled derivatives as methods, which take the same arguments as `f`.
+
+    `wrt` is the position or name of the argument to differentiate, or a tuple or slice of them.
+    Several scalars act as one vector. Without `f`, this returns a decorator.
+
+    With `sparse`, Jacobians and Hessians are CSR arrays. `backend` and `check` are as in `compile`.
+    """
+    chosen = wrt if isinstance(wrt, tuple) else (wrt,)
+    if not isinstance(wrt, slice) and not (
+        chosen and all(type(one) in (int, str) for one in chosen)
+    ):
+        raise InputError(
+            f"wrt must be a position, a name, or a tuple or slice of them, not {wrt!r}"
+        )
+    backend = None if backend is None else named_backend(backend)
+    if f is None:
+        return functools.partial(prepare, wrt=wrt, backend=backend, sparse=sparse, check=check)
+    if isinstance(f, Replayable):
+        raise InputError("this is a tape already; prepare the function that it was made from")
+    check_callable(f)
+    return PreparedFunction(f, {"wrt": wrt, "backend": backend, "sparse": sparse, "check": check})

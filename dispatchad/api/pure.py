@@ -1,0 +1,139 @@
+"""`as_jax`: a tape's derivative as a pure function, for use inside `jax.jit` and `jax.vmap`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.backends.devices import jax_part
+from dispatchad.errors import InputError
+from dispatchad.ir import Instruction
+from dispatchad.runtime.answer import Answer
+from dispatchad.runtime.arguments import outline_of, split
+from dispatchad.runtime.inputs import read_numbers
+from dispatchad.runtime.replayable import Subject
+from dispatchad.runtime.request import NEW, Request
+from dispatchad.runtime.structured import Structured, answer_structured
+from dispatchad.runtime.version import Version
+from dispatchad.structures import is_structure
+from dispatchad.structures.containers import entries, like
+from dispatchad.transforms.program import derivative_program
+
+_X64_ADVICE = (
+    ". Without x64, jax.jit rounds its arguments to 32 bits: call it under `with "
+    "jax.enable_x64(True):`, or record the tape in float32"
+)
+
+
+def _check_is_pure(subject: Subject, latest: Version, versions: Sequence[Version]) -> None:
+    if subject.operator.sparse:
+        raise InputError("JAX cannot hold a csr_array; record the tape without sparse=True")
+    if any(version.noise for version in versions):
+        raise InputError(
+            "this function draws random numbers, which a pure function cannot. Draw them "
+            "outside, with jax.random, and pass them through `args`"
+        )
+    if not latest.reusable:
+        raise InputError(
+            "this function has to be recorded afresh at each call, as no guard can tell when its "
+            "path applies, so it has no pure form. Call the operator on it outside jax.jit"
+        )
+
+
+def _misfit(given: Any, entry: Instruction) -> str | None:
+    """Why `given` cannot be this input. Data may be widened, unless JAX could have rounded it."""
+    shape, dtype = np.shape(given), np.result_type(getattr(given, "dtype", given))
+    what = "x" if entry.active else "an array in args"
+    if shape != entry.shape:
+        return f"{what} has shape {shape}, but the tape was recorded with {entry.shape}"
+    may_widen = not entry.active and (not shape or dtype.kind == entry.dtype.kind in "iu")
+    if dtype == entry.dtype or (may_widen and np.can_cast(dtype, entry.dtype)):
+        return None
+    advice = _X64_ADVICE if dtype.itemsize < entry.dtype.itemsize else ""
+    return f"{what} has dtype {dtype}, but the tape was recorded with {entry.dtype}{advice}"
+
+
+def _first_misfit(inputs: Sequence[Any], version: Version) -> str | None:
+    return next(filter(None, map(_misfit, inputs, version.tape.inputs)), None)
+
+
+def _ordered_like(model: Any, x: Any) -> Any:
+    """`x` with its dicts in the recorded order, as JAX's transformations sort their keys."""
+    wanted, given = entries(model), entries(x)
+    if not wanted or not given or wanted.keys() != given.keys():
+        return x
+    ordered = {key: _ordered_like(one, given[key]) for key, one in wanted.items()}
+    if type(x) is dict:
+        return ordered
+    return x if all(ordered[key] is given[key] for key in given) else like(x, ordered)
+
+
+class PureDerivative:
+    """Holds the versions that the tape had when it was made, most recently used first."""
+
+    def __init__(self, subject: Subject, latest: Version, versions: Sequence[Version]) -> None:
+        _check_is_pure(subject, latest, versions)
+        self._subject, self._versions = subject, versions
+        self._programs: dict[Version, Any] = {}
+
+    def as_function(self) -> Callable[..., Any]:
+        def derivative(x: Any, *args: Any) -> Any:
+            subject = self._subject
+            request = Request(subject.operator, NEW, x)
+            if type(subject.f) is not Structured:
+                if is_structure(x):
+                    raise InputError("x is a structure, but this tape was recorded with arrays")
+                return self._answer(request, _ordered_like(subject.args, args or subject.args))
+            request.x = _ordered_like(subject.args[0].hollow, x)
+            rest = _ordered_like(subject.args[1:], args or subject.args[1:])
+            return answer_structured(request, lambda r, packing: self._answer(r, (packing, *rest)))
+
+        return derivative
+
+    def _answer(self, request: Request, args: tuple[Any, ...]) -> Any:
+        arrays, is_tuple = jax_part("arrays"), type(request.x) is tuple
+        point = [
+            one if arrays.is_tracer(one) else read_numbers(one, "x", stays=True)
+            for one in (request.x if is_tuple else (request.x,))
+        ]
+        args = args if self._subject.y is None else (self._subject.y, *args)
+        free: list[Any] = []
+        outline = outline_of(split(args, free) if args else ())
+        version = self._fitting(is_tuple, len(point), outline, [*point, *free])
+        y, *blocks = self._program(version)([*point, *free, *version.captured])
+        answer = Answer(request, point, np.broadcast_to(y.dtype.type(0), y.shape), False)
+        answer.set_derivatives(blocks)
+
+        def collected(input: Any) -> Any:
+            if type(input) is tuple:
+                return tuple(map(collected, input))
+            return arrays.conformed(input.derivs[-1], input.layouts[-1].table, input.dtype)
+
+        return collected(answer.input)
+
+    def _fitting(self, is_tuple: bool, count: int, outline: Any, inputs: list[Any]) -> Version:
+        reasons = []
+        for version in self._versions:
+            recorded_tuple, *shapes, arguments = version.signature
+            if (recorded_tuple, len(shapes)) != (is_tuple, count):
+                reasons.append("x is not made up as it was when the tape was recorded")
+            elif reason := _first_misfit(inputs[:count], version):
+                reasons.append(reason)
+            elif outline_of(arguments) != outline:
+                reasons.append(
+                    "x or args differ from the recorded ones in form, or in an int, string or "
+                    "object. Under jax.jit, such an argument must be static or closed over"
+                )
+            elif reason := _first_misfit(inputs, version):
+                reasons.append(reason)
+            elif version.suits_layout(inputs):
+                return version
+            else:
+                reasons.append("the function depends on the memory order of its inputs")
+        raise InputError(f"a function from as_jax cannot record again, and {reasons[0]}")
+
+    def _program(self, version: Version) -> Any:
+        if version not in self._programs:
+            program = derivative_program(self._subject.operator, version.tape, version.output)
+            self._programs[version] = jax_part("pure").PureProgram(program)
+        return self._programs[version]

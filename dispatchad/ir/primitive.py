@@ -1,0 +1,52 @@
+"""An operation that a tape can hold."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dispatchad.ir.instruction import Instruction, Shape, Value
+from dispatchad.ir.recording import record_across_tapes
+
+Infer: TypeAlias = Callable[..., tuple[Shape, np.dtype[Any]]]
+
+
+class Primitive:
+    """Computes on plain values, and records itself on the tape of any operand that has one.
+
+    `infer` gives the result's shape and dtype from those of the operands. `can_fail` marks one
+    that may raise for some values: a replay must run it even if its result is unused.
+    """
+
+    writes = False  # whether it returns its first operand with some entries changed
+
+    def __init__(
+        self, name: str, evaluate: Callable[..., Any], infer: Infer, *, can_fail: bool = False
+    ) -> None:
+        self.name = name
+        self.evaluate = evaluate
+        self.infer = infer
+        self.can_fail = can_fail
+        self.differentiable = False
+
+    def __call__(self, *operands: Value, **params: Any) -> Value:
+        tape = None
+        for operand in operands:
+            if type(operand) is Instruction and operand.tape is not tape:
+                if tape is not None or operand.tape.closed:
+                    return record_across_tapes(self, operands, params)
+                tape = operand.tape
+        if tape is None:
+            return self.evaluate(*operands, **params)
+        return tape.record(self, operands, params)
+
+    def pair(self, a: Value, b: Value) -> Value:
+        """`self(a, b)`, without the cost of packing arguments: for Python's binary operators."""
+        if type(a) is not Instruction:
+            tape = b.tape if type(b) is Instruction else None
+        else:
+            tape = None if type(b) is Instruction and b.tape is not a.tape else a.tape
+        return self(a, b) if tape is None or tape.closed else tape.record_pair(self, a, b)
+
+    def __repr__(self) -> str:
+        return self.name

@@ -1,0 +1,1 @@
+"""The special functions of SciPy, one file for each family."""

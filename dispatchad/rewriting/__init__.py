@@ -1,0 +1,6 @@
+"""Call rewriting: while recording, run a copy of each function in which every call is seen."""
+
+from dispatchad.rewriting import stores
+from dispatchad.rewriting.callables import see
+
+__all__ = ["see", "stores"]

@@ -1,0 +1,67 @@
+"""Tracked values as text. Printing is free, but a number must not come back by way of its text."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dispatchad.ir import current_recording
+from dispatchad.tracking.exits import CONSTANT, map_tracked, plain, status
+
+# Two numbers this long do not have the same text by chance.
+_TELLING_LENGTH = 8
+
+
+def peeked(x: Any) -> Any:
+    """`x` with the numbers behind its tracked values, for display only."""
+    return map_tracked(lambda tracked: tracked.peek(), x)
+
+
+def as_text(text: str, shown: Any) -> str:
+    """Return `text`, remembering that it shows the values in `shown`."""
+    recording = current_recording()
+    if recording is not None and len(text) > 1 and status(shown) > CONSTANT:
+        recording.notes.setdefault("texts", {})[id(text)] = (text, shown)
+    return text
+
+
+def _texts() -> Iterator[dict[int, tuple[str, Any]]]:
+    recording = current_recording()
+    while recording is not None:
+        if "texts" in recording.notes:
+            yield recording.notes["texts"]
+        recording = recording.parent
+
+
+def _parsed(shown: Any) -> None:
+    plain(shown, "reading a number back from its text")
+
+
+def before_parsing(given: Any) -> None:
+    """Guard or refuse a conversion of strings to numbers, if a tracked value was their source."""
+    for texts in _texts():
+        for text in _strings_in(given):
+            if id(text) in texts:
+                _parsed(texts[id(text)][1])
+            elif len(text) >= _TELLING_LENGTH:  # it may have been cut out of a longer text
+                for earlier, shown in texts.values():
+                    if text in earlier:
+                        _parsed(shown)
+
+
+def _strings_in(x: Any) -> Iterator[str]:
+    if isinstance(x, str):
+        yield x
+    elif isinstance(x, list | tuple):
+        for part in x:
+            yield from _strings_in(part)
+
+
+def before_evaluating(source: str) -> None:
+    """The same for source code, into which a value's text may have been pasted."""
+    for texts in _texts():
+        for earlier, shown in texts.values():
+            if earlier in source:
+                _parsed(shown)
+
+
+def percent_format(template: str, values: Any) -> str:
+    return as_text(template % peeked(values), values)

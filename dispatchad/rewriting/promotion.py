@@ -1,0 +1,49 @@
+"""Plain arrays that the function made, turned into tracked ones at their first tracked store.
+
+The tracked array takes the plain one's place in the variable, attribute or container that held it.
+That is sound only if nothing else refers to its memory.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dispatchad.ir import current_recording
+from dispatchad.tracking.calls import is_unshared
+from dispatchad.tracking.exits import ACTIVE, store_refused
+from dispatchad.tracking.storage import Storage
+from dispatchad.tracking.tracked import TrackedArray
+
+
+def note_fresh(box: list[Any]) -> Any:
+    """Return the result in `box`, remembering if it is an array that the function has just made.
+
+    Its id is enough: an array from outside was alive throughout, so it never had that id.
+    """
+    if type(box[0]) is np.ndarray and is_unshared(box):
+        mark_fresh(box[0])
+    return box[0]
+
+
+def mark_fresh(array: Any) -> None:
+    recording = current_recording()
+    if recording is not None:
+        recording.notes.setdefault("fresh", set()).add(id(array))
+
+
+def is_fresh(array: Any) -> bool:
+    recording = current_recording()
+    return recording is not None and id(array) in recording.notes.get("fresh", ())
+
+
+def promoted(box: list[Any], holders: int, allowed: bool, level: int) -> Any:
+    """The tracked form of the array in `box`, or None if the store must stay plain."""
+    if allowed and box[0].flags.writeable and is_unshared(box, holders):
+        return TrackedArray(Storage(np.array(box[0])), (), box[0].shape)
+    if level == ACTIVE:
+        raise store_refused()
+    return None
+
+
+def can_hold_tracked(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype.kind in "fcb"

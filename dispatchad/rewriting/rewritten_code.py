@@ -1,0 +1,49 @@
+"""Rewritten copies of Python functions, with their code cached."""
+
+import functools
+import types
+import weakref
+from typing import Any
+
+from dispatchad.rewriting.packages import NUMERICAL, package_of
+from dispatchad.rewriting.source import nested_code, rewritten_code
+from dispatchad.tracking import calls
+from dispatchad.tracking.exits import UNREWRITTEN
+from dispatchad.tracking.watch import watch_function
+
+# By id, as hashing a code object is slow. None says that the code runs as it is.
+TWINS: dict[int, tuple[weakref.ref[types.CodeType], types.CodeType | None]] = {}
+
+
+def _remember(code: types.CodeType, twin: types.CodeType | None) -> None:
+    """The entry goes when `code` does, by a callback that Ctrl-C cannot interrupt."""
+    TWINS[id(code)] = (weakref.ref(code, functools.partial(TWINS.pop, id(code))), twin)
+
+
+def _twin_of(code: types.CodeType, namespace: dict[str, Any]) -> types.CodeType | None:
+    twin = rewritten_code(code, namespace)
+    if twin is None:
+        UNREWRITTEN[id(code)] = code
+    for inner in nested_code(twin) if twin else ():
+        _remember(inner, None)
+    _remember(code, twin)
+    return twin
+
+
+def rewritten(function: Any) -> Any:
+    """A copy of a Python function that shares all but its code."""
+    if package_of(function) not in NUMERICAL:
+        watch_function(function)
+    code = function.__code__
+    known = TWINS.get(id(code))
+    twin = _twin_of(code, function.__globals__) if known is None else known[1]
+    if twin is None:
+        return function
+    copy = types.FunctionType(
+        twin, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+calls.RECORD_THROUGH.append(rewritten)

@@ -1,0 +1,162 @@
+"""From a live code object to its rewritten twin, by way of its source."""
+
+import __future__
+
+import ast
+import copy
+import functools
+import linecache
+import re
+import sys
+import types
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dispatchad.forks import new_lock
+from dispatchad.private_names import rewrite_asserts
+from dispatchad.rewriting.syntax import PLACEHOLDER, Rewriter
+
+# What rewritten code calls. It is one of the code's constants, so the user's globals stay clean.
+HOOKS = types.ModuleType("dispatchad_hooks")
+_FUTURE_FLAGS = __future__.annotations.compiler_flag
+_EXTRA_DEPTH = 20_000
+# The recursion limit belongs to the whole process, and so does the depth count of 3.11's parser.
+_compiling = new_lock()
+
+
+def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for item in code.co_consts:
+        if isinstance(item, types.CodeType):
+            yield from nested_code(item)
+
+
+def _compile(body: list[ast.stmt], filename: str, flags: int) -> types.CodeType:
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    code: types.CodeType = compile(ast.Module(body, []), filename, "exec", flags, dont_inherit=True)
+    return code
+
+
+@functools.lru_cache(maxsize=32)
+def _parse(source: str, filename: str) -> ast.Module:
+    return ast.parse(source, filename)
+
+
+@functools.lru_cache(maxsize=32)
+def _compile_file(source: str, filename: str, flags: int) -> types.CodeType:
+    return _compile(_parse(source, filename).body, filename, flags)
+
+
+def _statements_at(body: list[ast.stmt], line: int) -> list[ast.stmt]:
+    """The statements that span `line`, with a class cut down to such statements too."""
+    found = []
+    for statement in body:
+        decorators = getattr(statement, "decorator_list", [])
+        first = min(node.lineno for node in (statement, *decorators))
+        if first <= line <= (statement.end_lineno or first):
+            if isinstance(statement, ast.ClassDef) and (
+                inner := _statements_at(statement.body, line)
+            ):
+                statement = copy.copy(statement)
+                statement.body = inner
+            found.append(statement)
+    return found
+
+
+def _unchanged_compilations(
+    live: types.CodeType, source: str, namespace: Mapping[str, Any]
+) -> Iterator[types.CodeType]:
+    """The file compiled in each way that could have produced `live`."""
+    filename, flags = live.co_filename, live.co_flags & _FUTURE_FLAGS
+    # As IPython does. It differs from the next only where the file imports a name that it calls.
+    yield _compile(
+        _statements_at(_parse(source, filename).body, live.co_firstlineno), filename, flags
+    )
+    yield _compile_file(source, filename, flags)
+    tree = ast.parse(source, filename)
+    if rewrite_asserts(tree, source, namespace):
+        yield _compile(tree.body, filename, flags)
+
+
+def _namesakes(module: types.CodeType, live: types.CodeType) -> list[types.CodeType]:
+    name = (live.co_qualname, live.co_firstlineno)
+    return [code for code in nested_code(module) if (code.co_qualname, code.co_firstlineno) == name]
+
+
+def with_hooks(code: types.CodeType) -> types.CodeType:
+    constants = [
+        with_hooks(item)
+        if isinstance(item, types.CodeType)
+        else (HOOKS if isinstance(item, str) and item == PLACEHOLDER else item)
+        for item in code.co_consts
+    ]
+    return code.replace(co_consts=tuple(constants))
+
+
+def _pair(live: types.CodeType, source: str, namespace: Mapping[str, Any]) -> types.CodeType | None:
+    compilations = _unchanged_compilations(live, source, namespace)
+    originals = next((found for m in compilations if live in (found := _namesakes(m, live))), None)
+    if originals is None:
+        return None
+    statements = _statements_at(_parse(source, live.co_filename).body, live.co_firstlineno)
+    tree = ast.fix_missing_locations(Rewriter().visit(ast.Module(copy.deepcopy(statements), [])))
+    twins = _namesakes(_compile(tree.body, live.co_filename, live.co_flags & _FUTURE_FLAGS), live)
+    if len(twins) != len(originals):
+        return None
+    twin = twins[originals.index(live)]
+    return with_hooks(twin) if twin.co_freevars == live.co_freevars else None
+
+
+@functools.lru_cache(maxsize=256)
+def rewritten_expression(text: str) -> types.CodeType:
+    tree = Rewriter().visit(ast.parse(text.lstrip(" \t"), "<string>", "eval"))
+    return with_hooks(compile(ast.fix_missing_locations(tree), "<string>", "eval"))
+
+
+def _pair_at_any_depth(
+    live: types.CodeType, source: str, namespace: Mapping[str, Any]
+) -> types.CodeType | None:
+    """Generated formulas have hundreds of terms, and walking their trees recurses for each."""
+    try:
+        return _pair(live, source, namespace)
+    except RecursionError:
+        limit = sys.getrecursionlimit()
+    try:
+        sys.setrecursionlimit(limit + _EXTRA_DEPTH)
+        return _pair(live, source, namespace)
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _pair_quietly(
+    live: types.CodeType, source: str, namespace: Mapping[str, Any]
+) -> types.CodeType | None:
+    """The compiler's warnings were given at import. `catch_warnings` would silence every thread."""
+    module = re.compile(re.escape(live.co_filename.removesuffix(".py")) + "$")
+    entry = ("ignore", None, Warning, module, 0)
+    filters: Any = warnings.filters
+    try:
+        filters.insert(0, entry)
+        with _compiling:
+            return _pair_at_any_depth(live, source, namespace)
+    finally:
+        if entry in filters:
+            filters.remove(entry)
+
+
+def rewritten_code(live: types.CodeType, namespace: dict[str, Any]) -> types.CodeType | None:
+    """The twin of `live`, or None unless its source still compiles to exactly `live`."""
+    tried = ""
+    for _ in range(2):
+        source = "".join(linecache.getlines(live.co_filename, namespace))
+        if source and source != tried:
+            try:
+                twin = _pair_quietly(live, source, namespace)
+            except (SyntaxError, RecursionError, ValueError):
+                twin = None
+            if twin is not None:
+                return twin
+        tried = source
+        linecache.checkcache(live.co_filename)  # the module may have been reloaded
+    return None

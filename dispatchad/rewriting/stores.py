@@ -1,0 +1,195 @@
+"""What rewritten code calls to assign to items and attributes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.ir import current_recording
+from dispatchad.rewriting.callables import class_attribute, see
+from dispatchad.rewriting.hooks import (
+    attribute,
+    has_python_method,
+    hook,
+    item,
+    special_method,
+    update,
+)
+from dispatchad.rewriting.promotion import can_hold_tracked, is_fresh, promoted
+from dispatchad.rewriting.source import HOOKS
+from dispatchad.rewriting.syntax import OPERATORS
+from dispatchad.tracking.calls import is_unshared, replaces
+from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, plain, status, store_refused
+from dispatchad.tracking.rng_tracking import note_draw
+from dispatchad.tracking.tracked import TrackedArray
+from dispatchad.tracking.values import constant
+
+
+@hook
+def set_attribute(x: Any, name: str, value: Any) -> None:
+    if name == "state" and isinstance(x, np.random.BitGenerator):
+        note_draw(x)  # a replay would not rewind it
+    if has_python_method(x, "__setattr__"):
+        special_method(x, "__setattr__")(name, value)
+    else:
+        _set_through_descriptor(setattr, x, name, value)
+
+
+def _set_through_descriptor(otherwise: Any, x: Any, name: str, value: Any) -> None:
+    descriptor = class_attribute(type(x), name)
+    if has_python_method(descriptor, "__set__"):
+        special_method(descriptor, "__set__")(x, value)
+    elif isinstance(descriptor, property) and descriptor.fset:
+        see(descriptor.fset)(x, value)
+    elif type(x) is TrackedArray and name in ATTRIBUTE_SETTERS:
+        ATTRIBUTE_SETTERS[name](x, value)
+    else:
+        otherwise(x, name, value)
+
+
+# A class's own `__setattr__` hands on to this one, which would run a setter as it is.
+replaces(object.__setattr__)(functools.partial(_set_through_descriptor, object.__setattr__))
+
+
+# Assignments to attributes of a tracked array that need more than storing, such as `shape`.
+ATTRIBUTE_SETTERS: dict[str, Callable[[Any, Any], None]] = {}
+
+
+class _Owner:
+    """Stands for an object while one of its attributes is assigned."""
+
+    __slots__ = ("target",)
+
+    def __init__(self, target: Any) -> None:
+        object.__setattr__(self, "target", target)
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "target"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        set_attribute(object.__getattribute__(self, "target"), name, value)
+
+
+HOOKS.owner = _Owner  # type: ignore[attr-defined]
+
+
+def store_item(x: Any, key: Any, value: Any) -> None:
+    if has_python_method(x, "__setitem__"):
+        special_method(x, "__setitem__")(key, value)
+    elif type(x) is np.ndarray and x.dtype.kind != "O" and status((key, value)) is not PLAIN:
+        if x.dtype.kind in "iu" and status(value) is ACTIVE:
+            value = see(np.trunc)(value)  # as NumPy would, which leaves no slope
+        if status(value) is ACTIVE:
+            raise store_refused()
+        x[plain(key)] = plain(value)
+    else:
+        x[key] = value
+
+
+class _Place:
+    """The root of an assignment's target, subscripted with the tuple of the keys that follow it.
+
+    `rebind` puts another object where the root is held. `is_own` says that only the running
+    function can reach that holder.
+    """
+
+    __slots__ = ("box", "is_own", "rebind")
+
+    def __init__(self, root: Any, rebind: Any = None, is_own: bool = False) -> None:
+        self.box, self.rebind, self.is_own = [root], rebind, is_own
+
+    def read(self, keys: tuple[Any, ...]) -> Any:
+        return functools.reduce(item, keys, self.box[0])
+
+    def __getitem__(self, keys: tuple[Any, ...]) -> "_Updating":
+        return _Updating(self, keys)
+
+    def __setitem__(self, keys: tuple[Any, ...], value: Any) -> None:
+        if keys:
+            self.promote(keys[:-1], (keys, value))
+            store_item(self.read(keys[:-1]), keys[-1], value)
+        else:
+            self.rebind(value)
+
+    def promote(self, keys: tuple[Any, ...], incoming: Any) -> None:
+        """Promote the plain array at, or on the way to, `keys` if `incoming` is on the tape."""
+        if can_hold_tracked(self.box[0]):
+            if (level := status(incoming)) > CONSTANT:
+                allowed = self.rebind is not None and (self.is_own or is_fresh(self.box[0]))
+                if (new := promoted(self.box, 1, allowed, level)) is not None:
+                    self.rebind(new)
+                    self.box[0] = new
+        elif keys and type(self.box[0]) in (list, dict) and type(keys[0]) is not slice:
+            container = self.box[0]
+            inner = _Place(container[keys[0]], functools.partial(container.__setitem__, keys[0]))
+            inner.promote(keys[1:], incoming)
+
+
+class _Updating:
+    """The old value in `target op= operand`."""
+
+    __slots__ = ("keys", "old", "place")
+
+    def __init__(self, place: _Place, keys: tuple[Any, ...]) -> None:
+        self.place, self.keys, self.old = place, keys, place.read(keys)
+
+    def apply(self, operand: Any, *, name: str) -> Any:
+        if can_hold_tracked(self.old) and status(operand) > CONSTANT:
+            self.old = None  # it may be a view, which would stand in the way
+            self.place.promote(self.keys, operand)
+            self.old = self.place.read(self.keys)
+        return update(name, self.old, operand)
+
+
+for _name in set(OPERATORS.values()) - {"neg", "pos", "invert"}:
+    setattr(_Updating, f"__i{_name}__", functools.partialmethod(_Updating.apply, name=_name))
+
+
+def _awaiting_rebinding() -> dict[int, Any]:
+    """Promoted arrays, by the id of the plain one that a local variable still holds."""
+    recording = current_recording()
+    return {} if recording is None else recording.notes.setdefault("promoted", {})
+
+
+@hook
+def local_place(root: Any) -> _Place:
+    if type(root) is not np.ndarray:
+        return _Place(root)
+    waiting = _awaiting_rebinding()
+    if id(root) in waiting:
+        return _Place(waiting[id(root)][1])
+    place = _Place(root, is_own=True)
+    box = place.box
+    place.rebind = lambda new: waiting.update({id(box[0]): (box[0], new)})
+    return place
+
+
+@hook
+def writable(box: list[Any]) -> Any:
+    """The value in `box`, for a variable that may be written to from elsewhere."""
+    if type(box[0]) is np.ndarray and box[0].flags.writeable and is_unshared(box):
+        return constant(box.pop())
+    return box[0]
+
+
+@hook
+def rebound(root: Any) -> Any:
+    """What a local variable holds after a statement that stored into it."""
+    if type(root) is not np.ndarray:
+        return root
+    return _awaiting_rebinding().pop(id(root), (root, root))[1]
+
+
+@hook
+def attribute_place(owner: Any, name: str) -> _Place:
+    return _Place(attribute(owner, name), functools.partial(set_attribute, owner, name))
+
+
+@hook
+def cell_place(read: Any) -> _Place:
+    cells = read.__closure__
+    return _Place(read(), cells and functools.partial(setattr, cells[0], "cell_contents"))
+
+
+HOOKS.fixed_place = _Place  # type: ignore[attr-defined]

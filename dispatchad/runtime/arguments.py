@@ -1,0 +1,179 @@
+"""Splitting `args` into numbers that may change freely and a signature that must not."""
+
+import copy
+import dataclasses
+import enum
+import functools
+import hashlib
+import itertools
+import types
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.ir.resident import is_device_array
+from dispatchad.runtime.inputs import is_tracer
+from dispatchad.tracking import Tracked
+from dispatchad.tracking.draws import REPLAYED
+
+_BY_VALUE = frozenset({int, bool, str, bytes, type(None), range})
+_BY_IDENTITY = (type, types.ModuleType, np.ufunc, enum.Enum)
+
+
+class _Free(tuple[Any, ...]):
+    """In a signature: the type, shape and dtype of a part that may take new values."""
+
+
+_FLOAT = _Free((float,))
+
+
+def outline_of(signature: Any) -> Any:
+    """A signature without what it says about the free parts."""
+    if type(signature) is tuple:
+        return tuple(map(outline_of, signature))
+    return _Free if type(signature) is _Free else signature
+
+
+def is_free(x: Any) -> bool:
+    """Whether `x` can take new values without a new recording."""
+    kind: Any = type(x)
+    if kind is np.ndarray:
+        return bool(x.dtype.kind in "biufc" and x.dtype.isnative)
+    if kind is float or kind is complex or isinstance(x, np.inexact):
+        return True
+    return is_device_array(x) or is_tracer(x)
+
+
+def _members(x: Any) -> tuple[Hashable, list[Any]] | None:
+    """For a container: what identifies its form, and what it holds."""
+    kind: Any = type(x)
+    if kind is tuple or kind is list or (isinstance(x, tuple) and hasattr(x, "_make")):
+        return kind, list(x)
+    if kind is dict:
+        return (kind, *[fingerprint(key) for key in x]), list(x.values())
+    if dataclasses.is_dataclass(kind):
+        attributes = _attributes(x)
+        return (type(x), *attributes), list(attributes.values())
+    return None
+
+
+def _attributes(x: Any) -> dict[str, Any]:
+    fields = [field.name for field in dataclasses.fields(x) if hasattr(x, field.name)]
+    return {**{name: getattr(x, name) for name in fields}, **getattr(x, "__dict__", {})}
+
+
+def split(x: Any, free: list[Any]) -> Hashable:
+    """The signature of `x`. What is free within it is appended to `free`."""
+    kind: Any = type(x)
+    if kind in _BY_VALUE:
+        return (kind, x)
+    if isinstance(x, Tracked):
+        return split(x.peek(), free)  # it has outlived its recording
+    if is_free(x):
+        free.append(x)
+        # One version serves both kinds of float, unless it has noted that they differ.
+        if isinstance(x, float | complex):
+            return _FLOAT if isinstance(x, float) else _Free((kind,))
+        return _Free((np.ndarray if x.shape else kind, x.shape, x.dtype))
+    container = _members(x)
+    if container is None:
+        return (kind,) if kind in REPLAYED else fingerprint(x)
+    return (container[0], *[split(member, free) for member in container[1]])
+
+
+def generators_in(x: Any) -> list[Any]:
+    """The random generators within `x` that may be exchanged without a new recording."""
+    if type(x) in REPLAYED:
+        return [x]
+    container = _members(x)
+    return [] if container is None else [g for one in container[1] for g in generators_in(one)]
+
+
+def scalar_types(free: Sequence[Any]) -> list[type]:
+    return [type(x) for x in free if isinstance(x, float)]
+
+
+def overlap(free: Sequence[Any]) -> bool:
+    arrays = [x for x in free if type(x) is np.ndarray]
+    return any(np.may_share_memory(a, b) for a, b in itertools.combinations(arrays, 2))
+
+
+def substitute(x: Any, stand_ins: Iterator[Any]) -> Any:
+    """`x` with each free part replaced. A stand-in is a function of the part that it replaces."""
+    if isinstance(x, Tracked):
+        x = x.peek()
+    if is_free(x):
+        return next(stand_ins)(x)
+    container = None if type(x) in _BY_VALUE else _members(x)
+    if container is None:
+        return x
+    members = [substitute(member, stand_ins) for member in container[1]]
+    if all(new is old for new, old in zip(members, container[1], strict=True)):
+        return x  # the function may mean to append to it
+    if type(x) is dict:
+        return dict(zip(x, members, strict=True))
+    if dataclasses.is_dataclass(type(x)):
+        clone = copy.copy(x)
+        for name, member in zip(_attributes(x), members, strict=True):
+            object.__setattr__(clone, name, member)
+        return clone
+    return x._make(members) if hasattr(x, "_make") else type(x)(members)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Itself:
+    """Equal only for the very same object, which it keeps alive."""
+
+    target: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Itself) and other.target is self.target
+
+    def __hash__(self) -> int:
+        return id(self.target)
+
+
+def fingerprint(x: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Hashable:
+    """A value that is equal for objects with equal content."""
+    kind: Any = type(x)
+    if kind in _BY_VALUE:
+        return (kind, x)
+    if kind is float or kind is complex:
+        return (kind, repr(x))
+    if isinstance(x, _BY_IDENTITY) or kind is types.CodeType or kind in REPLAYED:
+        return _Itself(x)
+    if (kind is np.ndarray or isinstance(x, np.generic)) and not x.dtype.hasobject:
+        return (kind, x.dtype, x.shape, hashlib.blake2b(x.tobytes()).digest())
+    if is_device_array(x):
+        return _Itself(x)  # it never changes, and reading it would bring it to the host
+    seen = {} if seen is None else seen
+    if id(x) in seen:
+        return seen[id(x)][0]
+    seen[id(x)] = (len(seen), x)
+    parts = _parts(x)
+    return _Itself(x) if parts is None else (kind, *[fingerprint(part, seen) for part in parts])
+
+
+def _parts(x: Any) -> Any:
+    """The objects that make up the content of `x`, or None if it cannot be read."""
+    if type(x) in (tuple, list, set, frozenset):
+        return x
+    if type(x) is dict:
+        return [*x, *x.values()]
+    if isinstance(x, Tracked):
+        return [x.peek()]
+    if isinstance(x, types.FunctionType):
+        cells = [cell.cell_contents for cell in x.__closure__ or () if cell != types.CellType()]
+        return [x.__code__, x.__defaults__, x.__kwdefaults__, cells, vars(x)]
+    if isinstance(x, types.MethodType):
+        return [x.__func__, x.__self__]
+    if isinstance(x, functools.partial):
+        return [x.func, x.args, x.keywords]
+    try:
+        reduced = x.__reduce_ex__(4)
+    except Exception:  # it holds a file, a lock or the like; its attributes may still be read
+        return [id(x), vars(x)] if hasattr(x, "__dict__") else None
+    if isinstance(reduced, str):
+        return None
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]

@@ -1,0 +1,158 @@
+"""Reading `x`, seeds and the function's output."""
+
+import inspect
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.backends.devices import jax_part
+from dispatchad.errors import InputError
+from dispatchad.ir import Instruction, Shape, Value
+from dispatchad.ir.recording import outlived
+from dispatchad.ir.resident import is_device_array, on_host
+from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.layout import reshape_to
+from dispatchad.structures import flatten
+from dispatchad.structures.containers import is_record
+from dispatchad.tracking import TrackedReal, strong_operand
+from dispatchad.tracking.exits import PLAIN, status
+
+FLOAT = np.dtype(float)
+_OUTPUT = "the function's output"
+
+
+def is_tracer(x: Any) -> bool:
+    return type(x).__module__.startswith("jax.") and jax_part("arrays").is_tracer(x)
+
+
+def tracer_refused(what: str) -> InputError:
+    return InputError(
+        f"{what} is being traced by jax.jit or the like, so it has no numbers to record with. "
+        "Compile a tape outside, and call its .as_jax() inside"
+    )
+
+
+def _not_numbers(x: Any, what: str, error: Exception) -> InputError:
+    message = (
+        f"{what} must be a number, an array, a rectangular list of numbers, or a dict or "
+        f"dataclass of these, not this {type(x).__name__}"
+    )
+    if what == _OUTPUT and type(x) is tuple and len(x) == 2:
+        return InputError(f"{message}. For a pair (y, aux), use value_and_gradient's has_aux=True")
+    return InputError(f"{message} ({error})" if isinstance(x, list | tuple | int) else message)
+
+
+def read_numbers(x: Any, what: str, stays: bool = False) -> Value:
+    """`x` as real floats: a plain array or scalar, which may be `x` itself, or an instruction.
+
+    With `stays`, a `jax.Array` is left on its device.
+    """
+    if type(x) is np.ndarray and x.dtype is FLOAT:
+        return x
+    if type(x) is TrackedReal and x.node.dtype is FLOAT:
+        return outlived(x.node)
+    if stays and is_device_array(x) and x.dtype.kind != "c":
+        return jax_part("arrays").conformed(x, x.shape, x.dtype if x.dtype.kind == "f" else FLOAT)
+    if is_tracer(x):
+        raise tracer_refused(what)
+    if "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
+        raise InputError(f"{what} has masked entries; fill or drop them first")
+    try:
+        is_plain = status(x) is PLAIN
+        value = np.asarray(on_host(x)) if is_plain else None
+        if value is None or value.dtype.kind == "O":
+            value = outlived(strong_operand(x if value is None else value))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise _not_numbers(x, what, error) from None
+    if value.dtype.kind == "c":
+        raise InputError(
+            f"{what} is complex, but derivatives are taken between real values. Use the real and "
+            "imaginary parts as separate real numbers"
+        )
+    if value.dtype.kind not in "biuf":
+        raise InputError(f"{what} must hold real numbers, not {type(x).__name__} ({value.dtype})")
+    return cast(value, np.dtype(value.dtype.char) if value.dtype.kind == "f" else FLOAT)
+
+
+def read_point(x: Any, stays: bool = False) -> list[Value]:
+    """One value for each input that `x` stands for."""
+    if type(x) is not tuple:
+        return [read_numbers(x, "x", stays)]
+    if not x:
+        raise InputError("x is an empty tuple; give at least one input")
+    return [read_numbers(one, f"x[{i}]", stays) for i, one in enumerate(x)]
+
+
+def read_seeds(
+    seed: Any, like: Sequence[Value], is_tuple: bool, name: str, stays: bool
+) -> list[Value]:
+    if is_tuple and (type(seed) is not tuple or len(seed) != len(like)):
+        raise InputError(
+            f"x is a tuple of {len(like)} inputs, so {name} must be a tuple of as many"
+        )
+    pairs = zip(seed if is_tuple else (seed,), like, strict=True)
+    return [fit_seed(read_numbers(one, name, stays), x.shape, x.dtype, name) for one, x in pairs]
+
+
+def fit_seed(seed: Value, shape: Shape, dtype: np.dtype[Any], name: str) -> Value:
+    size = int(np.prod(shape))
+    if seed.shape not in (shape, (size,)) and (seed.shape, size) != ((), 1):
+        raise InputError(f"{name} has shape {seed.shape}, but it must have shape {shape}")
+    if is_device_array(seed):
+        return jax_part("arrays").conformed(seed, shape, dtype)
+    seed = reshape_to(cast(seed, dtype), shape)
+    return seed if type(seed) is Instruction else np.array(seed, order="C")[()]
+
+
+def read_output(y: Any) -> Value:
+    if y is None:
+        raise InputError(
+            "the function returned None. Return its value, or if it writes into an array `y`, "
+            "use jacobian(f_, y, x)"
+        )
+    if isinstance(y, dict) or is_record(y):
+        y = flatten(y)[0]
+    return read_numbers(y, _OUTPUT)
+
+
+def read_args(args: Any) -> tuple[Any, ...]:
+    """As in SciPy, anything but a tuple is a single argument."""
+    return args if isinstance(args, tuple) else () if args is None else (args,)
+
+
+def explain_arity(error: TypeError, f: Any, inputs: int, extras: int, is_tuple: bool) -> None:
+    """Explain an error from calling `f`, if the number of arguments is its cause."""
+    try:
+        signature = inspect.signature(f)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*range(inputs + extras))
+    except TypeError:
+        if is_tuple:
+            raise InputError(
+                f"x is a tuple, so the function is called with its {inputs} entries as separate "
+                f"arguments, which does not fit {signature}. To pass them as one array, use a list"
+            ) from None
+        error.add_note(
+            f"dispatchad calls f(x, *args), here with {extras} in args. Pass data as args=(...), "
+            "and several inputs to differentiate as a tuple: gradient(f, (a, b))"
+        )
+
+
+def check_callable(f: Any) -> None:
+    if not callable(f):
+        raise InputError(
+            f"f must be a function, a tape or a compiled tape, not this {type(f).__name__}. Pass "
+            "the function itself, uncalled, in the order gradient(f, x) or gradient_(result, f, x)"
+        )
+
+
+def check_writable_output(y: Any) -> None:
+    if not isinstance(y, np.ndarray) or y.dtype.kind != "f" or not y.flags.writeable:
+        raise InputError(
+            "in the form (f_, y, x), y must be a writeable array of floats. To pass further "
+            "arguments to f(x), use args=(...)"
+        )

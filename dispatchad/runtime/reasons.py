@@ -1,0 +1,93 @@
+"""Saying why a function had to be recorded again, by comparing the new version with an old one."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from dispatchad.ir import Instruction
+from dispatchad.ir.lines import quoted
+from dispatchad.transforms.optimise.simplify import without_hints
+
+
+def difference(old: Any, new: Any) -> str:
+    """What sets the version `new` apart from `old`."""
+    if old.signature != new.signature:
+        return _changed_inputs(old.signature, new.signature)
+    if old.scalar_types not in (None, new.scalar_types):
+        return "an argument changed between float and np.float64, which matters here"
+    if old.from_jax not in (None, new.from_jax):
+        return "an array changed between NumPy's and JAX's, on which `+=` means something else"
+    if old.orders not in (None, new.orders):
+        return "an array changed between C and Fortran order, which matters here"
+    agreeing = _agreeing(old, new)
+    if agreeing == len(old.lines):
+        return "a guard failed by the back end's rounding, or a random draw changed its form"
+    line = quoted(old.lines[agreeing])
+    return f"a branch, loop count, mask or exception went another way at {line}"
+
+
+def closeness(old: Any, new: Any) -> tuple[int, int]:
+    """Greatest for the old version that came nearest to serving."""
+    if old.signature == new.signature:
+        return 2, _agreeing(old, new)
+    return int(old.signature[:-1] == new.signature[:-1]), 0
+
+
+def _agreeing(old: Any, new: Any) -> int:
+    """How many instructions two versions have in common at their start."""
+    alike = map(_is_alike, old.tape.instructions, new.tape.instructions)
+    return sum(itertools.takewhile(bool, alike))
+
+
+def _is_alike(a: Instruction, b: Instruction) -> bool:
+    if a.primitive is not b.primitive or (a.shape, len(a.operands)) != (b.shape, len(b.operands)):
+        return False
+    # Other parameters may be objects that are made anew, as a solver's problem is.
+    if a.primitive.name in ("guard", "slice") and without_hints(a.params) != without_hints(
+        b.params
+    ):
+        return False
+    return all(map(_is_same_operand, a.operands, b.operands))
+
+
+def _is_same_operand(x: Any, y: Any) -> bool:
+    if type(x) is not type(y):
+        return False
+    if type(x) is np.ndarray:
+        return np.array_equal(x, y, equal_nan=True)
+    return type(x) is Instruction or bool(x == y or (x != x and y != y))
+
+
+def _changed_inputs(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
+    if old[:-1] != new[:-1]:
+        return f"x changed from {_point(old)} to {_point(new)}"
+    before, now = old[-1][1:], new[-1][1:]
+    if len(before) != len(now):
+        return f"the number of args changed from {len(before)} to {len(now)}"
+    place = next(
+        (i for i, pair in enumerate(zip(before, now, strict=True)) if pair[0] != pair[1]), 0
+    )
+    a, b = _argument(before[place]), _argument(now[place])
+    return f"args[{place}] changed" + (f" from {a} to {b}" if a and b and a != b else "")
+
+
+def _array(shape: Any, dtype: Any) -> str:
+    return f"{dtype}{list(shape)}"
+
+
+def _point(signature: tuple[Any, ...]) -> str:
+    arrays = ", ".join(_array(*one) for one in signature[1:-1])
+    return f"({arrays})" if signature[0] else arrays
+
+
+def _argument(signature: Any) -> str | None:
+    """An argument, if its signature is that of a plain value or an array."""
+    match signature:
+        case "float":
+            return "a float"
+        case (type(), int() | str() | bytes() | range() | None as value):
+            return f"{value!r:.40}"
+        case (_, tuple() as shape, np.dtype() as dtype):
+            return _array(shape, dtype)
+    return None

@@ -1,0 +1,129 @@
+"""The recordings that one tape keeps: one for each path, shape and dtype that it has met."""
+
+import collections
+import copy
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+from dispatchad.errors import UNKNOWN_LINE, user_line
+from dispatchad.forks import new_lock
+from dispatchad.ir.lines import quoted
+from dispatchad.runtime.reasons import closeness, difference
+from dispatchad.runtime.version import Version
+from dispatchad.tracking.watch import Watched, is_rebound
+
+MOST_VERSIONS = 16
+# Each call forgives this much of one recording, so that a path that settles is kept again.
+_FORGIVEN_PER_CALL = 0.02
+_MOST_REASONS = 100
+
+
+class Versions:
+    """A bounded collection, most recently used first."""
+
+    def __init__(self) -> None:
+        self.kept: tuple[Version, ...] = ()
+        self.latest: Version | None = None
+        self.recordings = 0
+        self.calls = 0
+        self.epoch = 0  # changes whenever the first version to try does
+        self.watched: tuple[Watched, ...] = ()
+        self.reasons: collections.deque[str] = collections.deque(maxlen=_MOST_REASONS)
+        self._why_none = ""  # why the last recording is not among those kept
+        self._watched: dict[Any, Watched] = {}
+        self._churn, self._calls_forgiven, self._has_warned = 0.0, 0, False
+        self._lock = new_lock()
+
+    def forget_if_rebound(self) -> None:
+        if is_rebound(self.watched):
+            names = {key[1] for key, one in self._watched.items() if is_rebound((one,))}
+            self._clear(f"{' and '.join(sorted(names))} had been rebound")
+
+    def matching(
+        self, signature: Hashable, scalar_types: list[type], from_jax: list[bool]
+    ) -> list[Version]:
+        self.forget_if_rebound()
+        return [
+            v
+            for v in self.kept
+            if v.signature == signature
+            and v.scalar_types in (None, scalar_types)
+            and v.from_jax in (None, from_jax)
+        ]
+
+    def prefer(self, version: Version) -> None:
+        if self.kept[:1] == (version,):
+            return
+        with self._lock:
+            if version in self.kept:  # another thread may have dropped it as stale
+                self._put_first(version)
+
+    def _put_first(self, version: Version) -> None:
+        others = [other for other in self.kept if other is not version]
+        self.kept, self.latest = (version, *others[: MOST_VERSIONS - 1]), version
+        self.epoch += 1
+
+    def add(self, version: Version, watched: dict[Hashable, Watched], earlier: int) -> None:
+        """`earlier` is the number of recordings that there were when this one began."""
+        with self._lock:
+            if self.recordings:
+                self.reasons.append(self._reason_for(version))
+            self._why_none = "" if version.reusable else _why_unkept(version)
+            if version.reusable:
+                self._watched = {**self._watched, **watched}
+                self.watched = tuple(self._watched.values())
+                self._put_first(version)
+                # Threads that meet a new path together all record it, and it counts once.
+                self._churn += self.recordings == earlier
+            self.recordings += 1
+            self.latest = self.latest or version
+
+    def _reason_for(self, version: Version) -> str:
+        alike = [old for old in self.kept if old.signature == version.signature]
+        if not alike and (self._why_none or not self.kept):
+            return self._why_none or "another thread was recording at the same time"
+        return difference(max(self.kept, key=lambda old: closeness(old, version)), version)
+
+    def inherit(self, other: "Versions") -> None:
+        """Start from the recordings of `other`, but with none of its kernels."""
+        self.kept = tuple(map(copy.copy, other.kept))
+        for version in self.kept:
+            version.compiled = {}
+        self.latest = self.kept[0] if self.kept else other.latest
+        self.recordings, self._why_none = other.recordings, other._why_none
+        self.reasons.extend(list(other.reasons))
+        self.watched, self._watched = other.watched, other._watched
+
+    def reset(self) -> None:
+        self._clear("reset() had been called")
+        self._churn = 0.0
+
+    def _clear(self, why: str) -> None:
+        with self._lock:
+            self.kept, self.latest, self.watched, self._watched = (), None, (), {}
+            self.epoch += 1
+            self._why_none = why
+
+    def keeps_changing(self) -> bool:
+        """Whether new paths come so often that they are no longer worth keeping."""
+        with self._lock:
+            calls, self._calls_forgiven = self.calls - self._calls_forgiven, self.calls
+            self._churn = max(0.0, self._churn - _FORGIVEN_PER_CALL * calls)
+            if self._churn < MOST_VERSIONS - 1:
+                return False
+            is_first, self._has_warned = not self._has_warned, True
+        if is_first:
+            message = (
+                "this tape now runs its function eagerly on new paths, because its path keeps "
+                f"changing. The last time, {self.reasons[-1]}"
+            )
+            warnings.warn_explicit(message, RuntimeWarning, *user_line())
+        return True
+
+
+def _why_unkept(version: Version) -> str:
+    line = version.unrepeatable_at
+    if line == UNKNOWN_LINE:
+        return "the last recording used a random generator in a way that cannot be repeated"
+    return f"the last recording was not kept, as no guard covers what happened at {quoted(line)}"

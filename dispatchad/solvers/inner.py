@@ -1,0 +1,245 @@
+"""The function that a solver is given, as recordings that run on plain numbers."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from dispatchad.errors import NoRuleError
+from dispatchad.ir import Instruction, Recording, Shape, Value, current_recording
+from dispatchad.ir.instruction import concrete
+from dispatchad.ir.recording import outlived
+from dispatchad.rewriting import see
+from dispatchad.solvers import formulas
+from dispatchad.solvers.formulas import PARAMETERS, VARIABLES, Formula, Staged
+from dispatchad.solvers.paths import Captures, Path
+from dispatchad.tracking import TrackedArray, TrackedNumber, TrackedReal, plain, strong_operand
+from dispatchad.tracking.conditions import use_once
+from dispatchad.tracking.exits import CONSTANT, no_rule, status
+from dispatchad.tracking.storage import Storage
+from dispatchad.tracking.values import constant
+
+Result = TypeVar("Result")
+# While the function is at hand, recording it again is quicker than trying more paths than this.
+_MOST_TRIED = 8
+_MOST_KEPT = 512
+
+
+class TrackedValuesReachedError(Exception):
+    """The function has read tracked values that the solve did not allow for, so it starts again."""
+
+
+def _enclosing() -> list[Recording]:
+    tapes, tape = [], current_recording()
+    while tape is not None:
+        tapes.append(tape)
+        tape = tape.parent
+    return tapes
+
+
+def own_copies(arguments: Sequence[Any]) -> list[Any]:
+    """A solver's arrays, as ones that the function may store tracked values in."""
+    return [constant(x.copy()) if type(x) is np.ndarray else x for x in arguments]
+
+
+def watched(function: Any) -> Any:
+    """`function`, for a solve on plain numbers that is given up if a tracked value has a part."""
+    tapes = _enclosing()
+
+    def watching(*arguments: Any) -> Any:
+        before = sum(map(len, tapes))
+        y = see(function)(*own_copies(arguments))
+        if status(y) > CONSTANT or sum(map(len, tapes)) > before:
+            raise TrackedValuesReachedError
+        return plain(y)
+
+    return watching if callable(function) else function
+
+
+def by_value(function: Any) -> Any:
+    """`function` with plain results, for one that only steers a solver."""
+
+    def steering(*arguments: Any) -> Any:
+        y = see(function)(*own_copies(arguments))
+        return np.array(concrete(strong_operand(y)))[()] if status(y) else y
+
+    return steering if callable(function) else function
+
+
+class Variable(NamedTuple):
+    """An argument that the solver varies. `is_state`: its values depend on the parameters."""
+
+    shape: Shape = ()
+    active: bool = True
+    is_state: bool = True
+    is_python: bool = False
+
+    def tracked(self, entry: Instruction) -> Any:
+        if self.shape:
+            return TrackedArray(Storage(entry), (), self.shape)
+        return TrackedNumber(entry) if self.is_python else TrackedReal(entry)
+
+
+class InnerFunction:
+    """Records `function` at each point that no earlier path covers, until it is closed."""
+
+    def __init__(self, name: str, function: Any, variables: Sequence[Variable]) -> None:
+        self.name = name
+        self.paths: list[Path] = []
+        self.output_shape: Shape = ()
+        self._recorder: _Recorder | None = _Recorder(name, function, variables)
+
+    @property
+    def is_open(self) -> bool:
+        return self._recorder is not None
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        assert self._recorder is not None
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except BaseException:
+            use_once()  # the caller may catch it, and a replay could not tell when it would
+            raise
+        finally:
+            self._recorder.tape.release()
+            self._recorder = None
+        if len(self.paths) > 1:
+            use_once()  # at other parameters there may well be further paths
+
+    def settled(self, attempt: Callable[[list[Value]], Result]) -> Result:
+        """Call `attempt` with the captured operands, again whenever there turn out to be more."""
+        assert self._recorder is not None
+        while True:
+            with contextlib.suppress(TrackedValuesReachedError):
+                return attempt(self._recorder.captures.operands())
+
+    def evaluate(self, field: "Field", operands: Sequence[Any]) -> tuple[Path, list[Any]]:
+        point = operands[0][: field.base_size]
+        paths = self.paths
+        for path in paths[:_MOST_TRIED] if self.is_open else paths:
+            if path.only_at is not None and path.only_at != point.tobytes():
+                continue
+            try:
+                values = field.on_path(path, operands)
+            except Exception:  # a guard has failed, or an operation that the function may avoid
+                continue
+            if path is not paths[0]:
+                self.paths = [path, *[other for other in paths if other is not path]]
+            return path, values
+        path = self._new_path(point)
+        return path, field.on_path(path, operands)
+
+    def _new_path(self, point: Any) -> Path:
+        if self._recorder is None:
+            raise NoRuleError(
+                f"this derivative of {self.name} needs its function on a branch that the solver "
+                "did not take. Write the branches with np.where, or look values up with np.interp"
+            )
+        known = len(self._recorder.captures.places)
+        path, self.output_shape = self._recorder.record(point)
+        self.paths = [path, *self.paths[:_MOST_KEPT]]
+        if len(self._recorder.captures.places) > known:
+            for other in self.paths:
+                other.staged.clear()
+            raise TrackedValuesReachedError
+        return path
+
+
+class _Recorder:
+    """All runs share one tape, so that a work array can pass from each to the next."""
+
+    def __init__(self, name: str, function: Any, variables: Sequence[Variable]) -> None:
+        self.name, self.function, self.variables = name, function, variables
+        self.captures = Captures()
+        self.tape = Recording(kept=True)
+        self._errors = np.geterr()
+        # The order of what the function has computed, also from its parameters alone.
+        self._order: dict[Instruction, tuple[int, int]] = {}
+
+    def record(self, point: Any) -> tuple[Path, Shape]:
+        tape, inputs, start = self.tape, [], 0
+        for variable in self.variables:
+            value = np.array(formulas.piece(point, start, variable.shape))[()]
+            inputs.append(tape.add_input(value.shape, value.dtype, variable.active, value))
+            self._order[inputs[-1]] = (-1, 0)
+            start += value.size
+        marks = {each: len(each) for each in (tape, *_enclosing())}
+        tape.reusable = True
+        with tape.running(), np.errstate(**self._errors):
+            arguments = [v.tracked(x) for v, x in zip(self.variables, inputs, strict=True)]
+            output = outlived(strong_operand(see(self.function)(*arguments)))
+        if output.dtype.kind == "c":
+            raise no_rule(f"{self.name} of a function with complex values")
+        for each, mark in marks.items():
+            for index, entry in enumerate(each.instructions[mark:], mark):
+                self._order[entry] = (each.level, index)
+        guards = [x for x in tape.instructions[marks[tape] :] if x.primitive.can_fail]
+        instructions, captured = self._behind([output, *guards], inputs)
+        moving = [x for v, x in zip(self.variables, inputs, strict=True) if v.is_state]
+        path = Path(instructions, output, inputs, moving, captured)
+        path.only_at = None if tape.reusable else point.tobytes()
+        return path, output.shape
+
+    def _behind(
+        self, results: list[Value], inputs: list[Instruction]
+    ) -> tuple[list[Instruction], dict[Instruction, int]]:
+        """The function's instructions that lead to `results`, and the older values they read."""
+        seen, found, captured = set(inputs), [], {}
+        for x in results:  # grows on the way
+            if type(x) is not Instruction or x in seen:
+                continue
+            seen.add(x)
+            if x in self._order:
+                found.append(x)
+                results.extend(x.operands)
+            else:
+                self.captures.add(x)
+                captured[x] = self.captures.places[x]
+        return sorted(found, key=self._order.__getitem__), captured
+
+
+class Field:
+    """An inner function or one of its derivatives, on whichever path applies.
+
+    It maps the vectors `u` and `p`, and any fixed data, to a vector.
+    """
+
+    def __init__(
+        self,
+        inner: InnerFunction,
+        base_size: int,
+        transforms: tuple[Callable[..., Value], ...] = (),
+    ) -> None:
+        self.inner, self.base_size, self.transforms = inner, base_size, transforms
+        self._derived: dict[Any, Field] = {}
+
+    def derived(self, transform: Callable[..., Value], *options: Any) -> "Field":
+        if (transform, options) not in self._derived:
+            transforms: Any = (*self.transforms, functools.partial(transform, *options))
+            self._derived[transform, options] = Field(self.inner, self.base_size, transforms)
+        return self._derived[transform, options]
+
+    @property
+    def in_variables(self) -> "Field":
+        return self.derived(formulas.jacobian, VARIABLES)
+
+    @property
+    def in_parameters(self) -> "Field":
+        return self.derived(formulas.jacobian, PARAMETERS)
+
+    def on_path(self, path: Path, operands: Sequence[Any]) -> list[Any]:
+        key = (self, len(operands[0]))
+        if key not in path.staged:
+            formula: Formula = path
+            for transform in self.transforms:
+                formula = functools.partial(transform, formula)
+            outputs = (lambda *x: [formula(*x)]) if self.transforms else path.with_switches
+            path.staged[key] = Staged(outputs, operands)
+        return path.staged[key](*operands)  # type: ignore[no-any-return]
+
+    def __call__(self, *operands: Any) -> Any:
+        return np.array(self.inner.evaluate(self, operands)[1][0])

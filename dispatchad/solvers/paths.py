@@ -1,0 +1,131 @@
+"""One recorded run of an inner function, cut loose from the tapes that it was recorded on."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.ir import Instruction, Tape, Value
+from dispatchad.primitives import layout
+from dispatchad.primitives.arithmetic import cast, imag, real, stop_gradient
+from dispatchad.primitives.elementwise import UFUNCS
+from dispatchad.solvers.formulas import applied, packed, piece
+from dispatchad.transforms.optimise.simplify import without_hints
+
+# For each elementwise primitive with a kink, what tells its smooth pieces apart.
+_KINKS: dict[str, Any] = {
+    **dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], lambda a, b: UFUNCS[np.less](a, b)),
+    **dict.fromkeys(["absolute", "fabs"], lambda x: UFUNCS[np.less](x, 0)),
+    **dict.fromkeys(["remainder", "fmod"], lambda a, b: UFUNCS[np.floor](a / b)),
+    "heaviside": lambda x, at_zero: UFUNCS[np.less](x, 0),
+    "copysign": lambda a, b: UFUNCS[np.less](b, 0),
+}
+_STEPS = frozenset({"sign", "floor", "ceil", "trunc", "rint", "floor_divide"})
+_NO_BOUNDARY = frozenset({"equal", "not_equal", "isfinite", "isnan", "isinf"})
+
+
+class Captures:
+    """The values of enclosing recordings that an inner function has read."""
+
+    def __init__(self) -> None:
+        self.places: dict[Instruction, int] = {}
+        self._active: list[Value] = []
+        self._fixed: list[Value] = []
+        self._size = 0
+
+    def add(self, x: Instruction) -> None:
+        if x in self.places:
+            return
+        self.places[x] = self._size if x.active else len(self._fixed)
+        if x.active:
+            parts = [real(x), imag(x)] if x.dtype.kind == "c" else [x]
+            self._active += parts
+            self._size += len(parts) * int(np.prod(x.shape))
+        else:
+            # A copy, as the user may later write to it in place.
+            self._fixed.append(layout.copy(x, order="C") if x.shape else x)
+
+    def operands(self) -> list[Value]:
+        """The vector of parameters, then the fixed data."""
+        return [packed(self._active), *self._fixed]
+
+
+class Path:
+    """A formula. It raises where the function would take another path.
+
+    `variables` are the inputs of the run, and `moving` those that a parameter can move.
+    """
+
+    def __init__(
+        self,
+        instructions: Sequence[Instruction],
+        output: Value,
+        variables: Sequence[Instruction],
+        moving: Sequence[Instruction],
+        captured: dict[Instruction, int],
+    ) -> None:
+        tape = Tape()
+        values = {x: tape.add_input(x.shape, x.dtype, x.active) for x in (*variables, *captured)}
+        self._variables = [values[x] for x in variables]
+        self._captured = {values[x]: place for x, place in captured.items()}
+        moved = {values[x] for x in (*moving, *captured) if x.active}
+        for entry in instructions:
+            if entry.primitive is None:  # a variable of an earlier run, kept in a work array
+                values[entry] = entry.value
+        self._output = applied([x for x in instructions if x.primitive], values, output)
+        self.switches = self._find_switches(tape, moved)
+        self._instructions = tape.instructions
+        self.can_fail = any(entry.primitive.can_fail for entry in tape.instructions)
+        # The only point at which it holds, if no guard can tell.
+        self.only_at: bytes | None = None
+        self.staged: dict[Any, Any] = {}
+
+    def _find_switches(self, tape: Tape, moved: set[Instruction]) -> dict[Hashable, Value]:
+        """The choices whose boundaries move with the parameters, named alike in every path."""
+        names: dict[Instruction, int] = {x: i for i, x in enumerate(self._variables)}
+        names.update({x: hash((x.active, place)) for x, place in self._captured.items()})
+        switches: dict[Hashable, Value] = {}
+        for entry in list(tape.instructions):
+            name, operands = entry.primitive.name, entry.operands
+            parts = [names[x] if type(x) is Instruction else _constant_name(x) for x in operands]
+            names[entry] = hash((name, repr(without_hints(entry.params)), *parts))
+            if not any(type(x) is Instruction and x in moved for x in operands):
+                continue
+            if name in _STEPS or (entry.dtype.kind in "biu" and name not in _NO_BOUNDARY):
+                if all(_dtype(x).kind != "c" for x in operands):
+                    switches[names[entry]] = entry
+            elif name in _KINKS and all(_dtype(x).kind != "c" for x in operands):
+                switches[names[entry]] = _KINKS[name](*operands)
+            if entry.active:
+                moved.add(entry)
+        return switches
+
+    def __call__(self, u: Value, p: Value, *fixed: Value) -> Value:
+        return self.with_switches(u, p, *fixed)[0]
+
+    def with_switches(self, u: Value, p: Value, *fixed: Value) -> list[Value]:
+        values, start = {}, 0
+        for x in self._variables:
+            values[x] = (
+                _unpacked(u, start, x) if x.active else stop_gradient(_unpacked(u, start, x))
+            )
+            start += int(np.prod(x.shape))
+        for x, place in self._captured.items():
+            values[x] = _unpacked(p, place, x) if x.active else fixed[place]
+        y = applied(self._instructions, values, self._output)
+        return [packed([y]), *[values[x] for x in self.switches.values()]]
+
+
+def _dtype(x: Value) -> np.dtype[Any]:
+    return np.result_type(getattr(x, "dtype", x))
+
+
+def _constant_name(x: Any) -> int:
+    return hash(np.asarray(x).tobytes()[:256])
+
+
+def _unpacked(vector: Value, start: int, like: Instruction) -> Value:
+    value = piece(vector, start, like.shape)
+    if like.dtype.kind == "c":
+        value = value + 1j * piece(vector, start + int(np.prod(like.shape)), like.shape)
+    return cast(value, like.dtype)

@@ -1,6 +1,0 @@
-"""Call rewriting: while recording, run a copy of each function in which every call is seen."""
-
-from dispatchad.tracking.rewriting import stores
-from dispatchad.tracking.rewriting.callables import see
-
-__all__ = ["see", "stores"]

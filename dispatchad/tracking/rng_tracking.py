@@ -1,0 +1,117 @@
+"""Random draws. A tape may keep one only if the function itself fixed the generator's seed."""
+
+import contextlib
+import random
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dispatchad.errors import DispatchADError, NoRuleError
+from dispatchad.ir import Recording, current_recording, refuse
+from dispatchad.tracking.conditions import use_once
+
+GENERATORS = (
+    np.random.Generator,
+    np.random.RandomState,
+    np.random.BitGenerator,
+    np.random.SeedSequence,
+    random.Random,
+)
+NUMPY_GLOBAL: Any = np.random.rand.__self__  # type: ignore[attr-defined]
+PYTHON_GLOBAL: Any = random.seed.__self__  # type: ignore[attr-defined]
+# A key of `Recording.notes`: the recording stands for a single call of its function.
+ONE_RUN = "one run"
+
+
+def _outermost_notes() -> dict[Any, Any]:
+    recording = current_recording()
+    while recording is not None and recording.parent is not None:
+        recording = recording.parent
+    return {} if recording is None else recording.notes
+
+
+def _seeded() -> dict[int, Any]:
+    seeded: dict[int, Any] = _outermost_notes().setdefault("seeded", {})
+    return seeded
+
+
+def is_fixed(seed: Any) -> bool:
+    """Whether every run of the function would draw the same numbers from `seed`."""
+    return id(seed) in _seeded() if isinstance(seed, GENERATORS) else seed is not None
+
+
+def note_seed(generator: Any, seed: Any) -> None:
+    if is_fixed(seed):
+        _seeded()[id(generator)] = generator
+    else:
+        _seeded().pop(id(generator), None)
+        if generator is NUMPY_GLOBAL or generator is PYTHON_GLOBAL:
+            use_once()
+
+
+def note_unseeded(generator: Any) -> None:
+    """Keep alive a generator made from fresh entropy: replays may as well go on drawing from it."""
+    _outermost_notes().setdefault("unseeded", []).append(generator)
+
+
+def note_draw(seed: Any) -> None:
+    if not is_fixed(seed):
+        use_once()
+
+
+def note_generators(arguments: Iterable[Any]) -> None:
+    """Code that is not rewritten is taken to draw from any generator that it is given."""
+    for x in arguments:
+        if issubclass(type(x), GENERATORS):
+            note_draw(x)
+
+
+def tracked_parameter_error(name: str) -> DispatchADError:
+    return refuse(
+        NoRuleError(
+            f"the random draw `{name}` has no derivative in its arguments. Draw with plain ones "
+            "and transform the result, as in `mu + sigma * rng.standard_normal(n)`"
+        )
+    )
+
+
+def _global_state(generator: Any) -> Any:
+    return generator.getstate() if generator is PYTHON_GLOBAL else flat(generator.get_state(False))
+
+
+def flat(state: Any) -> Any:
+    if isinstance(state, dict):
+        return [flat(part) for part in state.values()]
+    return state.tobytes() if isinstance(state, np.ndarray) else state
+
+
+def check_global(generator: Any) -> None:
+    """Look for draws that a global generator has served since the recording began."""
+    before = _outermost_notes().get("global states", {}).get(id(generator))
+    if before is not None and not is_fixed(generator) and before != _global_state(generator):
+        use_once()
+
+
+@contextlib.contextmanager
+def accounted_for(generator: Any) -> Iterator[None]:
+    """Within the block, a draw from the global generator is one that replays will repeat."""
+    if generator is NUMPY_GLOBAL:
+        check_global(generator)
+    yield
+    if generator is NUMPY_GLOBAL:
+        _outermost_notes()["global states"][id(generator)] = _global_state(generator)
+
+
+@contextlib.contextmanager
+def watching_globals(recording: Recording) -> Iterator[None]:
+    """Catch draws from the global generators wherever they are made, in compiled code too."""
+    recording.notes[ONE_RUN] = True
+    if not recording.kept or recording.parent is not None:
+        yield
+        return
+    generators = (NUMPY_GLOBAL, PYTHON_GLOBAL)
+    recording.notes["global states"] = {id(g): _global_state(g) for g in generators}
+    yield
+    for generator in generators:
+        check_global(generator)

@@ -1,0 +1,159 @@
+"""The reverse sweep."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dispatchad.ir import Instruction, Shape, Tape, Value
+from dispatchad.primitives import arithmetic
+from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.indexing import Patch, accumulate, write
+from dispatchad.primitives.layout import sum_to, zeros
+from dispatchad.primitives.operation import Partial, Pushforward, Transpose
+from dispatchad.transforms.autodiff import loops
+from dispatchad.transforms.autodiff.stencils import is_shift, sum_of_shifts
+from dispatchad.transforms.autodiff.sweep import Sweep, or_zeros
+from dispatchad.transforms.loops.instruction import is_loop, result
+from dispatchad.transforms.optimise.simplify import SimplifyingTape
+
+
+def _on_tape(x: Value, entry: Instruction) -> bool:
+    return type(x) is Instruction and x.tape is entry.tape and x.active
+
+
+class _Reverse(Sweep):
+    def __init__(self, batch: Shape, numeric: bool, scale: Callable[..., Value]) -> None:
+        super().__init__(batch, numeric, scale)
+        self.totals: dict[Instruction, Value] = {}
+        # Those whose total nothing else refers to, so that it can be updated in place.
+        self.owned: set[Instruction] = set()
+        # For a tape to be compiled: the cotangents of shifted slices, to be summed in one go.
+        self.shifts: dict[Instruction, list[tuple[Value, range]]] = {}
+
+    def take_total(self, x: Instruction) -> Value:
+        if x in self.shifts:
+            terms = self.shifts.pop(x)
+            if x in self.totals:
+                terms.append((self.totals[x], range(x.shape[0])))
+            self.totals[x] = sum_of_shifts(terms, self.batch + x.shape)
+            self.owned.discard(x)
+        return self.totals.pop(x, None)
+
+    def run(self, instructions: Sequence[Instruction]) -> None:
+        totals, shifts = self.totals, self.shifts
+        for entry in reversed(instructions):
+            cotangent = self.take_total(entry) if shifts else totals.pop(entry, None)
+            if cotangent is None:
+                continue
+            if entry.primitive.slopes:
+                self._pull_elementwise(entry, cotangent)
+            elif entry.primitive.writes:
+                self._pull_write(entry, cotangent)
+            elif entry.primitive is result:  # a loop's cotangent is a table of its results'
+                totals.setdefault(entry.operands[0], {})[entry] = cotangent
+            elif is_loop(entry):
+                for x, pulled in loops.pulled(entry, cotangent, self.batch, self.for_body(reverse)):
+                    self.add(x, pulled)
+            else:
+                self._pull(entry, cotangent)
+
+    def run_inspected(self, instructions: Sequence[Instruction], inspector: Any) -> None:
+        self.scale = inspector.scale
+        for entry in reversed(instructions):
+            with inspector.sweeping(entry):
+                self.run([entry])
+                for x in entry.operands:
+                    if type(x) is Instruction:
+                        inspector.check_derivative(self.totals.get(x), x)
+
+    def _pull_elementwise(self, entry: Instruction, cotangent: Value) -> None:
+        """Most instructions come here, so the common case of `add` is spelled out."""
+        totals, tape = self.totals, entry.tape
+        for x, slope in zip(entry.operands, entry.primitive.slopes, strict=False):
+            if type(x) is not Instruction or not x.active or x.tape is not tape or slope is None:
+                continue
+            term = cotangent if slope == 1 else self.times_slope(cotangent, slope, entry)
+            if term.dtype is not x.dtype or term.shape != x.shape or self.batch or x in self.owned:
+                self.add(x, term)
+            else:
+                totals[x] = totals[x] + term if x in totals else term
+
+    def _pull(self, entry: Instruction, cotangent: Value) -> None:
+        operands = self.values(entry)[1]
+        for position, x in enumerate(entry.operands):
+            if type(x) is not Instruction or not x.active or x.tape is not entry.tape:
+                continue
+            rule = entry.primitive.rule(position)
+            if type(rule) is Transpose:
+                self.add(x, rule.pull(cotangent, *operands, **entry.params))
+            elif type(rule) is Partial:
+                self.add(x, self.times_slope(cotangent, rule.slope, entry))
+            elif rule is not None:
+                self.add(x, self._pull_pushforward(rule, entry, position, cotangent))
+
+    def _pull_pushforward(
+        self, rule: Pushforward, entry: Instruction, position: int, cotangent: Value
+    ) -> Value:
+        linear, pushed = self.through_pushforward(rule, entry, position)
+        seed = {pushed: sum_to(cast(cotangent, pushed.dtype), entry.shape, pushed.shape)}
+        (pulled,) = reverse(linear, seed, linear.inputs, self.batch, False, self.scale)
+        linear.release()
+        return pulled
+
+    def _pull_write(self, entry: Instruction, cotangent: Value) -> None:
+        base, new = entry.operands[:2]
+        operands = self.values(entry)[1]
+        params = {**entry.params, "in_place": entry in self.owned}
+        if _on_tape(new, entry):
+            self.add(new, entry.primitive.rule(1).pull(cotangent, *operands, **params))
+        if _on_tape(base, entry):
+            pulled = entry.primitive.rule(0).pull(cotangent, *operands, **params)
+            is_new = pulled is not cotangent or params["in_place"]
+            self.add(base, pulled)
+            if is_new and self.totals[base] is pulled:
+                self.owned.add(base)
+
+    def add(self, x: Instruction, cotangent: Value) -> None:
+        if type(cotangent) is Patch:
+            self._add_patch(x, *cotangent)
+            return
+        total = self.totals.get(x)
+        if cotangent.shape != self.batch + x.shape:
+            cotangent = sum_to(cotangent, cotangent.shape[len(self.batch) :], x.shape)
+        if cotangent.dtype is not x.dtype:
+            cotangent = cast(cotangent, x.dtype)
+        self.totals[x] = cotangent if total is None else total + cotangent
+        self.owned.discard(x)
+
+    def _add_patch(self, x: Instruction, primitive: Any, operands: Any, params: Any) -> None:
+        is_owned = x in self.owned
+        if is_owned and self.numeric:
+            primitive.evaluate(self.totals[x], *operands, in_place=True, **params)
+        elif (
+            primitive is accumulate
+            and type(x.tape) is SimplifyingTape
+            and is_shift(x.shape, params["at"])
+        ):
+            self.shifts.setdefault(x, []).append((operands[0], params["at"].axes[0]))
+        else:
+            total = self.totals[x] if x in self.totals else zeros(self.batch + x.shape, x.dtype)
+            self.totals[x] = write(primitive, total, *operands, owned=is_owned, **params)
+            if x.shape:
+                self.owned.add(x)
+
+
+def reverse(
+    tape: Tape,
+    seeds: dict[Instruction, Value],
+    inputs: Sequence[Instruction],
+    batch: Shape,
+    numeric: bool,
+    scale: Callable[..., Value] = arithmetic.scale,
+) -> list[Value]:
+    """The cotangent of each input, given those of some outputs."""
+    sweep = _Reverse(batch, numeric, scale)
+    sweep.totals.update(seeds)
+    if tape.inspector is None:
+        sweep.run(list(tape.instructions))
+    else:
+        sweep.run_inspected(list(tape.instructions), tape.inspector)
+    return [or_zeros(sweep.take_total(x), batch, x) for x in inputs]

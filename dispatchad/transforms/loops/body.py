@@ -1,0 +1,145 @@
+"""A repeated stretch of tape, read as the body of a loop."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from dispatchad.ir import Instruction, Tape, Value
+from dispatchad.primitives import indexing
+from dispatchad.primitives.layout import zeros
+from dispatchad.tracking.conditions import INDEX
+from dispatchad.transforms.loops.instruction import item_of
+from dispatchad.transforms.loops.listing import CONSTANT, Listing
+from dispatchad.transforms.loops.repeats import LONGEST_DELAY, Stretch
+from dispatchad.transforms.loops.stacks import Item, alone, pooled
+from dispatchad.transforms.loops.varying import (
+    at_moving_index,
+    from_table,
+    moves,
+    varying_constant,
+)
+
+# A stack of more elements than this holds only the rows that are used, if those are few.
+_LARGE_STACK = 1 << 16
+
+
+class Sketch:
+    """One iteration, on a tape of its own, in which there may be further loops to find.
+
+    `values` has, by position, what stands for each earlier instruction outside the loop. An offset
+    is a position within the period.
+    """
+
+    def __init__(self, listing: Listing, stretch: Stretch, values: dict[int, Any]) -> None:
+        self._listing, self._stretch, self._values = listing, stretch, values
+        self.tape = Tape()
+        self.counter = self.tape.add_input((), INDEX, False)
+        self.invariants: dict[Instruction, Value] = {}
+        self.initial: dict[Instruction, Value] = {}
+        self.emitted: list[Value] = []
+        self._made: list[Value] = []  # by offset
+        self._inputs: dict[Hashable, Instruction] = {}
+        # What each part of the state takes next: the value at an offset, or one that exists.
+        self._next: dict[Instruction, int | Instruction] = {}
+        # For each position that is read after the loop: a state or an emitted value, and a row.
+        self._leaving: dict[int, tuple[Instruction | int, int | None]] = {}
+        columns = iter(listing.sources_of(*stretch).T)
+        for offset in range(stretch.period):
+            self._made.append(self._instruction(offset, columns))
+        self._find_results()
+        self.updated = [
+            self._made[y] if type(y) is int else y for y in map(self._next.get, self.initial)
+        ]
+
+    def _instruction(self, offset: int, columns: Any) -> Value:
+        start, period, _ = self._stretch
+        entries = self._listing.entries[start + offset : self._stretch.stop : period]
+        first, operands = entries[0], []
+        for position, like in enumerate(first.operands):
+            sources = next(columns)
+            if sources[0] == CONSTANT:
+                operands.append(varying_constant(entries, position, self.counter))
+            else:
+                operands.append(self._operand(sources, like))
+        if moves(entries):
+            return at_moving_index(entries, operands, self.counter)
+        return self.tape.append(
+            first.primitive, tuple(operands), first.params, first.shape, first.dtype
+        )
+
+    def _operand(self, sources: Any, like: Instruction) -> Value:
+        start = self._stretch.start
+        if sources[0] >= start:
+            return self._made[sources[0] - start]
+        if sources[-1] >= start:
+            delay = int((sources >= start).argmax())
+            return self._delayed(int(sources[delay]) - start, sources[:delay][::-1].tolist(), like)
+        if (sources == sources[0]).all():
+            return self._invariant(alone(self._values[sources[0]]))
+        pool, rows = pooled([self._values[source] for source in sources.tolist()])
+        return item_of(self._invariant(pool), from_table(rows, self.counter), like.ndim)
+
+    def _invariant(self, x: Value) -> Instruction:
+        if id(x) not in self._inputs:
+            self._inputs[id(x)] = self.tape.add_input(x.shape, x.dtype, False)
+            self.invariants[self._inputs[id(x)]] = x
+        return self._inputs[id(x)]
+
+    def _delayed(self, offset: int, history: list[int | None], like: Value) -> Instruction:
+        """The value at `offset` some iterations ago. `history` stands in before the first."""
+        key = (offset, *history)
+        if key not in self._inputs:
+            later = self._delayed(offset, history[:-1], like) if history[1:] else offset
+            first = None if history[-1] is None else alone(self._values[history[-1]])
+            self._inputs[key] = self._new_state(like, first)
+            self._next[self._inputs[key]] = later
+        return self._inputs[key]
+
+    def _new_state(self, like: Value, first: Value = None) -> Instruction:
+        x = self.tape.add_input(like.shape, like.dtype, False)
+        self.initial[x] = zeros(like.shape, like.dtype) if first is None else first
+        return x
+
+    def _find_results(self) -> None:
+        start, period, count = self._stretch
+        stop = self._stretch.stop
+        leaves = self._listing.last_use[start:stop].reshape(count, period) >= stop
+        for offset in np.flatnonzero(leaves.any(0)).tolist():
+            rows = np.flatnonzero(leaves[:, offset]).tolist()
+            positions = [start + row * period + offset for row in rows]
+            self._leaving.update(zip(positions, self._results(offset, rows), strict=True))
+
+    def _results(self, offset: int, rows: list[int]) -> list[tuple[Instruction | int, int | None]]:
+        count, value = self._stretch.count, self._made[offset]
+        if count - rows[0] <= min(LONGEST_DELAY, count // 2):
+            return [(self._final(offset, count - row), None) for row in rows]
+        if 4 * len(rows) <= count and count * math.prod(value.shape) > _LARGE_STACK:
+            kept = self._selection(value, rows)
+            return [(kept, place) for place in range(len(rows))]
+        self.emitted.append(value)
+        return [(len(self.emitted) - 1, row) for row in rows]
+
+    def _final(self, offset: int, delay: int) -> Instruction:
+        """A part of the state that ends as the value at `offset`, `delay` iterations ago."""
+        for key, x in self._inputs.items():
+            if type(key) is tuple and key[0] == offset and len(key) == 1 + delay:
+                return x
+        return self._delayed(offset, [None] * delay, self._made[offset])
+
+    def _selection(self, value: Value, rows: list[int]) -> Instruction:
+        """A stack of some iterations' values. Each place is written last by its own iteration."""
+        places = np.searchsorted(rows, np.arange(self._stretch.count)).astype(INDEX)
+        kept = self._new_state(zeros((len(rows) + 1, *value.shape), value.dtype))
+        place = from_table(places, self.counter)
+        self._next[kept] = indexing.scatter(kept, value, place, span=1, after=len(value.shape))
+        return kept
+
+    def leaving(self, results: list[Value]) -> dict[int, Any]:
+        """By position, what stands for each instruction that is read after the loop."""
+        made_of = dict(zip([*self.initial, *range(len(self.emitted))], results, strict=True))
+        return {
+            position: made_of[source] if row is None else Item(made_of[source], row)
+            for position, (source, row) in self._leaving.items()
+        }

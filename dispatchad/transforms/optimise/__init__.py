@@ -1,0 +1,1 @@
+"""Simplifying instructions as they are recorded."""

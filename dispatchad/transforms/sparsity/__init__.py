@@ -1,0 +1,1 @@
+"""Which entries of a Jacobian can be nonzero, and the few seeds that recover them."""
