@@ -1,14 +1,14 @@
 """The package's exceptions. Each names the line of the user's code that led to it."""
 
 import os
-import sys
 import sysconfig
 from types import FrameType
+
+from dispatchad.cpython import UNKNOWN_LINE, Line, innermost_frame, module_of
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _LIBRARIES = frozenset({"numpy", "scipy", "pandas", "plum", "jax"})
-UNKNOWN_LINE = ("<unknown>", 0)
 
 
 def is_users(frame: FrameType) -> bool:
@@ -17,14 +17,12 @@ def is_users(frame: FrameType) -> bool:
         return False
     if path.startswith(_STANDARD_LIBRARY) and "site-packages" not in path:
         return False
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+    return module_of(frame).partition(".")[0] not in _LIBRARIES
 
 
-def user_line() -> tuple[str, int]:
+def user_line() -> Line:
     """The file and line of the innermost running frame that is the user's own."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not is_users(frame):
-        frame = frame.f_back
+    frame = innermost_frame(is_users)
     return UNKNOWN_LINE if frame is None else (frame.f_code.co_filename, frame.f_lineno)
 
 

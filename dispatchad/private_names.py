@@ -1,12 +1,13 @@
 """Every use of another package's private names. tests/test_private_names.py holds each."""
 
 import ast
-import ctypes
 import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+
+from dispatchad.cpython import capsule_pointer
 
 # Returns an object that NumPy replaces whenever `np.errstate` or `np.seterr` changes a setting.
 # It is ten times cheaper than `np.geterr`, which matters once per instruction.
@@ -16,18 +17,6 @@ error_state_token: Callable[[], object] = importlib.import_module(
 
 # The default of NumPy's `keepdims`, `initial` and their kin.
 NO_VALUE: object = vars(np)["_NoValue"]
-
-# Byte offsets within an ndarray's C structure, and within a float's, on a 64-bit CPython.
-_HEAD = object.__basicsize__
-ARRAY_FIELDS = {
-    "type": _HEAD - 8,
-    "data": _HEAD,
-    "ndim": _HEAD + 8,
-    "shape": _HEAD + 16,
-    "dtype": _HEAD + 40,
-    "flags": _HEAD + 48,
-}
-FLOAT_VALUE_OFFSET = _HEAD
 
 
 def python_implementation(function: object) -> Any:
@@ -48,10 +37,7 @@ def rewrite_asserts(tree: ast.Module, source: str, namespace: Mapping[str, Any])
 def blas_address(name: str) -> int:
     """The address of a routine in the BLAS that SciPy links, such as "dgemm"."""
     capsule = importlib.import_module("scipy.linalg.cython_blas").__pyx_capi__[name]
-    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-    return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
+    return capsule_pointer(capsule)
 
 
 def dispose_pass_manager(passes: Any) -> None:

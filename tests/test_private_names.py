@@ -29,20 +29,6 @@ def test_python_implementation():
     assert private_names.python_implementation(len) is None
 
 
-def test_object_layouts():
-    array, number = np.zeros((2, 3)), 1.5
-
-    def field(name, kind=ctypes.c_void_p):
-        return kind.from_address(id(array) + private_names.ARRAY_FIELDS[name]).value
-
-    assert (field("type"), field("dtype")) == (id(np.ndarray), id(array.dtype))
-    assert (field("data"), field("ndim", ctypes.c_int)) == (array.ctypes.data, 2)
-    assert list((ctypes.c_int64 * 2).from_address(field("shape"))) == [2, 3]
-    assert field("flags", ctypes.c_int) == array.flags.num
-    for x in (number, np.float64(number)):
-        assert ctypes.c_double.from_address(id(x) + private_names.FLOAT_VALUE_OFFSET).value == 1.5
-
-
 def test_blas_address():
     pointer = ctypes.c_void_p
     ddot = ctypes.CFUNCTYPE(ctypes.c_double, *[pointer] * 5)(private_names.blas_address("ddot"))

@@ -4,12 +4,12 @@ Its derivative then comes from a program, which computes them again from checkpo
 """
 
 import math
-import sys
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import other_references
 from dispatchad.ir.constants import Constants
 from dispatchad.ir.instruction import Instruction, concrete
 
@@ -34,13 +34,6 @@ def small_bytes(entry: Instruction) -> int:
     return size if size - _OVERHEAD <= LARGEST_COUNTED * entry.dtype.itemsize else 0
 
 
-def _references(entries: list[Instruction]) -> list[int]:
-    return [sys.getrefcount(entry) for entry in entries]
-
-
-_UNREFERENCED = _references([Instruction(None, None, (), {}, None, (), np.dtype(bool), False)])[0]
-
-
 class Forgetter:
     """Watches the growth of one list of instructions."""
 
@@ -62,8 +55,9 @@ class Forgetter:
     def forget(self) -> None:
         self._catch_up()
         # The tape's list refers to each instruction, and so does each use as an operand.
-        counts = zip(_references(self._holding), self._holding, strict=True)
-        reached = [x for count, x in counts if count > _UNREFERENCED + 1 + self._uses[id(x)]]
+        counts = [other_references(self._holding, i) for i in range(len(self._holding))]
+        pairs = zip(counts, self._holding, strict=True)
+        reached = [x for count, x in pairs if count > 1 + self._uses[id(x)]]
         # Squaring a root looks one step back, at what lies under it.
         spared = {id(x) for entry in reached for x in (entry, *entry.operands)}
         spared |= {id(entry) for entry in self._holding if not entry.is_pure}

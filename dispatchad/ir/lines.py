@@ -2,14 +2,10 @@
 
 import linecache
 import os
-import sys
-from types import CodeType, FrameType
-from typing import TypeAlias
 
-from dispatchad.errors import UNKNOWN_LINE, is_users
+from dispatchad.cpython import Line, LineFinder
+from dispatchad.errors import is_users
 from dispatchad.ir.instruction import Instruction
-
-Line: TypeAlias = tuple[str, int]  # a file and a number
 
 
 def quoted(line: Line, briefly: bool = False) -> str:
@@ -25,24 +21,7 @@ class Lines:
 
     def __init__(self) -> None:
         self.found: list[Line] = []
-        # By `id`, which is quicker than hashing code: the code, and whether it is the user's.
-        self._codes: dict[int, tuple[CodeType, bool]] = {}
-        self._known: dict[tuple[int, int], Line] = {}
+        self._running = LineFinder(is_users).running
 
     def observe(self, entry: Instruction) -> None:
-        self.found.append(self.running())
-
-    def running(self) -> Line:
-        """As `user_line`, for callers that ask very often."""
-        codes = self._codes
-        frame: FrameType | None = sys._getframe(2)
-        while frame is not None:
-            code = frame.f_code
-            known = codes.get(id(code)) or codes.setdefault(id(code), (code, is_users(frame)))
-            if known[1]:
-                place = (id(code), frame.f_lasti)
-                return self._known.get(place) or self._known.setdefault(
-                    place, (code.co_filename, frame.f_lineno)
-                )
-            frame = frame.f_back
-        return UNKNOWN_LINE
+        self.found.append(self._running())

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import UNKNOWN_LINE
 from dispatchad.errors import (
-    UNKNOWN_LINE,
     DispatchADError,
     InputError,
     StaleTapeError,

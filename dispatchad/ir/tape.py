@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import Line
 from dispatchad.ir.instruction import Instruction, Shape, Value, shape_of
-from dispatchad.ir.lines import Line, quoted
+from dispatchad.ir.lines import quoted
 
 # A tape of shapes takes every operation that touches it, whatever else is recording.
 ABOVE_EVERY_RECORDING = 1 << 30

@@ -1,13 +1,13 @@
 """`see`: what to call in place of a callable while recording."""
 
 import functools
-import gc
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import wrapped_function
 from dispatchad.ir import current_recording
 from dispatchad.private_names import python_implementation
 from dispatchad.rewriting.caches import call_cached
@@ -130,8 +130,8 @@ def _call_ufunc(ufunc: Any, how: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _see_object_ufunc(ufunc: Any) -> Any:
-    """A ufunc from `np.frompyfunc`. Only the garbage collector can tell which function it wraps."""
-    function = next(filter(callable, gc.get_referents(ufunc)), None)
+    """A ufunc from `np.frompyfunc`."""
+    function = wrapped_function(ufunc)
     seen = ufunc if function is None else np.frompyfunc(see(function), ufunc.nin, ufunc.nout)
     boxed = see(np.asarray)
     return lambda *args, **kwargs: seen(

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import is_unshared
 from dispatchad.ir import current_recording
-from dispatchad.tracking.calls import is_unshared
 from dispatchad.tracking.exits import ACTIVE, store_refused
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import TrackedArray

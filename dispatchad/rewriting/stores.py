@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import is_unshared
 from dispatchad.ir import current_recording
 from dispatchad.rewriting.callables import class_attribute, see
 from dispatchad.rewriting.hooks import (
@@ -19,7 +20,7 @@ from dispatchad.rewriting.hooks import (
 from dispatchad.rewriting.promotion import can_hold_tracked, is_fresh, promoted
 from dispatchad.rewriting.source import HOOKS
 from dispatchad.rewriting.syntax import OPERATORS
-from dispatchad.tracking.calls import is_unshared, replaces
+from dispatchad.tracking.calls import replaces
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, plain, status, store_refused
 from dispatchad.tracking.rng_tracking import note_draw
 from dispatchad.tracking.tracked import TrackedArray

@@ -8,6 +8,7 @@ import numpy as np
 
 from dispatchad.backends import Runner, backend_in_context, build
 from dispatchad.backends.devices import Backend
+from dispatchad.cpython import without_collection
 from dispatchad.ir import Value, current_recording
 from dispatchad.ir.resident import is_device_array
 from dispatchad.results import DiffResult
@@ -23,7 +24,6 @@ from dispatchad.seeding import extract_result_, seeded_reverse_pass_
 from dispatchad.seeding.passes import completed, sweep_and_extract
 from dispatchad.tables import resolved
 from dispatchad.tracking.watch import is_rebound
-from dispatchad.transforms.collection import without_collection
 from dispatchad.transforms.program import derivative_program
 
 

@@ -2,18 +2,18 @@
 
 import contextlib
 import functools
-import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
-from types import FrameType, FunctionType
+from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from dispatchad.cpython import Line, innermost_frame, module_of
 from dispatchad.errors import NotANumberError, is_users
 from dispatchad.ir import Instruction, Value, refuse
 from dispatchad.ir.instruction import concrete
-from dispatchad.ir.lines import Line, Lines
+from dispatchad.ir.lines import Lines
 from dispatchad.primitives import arithmetic
 from dispatchad.primitives.elementwise import Elementwise
 
@@ -60,9 +60,7 @@ def _has_made_nan(entry: Instruction) -> bool:
 
 
 def _is_users_own() -> bool:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and str(frame.f_globals.get("__name__")).startswith(_PASSING_ON):
-        frame = frame.f_back
+    frame = innermost_frame(lambda frame: not module_of(frame).startswith(_PASSING_ON))
     return frame is not None and is_users(frame)
 
 

@@ -1,16 +1,16 @@
 """Drawing a version's random inputs again, and taking them back if the replay comes to nothing."""
 
 import copy
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import other_references
 from dispatchad.ir import Instruction, Value
 from dispatchad.ir.instruction import concrete
 from dispatchad.runtime.arguments import generators_in
-from dispatchad.tracking.draws import Draw, Log, Source, call_with, set_state, state_of
+from dispatchad.tracking.draws import Draw, Log, call_with, set_state, state_of
 from dispatchad.tracking.rng_tracking import NUMPY_GLOBAL
 from dispatchad.tracking.values import CAPTURED
 from dispatchad.transforms.replay import replay
@@ -31,20 +31,14 @@ class Drawn:
 NOTHING = Drawn()
 
 
-def _references(source: Source) -> int:
-    return sys.getrefcount(source.generator)
-
-
-_SOLE_REFERENCE = _references(Source(object(), None, None))
-
-
 def is_complete(log: Log) -> bool:
     """Whether the log holds all that the function did with its generators.
 
     One that nothing else refers to was made by the function, in a way that was not seen.
     """
     return not any(
-        source.is_disturbed() or (source.seeded is None and _references(source) <= _SOLE_REFERENCE)
+        source.is_disturbed()
+        or (source.seeded is None and other_references([source.generator]) <= 1)
         for source in log.sources.values()
     )
 

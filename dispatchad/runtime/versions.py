@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Hashable
 from typing import Any
 
-from dispatchad.errors import UNKNOWN_LINE, user_line
+from dispatchad.cpython import UNKNOWN_LINE
+from dispatchad.errors import user_line
 from dispatchad.forks import new_lock
 from dispatchad.ir.lines import quoted
 from dispatchad.runtime.reasons import closeness, difference

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from dispatchad.cpython import is_unshared
 from dispatchad.forks import import_whole
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.private_names import python_implementation
@@ -129,23 +130,6 @@ def call_on_plain(function: Callable[..., Any], args: Any, kwargs: dict[str, Any
 
 def _is_same_view(a: Any, b: Any) -> bool:
     return a is b or bool(b.base is not None and a.__array_interface__ == b.__array_interface__)
-
-
-def _references(box: list[Any]) -> int:
-    return sys.getrefcount(box[0])
-
-
-_SOLE_REFERENCE = _references([np.empty(0)])
-
-
-def is_unshared(box: list[Any], others: int = 0) -> bool:
-    """Whether only `box` and `others` known references lead to the memory of the array in it."""
-    if _references(box) > _SOLE_REFERENCE + others:
-        return False
-    # The result of `.reshape` or `.T` on a temporary is as good as a new array.
-    return box[0].base is None or (
-        type(box[0].base) is np.ndarray and is_unshared([box[0].base], 1)
-    )
 
 
 def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:

@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import innermost_frame
 from dispatchad.errors import DispatchADError, NoRuleError, UntrackedError
 from dispatchad.ir import Instruction, current_recording, refuse
 from dispatchad.ir.recording import stale_value_error
@@ -151,9 +151,7 @@ def _make_constant(x: TrackedArray) -> None:
 
 def lost_derivative(use: str) -> DispatchADError:
     advice = "Use a NumPy function that keeps it, or `ad.value(v)` if no derivative is wanted here"
-    frame: types.FrameType | None = sys._getframe(1)
-    while frame is not None and id(frame.f_code) not in UNREWRITTEN:
-        frame = frame.f_back
+    frame = innermost_frame(lambda frame: id(frame.f_code) in UNREWRITTEN)
     if frame is not None:
         advice = (
             f"The calls in `{frame.f_code.co_qualname}` could not be rewritten to keep it, as "

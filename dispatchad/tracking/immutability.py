@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import innermost_frame, module_of
 from dispatchad.ir import Instruction, Value, current_recording
 from dispatchad.primitives import layout
 from dispatchad.tracking.conditions import MUTABILITY_MATTERS, note
@@ -88,14 +89,12 @@ def _may_be_jaxs(x: TrackedArray) -> bool:
 
 
 def _is_users_update() -> bool:
-    frame: types.FrameType | None = sys._getframe(1)
-    while frame is not None and _package(frame) == "dispatchad":
-        frame = frame.f_back
+    frame = innermost_frame(lambda frame: _package(frame) != "dispatchad")
     return frame is not None and _package(frame) not in ("numpy", "scipy")
 
 
 def _package(frame: types.FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    return module_of(frame).partition(".")[0]
 
 
 def as_mutable(value: Value) -> Value:

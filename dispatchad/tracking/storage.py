@@ -3,12 +3,12 @@
 import functools
 import gc
 import math
-import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from dispatchad.cpython import other_references
 from dispatchad.errors import UntrackedError
 from dispatchad.ir import Instruction, Shape, Value, refuse
 from dispatchad.ir.instruction import concrete
@@ -126,14 +126,11 @@ class Storage:
         self.value = indexing.write(primitive, self.value, *operands, owned=self.owned, **params)
         self.owned = True
 
-    def _references(self) -> int:
-        return sys.getrefcount(self.value)
-
     def _leave_plain_buffer(self) -> None:
-        if type(self.value) is Instruction or self._references() <= _SOLE_REFERENCE:
+        if type(self.value) is Instruction or other_references([self.value]) <= 1:
             return
         gc.collect()
-        if self._references() > _SOLE_REFERENCE:
+        if other_references([self.value]) > 1:
             raise refuse(
                 UntrackedError(
                     "this array was handed to code that kept a plain view of it, and reads "
@@ -141,9 +138,6 @@ class Storage:
                     "that code a copy, or store into a new array"
                 )
             )
-
-
-_SOLE_REFERENCE = Storage(np.empty(0))._references()
 
 
 def _only_selects(steps: Steps) -> bool:

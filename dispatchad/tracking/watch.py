@@ -1,7 +1,6 @@
 """The variables that a recorded function has read, so that a tape notices when one is rebound."""
 
 import functools
-import sys
 import types
 import weakref
 from collections.abc import Callable, Hashable
@@ -9,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dispatchad.cpython import other_references
 from dispatchad.ir import Recording, current_recording
 
 # What reads a variable, and the object that it held when the tape was recorded.
@@ -108,20 +108,13 @@ def watch_attribute(owner: Any, name: str) -> None:
         _note(notes, definer, name)
 
 
-def _is_shared(entry: tuple[Any, Any]) -> bool:
-    return sys.getrefcount(entry[0]) > _SOLE_REFERENCE
-
-
-_SOLE_REFERENCE = (lambda entry: sys.getrefcount(entry[0]))(({}, None))
-
-
 def watched_variables(recording: Recording) -> dict[Hashable, Watched]:
     """Those that outlive the run, but not those that the function rebinds itself, like counters."""
     found: dict[Hashable, Watched] = {}
     notes = recording.notes.pop("watched", {})
     notes.pop("code", None)
     for key, entry in notes.items():
-        for name, recall in entry[1].items() if _is_shared(entry) else ():
+        for name, recall in entry[1].items() if other_references(entry) else ():
             read, first = _reader(entry[0], name), recall()
             is_own = read() is not first and first is not None and first is not _UNBOUND
             if not is_own and not isinstance(first, types.ModuleType):

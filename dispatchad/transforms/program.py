@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dispatchad.cpython import without_collection
 from dispatchad.ir import Instruction, Tape, Value
 from dispatchad.primitives.arithmetic import stop_gradient, with_slope_of
 from dispatchad.transforms.autodiff.derivatives import Operator, differentiate, entries_of
-from dispatchad.transforms.collection import without_collection
 from dispatchad.transforms.loops.instruction import at_every_depth, is_loop
 from dispatchad.transforms.loops.pruning import pruned
 from dispatchad.transforms.loops.rolling import rolled

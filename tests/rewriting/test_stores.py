@@ -307,7 +307,7 @@ def caught_refusal(x):
 
 @pytest.mark.parametrize("f", UNSOUND)
 def test_refusal(f):
-    with pytest.raises(ad.UntrackedError, match=r"test_rewriting_stores\.py"):
+    with pytest.raises(ad.UntrackedError, match=r"test_stores\.py"):
         ad.gradient(f, X)
     assert type(STATE.values) is type(STATE.rows[0]) is np.ndarray
     assert_close(T, [1, 2, 4])

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from dispatchad.backends.native import host
-from dispatchad.backends.native.entry import builtin
 from dispatchad.backends.native.machine import Machine
+from dispatchad.cpython import builtin
 from dispatchad.transforms.program import Program
 
 

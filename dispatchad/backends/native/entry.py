@@ -5,20 +5,22 @@ NotImplemented if not, False if a guard fails, None to ask for the careful progr
 After the inputs may come an array for each block of the derivative, to be filled in place.
 """
 
-import ctypes
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dispatchad.backends.lowering.buffers import View
 from dispatchad.backends.native.ir import Function, address
-from dispatchad.private_names import ARRAY_FIELDS, FLOAT_VALUE_OFFSET
+from dispatchad.cpython import (
+    ARRAY_FIELDS,
+    CONTIGUOUS_AND_ALIGNED,
+    FLOAT_VALUE_OFFSET,
+    WRITEABLE,
+    api_address,
+)
 
 FAILED, _RAISED = 1, 2
-_METH_FASTCALL = 0x80
-_CONTIGUOUS_AND_ALIGNED = 0x101
-_WRITEABLE = 0x400
 _WORD = 8
 
 
@@ -40,7 +42,7 @@ class Header(NamedTuple):
 
 
 def _api(name: str) -> str:
-    return address(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0)
+    return address(api_address(name))
 
 
 def _object(x: object) -> str:
@@ -84,7 +86,7 @@ def _expect(f: Function, kind: str, pointer: str, offset: int, wanted: object) -
 
 
 def _take_input(
-    f: Function, position: int, view: View, slot: int, needs: int = _CONTIGUOUS_AND_ALIGNED
+    f: Function, position: int, view: View, slot: int, needs: int = CONTIGUOUS_AND_ALIGNED
 ) -> None:
     x = f.load("ptr", f.offset("%args", _WORD * position))
     target, kind = f.offset("%w", slot), f.load("ptr", f.offset(x, ARRAY_FIELDS["type"]))
@@ -122,7 +124,7 @@ def _take_results(
     _branch(f, f.pure(f"icmp eq i64 %count, {len(inputs) + len(results)}"), "unfit")
     for position, view in enumerate(results, len(inputs)):
         _take_input(
-            f, position, view, header.input_slot(position), _CONTIGUOUS_AND_ALIGNED | _WRITEABLE
+            f, position, view, header.input_slot(position), CONTIGUOUS_AND_ALIGNED | WRITEABLE
         )
         _branch(f, f.effect(f"call i1 @apart(ptr %w, i64 {position})"), "unfit")
     f.lines += ["br label %ready", "ready:"]
@@ -201,24 +203,3 @@ def entry_functions(
     entry = f.text("define ptr @entry(ptr %workspace, ptr %args, i64 %count)")
     apart = [_apart_function(header, [*inputs, *results])] if results else []
     return [*apart, _host_function(frees_gil), _all_parts(parts), entry]
-
-
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
-_new_builtin = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object
-)(("PyCFunction_NewEx", ctypes.pythonapi))
-
-
-def builtin(entry: int, workspace: Any, keep_alive: object) -> Any:
-    """The function at `entry`, bound to a workspace."""
-    definition = _MethodDefinition(b"kernel", entry, _METH_FASTCALL, None)
-    # CPython keeps the last argument as the function's `__module__`, and frees it last.
-    return _new_builtin(ctypes.addressof(definition), workspace, (definition, keep_alive))

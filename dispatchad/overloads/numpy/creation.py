@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import is_unshared
 from dispatchad.overloads.numpy.support import demand
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast
@@ -23,7 +24,7 @@ from dispatchad.tracking import (
     strong_operand,
     wrap,
 )
-from dispatchad.tracking.calls import call_on_plain, is_unshared
+from dispatchad.tracking.calls import call_on_plain
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, status
 from dispatchad.tracking.values import constant
 

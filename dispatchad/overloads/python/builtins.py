@@ -2,11 +2,11 @@
 
 import functools
 import operator
-import sys
 from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import calling_frame
 from dispatchad.rewriting import see
 from dispatchad.rewriting.hooks import (
     attribute,
@@ -79,7 +79,7 @@ def next_(iterator: Any, /, *default: Any) -> Any:
 @replaces(eval)
 def eval_(source: Any, /, globals: Any = None, locals: Any = None) -> Any:
     if globals is None:
-        caller = sys._getframe(1)
+        caller = calling_frame()
         globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
     if type(source) is str:
         before_evaluating(source)

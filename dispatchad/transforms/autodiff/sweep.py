@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import is_unshared
 from dispatchad.ir import Instruction, Shape, Tape, Value, shape_of
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import broadcast_to, zeros
 from dispatchad.primitives.operation import Pushforward
-from dispatchad.tracking.calls import is_unshared
 from dispatchad.transforms.autodiff import loops
 
 _LARGE = 8192  # elements, from which an array costs more than looking for a way round it
