@@ -14,7 +14,7 @@ from dispatchad.backends.devices import (
 from dispatchad.errors import InputError
 from dispatchad.ir.resident import is_device_array
 from dispatchad.structures import flatten, is_structure, zero_tangent
-from dispatchad.structures.parts import hollow_of, slots, tangent_from
+from dispatchad.structures.parts import slots, tangent_from, treedef_of
 
 _FORMAT = 1
 
@@ -155,8 +155,8 @@ def _zero_gradient(x: Any) -> Any:
         return _zeros(x)
     if not device_arrays_in(x):
         return zero_tangent(x)
-    hollow = hollow_of(x)[0]
-    return tangent_from(hollow, (_beside(np.zeros(s.shape, s.dtype), x) for s in slots(hollow)))
+    treedef = treedef_of(x)[0]
+    return tangent_from(treedef, (_beside(np.zeros(s.shape, s.dtype), x) for s in slots(treedef)))
 
 
 def GradientResult(x: Any) -> DiffResult:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad import trees
 from dispatchad.backends.devices import jax_part
 from dispatchad.errors import InputError
 from dispatchad.ir import Instruction
@@ -16,7 +17,6 @@ from dispatchad.runtime.request import NEW, Request
 from dispatchad.runtime.structured import Structured, answer_structured
 from dispatchad.runtime.version import Version
 from dispatchad.structures import is_structure
-from dispatchad.structures.containers import entries, like
 from dispatchad.transforms.program import derivative_program
 
 _X64_ADVICE = (
@@ -57,15 +57,12 @@ def _first_misfit(inputs: Sequence[Any], version: Version) -> str | None:
     return next(filter(None, map(_misfit, inputs, version.tape.inputs)), None)
 
 
-def _ordered_like(model: Any, x: Any) -> Any:
+def _ordered_like(model: object, x: object) -> Any:
     """`x` with its dicts in the recorded order, as JAX's transformations sort their keys."""
-    wanted, given = entries(model), entries(x)
+    wanted, given = trees.children(model), trees.children(x)
     if not wanted or not given or wanted.keys() != given.keys():
         return x
-    ordered = {key: _ordered_like(one, given[key]) for key, one in wanted.items()}
-    if type(x) is dict:
-        return ordered
-    return x if all(ordered[key] is given[key] for key in given) else like(x, ordered)
+    return trees.rebuilt(x, {key: _ordered_like(one, given[key]) for key, one in wanted.items()})
 
 
 class PureDerivative:
@@ -84,7 +81,7 @@ class PureDerivative:
                 if is_structure(x):
                     raise InputError("x is a structure, but this tape was recorded with arrays")
                 return self._answer(request, _ordered_like(subject.args, args or subject.args))
-            request.x = _ordered_like(subject.args[0].hollow, x)
+            request.x = _ordered_like(subject.args[0].treedef, x)
             rest = _ordered_like(subject.args[1:], args or subject.args[1:])
             return answer_structured(request, lambda r, packing: self._answer(r, (packing, *rest)))
 

@@ -5,16 +5,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dispatchad import trees
 from dispatchad.errors import BackendError, InputError
 from dispatchad.forks import import_whole
 from dispatchad.ir.resident import is_device_array, on_host
-from dispatchad.structures.containers import entries, like
-from dispatchad.tracking import Tracked
 
 # Each back end's name, and the package that it needs.
 REQUIRES = {"native": "llvmlite", "numpy": "numpy", "jax": "jax"}
 _FORMAT = 1
-# How far to look into containers, which may be cyclic or very long.
+# How far to search containers for device arrays, as every call with `args` does.
 _DEEPEST, _LONGEST = 6, 2000
 
 
@@ -100,27 +99,21 @@ def is_jax(backend: Backend) -> bool:
     return type(backend) is JaxBackend or backend == "jax"
 
 
-def map_device_arrays(change: Callable[[Any], Any], x: Any, depth: int = _DEEPEST) -> Any:
-    """`x` with `change` applied to each `jax.Array` in it. Containers with none are kept."""
-    if is_device_array(x):
-        return change(x)
-    if type(x) is np.ndarray or not depth or isinstance(x, Tracked | float | int):
-        return x
-    if (isinstance(x, list | tuple | dict) and len(x) > _LONGEST) or not (inside := entries(x)):
-        return x
-    changed = {key: map_device_arrays(change, one, depth - 1) for key, one in inside.items()}
-    return x if all(changed[key] is one for key, one in inside.items()) else like(x, changed)
+def _searched(x: object) -> trees.Children | None:
+    if type(x) is np.ndarray or (isinstance(x, list | tuple | dict) and len(x) > _LONGEST):
+        return None
+    return trees.children(x)
 
 
-def device_arrays_in(x: Any) -> list[Any]:
-    found: list[Any] = []
+def map_device_arrays(change: Callable[[Any], object], x: object) -> Any:
+    """`x` with `change` applied to each device array in it. Containers with none are kept."""
+    return trees.mapped(
+        lambda one: change(one) if is_device_array(one) else one, x, _searched, depth=_DEEPEST
+    )
 
-    def note(array: Any) -> Any:
-        found.append(array)
-        return array
 
-    map_device_arrays(note, x)
-    return found
+def device_arrays_in(x: object) -> list[Any]:
+    return list(filter(is_device_array, trees.leaves(x, _searched, _DEEPEST)))
 
 
 def fit_for_pickling(x: Any) -> Any:

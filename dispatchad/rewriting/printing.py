@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from dispatchad import trees
 from dispatchad.ir import current_recording
 from dispatchad.tracking.exits import CONSTANT, map_tracked, plain, status
 
@@ -38,21 +39,13 @@ def _parsed(shown: Any) -> None:
 def before_parsing(given: Any) -> None:
     """Guard or refuse a conversion of strings to numbers, if a tracked value was their source."""
     for texts in _texts():
-        for text in _strings_in(given):
+        for text in [one for one in trees.leaves(given, trees.items) if isinstance(one, str)]:
             if id(text) in texts:
                 _parsed(texts[id(text)][1])
             elif len(text) >= _TELLING_LENGTH:  # it may have been cut out of a longer text
                 for earlier, shown in texts.values():
                     if text in earlier:
                         _parsed(shown)
-
-
-def _strings_in(x: Any) -> Iterator[str]:
-    if isinstance(x, str):
-        yield x
-    elif isinstance(x, list | tuple):
-        for part in x:
-            yield from _strings_in(part)
 
 
 def before_evaluating(source: str) -> None:

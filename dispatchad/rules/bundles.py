@@ -5,31 +5,29 @@ hold tracked values, and it keeps integers, which a replay may change.
 """
 
 import dataclasses
+import functools
 import math
-import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from dispatchad import trees
 from dispatchad.errors import InputError
 from dispatchad.ir import Shape
 from dispatchad.rewriting import see
-from dispatchad.rewriting.packages import is_users
 from dispatchad.structures.containers import (
-    attributes,
     counterpart,
     entries,
     is_constant_field,
     is_numeric,
-    is_record,
-    like,
+    members,
     tangent_like,
 )
 from dispatchad.structures.parts import pieces
 from dispatchad.tracking import Tracked, TrackedNumber
 from dispatchad.tracking.elementwise import as_number
-from dispatchad.tracking.watch import watch_attribute
+from dispatchad.trees import rebuilt
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +64,7 @@ class _Closed:
     is_live: bool = False  # the function itself changes it, so it must always get the original
 
     def has_changed(self) -> bool:
-        now = inside_of(self.container) or {}
+        now = members(self.container) or {}
         return now.keys() != self.held.keys() or any(now[k] is not self.held[k] for k in now)
 
     def as_it_was(self) -> Any:
@@ -75,21 +73,7 @@ class _Closed:
         inside = {key: _rebuilt(one, iter(())) for key, one in self.inside.items()}
         if not self.has_changed() and all(inside[key] is self.held[key] for key in inside):
             return self.container
-        return inside if type(self.container) is dict else like(self.container, inside)
-
-
-def inside_of(x: Any) -> dict[Any, Any] | None:
-    """What a container or an object of the user's holds. None for anything that stays closed."""
-    if isinstance(x, dict | list | tuple):
-        return entries(x)
-    is_plain_object = type(x) is types.SimpleNamespace or (
-        is_users(type(x)) and not isinstance(x, type)
-    )
-    if is_record(x) or (is_plain_object and attributes(x)):
-        for name in attributes(x):
-            watch_attribute(x, name)
-        return entries(x) or attributes(x)
-    return None
+        return rebuilt(self.container, inside)
 
 
 def _is_leaf(x: Any, is_result: bool) -> bool:
@@ -110,23 +94,25 @@ class Bundle:
         self.constants: list[Any] = []
         self._with_ints = with_ints
         self._closed: list[_Closed] = []
-        self._form = self._open(x, values, ())
+        self._form = trees.fold(x, functools.partial(self._leaf, values), self._node, self._opener)
 
-    def _open(self, x: Any, values: list[Any], parents: tuple[int, ...]) -> Any:
-        if _is_leaf(x, self._with_ints):
-            is_python = type(x) in (float, complex, int, bool, TrackedNumber)
-            dtype = np.dtype(type(x)) if is_python and not isinstance(x, Tracked) else x.dtype
-            values.append(x)
-            self.leaves.append(Leaf(np.shape(x), dtype, is_python, getattr(x, "labeller", None)))
-            return self.leaves[-1]
-        inside = None if id(x) in parents else inside_of(x)
-        if inside is None:
+    def _opener(self, x: object) -> trees.Children | None:
+        return None if _is_leaf(x, self._with_ints) else members(x)
+
+    def _leaf(self, values: list[Any], x: Any) -> object:
+        if not _is_leaf(x, self._with_ints):
             self.constants.append(x)
             return x
-        opened = {key: self._open(one, values, (*parents, id(x))) for key, one in inside.items()}
-        if _has_leaves(opened):
+        is_python = type(x) in (float, complex, int, bool, TrackedNumber)
+        dtype = np.dtype(type(x)) if is_python and not isinstance(x, Tracked) else x.dtype
+        values.append(x)
+        self.leaves.append(Leaf(np.shape(x), dtype, is_python, getattr(x, "labeller", None)))
+        return self.leaves[-1]
+
+    def _node(self, x: object, opened: trees.Children) -> object:
+        if any(type(one) in (Leaf, _Opened) for one in opened.values()):
             return _Opened(x, opened)
-        self._closed.append(_Closed(x, inside, opened))
+        self._closed.append(_Closed(x, members(x) or {}, opened))
         return self._closed[-1]
 
     def note_own_changes(self) -> None:
@@ -178,33 +164,29 @@ def _likeness(form: Any, parents: tuple[int, ...]) -> Hashable:
     return (kind if is_transparent else id(x), *parts)
 
 
-def _has_leaves(inside: dict[Any, Any]) -> bool:
-    return any(type(one) in (Leaf, _Opened) for one in inside.values())
+def _inside(form: object) -> trees.Children | None:
+    return form.inside if type(form) is _Opened else None
 
 
-def _rebuilt(form: Any, values: Iterator[Any]) -> Any:
-    if type(form) is _Opened:
-        return like(
-            form.container, {key: _rebuilt(one, values) for key, one in form.inside.items()}
-        )
-    if type(form) is _Closed:
-        return form.as_it_was()
-    return next(values) if type(form) is Leaf else form
+def _rebuilt(form: object, values: Iterator[Any]) -> Any:
+    def leaf(one: object) -> object:
+        if type(one) is _Closed:
+            return one.as_it_was()
+        return next(values) if type(one) is Leaf else one
+
+    return trees.fold(form, leaf, lambda one, inside: rebuilt(one.container, inside), _inside)
 
 
-def _tangent(form: Any, values: Iterator[Any]) -> Any:
-    if type(form) is _Opened:
-        return tangent_like(
-            form.container, {key: _tangent(one, values) for key, one in form.inside.items()}
-        )
-    value = next(values) if type(form) is Leaf else None
-    return value if type(form) is Leaf and form.is_float else None
+def _tangent(form: object, values: Iterator[Any]) -> Any:
+    def leaf(one: object) -> object:
+        value = next(values) if type(one) is Leaf else None
+        return value if _has_floats(one) else None
+
+    return trees.fold(form, leaf, lambda one, parts: tangent_like(one.container, parts), _inside)
 
 
-def _has_floats(form: Any) -> bool:
-    if type(form) is _Opened:
-        return any(map(_has_floats, form.inside.values()))
-    return type(form) is Leaf and form.is_float
+def _has_floats(form: object) -> bool:
+    return any(type(one) is Leaf and one.is_float for one in trees.leaves(form, _inside))
 
 
 def _leaves_of(form: Any, tangent: Any, what: str) -> list[Any]:

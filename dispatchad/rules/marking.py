@@ -16,10 +16,10 @@ from dispatchad.rules.differences import DifferencedCall
 from dispatchad.rules.ruled import RuledCall
 from dispatchad.rules.stopping import with_leaves_stopped
 from dispatchad.rules.table import PULLBACK, PUSHFORWARD, Rules
-from dispatchad.structures.containers import attributes
 from dispatchad.tracking import overload, plain, replaces
 from dispatchad.tracking.calls import name_of
 from dispatchad.tracking.watch import watch_function
+from dispatchad.trees import attributes
 
 # The rules of compiled routines, by id. A marked Python function carries its own.
 _COMPILED: dict[int, Rules] = {}

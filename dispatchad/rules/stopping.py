@@ -10,7 +10,8 @@ import numpy as np
 from dispatchad.errors import NoRuleError
 from dispatchad.ir import refuse
 from dispatchad.primitives import arithmetic
-from dispatchad.rules.bundles import Bundle, inside_of
+from dispatchad.rules.bundles import Bundle
+from dispatchad.structures.containers import members
 from dispatchad.tracking import Tracked, TrackedNumber, operand, wrap
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import map_tracked, reaches_active
@@ -49,7 +50,7 @@ def _stopped(x: Any) -> Any:
 def _refuse_hidden_derivative(x: Any) -> None:
     is_code = inspect.isroutine(x) or isinstance(x, functools.partial)
     content = list(x) if isinstance(x, collections.deque) else x
-    if not is_code and inside_of(x) is None and reaches_active(content):
+    if not is_code and members(x) is None and reaches_active(content):
         raise refuse(
             NoRuleError(
                 f"stop_gradient cannot look inside a {x.__class__.__name__}, so its derivative "

@@ -1,21 +1,21 @@
 """Splitting `args` into numbers that may change freely and a signature that must not."""
 
-import copy
 import dataclasses
 import enum
 import functools
 import hashlib
 import itertools
 import types
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from dispatchad import trees
 from dispatchad.ir.resident import is_device_array
 from dispatchad.runtime.inputs import is_tracer
 from dispatchad.tracking import Tracked
-from dispatchad.tracking.draws import REPLAYED
+from dispatchad.tracking.draws import REPLAYED, Generator
 
 _BY_VALUE = frozenset({int, bool, str, bytes, type(None), range})
 _BY_IDENTITY = (type, types.ModuleType, np.ufunc, enum.Enum)
@@ -45,49 +45,50 @@ def is_free(x: Any) -> bool:
     return is_device_array(x) or is_tracer(x)
 
 
-def _members(x: Any) -> tuple[Hashable, list[Any]] | None:
-    """For a container: what identifies its form, and what it holds."""
-    kind: Any = type(x)
-    if kind is tuple or kind is list or (isinstance(x, tuple) and hasattr(x, "_make")):
-        return kind, list(x)
-    if kind is dict:
-        return (kind, *[fingerprint(key) for key in x]), list(x.values())
-    if dataclasses.is_dataclass(kind):
-        attributes = _attributes(x)
-        return (type(x), *attributes), list(attributes.values())
-    return None
+def _opener(x: object) -> trees.Children | None:
+    if type(x) in _BY_VALUE or type(x) is np.ndarray:
+        return None
+    # A mapping without numbers is better compared by `fingerprint`, as it describes itself.
+    if type(x) is not dict and isinstance(x, Mapping) and not any(map(is_free, trees.leaves(x))):
+        return None
+    return trees.children(x)
 
 
-def _attributes(x: Any) -> dict[str, Any]:
-    fields = [field.name for field in dataclasses.fields(x) if hasattr(x, field.name)]
-    return {**{name: getattr(x, name) for name in fields}, **getattr(x, "__dict__", {})}
+def _plain(x: object) -> Any:
+    """A tracked value in `args` has outlived its recording, and counts as its numbers."""
+    return x.peek() if isinstance(x, Tracked) else x
 
 
-def split(x: Any, free: list[Any]) -> Hashable:
+def split(x: object, free: list[Any]) -> Hashable:
     """The signature of `x`. What is free within it is appended to `free`."""
-    kind: Any = type(x)
+    return trees.fold(x, functools.partial(_leaf_signature, free), _node_signature, _opener)
+
+
+def _leaf_signature(free: list[Any], x: Any) -> Hashable:
+    x = _plain(x)
+    kind: type = type(x)
     if kind in _BY_VALUE:
         return (kind, x)
-    if isinstance(x, Tracked):
-        return split(x.peek(), free)  # it has outlived its recording
-    if is_free(x):
-        free.append(x)
-        # One version serves both kinds of float, unless it has noted that they differ.
-        if isinstance(x, float | complex):
-            return _FLOAT if isinstance(x, float) else _Free((kind,))
-        return _Free((np.ndarray if x.shape else kind, x.shape, x.dtype))
-    container = _members(x)
-    if container is None:
+    if not is_free(x):
         return (kind,) if kind in REPLAYED else fingerprint(x)
-    return (container[0], *[split(member, free) for member in container[1]])
+    free.append(x)
+    # One version serves both kinds of float, unless it has noted that they differ.
+    if isinstance(x, float | complex):
+        return _FLOAT if isinstance(x, float) else _Free((kind,))
+    return _Free((np.ndarray if x.shape else kind, x.shape, x.dtype))
 
 
-def generators_in(x: Any) -> list[Any]:
+def _node_signature(x: object, inside: dict[Hashable, Hashable]) -> Hashable:
+    kind: type = type(x)
+    if kind is tuple or kind is list:
+        return (kind, *inside.values())
+    form = (kind, *map(fingerprint, inside), fingerprint(trees.other_state(x) or None))
+    return (form, *inside.values())
+
+
+def generators_in(x: object) -> list[Generator]:
     """The random generators within `x` that may be exchanged without a new recording."""
-    if type(x) in REPLAYED:
-        return [x]
-    container = _members(x)
-    return [] if container is None else [g for one in container[1] for g in generators_in(one)]
+    return [one for one in trees.leaves(x, _opener) if type(one) in REPLAYED]
 
 
 def scalar_types(free: Sequence[Any]) -> list[type]:
@@ -99,26 +100,16 @@ def overlap(free: Sequence[Any]) -> bool:
     return any(np.may_share_memory(a, b) for a, b in itertools.combinations(arrays, 2))
 
 
-def substitute(x: Any, stand_ins: Iterator[Any]) -> Any:
-    """`x` with each free part replaced. A stand-in is a function of the part that it replaces."""
-    if isinstance(x, Tracked):
-        x = x.peek()
-    if is_free(x):
-        return next(stand_ins)(x)
-    container = None if type(x) in _BY_VALUE else _members(x)
-    if container is None:
-        return x
-    members = [substitute(member, stand_ins) for member in container[1]]
-    if all(new is old for new, old in zip(members, container[1], strict=True)):
-        return x  # the function may mean to append to it
-    if type(x) is dict:
-        return dict(zip(x, members, strict=True))
-    if dataclasses.is_dataclass(type(x)):
-        clone = copy.copy(x)
-        for name, member in zip(_attributes(x), members, strict=True):
-            object.__setattr__(clone, name, member)
-        return clone
-    return x._make(members) if hasattr(x, "_make") else type(x)(members)
+def substitute(x: object, stand_ins: Iterator[Callable[[Any], object]]) -> Any:
+    """`x` with each free part replaced. A stand-in is a function of the part that it replaces.
+
+    A container with no free part is passed on itself, as the function may mean to append to it.
+    """
+
+    def leaf(one: object) -> object:
+        return next(stand_ins)(_plain(one)) if is_free(_plain(one)) else _plain(one)
+
+    return trees.mapped(leaf, x, _opener)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

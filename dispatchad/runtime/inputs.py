@@ -15,9 +15,9 @@ from dispatchad.ir.resident import is_device_array, on_host
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.structures import flatten
-from dispatchad.structures.containers import is_record
 from dispatchad.tracking import TrackedReal, strong_operand
 from dispatchad.tracking.exits import PLAIN, status
+from dispatchad.trees import is_dataclass
 
 FLOAT = np.dtype(float)
 _OUTPUT = "the function's output"
@@ -112,7 +112,7 @@ def read_output(y: Any) -> Value:
             "the function returned None. Return its value, or if it writes into an array `y`, "
             "use jacobian(f_, y, x)"
         )
-    if isinstance(y, dict) or is_record(y):
+    if isinstance(y, dict) or is_dataclass(y):
         y = flatten(y)[0]
     return read_numbers(y, _OUTPUT)
 

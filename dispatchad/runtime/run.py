@@ -1,6 +1,5 @@
 """One run of the user's function, and the derivatives taken from it."""
 
-import copy
 import dataclasses
 import sys
 from collections.abc import Callable, Sequence
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad import trees
 from dispatchad.backends.devices import Backend, is_jax, jax_part
 from dispatchad.errors import InputError
 from dispatchad.ir import Instruction, Recording, Value
@@ -18,7 +18,7 @@ from dispatchad.runtime.inputs import explain_arity, read_output
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedReal, wrap
 from dispatchad.tracking.calls import load_deferred
 from dispatchad.tracking.elementwise import as_number
-from dispatchad.tracking.exits import map_tracked, reaches_active
+from dispatchad.tracking.exits import map_tracked
 from dispatchad.tracking.immutability import mark_input
 from dispatchad.tracking.rng_tracking import watching_globals
 from dispatchad.tracking.storage import Storage
@@ -135,21 +135,4 @@ def untracked_aux(run: Run, lift: Callable[[Value], Any]) -> Any:
         lifted = lift(tracked.node)
         return as_number(lifted) if type(tracked) is TrackedNumber else lifted
 
-    return _map_aux(change, run.aux)
-
-
-def _map_aux(change: Callable[[Any], Any], aux: Any) -> Any:
-    if isinstance(aux, Tracked | np.ndarray) or not reaches_active(aux):
-        return map_tracked(change, aux)
-    if isinstance(aux, dict):
-        clone = copy.copy(aux)
-        clone.update({key: _map_aux(change, item) for key, item in aux.items()})
-        return clone
-    if isinstance(aux, list | tuple):
-        items = [_map_aux(change, item) for item in aux]
-        return aux._make(items) if hasattr(aux, "_make") else type(aux)(items)
-    if dataclasses.is_dataclass(aux):
-        aux = copy.copy(aux)
-        for field in dataclasses.fields(aux):
-            object.__setattr__(aux, field.name, _map_aux(change, getattr(aux, field.name)))
-    return aux
+    return map_tracked(change, run.aux, trees.children)

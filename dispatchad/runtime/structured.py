@@ -14,38 +14,39 @@ from dispatchad.results import DiffResult
 from dispatchad.rewriting import see
 from dispatchad.runtime.inputs import is_tracer
 from dispatchad.runtime.request import NEW, Request
-from dispatchad.structures.containers import entries, like
+from dispatchad.structures.containers import entries
 from dispatchad.structures.parts import (
     as_vector,
     filled,
-    hollow_of,
     is_structure,
     leaves_of,
     pieces,
     slots,
     tangent_from,
+    treedef_of,
 )
 from dispatchad.tracking.exits import PLAIN, status
+from dispatchad.trees import rebuilt
 
 
 @dataclasses.dataclass(frozen=True)
 class Packing:
     """How plain inputs make up `x`. It goes first in `args`, where a tape guards it."""
 
-    hollows: tuple[Any, ...]  # one for each argument that `x` gives
+    treedefs: tuple[Any, ...]  # one for each argument that `x` gives
     is_tuple: bool
     as_vectors: bool  # one input for each argument, not one for each array
 
     def arguments(self, inputs: Any) -> list[Any]:
         if not self.as_vectors:
             leaves = iter(inputs)
-            return [filled(hollow, leaves, check=True) for hollow in self.hollows]
-        pairs = zip(self.hollows, inputs, strict=True)
+            return [filled(treedef, leaves, check=True) for treedef in self.treedefs]
+        pairs = zip(self.treedefs, inputs, strict=True)
         return [filled(h, pieces(np.ravel(x), slots(h)), check=True) for h, x in pairs]
 
     @property
-    def hollow(self) -> Any:
-        return self.hollows if self.is_tuple else self.hollows[0]
+    def treedef(self) -> Any:
+        return self.treedefs if self.is_tuple else self.treedefs[0]
 
 
 class Structured:
@@ -63,8 +64,8 @@ class Structured:
 def unpack(x: Any, as_vectors: bool) -> tuple[Any, Packing]:
     """The plain inputs for `x`, and the way back."""
     members = x if type(x) is tuple else (x,)
-    hollows, leaves = zip(*map(hollow_of, members), strict=True)
-    packing = Packing(hollows, type(x) is tuple, as_vectors)
+    treedefs, leaves = zip(*map(treedef_of, members), strict=True)
+    packing = Packing(treedefs, type(x) is tuple, as_vectors)
     if not as_vectors:
         return tuple(leaf for group in leaves for leaf in group), packing
     inputs = tuple(
@@ -96,41 +97,43 @@ def answer_structured(request: Request, answer: Callable[[Request, Packing], Any
         return answer(restated, packing)
     if result is NEW:
         found = answer(restated, packing)
-        tangent = tangent_from(packing.hollow, iter(found[1] if request.with_value else found))
+        tangent = tangent_from(packing.treedef, iter(found[1] if request.with_value else found))
         return (found[0], tangent) if request.with_value else tangent
     return _fill(restated, packing, answer)
 
 
 def _seed_leaves(packing: Packing, seed: Any) -> Any:
-    of = slots(packing.hollow)
+    of = slots(packing.treedef)
     if isinstance(seed, np.ndarray) and seed.shape == (sum(int(np.prod(s.shape)) for s in of),):
         return pieces(seed, of)
-    leaves = leaves_of(packing.hollow, seed, "v")
+    leaves = leaves_of(packing.treedef, seed, "v")
     return [np.zeros(s.shape) if leaf is None else leaf for leaf, s in zip(leaves, of, strict=True)]
 
 
 def _fill(request: Request, packing: Packing, answer: Callable[[Request, Packing], Any]) -> Any:
     result = request.result
-    members = [(packing.hollow, result)]
-    if packing.is_tuple and type(result) is tuple and len(result) == len(packing.hollows):
-        members = list(zip(packing.hollows, result, strict=True))
+    members = [(packing.treedef, result)]
+    if packing.is_tuple and type(result) is tuple and len(result) == len(packing.treedefs):
+        members = list(zip(packing.treedefs, result, strict=True))
     # Each array gets a result of its own, which shares its member's value.
     groups = [
-        [DiffResult(one.value, leaf) for leaf in leaves_of(hollow, one.gradient, "the result")]
+        [DiffResult(one.value, leaf) for leaf in leaves_of(treedef, one.gradient, "the result")]
         if isinstance(one, DiffResult)
-        else leaves_of(hollow, one, "the result")
-        for hollow, one in members
+        else leaves_of(treedef, one, "the result")
+        for treedef, one in members
     ]
     request.result = tuple(leaf for group in groups for leaf in group)
     found = iter(answer(request, packing))
     done = []
-    for (hollow, one), group in zip(members, groups, strict=True):
+    for (treedef, one), group in zip(members, groups, strict=True):
         parts = [next(found) for _ in group]
         if isinstance(one, DiffResult):
-            tangent = tangent_from(hollow, (part.gradient for part in parts))
+            tangent = tangent_from(treedef, (part.gradient for part in parts))
             one.value, one.gradient = parts[0].value, _updated(one.gradient, tangent)
         done.append(
-            one if isinstance(one, DiffResult) else _updated(one, tangent_from(hollow, iter(parts)))
+            one
+            if isinstance(one, DiffResult)
+            else _updated(one, tangent_from(treedef, iter(parts)))
         )
     return tuple(done) if members[0][1] is not result else done[0]
 
@@ -144,7 +147,7 @@ def _updated(old: Any, new: Any) -> Any:
         {key: _updated(inside[key], one) for key, one in changes.items() if key in inside}
     )
     if isinstance(old, tuple):
-        return like(old, inside)
+        return rebuilt(old, inside)
     for key, one in inside.items():
         (operator.setitem if isinstance(old, dict | list) else object.__setattr__)(old, key, one)
     return old

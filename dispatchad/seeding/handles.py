@@ -9,6 +9,7 @@ from dispatchad.errors import InputError
 from dispatchad.ir import Instruction, Shape
 from dispatchad.ir.resident import is_device_array, on_host
 from dispatchad.primitives.arithmetic import stop_gradient
+from dispatchad.structures.containers import members
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedReal, wrap
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import map_tracked
@@ -106,9 +107,10 @@ def fresh(content: Any) -> Any:
 def value(tracked: Any) -> Any:
     """The value of a `TrackedReal` or `TrackedArray`, without its derivative.
 
-    Anything else is returned as it is, but for the tracked values inside lists, tuples and dicts.
+    Anything else is returned as it is, but for the tracked values inside containers, dataclasses
+    and objects of your own classes.
     """
-    return map_tracked(_value, tracked)
+    return map_tracked(_value, tracked, members)
 
 
 def _value(tracked: Any) -> Any:

@@ -1,18 +1,22 @@
-"""Looking into each kind of container, and making another like it."""
+"""Which parts of a container are differentiated, and the tangent that goes with it."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import operator
+import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from dispatchad import trees
 from dispatchad.errors import InputError
 from dispatchad.rewriting import see
+from dispatchad.rewriting.packages import is_users
 from dispatchad.tracking import Tracked
+from dispatchad.tracking.watch import watch_attribute
+from dispatchad.trees import attributes, is_dataclass, rebuilt
 
 _NO_DERIVATIVE = "dispatchad.no_derivative"
 
@@ -36,18 +40,6 @@ def holds_floats(x: Any) -> bool:
     return is_numeric(x) and np.dtype(getattr(x, "dtype", type(x))).kind in "fc"
 
 
-def is_record(x: Any) -> bool:
-    return dataclasses.is_dataclass(type(x))
-
-
-def attributes(x: Any) -> dict[str, Any]:
-    """All that an object stores, in its fields, slots or `__dict__`."""
-    names = [field.name for field in dataclasses.fields(x)] if is_record(x) else []
-    names += [name for kind in type(x).__mro__ for name in vars(kind).get("__slots__", ())]
-    stored = {name: getattr(x, name) for name in names if hasattr(x, name) and name[:2] != "__"}
-    return {**stored, **getattr(x, "__dict__", {})}
-
-
 def _reruns_initialiser(kind: Any) -> bool:
     """Whether `__post_init__` can be run again from the fields alone."""
     ordinary = {field.name for field in dataclasses.fields(kind)}
@@ -57,7 +49,7 @@ def _reruns_initialiser(kind: Any) -> bool:
 
 def is_constant_field(x: Any, name: Any) -> bool:
     """Whether `name` is not one of the free parameters of a dataclass."""
-    if not is_record(x):
+    if not is_dataclass(x):
         return False
     field = x.__dataclass_fields__.get(name)
     if field is None or _NO_DERIVATIVE in field.metadata:
@@ -65,38 +57,38 @@ def is_constant_field(x: Any, name: Any) -> bool:
     return not field.init and _reruns_initialiser(type(x))
 
 
-def entries(x: Any) -> dict[Any, Any] | None:
-    """What a container or dataclass holds, by key, position or name. None for anything else."""
-    if isinstance(x, dict):
-        return dict(x)
-    if isinstance(x, list | tuple):
-        hints = getattr(type(x), "__annotations__", {})
-        names = getattr(x, "_fields", [None] * len(x))
-        return {i: _as_annotated(x[i], hints.get(name)) for i, name in enumerate(names)}
-    if is_record(x):
-        hints = {
-            field.name: field.type
-            for field in dataclasses.fields(x)
-            if not is_constant_field(x, field.name)
+def entries(x: Any) -> trees.Children | None:
+    """The children of a structure. An int counts as a float if its field is declared to be one.
+
+    A mapping that is not a dict stays closed, and so is a constant within a structure.
+    """
+    inside = trees.children(x) if isinstance(x, dict | list | tuple) or is_dataclass(x) else None
+    if inside and is_dataclass(x):
+        fields = dataclasses.fields(x)
+        hints: dict[Any, object] = {
+            field.name: field.type for field in fields if not is_constant_field(x, field.name)
         }
-        return {name: _as_annotated(one, hints.get(name)) for name, one in attributes(x).items()}
-    return None
+    elif inside and isinstance(x, tuple) and hasattr(x, "_fields"):
+        hints = dict(enumerate(map(getattr(type(x), "__annotations__", {}).get, x._fields)))
+    else:
+        return inside
+    return {key: _as_annotated(one, hints.get(key)) for key, one in inside.items()}
+
+
+def members(x: Any) -> trees.Children | None:
+    """As `entries`, and also the attributes of an object of the user's, which a tape watches."""
+    if trees.is_keyed(x):
+        return entries(x) or trees.items(x)
+    is_own = type(x) is types.SimpleNamespace or (is_users(type(x)) and not isinstance(x, type))
+    inside = entries(x) or (attributes(x) if is_own else trees.children(x))
+    for name in inside or ():
+        watch_attribute(x, name)
+    return inside or None
 
 
 def _as_annotated(value: Any, hint: Any) -> Any:
-    """An int in a field that is declared `float` is differentiated, as its writer meant."""
     is_float = hint is float or getattr(hint, "__forward_arg__", hint) == "float"
     return float(value) if is_float and type(value) is int else value
-
-
-def like(x: Any, new: Mapping[Any, Any]) -> Any:
-    """A container or object like `x` that holds `new`. No initialiser of the user's runs."""
-    if isinstance(x, list | tuple):
-        return x._make(new.values()) if hasattr(x, "_make") else type(x)(new.values())
-    clone = copy.copy(x)
-    for key, value in new.items():
-        (operator.setitem if isinstance(x, dict) else object.__setattr__)(clone, key, value)
-    return clone
 
 
 def refreshed(record: Any, check: bool = False) -> Any:
@@ -130,7 +122,7 @@ def counterpart(tangent: Any, key: Any, of: Any, what: str) -> Any:
     """The part of `tangent` that goes with the entry `key` of the container `of`."""
     if tangent is None:
         return None
-    by_key = isinstance(tangent, dict) or isinstance(of, dict | list | tuple)
+    by_key = isinstance(tangent, dict) or trees.is_keyed(of)
     with contextlib.suppress(LookupError, AttributeError, TypeError):
         if not isinstance(of, list | tuple) or len(tangent) == len(of):
             return tangent[key] if by_key else getattr(tangent, key)
@@ -195,13 +187,13 @@ def _map(function: Callable[..., Any], first: Any, *others: Any) -> Any:
         key: [counterpart(other, key, first, "the other tangent") for other in others]
         for key in inside
     }
-    return like(first, {key: _map(function, inside[key], *pairs[key]) for key in inside})
+    return rebuilt(first, {key: _map(function, inside[key], *pairs[key]) for key in inside})
 
 
 def tangent_like(x: Any, parts: Mapping[Any, Any]) -> Any:
     """The tangent of a container or object, from those of its entries. None if it has none."""
     if all(part is None for part in parts.values()):
         return None
-    if isinstance(x, dict | list | tuple | Tangent):
-        return like(x, parts)
+    if trees.is_keyed(x) or isinstance(x, Tangent):
+        return rebuilt(x, parts)
     return Tangent.make(type(x), {name: part for name, part in parts.items() if part is not None})

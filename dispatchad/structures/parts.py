@@ -1,4 +1,4 @@
-"""A structure, taken apart into its floats and a hollow copy that holds all the rest."""
+"""A structure, taken apart into its floats and its treedef: a copy with a `Slot` for each."""
 
 import dataclasses
 import math
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad import trees
 from dispatchad.errors import InputError
 from dispatchad.ir import Shape
 from dispatchad.rewriting import see
@@ -15,13 +16,12 @@ from dispatchad.structures.containers import (
     entries,
     holds_floats,
     is_constant_field,
-    is_record,
-    like,
     refreshed,
     tangent_like,
 )
 from dispatchad.structures.tangents import has_own_tangents, seen_move, zero_tangent
 from dispatchad.tracking import Tracked
+from dispatchad.trees import is_dataclass, rebuilt
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,13 +59,13 @@ def _slot(x: Any, leaves: list[Any]) -> Slot:
 
 
 def take_apart(x: Any, leaves: list[Any]) -> Any:
-    """The hollow copy of `x`. Its floats are appended to `leaves`."""
+    """The treedef of `x`. Its floats are appended to `leaves`."""
     if type(x) is not np.ndarray and not isinstance(x, Tracked) and has_own_tangents(x):
         return _Chart(x, take_apart(_as_floats(zero_tangent(x)), leaves))
     inside = entries(x)
     if inside is None:
         return _slot(x, leaves) if holds_floats(x) else x
-    return like(
+    return rebuilt(
         x,
         {
             k: one if is_constant_field(x, k) else take_apart(one, leaves)
@@ -84,59 +84,65 @@ def _as_floats(x: Any) -> Any:
     return (array if array.dtype.kind in "fc" else array.astype(float))[()]
 
 
-def hollow_of(x: Any) -> tuple[Any, list[Any]]:
-    """The hollow copy of an operator's input, and its floats."""
+def treedef_of(x: Any) -> tuple[Any, list[Any]]:
+    """The treedef of an operator's input, and its floats."""
     leaves: list[Any] = []
-    hollow = take_apart(_as_floats(x), leaves)
+    treedef = take_apart(_as_floats(x), leaves)
     if not leaves:
         raise InputError(
             f"this {type(x).__name__} holds no floats to differentiate. Inside a structure, "
             "integers are left alone: write 1.0 for 1"
         )
-    return hollow, leaves
+    return treedef, leaves
 
 
-def filled(hollow: Any, leaves: Iterator[Any], check: bool = False) -> Any:
+def _inside(treedef: object) -> trees.Children | None:
+    return None if type(treedef) in (Slot, _Chart) else entries(treedef)
+
+
+def filled(treedef: object, leaves: Iterator[Any], check: bool = False) -> Any:
     """A structure with these floats. `check`: they are the ones that were taken out."""
-    if type(hollow) is Slot:
-        return next(leaves)
-    if type(hollow) is _Chart:
-        return seen_move(hollow.origin, filled(hollow.step, leaves))
-    inside = entries(hollow)
-    if inside is None or not slots(hollow):
-        return hollow
-    whole = like(hollow, {key: filled(one, leaves, check) for key, one in inside.items()})
-    return refreshed(whole, check) if is_record(whole) else whole
+
+    def leaf(one: object) -> object:
+        if type(one) is _Chart:
+            return seen_move(one.origin, filled(one.step, leaves))
+        return next(leaves) if type(one) is Slot else one
+
+    def rebuild(old: object, inside: trees.Children) -> object:
+        whole = rebuilt(old, inside)
+        return refreshed(whole, check) if is_dataclass(whole) else whole
+
+    return trees.mapped(leaf, treedef, _inside, rebuild)
 
 
-def slots(hollow: Any) -> list[Slot]:
-    if type(hollow) is Slot:
-        return [hollow]
-    inside = {"": hollow.step} if type(hollow) is _Chart else entries(hollow) or {}
-    return [slot for one in inside.values() for slot in slots(one)]
+def slots(treedef: object) -> list[Slot]:
+    return [one for one in trees.leaves(treedef, _with_steps) if type(one) is Slot]
 
 
-def tangent_from(hollow: Any, leaves: Iterator[Any]) -> Any:
-    if type(hollow) is Slot:
-        return next(leaves)
-    if type(hollow) is _Chart:
-        return filled(hollow.step, leaves)
-    return tangent_like(
-        hollow, {key: tangent_from(one, leaves) for key, one in (entries(hollow) or {}).items()}
-    )
+def _with_steps(treedef: object) -> trees.Children | None:
+    return {"step": treedef.step} if type(treedef) is _Chart else _inside(treedef)
 
 
-def leaves_of(hollow: Any, tangent: Any, what: str) -> list[Any]:
-    """The entry of `tangent` for each slot of `hollow`. None stands for zero."""
-    if type(hollow) is Slot:
+def tangent_from(treedef: object, leaves: Iterator[Any]) -> Any:
+    def leaf(one: object) -> object:
+        if type(one) is _Chart:
+            return filled(one.step, leaves)
+        return next(leaves) if type(one) is Slot else None
+
+    return trees.fold(treedef, leaf, tangent_like, _inside)
+
+
+def leaves_of(treedef: Any, tangent: Any, what: str) -> list[Any]:
+    """The entry of `tangent` for each slot of `treedef`. None stands for zero."""
+    if type(treedef) is Slot:
         return [tangent]
-    if type(hollow) is _Chart:
-        return leaves_of(hollow.step, tangent, what)
+    if type(treedef) is _Chart:
+        return leaves_of(treedef.step, tangent, what)
     return [
         leaf
-        for key, one in (entries(hollow) or {}).items()
+        for key, one in (entries(treedef) or {}).items()
         if slots(one)
-        for leaf in leaves_of(one, counterpart(tangent, key, hollow, what), what)
+        for leaf in leaves_of(one, counterpart(tangent, key, treedef, what), what)
     ]
 
 
@@ -159,14 +165,14 @@ def flatten(x: Any) -> tuple[Any, Callable[[Any], Any]]:
 
     A value with tangents of its own contributes a zero step, and is rebuilt by `move`.
     """
-    members = [hollow_of(one) for one in x] if type(x) is tuple else [hollow_of(x)]
-    hollow = tuple(member[0] for member in members) if type(x) is tuple else members[0][0]
+    members = [treedef_of(one) for one in x] if type(x) is tuple else [treedef_of(x)]
+    treedef = tuple(member[0] for member in members) if type(x) is tuple else members[0][0]
     vector = as_vector([leaf for member in members for leaf in member[1]])
 
     def rebuild(new: Any) -> Any:
         new = see(np.asarray)(new)
         if new.shape != vector.shape:
             raise InputError(f"expected a vector of shape {vector.shape}, not {new.shape}")
-        return filled(hollow, pieces(new, slots(hollow)))
+        return filled(treedef, pieces(new, slots(treedef)))
 
     return vector, rebuild

@@ -8,18 +8,16 @@ import numpy as np
 
 from dispatchad.rewriting import see
 from dispatchad.structures.containers import (
-    attributes,
     counterpart,
     entries,
     holds_floats,
     is_constant_field,
-    is_record,
-    like,
     refreshed,
     tangent_like,
 )
 from dispatchad.tables import FALLBACK, built_in, resolved, table
 from dispatchad.tracking import replaces
+from dispatchad.trees import attributes, is_dataclass, rebuilt
 
 
 @table
@@ -97,4 +95,4 @@ def _move(x: Any, by: Any) -> Any:
         if not is_constant_field(x, key) and _zero_of_entry(one) is not None:
             step = counterpart(by, key, x, "the tangent")
             inside[key] = one if step is None else seen_move(one, step)
-    return refreshed(like(x, inside)) if is_record(x) else like(x, inside)
+    return refreshed(rebuilt(x, inside)) if is_dataclass(x) else rebuilt(x, inside)

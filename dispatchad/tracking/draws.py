@@ -7,7 +7,7 @@ pure: transforms and back ends may drop, reorder or repeat whatever they like.
 import copy
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from dispatchad.ir import Instruction, Recording, Value, current_recording
 from dispatchad.ir.instruction import concrete
 from dispatchad.tracking import rng_tracking
 
+Generator: TypeAlias = np.random.Generator | np.random.RandomState
 REPLAYED = (np.random.Generator, np.random.RandomState)
 # A key of `Recording.notes`.
 LOG = "draws"

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad import trees
 from dispatchad.cpython import innermost_frame
 from dispatchad.errors import DispatchADError, NoRuleError, UntrackedError
 from dispatchad.ir import Instruction, current_recording, refuse
@@ -35,8 +36,15 @@ class Status(enum.IntEnum):
 PLAIN, CONSTANT, VARIABLE, ACTIVE = Status
 
 
+def _parts(x: Any) -> trees.Children | None:
+    """Opens what NumPy's functions may find numbers in: containers, slices and object arrays."""
+    if type(x) is np.ndarray:
+        return dict(enumerate(x.flat)) if x.dtype.kind == "O" else None
+    return dict(enumerate((x.start, x.stop, x.step))) if type(x) is slice else trees.items(x)
+
+
 def status(x: Any) -> Status:
-    """Looks into lists, tuples, dicts, slices and object arrays."""
+    """Every call asks this of its arguments, so the common types are spelled out."""
     kind = type(x)
     if kind in _ATOMS:
         return PLAIN
@@ -47,13 +55,12 @@ def status(x: Any) -> Status:
         if node.tape.closed and (not node.active or current_recording() is None):
             return CONSTANT
         return ACTIVE if node.active else VARIABLE
-    if kind is np.ndarray:
-        return _highest(x.flat) if x.dtype.kind == "O" else PLAIN
-    if isinstance(x, list | tuple):
+    if kind is tuple or kind is list:
         return _highest(x)
-    if kind is slice:
-        return _highest((x.start, x.stop, x.step))
-    return _highest(x.values()) if kind is dict else PLAIN
+    if kind is np.ndarray and x.dtype.kind != "O":
+        return PLAIN
+    inside = x if kind is dict else _parts(x)
+    return _highest(inside.values()) if inside else PLAIN
 
 
 def _highest(items: Iterable[Any]) -> Status:
@@ -86,10 +93,8 @@ def reaches_active(x: Any, budget: int = 400) -> bool:
 
 
 def _referents(x: Any) -> Iterable[Any]:
-    if isinstance(x, list | tuple):
-        return x
-    if isinstance(x, dict):
-        return x.values()
+    if (inside := trees.items(x)) is not None:
+        return inside.values()
     if isinstance(x, types.FunctionType):
         return (x.__closure__, x.__defaults__, x.__kwdefaults__)
     if isinstance(x, types.CellType):
@@ -100,24 +105,24 @@ def _referents(x: Any) -> Iterable[Any]:
         return (x.func, x.args, x.keywords)
     if isinstance(x, type | types.ModuleType) or is_device_array(x):
         return ()
-    slots = [getattr(x, name, None) for name in getattr(type(x), "__slots__", ())]
-    return [*getattr(x, "__dict__", {}).values(), *slots]
+    return trees.attributes(x).values()
 
 
-def map_tracked(change: Callable[[Any], Any], x: Any) -> Any:
-    """`x`, with `change` applied to each tracked value within it."""
+def map_tracked(
+    change: Callable[[Any], object], x: object, further: trees.Opener | None = None
+) -> Any:
+    """`x`, with `change` applied to each tracked value within it. `further` opens other objects."""
+
+    def opener(one: object) -> trees.Children | None:
+        if isinstance(one, Tracked):
+            return None
+        if further is None:
+            return None if status(one) is PLAIN else _parts(one)
+        return _parts(one) or further(one)
+
     if isinstance(x, Tracked):
         return change(x)
-    if status(x) is PLAIN:
-        return x
-    if isinstance(x, dict):
-        return {key: map_tracked(change, item) for key, item in x.items()}
-    if isinstance(x, slice):
-        return slice(*map_tracked(change, (x.start, x.stop, x.step)))
-    if isinstance(x, np.ndarray):
-        return np.frompyfunc(functools.partial(map_tracked, change), 1, 1)(x)
-    items = [map_tracked(change, item) for item in x]
-    return x._make(items) if hasattr(x, "_make") else type(x)(items)
+    return trees.mapped(lambda one: change(one) if isinstance(one, Tracked) else one, x, opener)
 
 
 def plain(x: Any, use: str = "this conversion") -> Any:
