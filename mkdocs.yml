@@ -41,7 +41,7 @@ plugins:
             inherited_members: true
             line_length: 80
             # What tapes and tracked values offer only to the rest of the package.
-            filters: ["!^_", "!^(again|answer)$"]
+            filters: ["!^_", "!^answer$"]
 
 nav:
   - Home: index.md

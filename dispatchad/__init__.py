@@ -24,8 +24,7 @@ from dispatchad.api.operators import (
 )
 from dispatchad.api.prepared import PreparedFunction, prepare
 from dispatchad.api.tapes import DerivativeTape, GradientTape, HessianTape, JacobianTape
-from dispatchad.backends import available_backends, use_backend
-from dispatchad.backends.devices import JaxBackend
+from dispatchad.backends import JaxBackend, available_backends, use_backend
 from dispatchad.bounding import bounds
 from dispatchad.errors import (
     BackendError,

@@ -41,10 +41,10 @@ def lock_against_forks() -> Any:
     return lock
 
 
-_importing = lock_against_forks()
+# Held during an import that is put off. A child that was forked midway would wait for it for ever.
+importing = lock_against_forks()
 
 
 def import_whole(name: str) -> Any:
-    """Import a module. A child that was forked midway would wait for it for ever."""
-    with _importing:
+    with importing:
         return importlib.import_module(name)

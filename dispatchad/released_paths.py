@@ -8,7 +8,7 @@ import types
 from collections.abc import Mapping
 
 from dispatchad.api.linear_maps import LinearMap
-from dispatchad.transforms.autodiff.derivatives import Operator
+from dispatchad.runtime.request import Operator
 
 
 class _Discarded:

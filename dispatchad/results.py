@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.devices import (
+from dispatchad.backends import owner_of
+from dispatchad.errors import InputError
+from dispatchad.ir.devices import (
     device_arrays_in,
     fit_for_pickling,
-    jax_part,
     map_device_arrays,
 )
-from dispatchad.errors import InputError
-from dispatchad.ir.resident import is_device_array
 from dispatchad.structures import flatten, is_structure, zero_tangent
 from dispatchad.structures.parts import slots, tangent_from, treedef_of
 
@@ -116,11 +115,9 @@ def _zeros(x: Any, shape: tuple[int, ...] | None = None) -> Any:
     example = x if hasattr(x, "dtype") and hasattr(x, "shape") else np.asarray(x)
     if example.dtype.kind not in "biuf":
         raise InputError(f"a result needs an example of real numbers, not of dtype {example.dtype}")
-    dtype = example.dtype if example.dtype.kind == "f" else np.float64
+    dtype = example.dtype if example.dtype.kind == "f" else np.dtype(float)
     shape = example.shape if shape is None else shape
-    if is_device_array(x):
-        return jax_part("arrays").zeros_beside(x, shape, dtype)
-    return np.zeros(shape, dtype)[()]
+    return owner_of(x).zeros(shape, dtype, beside=x)
 
 
 def _zero_value(x: Any) -> Any:
@@ -145,7 +142,7 @@ def _blank(array: Any) -> Any:
 def _beside(zeros: Any, x: Any) -> Any:
     """Zeros on the device of `x`, if it has one."""
     arrays = device_arrays_in(x)
-    return jax_part("arrays").beside(zeros, arrays[0]) if arrays else zeros
+    return owner_of(*arrays).place(zeros, arrays[0]) if arrays else zeros
 
 
 def _zero_gradient(x: Any) -> Any:

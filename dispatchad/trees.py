@@ -19,6 +19,9 @@ Opener: TypeAlias = Callable[[Any], Children | None]
 Folded = TypeVar("Folded")
 
 
+_KEYED = (list, tuple, types.MappingProxyType)
+
+
 def is_dataclass(x: object) -> bool:
     """Whether `x` is an instance of a dataclass, and not the class itself."""
     return dataclasses.is_dataclass(type(x))
@@ -35,14 +38,13 @@ def attributes(x: Any) -> dict[str, Any]:
 def items(x: Any) -> Children | None:
     """What a list, tuple or dict holds, of any subclass. None of the subclass's own code runs."""
     kind = type(x)
-    if issubclass(kind, dict):
-        return dict(_dict_base(kind).items(x))
-    if issubclass(kind, list):
-        return dict(enumerate(list.__iter__(x)))
-    # A tuple that is defined in C, such as `sys.float_info`, cannot be made again.
-    if issubclass(kind, tuple) and not hasattr(kind, "n_sequence_fields"):
-        return dict(enumerate(tuple.__iter__(x)))
-    return dict(x) if kind is types.MappingProxyType else None
+    if kind is tuple or kind is list or kind is dict:
+        return dict(x if kind is dict else enumerate(x))
+    if not is_keyed(x):
+        return None
+    if isinstance(x, list | tuple):
+        return dict(enumerate(list.__iter__(x) if isinstance(x, list) else tuple.__iter__(x)))
+    return dict(_dict_base(kind).items(x) if isinstance(x, dict) else x)
 
 
 def children(x: Any) -> Children | None:
@@ -53,9 +55,14 @@ def children(x: Any) -> Children | None:
     return attributes(x) if is_mapping or is_dataclass(x) else None
 
 
-def is_keyed(x: object) -> bool:
+def is_keyed(x: Any) -> bool:
     """Whether the children of `x` are reached by `x[key]`, and not as attributes."""
-    return issubclass(type(x), dict | list | tuple | types.MappingProxyType)
+    kind = type(x)
+    if issubclass(kind, dict):
+        # Some subclasses, such as SciPy's `dok_array`, keep their items in an attribute.
+        return bool(dict.__len__(x)) or not getattr(x, "__dict__", None)
+    # A tuple that is defined in C, such as `sys.float_info`, cannot be made again.
+    return issubclass(kind, _KEYED) and not hasattr(kind, "n_sequence_fields")
 
 
 def _dict_base(kind: type) -> type[dict[Any, Any]]:

@@ -3,6 +3,8 @@
 import numpy as np
 
 import dispatchad as ad
+from dispatchad.transforms.autodiff.seedings import BlockShape, Units
+from dispatchad.transforms.program import derivative_of
 
 BACKENDS = ["numpy", "native", "jax"]
 
@@ -58,3 +60,8 @@ def _check_second_order(f, x, w, tolerance):
 
     expected = finite_differences(lambda x: ad.gradient(weighted, x), x)
     assert_close(ad.hessian(weighted, x), expected, 10 * tolerance)
+
+
+def gradient_graph(version):
+    """What a back end is given to compile, for the gradient of a tape's version."""
+    return derivative_of(version.graph, (Units(True, BlockShape.LIKE_INPUT),)).graph

@@ -58,6 +58,14 @@ class Settings(Mapping):
         return len(self._entries)
 
 
+class Elsewhere(dict):
+    def __init__(self, a):
+        self.stored = {"a": a}
+
+    def __getitem__(self, key):
+        return self.stored[key]
+
+
 class Row(list):
     def __init__(self, first, second):
         super().__init__([first, second])
@@ -89,6 +97,7 @@ CONTAINERS = {
     "keys as attributes": (lambda a: Attributes(a=a), by_name),
     "mirrored attributes": (lambda a: Mirroring(a=a), by_name),
     "own __setitem__": (Doubling, by_key),
+    "items kept elsewhere": (Elsewhere, lambda box: box.stored["a"]),
     "frozen": (lambda a: Frozen(a=a), by_key),
     "own mapping": (lambda a: Settings(a=a), by_key),
     "list subclass": (lambda a: Row("label", a), lambda box: box[1]),

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from dispatchad.api import operators
+from dispatchad.backends import backend_for
 from dispatchad.errors import NotLinearError
 from dispatchad.ir import Instruction, Recording, Value, current_recording, refuse, require
 from dispatchad.ir.instruction import concrete
-from dispatchad.runtime.eager import answer_from, eager_backend
+from dispatchad.runtime.eager import answer_from, eager_choice
 from dispatchad.runtime.inputs import check_callable, read_args, read_point
 from dispatchad.runtime.replayable import Replayable
 from dispatchad.runtime.request import JVP, NEW, VALUE, VJP, Request
@@ -19,6 +20,9 @@ from dispatchad.runtime.run import Run, add_input, call
 from dispatchad.runtime.structured import Structured, answer_structured, unpack
 from dispatchad.structures import flatten, is_structure
 from dispatchad.transforms.autodiff.linearity import FINITENESS_TESTS, fault_of
+
+# By name, as a pickled product holds a copy of its operator.
+_PRODUCTS = {"jvp": JVP, "vjp": VJP}
 
 
 class LinearMap:
@@ -38,11 +42,11 @@ class LinearMap:
         if self._run is None or current_recording() is not None:
             afresh = operators.jvp if operator.name == "jvp" else operators.vjp
             return afresh(self._f, self._x, seed, args=self._args, backend=self._backend)[1]
-        run, backend = self._run, eager_backend(self._backend, self._x)
-        request = Request(operator, NEW, self._x, seed)
+        run, backend = self._run, backend_for(eager_choice(self._backend, self._x))
+        request = Request(_PRODUCTS[operator.name], NEW, self._x, seed)
         if is_structure(self._x):
-            return answer_structured(request, lambda plain, _: answer_from(run, plain, backend)[0])
-        return answer_from(run, request, backend)[0]
+            return answer_structured(request, lambda plain, _: answer_from(run, plain, backend))[1]
+        return answer_from(run, request, backend)[1]
 
     def __call__(self, v: Any) -> Any:
         """`J v`, for `v` shaped like `x`."""
@@ -76,7 +80,7 @@ def _record(recording: Recording, f: Any, x: Any, args: Any, like: Any = None) -
     if is_structure(x):
         x, packing = unpack(x, as_vectors=False)
         f, args = Structured(f), (packing, *args)
-    run = Run(recording, [])
+    run = Run(recording, backend_for("numpy"))
     run.variables = [
         add_input(run, like(one) if like else one, active=True) for one in read_point(x)
     ]
@@ -99,8 +103,8 @@ def linearize(f: Any, x: Any, *, args: Any = None, backend: Any = None) -> tuple
         )[0]
         return y, LinearMap(f, x, copy.deepcopy(args), backend, None)
     run = _record(Recording(), f, x, args)
-    y = answer_from(run, Request(VALUE, NEW, x), "numpy")[0]
-    return y, LinearMap(f, x, args, backend, run if eager_backend(backend, x) == "numpy" else None)
+    y = answer_from(run, Request(VALUE, NEW, x), backend_for("numpy"))
+    return y, LinearMap(f, x, args, backend, run if eager_choice(backend, x) == "numpy" else None)
 
 
 class _LinearRecording(Recording):

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.api.compiled import CompiledTape
+from dispatchad.api.compiled import CompiledTape, by_plan
 from dispatchad.api.selection import Form, Rearranged, Selection
-from dispatchad.backends import named_backend
-from dispatchad.backends.devices import Backend
+from dispatchad.backends import Choice
+from dispatchad.backends.choice import checked
 from dispatchad.errors import InputError
 from dispatchad.ir import current_recording
 from dispatchad.results import check_format
 from dispatchad.rewriting import see
 from dispatchad.runtime.inputs import check_callable
-from dispatchad.runtime.replayable import MISSED, Replayable, Subject
+from dispatchad.runtime.replayable import Replayable, Subject
 from dispatchad.runtime.request import (
     DERIVATIVE,
     GRADIENT,
@@ -28,12 +28,13 @@ from dispatchad.runtime.request import (
     JACOBIAN,
     NEW,
     VALUE,
+    VALUE_AND_GRADIENT,
+    Operator,
     Request,
     variant,
 )
-from dispatchad.runtime.structured import Structured, answer_structured
+from dispatchad.runtime.structured import Structured
 from dispatchad.structures import is_structure
-from dispatchad.transforms.autodiff.derivatives import Operator
 
 _FORMAT = 1
 
@@ -94,7 +95,7 @@ class PreparedFunction:
 
     def value_and_gradient(self, /, *args: Any, **kwargs: Any) -> Any:
         """`(y, gradient)`, as `minimize(..., jac=True)` takes them."""
-        return self._answer(GRADIENT, args, kwargs, with_value=True)
+        return self._answer(VALUE_AND_GRADIENT, args, kwargs)
 
     def derivative(self, /, *args: Any, **kwargs: Any) -> Any:
         """The derivative with respect to a scalar argument."""
@@ -115,40 +116,41 @@ class PreparedFunction:
     def hvp(self, x: Any, v: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The Hessian times `v`, as SciPy's `hessp`. `args` are the other arguments."""
         form, x, others = self._selection.arrange(self._selection.with_variables(x, args), kwargs)
-        return self._ask(form, Request(HVP, NEW, x, v), others)
+        return self._ask(HVP, form, x, others, v)
 
     def weighted_hessian(self, x: Any, v: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The Hessian of `v @ f(x)`, as the `hess` of SciPy's `NonlinearConstraint`."""
         form, x, others = self._selection.arrange(self._selection.with_variables(x, args), kwargs)
         others = (v if hasattr(v, "dtype") else np.asarray(v, float), *others)
-        request = Request(variant(HESSIAN, sparse=self._options["sparse"]), NEW, x)
-        return self._ask(form._replace(weighted=True), request, others)
+        operator = variant(HESSIAN, sparse=self._options["sparse"])
+        return self._ask(operator, form._replace(weighted=True), x, others)
 
-    def _answer(self, operator: Operator, args: Any, kwargs: Any, with_value: bool = False) -> Any:
-        form, x, others = self._selection.arrange(
-            args, kwargs, may_stack=operator is not DERIVATIVE
-        )
-        shortcut = self._tape(form).shortcuts.get(operator)
-        filled = MISSED if shortcut is None else shortcut(NEW, x, others, with_value)
-        if filled is MISSED:
-            filled = self._ask(form, Request(operator, NEW, x, with_value=with_value), others)
-        return filled
-
-    def _ask(self, form: Form, request: Request, others: tuple[Any, ...]) -> Any:
-        if not is_structure(request.x):
-            return self._tape(form).answer(request, others, None)
-        tape = self._tape(form._replace(structured=True))
-        return answer_structured(
-            request, lambda plain, packing: tape.answer(plain, (packing, *others), None)
+    def _answer(
+        self, operator: Operator, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> Any:
+        return self._ask(
+            operator, *self._selection.arrange(args, kwargs, operator is not DERIVATIVE)
         )
 
-    def _tape(self, form: Form) -> CompiledTape:
-        if form not in self._tapes:
-            f = Rearranged(self._function, form)
-            subject = Subject(Structured(f) if form.structured else f, None, (), VALUE)
-            tape = CompiledTape(subject, self._options["backend"], None, self._options["check"])
-            self._tapes.setdefault(form, tape)
-        return self._tapes[form]
+    def _ask(
+        self,
+        operator: Operator,
+        form: Form,
+        x: object,
+        others: tuple[object, ...],
+        v: object = None,
+    ) -> Any:
+        if type(x) is not np.ndarray and is_structure(x):
+            form = form._replace(structured=True)
+        if (tape := self._tapes.get(form)) is None:
+            tape = self._new_tape(form)
+        return by_plan(operator, NEW, tape, x, v, others, None, _unplanned)
+
+    def _new_tape(self, form: Form) -> CompiledTape:
+        f = Rearranged(self._function, form)
+        subject = Subject(Structured(f) if form.structured else f, None, (), VALUE)
+        tape = CompiledTape(subject, self._options["backend"], None, self._options["check"])
+        return self._tapes.setdefault(form, tape)
 
     def __reduce__(self) -> Any:
         f, name = self._f, getattr(self._f, "__name__", "")
@@ -170,6 +172,10 @@ class PreparedFunction:
         return f"<prepared {self._f!r}>"
 
 
+def _unplanned(request: Request, tape: CompiledTape, args: object, backend: Choice | None) -> Any:
+    return tape.answer(request, args, backend)
+
+
 def _is_published_as(prepared: PreparedFunction) -> bool:
     try:
         module: Any = importlib.import_module(vars(prepared)["__module__"])
@@ -184,7 +190,7 @@ PreparedFunction.__module__ = "dispatchad"
 def prepare(
     f: Callable[..., Any] | None = None,
     wrt: Any = 0,
-    backend: Backend | None = None,
+    backend: Choice | None = None,
     sparse: bool = False,
     check: bool = False,
 ) -> Any:
@@ -202,7 +208,7 @@ def prepare(
         raise InputError(
             f"wrt must be a position, a name, or a tuple or slice of them, not {wrt!r}"
         )
-    backend = None if backend is None else named_backend(backend)
+    backend = None if backend is None else checked(backend)
     if f is None:
         return functools.partial(prepare, wrt=wrt, backend=backend, sparse=sparse, check=check)
     if isinstance(f, Replayable):

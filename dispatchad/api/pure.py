@@ -6,18 +6,22 @@ from typing import Any
 import numpy as np
 
 from dispatchad import trees
-from dispatchad.backends.devices import jax_part
+from dispatchad.backends import backend_for
+from dispatchad.backends.choice import loading
 from dispatchad.errors import InputError
 from dispatchad.ir import Instruction
-from dispatchad.runtime.answer import Answer
-from dispatchad.runtime.arguments import outline_of, split
+from dispatchad.ir.devices import is_tracer
+from dispatchad.runtime.arguments import split, without_free_parts
 from dispatchad.runtime.inputs import read_numbers
+from dispatchad.runtime.outline import Part, each, outline_of
 from dispatchad.runtime.replayable import Subject
 from dispatchad.runtime.request import NEW, Request
 from dispatchad.runtime.structured import Structured, answer_structured
 from dispatchad.runtime.version import Version
 from dispatchad.structures import is_structure
-from dispatchad.transforms.program import derivative_program
+from dispatchad.tracking.assumptions import SameMemoryOrder
+from dispatchad.transforms.autodiff.seedings import Seedings
+from dispatchad.transforms.program import derivative_of
 
 _X64_ADVICE = (
     ". Without x64, jax.jit rounds its arguments to 32 bits: call it under `with "
@@ -54,7 +58,7 @@ def _misfit(given: Any, entry: Instruction) -> str | None:
 
 
 def _first_misfit(inputs: Sequence[Any], version: Version) -> str | None:
-    return next(filter(None, map(_misfit, inputs, version.tape.inputs)), None)
+    return next(filter(None, map(_misfit, inputs, version.graph.inputs)), None)
 
 
 def _ordered_like(model: object, x: object) -> Any:
@@ -71,7 +75,7 @@ class PureDerivative:
     def __init__(self, subject: Subject, latest: Version, versions: Sequence[Version]) -> None:
         _check_is_pure(subject, latest, versions)
         self._subject, self._versions = subject, versions
-        self._programs: dict[Version, Any] = {}
+        self._functions: dict[Version, Callable[[list[Any]], Sequence[Any]]] = {}
 
     def as_function(self) -> Callable[..., Any]:
         def derivative(x: Any, *args: Any) -> Any:
@@ -88,27 +92,23 @@ class PureDerivative:
         return derivative
 
     def _answer(self, request: Request, args: tuple[Any, ...]) -> Any:
-        arrays, is_tuple = jax_part("arrays"), type(request.x) is tuple
-        point = [
-            one if arrays.is_tracer(one) else read_numbers(one, "x", stays=True)
-            for one in (request.x if is_tuple else (request.x,))
-        ]
+        backend, is_tuple = backend_for("jax"), type(request.x) is tuple
+        point = [x if is_tracer(x) else read_numbers(x, "x", backend) for x in request.members]
         args = args if self._subject.y is None else (self._subject.y, *args)
         free: list[Any] = []
-        outline = outline_of(split(args, free) if args else ())
-        version = self._fitting(is_tuple, len(point), outline, [*point, *free])
-        y, *blocks = self._program(version)([*point, *free, *version.captured])
-        answer = Answer(request, point, np.broadcast_to(y.dtype.type(0), y.shape), False)
-        answer.set_derivatives(blocks)
+        form = without_free_parts(split(args, free) if args else ())
+        version = self._fitting(is_tuple, len(point), form, [*point, *free])
+        outline = outline_of(request, point, version.graph.outputs[0])
+        function = self._function(version, outline.seedings(point[0].dtype.itemsize))
+        _, *blocks = function([*point, *free, *version.captured])
 
-        def collected(input: Any) -> Any:
-            if type(input) is tuple:
-                return tuple(map(collected, input))
-            return arrays.conformed(input.derivs[-1], input.layouts[-1].table, input.dtype)
+        def block_for(part: Part) -> object:
+            dtype = point[part.position].dtype
+            return backend.conformed(blocks[part.places[-1]], part.layouts[-1].table, dtype)
 
-        return collected(answer.input)
+        return each(block_for, outline.parts)
 
-    def _fitting(self, is_tuple: bool, count: int, outline: Any, inputs: list[Any]) -> Version:
+    def _fitting(self, is_tuple: bool, count: int, form: object, inputs: list[Any]) -> Version:
         reasons = []
         for version in self._versions:
             recorded_tuple, *shapes, arguments = version.signature
@@ -116,21 +116,26 @@ class PureDerivative:
                 reasons.append("x is not made up as it was when the tape was recorded")
             elif reason := _first_misfit(inputs[:count], version):
                 reasons.append(reason)
-            elif outline_of(arguments) != outline:
+            elif without_free_parts(arguments) != form:
                 reasons.append(
                     "x or args differ from the recorded ones in form, or in an int, string or "
                     "object. Under jax.jit, such an argument must be static or closed over"
                 )
             elif reason := _first_misfit(inputs, version):
                 reasons.append(reason)
-            elif version.suits_layout(inputs):
+            elif all(
+                a.holds(inputs, ()) for a in version.assumptions if type(a) is SameMemoryOrder
+            ):
                 return version
             else:
                 reasons.append("the function depends on the memory order of its inputs")
         raise InputError(f"a function from as_jax cannot record again, and {reasons[0]}")
 
-    def _program(self, version: Version) -> Any:
-        if version not in self._programs:
-            program = derivative_program(self._subject.operator, version.tape, version.output)
-            self._programs[version] = jax_part("pure").PureProgram(program)
-        return self._programs[version]
+    def _function(
+        self, version: Version, seedings: Seedings
+    ) -> Callable[[list[Any]], Sequence[Any]]:
+        if version not in self._functions:
+            with loading("jax"):
+                from dispatchad.backends.jax.pure import PureFunction
+            self._functions[version] = PureFunction(derivative_of(version.graph, seedings).graph)
+        return self._functions[version]

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatchad.backends.devices import jax_part
+from dispatchad.backends import owner_of
 from dispatchad.errors import InputError
-from dispatchad.ir.resident import is_device_array
+from dispatchad.ir.devices import is_device_array
 from dispatchad.rewriting import see
 from dispatchad.tracking.exits import PLAIN, status
 
@@ -55,7 +55,7 @@ def _weighted_sum(weights: Any, y: Any) -> Any:
 
 def _stacked(scalars: list[Any]) -> Any:
     if any(map(is_device_array, scalars)) and status(scalars) is PLAIN:
-        return jax_part("arrays").joined(scalars)
+        return owner_of(*scalars).joined(scalars)
     return see(np.array)(scalars)
 
 

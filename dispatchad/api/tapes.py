@@ -5,15 +5,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dispatchad.backends.devices import fit_for_pickling, map_device_arrays
 from dispatchad.errors import InputError
+from dispatchad.ir.devices import fit_for_pickling, map_device_arrays
 from dispatchad.results import check_format
 from dispatchad.runtime.inputs import check_callable, check_writable_output, read_args
 from dispatchad.runtime.replayable import Replayable, Subject, example_of
-from dispatchad.runtime.request import DERIVATIVE, GRADIENT, HESSIAN, JACOBIAN, Request, variant
-from dispatchad.runtime.structured import Structured, answer_structured, unpack
+from dispatchad.runtime.request import (
+    DERIVATIVE,
+    GRADIENT,
+    HESSIAN,
+    JACOBIAN,
+    Operator,
+    variant,
+)
+from dispatchad.runtime.structured import Structured, unpack
 from dispatchad.structures import is_structure
-from dispatchad.transforms.autodiff.derivatives import Operator
 
 _FORMAT = 1
 _OPERATORS = {operator.name: operator for operator in (DERIVATIVE, GRADIENT, JACOBIAN, HESSIAN)}
@@ -24,18 +30,6 @@ def _subject(f: Any, x: Any, args: tuple[Any, ...], operator: Operator, y: Any) 
         x, packing = unpack(x, as_vectors=operator.name != "gradient")
         f, args = Structured(f, skip=y is not None), (packing, *args)
     return Subject(f, example_of(x), args, operator, y)
-
-
-def answer_on_tape(tape: Replayable, request: Request, args: Any, backend: Any) -> Any:
-    subject = tape._subject
-    if type(subject.f) is Structured:
-        rest = subject.args[1:] if args is None else read_args(args)
-        return answer_structured(
-            request, lambda plain, packing: tape.answer(plain, (packing, *rest), backend)
-        )
-    if is_structure(request.x):
-        raise InputError("x is a structure, but this tape was recorded with numbers and arrays")
-    return tape.answer(request, args, backend)
 
 
 def state_of(subject: Subject) -> dict[str, Any]:

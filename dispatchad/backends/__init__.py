@@ -1,28 +1,14 @@
-"""Choosing a back end. Each is imported at its first use."""
+"""The back ends. Each is imported at its first use."""
 
-import contextlib
 import importlib.util
-from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
-from typing import Any, Protocol
 
-from dispatchad.backends.devices import REQUIRES, Backend, JaxBackend, backend_module, is_jax
-from dispatchad.errors import BackendError
-from dispatchad.transforms.program import Program
+from dispatchad.backends.choice import REQUIRES, Choice, JaxBackend, loading, use_backend
+from dispatchad.backends.protocol import Backend, Runner
+from dispatchad.ir.devices import is_device_array, is_tracer
 
-_innermost: ContextVar[Backend | None] = ContextVar("dispatchad_backend", default=None)
-backend_in_context = _innermost.get
+__all__ = ["Backend", "Choice", "JaxBackend", "Runner", "use_backend"]
 
-
-class Runner(Protocol):
-    """A compiled program with its own workspace, for one call at a time."""
-
-    # The results of the last run, valid until the next.
-    outputs: Sequence[Any]
-
-    @property
-    def run(self) -> Callable[..., bool]:
-        """Takes the program's inputs, and returns False if a guard fails."""
+LOADED: dict[Choice, Backend] = {}
 
 
 def available_backends() -> list[str]:
@@ -30,35 +16,29 @@ def available_backends() -> list[str]:
     return [name for name, package in REQUIRES.items() if importlib.util.find_spec(package)]
 
 
-def named_backend(name: Any) -> Backend:
-    if type(name) is JaxBackend:
-        return name
-    if not isinstance(name, str) or name not in REQUIRES:
-        names = ", ".join(map(repr, REQUIRES))
-        raise BackendError(f"there is no back end {name!r}; choose one of {names}, or a JaxBackend")
-    return name
+def backend_for(choice: Choice) -> Backend:
+    if choice not in LOADED:
+        with loading(choice if isinstance(choice, str) else "jax"):
+            LOADED.setdefault(choice, _load(choice))
+    return LOADED[choice]
 
 
-def chosen_backend(keyword: Any) -> Backend | None:
-    """The back end that the caller asked for, by keyword or by `use_backend`."""
-    return _innermost.get() if keyword is None else named_backend(keyword)
+def _load(choice: Choice) -> Backend:
+    if choice == "native":
+        from dispatchad.backends.native import NativeBackend
+
+        return NativeBackend()
+    if choice == "numpy":
+        from dispatchad.backends.numpy import NumpyBackend
+
+        return NumpyBackend()
+    from dispatchad.backends.jax import XlaBackend
+
+    return XlaBackend(JaxBackend() if isinstance(choice, str) else choice)
 
 
-@contextlib.contextmanager
-def use_backend(name: Backend) -> Iterator[None]:
-    """Within the block, run operators on this back end unless a keyword says otherwise."""
-    token = _innermost.set(named_backend(name))
-    try:
-        yield
-    finally:
-        _innermost.reset(token)
-
-
-def build(backend: Backend, program: Program, once: bool = False) -> Callable[[], Runner]:
-    """Compile `program`, and return what makes runners of it. `once`: it will run one time."""
-    new_runner: Callable[[], Runner] = (
-        backend_module("jax").build(program, once, backend)
-        if is_jax(backend)
-        else backend_module(str(backend)).build(program, once)
+def owner_of(*arrays: object) -> Backend:
+    """The back end that makes and reshapes arrays like these, wherever they are."""
+    return backend_for(
+        "jax" if any(is_device_array(x) or is_tracer(x) for x in arrays) else "numpy"
     )
-    return new_runner

@@ -10,11 +10,12 @@ from dispatchad.bounding.curves import Rectifier
 from dispatchad.bounding.linear import added, least
 from dispatchad.bounding.nodes import FLOAT, ZERO, Input, Node, plus
 from dispatchad.ir import Instruction, Tape, Value
+from dispatchad.ir.graph import copied
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.primitives.layout import broadcast_to, reshape_to
 from dispatchad.primitives.ufuncs import absolute, greater, less, maximum, minimum
 from dispatchad.transforms.autodiff import reverse
-from dispatchad.transforms.replay import replay
+from dispatchad.transforms.replay import replayed
 
 _STEPS = 0.4 * 0.8 ** np.arange(20)
 # A gradient below this share of the bound is rounding, whose sign differs between back ends.
@@ -60,19 +61,13 @@ class _Objective:
         slopes = {r: self._tape.add_input((rows, *r.shape), FLOAT, True) for r in rectifiers}
         bound = carry_back(target, form, slopes).least()
         seeds = {bound: np.ones(rows)} if type(bound) is Instruction else {}
-        self._results = [bound, *reverse(self._tape, seeds, self._tape.inputs, (), False)]
+        results = [bound, *reverse(self._tape, seeds, self._tape.inputs, (), False)]
+        self._graph, outer, _ = copied(self._tape.inputs, self._tape.instructions, results)
         # An enclosing recording that will never be replayed has no use for the search.
-        self._constants = {
-            x: x.value
-            for entry in self._tape.instructions
-            for x in entry.operands
-            if type(x) is Instruction and x.tape is not self._tape and not x.tape.kept
-        }
+        self._outer = [x if x.tape.kept else x.value for x in outer]
 
     def __call__(self, slopes: Sequence[Value]) -> list[Value]:
-        values = self._constants | dict(zip(self._tape.inputs, slopes, strict=True))
-        replay(self._tape.instructions, values)
-        return [values.get(x, x) if type(x) is Instruction else x for x in self._results]
+        return self._graph.evaluate([*slopes, *self._outer], replayed)
 
     def release(self) -> None:
         self._tape.release()

@@ -12,12 +12,13 @@ from dispatchad.bounding.curves import Function, Step
 from dispatchad.bounding.linear import Linear
 from dispatchad.bounding.nodes import FLOAT, ONE, ZERO, Node
 from dispatchad.errors import NoRuleError
-from dispatchad.ir import Instruction, Value, dtype_of, require
+from dispatchad.ir import Instruction, Operand, dtype_of, require
+from dispatchad.ir.walks import WithOuterValues, backward_slice, evaluate, looked_up
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, with_slope_of
 from dispatchad.primitives.operation import OPERATIONS, Transpose
 from dispatchad.runtime.run import Run
-from dispatchad.transforms.replay import replay
+from dispatchad.transforms.replay import replayed
 
 _UNIT = (-1, 1)
 
@@ -170,25 +171,32 @@ def _converted(x: Node, old: np.dtype[Any], new: np.dtype[Any]) -> Any:
 
 
 class _Translator:
-    def __init__(self, values: dict[Instruction, Any]) -> None:
-        self.values = values
+    """Applies instructions to nodes."""
+
+    def __init__(self) -> None:
+        self.guards: list[Guard] = []
         # Repeats such as `x[0]` and `x[0]` must be one node, for their product to be a square.
         self._seen: dict[Any, Any] = {}
 
-    def __call__(self, x: Value) -> Any:
-        return self.values.get(x, x) if type(x) is Instruction else x
-
-    def add(self, entry: Instruction) -> None:
-        operands = [self(x) for x in entry.operands]
+    def __call__(self, entry: Instruction, operands: list[Any]) -> object:
+        if entry.primitive is require:
+            self.guards.append(Guard(algebra.as_node(operands[0]), **entry.params))
+            return None
+        if entry.primitive is with_slope_of:
+            return operands[0]
         if not any(isinstance(x, Node) for x in operands):
-            replay([entry], self.values)
-            return
+            return replayed(entry, operands)
         params = {key: value for key, value in entry.params.items() if key != "in_place"}
         names = [(type(x), x) if type(x) in (int, float) else id(x) for x in operands]
         key = (entry.primitive, entry.dtype, *names, *params.items())
         if key not in self._seen:
             self._seen[key] = _translated(entry, operands, params)
-        self.values[entry] = self._seen[key]
+        return self._seen[key]
+
+
+def _valued(entry: Instruction) -> Sequence[Operand]:
+    """The operands that the value depends on."""
+    return entry.operands[:1] if entry.primitive is with_slope_of else entry.operands
 
 
 def _translated(entry: Instruction, operands: list[Any], params: dict[str, Any]) -> Any:
@@ -229,17 +237,6 @@ def _linear(primitive: Any, operands: list[Any], params: dict[str, Any]) -> Node
     return Linear(primitive, floats, params)
 
 
-def _relevant(instructions: Sequence[Instruction], output: Value) -> list[Instruction]:
-    """The guards, and the instructions that they or the output read."""
-    wanted, found = {output} if type(output) is Instruction else set(), []
-    for entry in reversed(instructions):
-        if entry in wanted or entry.primitive is require:
-            found.append(entry)
-            reads = entry.operands[:1] if entry.primitive is with_slope_of else entry.operands
-            wanted.update(x for x in reads if type(x) is Instruction)
-    return found[::-1]
-
-
 def translate(run: Run, inputs: Sequence[Node]) -> tuple[Node, list[Guard]]:
     """The output as a node, and the conditions under which the recording is the function."""
     if not run.tape.reusable:
@@ -247,13 +244,8 @@ def translate(run: Run, inputs: Sequence[Node]) -> tuple[Node, list[Guard]]:
             "a function whose path cannot be told from its recording, as when it catches an "
             "exception, draws random numbers or reads the clock"
         )
-    translator = _Translator(dict(zip(run.variables, inputs, strict=True)))
-    guards = []
-    for entry in _relevant(run.tape.instructions, run.output):
-        if entry.primitive is require:
-            guards.append(Guard(algebra.as_node(translator(entry.operands[0])), **entry.params))
-        elif entry.primitive is with_slope_of:
-            translator.values[entry] = translator(entry.operands[0])
-        else:
-            translator.add(entry)
-    return algebra.as_node(translator(run.output)), guards
+    guards = [entry for entry in run.tape.instructions if entry.primitive is require]
+    relevant = backward_slice(run.tape.instructions, [run.output], guards, _valued).instructions
+    translator, values = _Translator(), WithOuterValues(zip(run.variables, inputs, strict=True))
+    evaluate(relevant, values, translator)
+    return algebra.as_node(looked_up(values, [run.output])[0]), translator.guards

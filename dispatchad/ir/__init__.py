@@ -1,14 +1,38 @@
-"""Primitives, instructions, tapes and guards. Knows no calculus and no back end."""
+"""Instructions, and the tapes and graphs that hold them. Knows no calculus and no back end."""
 
+from dispatchad.ir.compound import Compound, result
+from dispatchad.ir.graph import Graph
 from dispatchad.ir.guards import GuardFailedError, require
-from dispatchad.ir.instruction import Instruction, Shape, Value, dtype_of, shape_of
-from dispatchad.ir.primitive import Primitive
-from dispatchad.ir.recording import Recording, current_recording, limits, refuse
+from dispatchad.ir.instruction import (
+    BOOL,
+    INDEX,
+    Array,
+    DType,
+    Instruction,
+    Operand,
+    Params,
+    Shape,
+    Value,
+    dtype_of,
+    shape_of,
+)
+from dispatchad.ir.nesting import current_recording, refuse
+from dispatchad.ir.primitive import INPUT, Primitive
+from dispatchad.ir.recording import Recording, limits
 from dispatchad.ir.tape import Tape
 
 __all__ = [
+    "BOOL",
+    "INDEX",
+    "INPUT",
+    "Array",
+    "Compound",
+    "DType",
+    "Graph",
     "GuardFailedError",
     "Instruction",
+    "Operand",
+    "Params",
     "Primitive",
     "Recording",
     "Shape",
@@ -19,5 +43,6 @@ __all__ = [
     "limits",
     "refuse",
     "require",
+    "result",
     "shape_of",
 ]

@@ -12,6 +12,7 @@ import numpy as np
 from dispatchad.cpython import other_references
 from dispatchad.ir.constants import Constants
 from dispatchad.ir.instruction import Instruction, concrete
+from dispatchad.ir.walks import compute, evaluate
 
 # In bytes: how much a recording holds before it first forgets, and then between times.
 MOST_HELD, _BETWEEN_TIMES = 256 << 20, 64 << 20
@@ -83,9 +84,10 @@ class Forgetter:
         return self._constants.shared(x, copy=False)[0] if is_large else x
 
 
-def recompute(instructions: list[Instruction]) -> None:
+def recompute(inputs: list[Instruction], instructions: list[Instruction]) -> None:
     """Give every instruction its value again, on the host."""
+    values = {x: concrete(x) for x in inputs}
     with np.errstate(all="ignore"):
-        for entry in instructions:
-            operands: Any = map(concrete, entry.operands)
-            entry.value = entry.primitive.evaluate(*operands, **entry.params)
+        evaluate(instructions, values, compute)
+    for entry, value in values.items():
+        entry.value = value

@@ -1,21 +1,37 @@
 """One entry of a tape."""
 
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, final
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dispatchad.ir.resident import Resident
+from dispatchad.ir.devices import Resident
+
+if TYPE_CHECKING:
+    from dispatchad.ir.primitive import Primitive
+    from dispatchad.ir.tape import Tape
 
 Shape: TypeAlias = tuple[int, ...]
-# What primitives take and give: an Instruction, an ndarray or a number.
+DType: TypeAlias = np.dtype[Any]
+# An ndarray. A NumPy scalar counts as one too, as it has the same attributes and arithmetic.
+Array: TypeAlias = NDArray[Any]
+# What primitives take and give: an instruction, or numbers.
 Value: TypeAlias = Any
+# An elementwise primitive also takes a Python number, which has no dtype of its own.
+Operand: TypeAlias = Any
+Params: TypeAlias = dict[str, Any]
+
+BOOL, INDEX = np.dtype(bool), np.dtype(np.intp)
+# Parameters that say how a recording managed its memory, and do not change the result.
+_HINTS = ("in_place", "detach")
 
 
+@final
 class Instruction:
     """A primitive applied to operands. It also stands for its result, in later instructions.
 
-    An input has no primitive. `value` is None on a tape that holds only shapes. `active` says
-    that the result carries a derivative.
+    An input has the primitive `INPUT`. `value` holds the result's numbers on a recording, and is
+    None elsewhere. `active` says that the result carries a derivative.
     """
 
     __slots__ = ("active", "dtype", "operands", "params", "primitive", "shape", "tape", "value")
@@ -23,13 +39,13 @@ class Instruction:
 
     def __init__(
         self,
-        tape: Any,
-        primitive: Any,
+        tape: "Tape",
+        primitive: "Primitive",
         operands: tuple[Value, ...],
-        params: dict[str, Any],
+        params: Params,
         value: Any,
         shape: Shape,
-        dtype: np.dtype[Any],
+        dtype: DType,
         active: bool,
     ) -> None:
         self.tape = tape
@@ -72,3 +88,7 @@ def held(value: Value) -> Any:
     if type(value) is not Instruction:
         return value
     return value.value.array if type(value.value) is Resident else value.value
+
+
+def without_hints(params: Params) -> Params:
+    return {k: v for k, v in params.items() if k not in _HINTS} if params else params

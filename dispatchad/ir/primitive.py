@@ -1,14 +1,16 @@
 """An operation that a tape can hold."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-import numpy as np
+from dispatchad.ir.instruction import DType, Instruction, Operand, Shape, Value
+from dispatchad.ir.nesting import record_across_tapes
 
-from dispatchad.ir.instruction import Instruction, Shape, Value
-from dispatchad.ir.recording import record_across_tapes
+if TYPE_CHECKING:
+    from dispatchad.ir.graph import Graph
 
-Infer: TypeAlias = Callable[..., tuple[Shape, np.dtype[Any]]]
+Type: TypeAlias = tuple[Shape, DType]
+Infer: TypeAlias = Callable[..., Type]
 
 
 class Primitive:
@@ -18,7 +20,10 @@ class Primitive:
     that may raise for some values: a replay must run it even if its result is unused.
     """
 
-    writes = False  # whether it returns its first operand with some entries changed
+    graphs: tuple["Graph", ...] = ()  # only a `Compound` holds any
+    # What the layers above say of a primitive. `Operation` explains each.
+    linear = broadcasts = writes = False
+    slopes: tuple[Any, ...] = ()
 
     def __init__(
         self, name: str, evaluate: Callable[..., Any], infer: Infer, *, can_fail: bool = False
@@ -29,7 +34,11 @@ class Primitive:
         self.can_fail = can_fail
         self.differentiable = False
 
-    def __call__(self, *operands: Value, **params: Any) -> Value:
+    def rule(self, position: int) -> object:
+        """The derivative rule for an operand, or None."""
+        return None
+
+    def __call__(self, *operands: Operand, **params: Any) -> Value:
         tape = None
         for operand in operands:
             if type(operand) is Instruction and operand.tape is not tape:
@@ -40,7 +49,7 @@ class Primitive:
             return self.evaluate(*operands, **params)
         return tape.record(self, operands, params)
 
-    def pair(self, a: Value, b: Value) -> Value:
+    def pair(self, a: Operand, b: Operand) -> Value:
         """`self(a, b)`, without the cost of packing arguments: for Python's binary operators."""
         if type(a) is not Instruction:
             tape = b.tape if type(b) is Instruction else None
@@ -50,3 +59,10 @@ class Primitive:
 
     def __repr__(self) -> str:
         return self.name
+
+
+def _given_by_the_caller() -> NoReturn:
+    raise TypeError("an input is given, not computed")
+
+
+INPUT = Primitive("input", _given_by_the_caller, _given_by_the_caller)

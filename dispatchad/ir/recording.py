@@ -1,4 +1,4 @@
-"""A tape that computes as it records, and the rules for values from other recordings."""
+"""A tape that computes as it records."""
 
 import contextlib
 import sys
@@ -12,22 +12,27 @@ from dispatchad.cpython import UNKNOWN_LINE
 from dispatchad.errors import (
     DispatchADError,
     InputError,
-    StaleTapeError,
     TapeTooLongError,
     user_line,
 )
 from dispatchad.ir.constants import Constants
 from dispatchad.ir.forgetting import Forgetter, small_bytes
-from dispatchad.ir.instruction import Instruction, Value, concrete
+from dispatchad.ir.instruction import Instruction, Params, Value, concrete
 from dispatchad.ir.lines import Lines
+from dispatchad.ir.nesting import (
+    as_current,
+    current_recording,
+    leave_all_recordings,
+    refuse,
+    stale_value_error,
+)
+from dispatchad.ir.primitive import Primitive
 from dispatchad.ir.tape import Tape
 
 _DEFAULT_LIMIT = 4_000_000
 _BYTES_PER_INSTRUCTION = 500
-_NO_PARAMS: dict[str, Any] = {}
+_NO_PARAMS: Params = {}
 _limit = ContextVar("dispatchad_max_instructions", default=0)
-_current: ContextVar["Recording | None"] = ContextVar("dispatchad_recording", default=None)
-current_recording = _current.get
 
 
 class Recording(Tape):
@@ -42,8 +47,6 @@ class Recording(Tape):
         self.limit, self._has_default_limit = sys.maxsize, False
         self.reusable = True
         self.refusal: DispatchADError | None = None
-        # Scratch space for the layers above.
-        self.notes: dict[Any, Any] = {}
         self.constants = Constants()
         self.forgetter: Forgetter | None = None
         self.observer: Lines | None = None
@@ -69,7 +72,7 @@ class Recording(Tape):
             forgetter.forget()
             self.count_held(forgetter.small_bytes_held - before)
 
-    def record(self, primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]) -> Value:
+    def record(self, primitive: Primitive, operands: tuple[Value, ...], params: Params) -> Value:
         active = False
         values = []
         for operand in operands:
@@ -95,7 +98,7 @@ class Recording(Tape):
             self._count_array(entry)
         return entry
 
-    def record_pair(self, primitive: Any, a: Value, b: Value) -> Value:
+    def record_pair(self, primitive: Primitive, a: Value, b: Value) -> Value:
         """`record`, spelled out for arithmetic on floats, where eager calls spend their time."""
         active, x, y = False, a, b
         if type(a) is Instruction:
@@ -117,6 +120,10 @@ class Recording(Tape):
             self._count_array(entry)
         return entry
 
+    def placed(self, x: Value) -> Any:
+        """The numbers of `x`, where this recording keeps its arrays."""
+        return concrete(x)
+
     def count_held(self, size: int) -> None:
         """Bring the default limit nearer, for `size` bytes of small arrays that it must hold."""
         if self._has_default_limit:
@@ -135,7 +142,7 @@ class Recording(Tape):
         """The context in which the user's function runs."""
         self.limit, self._has_default_limit = _limit.get() or _DEFAULT_LIMIT, not _limit.get()
         try:
-            yield from _as_current(self)
+            yield from as_current(self)
         except Exception as error:
             # NumPy turns some refusals into errors of its own, which name no way out.
             if self.refusal is None or self.refusal is error:
@@ -148,41 +155,25 @@ class Recording(Tape):
 
     def release(self) -> None:
         super().release()
-        self.notes, self.constants = {}, Constants()
+        self.constants = Constants()
         self.refusal = self.forgetter = self.observer = self.inspector = None
         if self.parent is None and self._is_running():
-            _current.set(None)  # Ctrl-C struck before `running` could clean up
+            leave_all_recordings()  # Ctrl-C struck before `running` could clean up
 
     def _is_running(self) -> bool:
         current = current_recording()
-        return current is not None and (current is self or _encloses(self, current))
+        return current is not None and self in current.chain()
 
+    def chain(self) -> list["Recording"]:
+        """This recording, then those that it runs within."""
+        return [self] if self.parent is None else [self, *self.parent.chain()]
 
-def _as_current(recording: Recording | None) -> Iterator[None]:
-    before, is_abandoned = current_recording(), False
-    try:
-        _current.set(recording)
-        yield
-    except GeneratorExit:  # collected long after a Ctrl-C, perhaps amid another recording
-        is_abandoned = True
-        raise
-    finally:
-        if not is_abandoned:
-            _current.set(before)
-
-
-@contextlib.contextmanager
-def suspended() -> Iterator[None]:
-    """The context for code that runs on plain values, as if nothing were recording."""
-    return _as_current(None)
-
-
-def refuse(error: DispatchADError) -> DispatchADError:
-    """Return `error` for raising, and make sure that it ends the recording even if caught."""
-    recording = current_recording()
-    if recording is not None and recording.refusal is None:
-        recording.refusal = error
-    return error
+    def admit(self, operand: Instruction) -> None:
+        if operand.tape is not self and operand.tape not in self.chain():
+            raise stale_value_error()
+        super().admit(operand)
+        if self.site is None:
+            operand.value = concrete(operand)
 
 
 def _too_long(limit: int) -> TapeTooLongError:
@@ -202,46 +193,3 @@ def limits(*, max_instructions: int) -> Iterator[None]:
         yield
     finally:
         _limit.reset(token)
-
-
-def stale_value_error() -> DispatchADError:
-    return refuse(
-        StaleTapeError(
-            "this value was computed from the input of another recording, so its derivative "
-            "here is unknown. Clear the cache or attribute that kept it, or store "
-            "`ad.value(v)` if it is meant as a constant"
-        )
-    )
-
-
-def outlived(value: Value) -> Value:
-    """`value`, or its plain numbers if its recording has ended."""
-    if type(value) is not Instruction or not value.tape.closed:
-        return value
-    if value.active and current_recording() is not None:
-        raise stale_value_error()
-    return concrete(value)
-
-
-def record_across_tapes(
-    primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]
-) -> Value:
-    """Record on the innermost of the operands' tapes. To it, the others' values are constants."""
-    operands = tuple(map(outlived, operands))
-    tapes = {operand.tape for operand in operands if type(operand) is Instruction}
-    if not tapes:
-        return primitive.evaluate(*operands, **params)
-    innermost = max(tapes, key=lambda tape: tape.level)
-    for tape in tapes - {innermost}:
-        if isinstance(innermost, Recording) and not _encloses(tape, innermost):
-            raise stale_value_error()
-        innermost.reads_outer = True
-    if isinstance(innermost, Recording) and innermost.site is None:
-        for operand in operands:
-            if type(operand) is Instruction:
-                operand.value = concrete(operand)
-    return innermost.record(primitive, operands, params)
-
-
-def _encloses(outer: Tape, inner: Recording) -> bool:
-    return inner.parent is not None and (inner.parent is outer or _encloses(outer, inner.parent))

@@ -1,51 +1,79 @@
-"""A flat list of instructions in single-assignment form."""
+"""A list of instructions that is still being added to."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
 
-import numpy as np
+from dispatchad.ir.compound import Compound, result
+from dispatchad.ir.instruction import DType, Instruction, Operand, Params, Shape, Value
+from dispatchad.ir.primitive import INPUT, Primitive
 
-from dispatchad.cpython import Line
-from dispatchad.ir.instruction import Instruction, Shape, Value, shape_of
-from dispatchad.ir.lines import quoted
+State = TypeVar("State")
 
 # A tape of shapes takes every operation that touches it, whatever else is recording.
 ABOVE_EVERY_RECORDING = 1 << 30
-# Parameters that say how memory was managed, or repeat what the quoted source says.
-_UNLISTED = ("in_place", "detach", "line")
+
+
+class Inspector(Protocol):
+    """Looks at each step of a sweep, for debugging."""
+
+    def sweeping(self, entry: Instruction) -> AbstractContextManager[None]: ...
+
+    def scale(self, seed: Value, slope: Operand) -> Value: ...
+
+    def check_derivative(self, derivative: Value | None, of: Instruction) -> None: ...
+
+    def check_output(self, y: Value) -> None: ...
+
+
+class States(dict[type, Any]):
+    """What the layers above keep for the life of one tape: one instance of each class."""
+
+    def of(self, kind: type[State]) -> State:
+        found: State = self[kind]
+        return found
+
+    def __missing__(self, kind: type[State]) -> State:
+        made = self[kind] = kind()
+        return made
 
 
 class Tape:
-    """A tape that holds shapes and dtypes but computes nothing."""
+    """Builds a graph. It holds shapes and dtypes, and computes nothing."""
+
+    kept = False  # whether it may be replayed, and so needs guards
 
     def __init__(self, level: int = ABOVE_EVERY_RECORDING) -> None:
         self.level = level
         self.inputs: list[Instruction] = []
         self.instructions: list[Instruction] = []
+        self._results: dict[Instruction, list[Instruction]] = {}  # of each compound
+        self.states = States()
         self.closed = False
         self.reads_outer = False
-        self.inspector: Any = None  # what looks at each step of a sweep, for debugging
+        self.inspector: Inspector | None = None
 
-    def add_input(
-        self, shape: Shape, dtype: np.dtype[Any], active: bool, value: Any = None
-    ) -> Instruction:
-        self.inputs.append(Instruction(self, None, (), {}, value, shape, dtype, active))
+    def add_input(self, shape: Shape, dtype: DType, active: bool, value: Any = None) -> Instruction:
+        self.inputs.append(Instruction(self, INPUT, (), {}, value, shape, dtype, active))
         return self.inputs[-1]
 
-    def record(self, primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]) -> Value:
+    def inputs_like(self, inputs: Sequence[Instruction]) -> list[Instruction]:
+        return [self.add_input(x.shape, x.dtype, x.active) for x in inputs]
+
+    def record(self, primitive: Primitive, operands: tuple[Value, ...], params: Params) -> Value:
         shape, dtype = primitive.infer(*operands, **params)
         return self.append(primitive, operands, params, shape, dtype)
 
-    def record_pair(self, primitive: Any, a: Value, b: Value) -> Value:
+    def record_pair(self, primitive: Primitive, a: Value, b: Value) -> Value:
         return self.record(primitive, (a, b), {})
 
     def append(
         self,
-        primitive: Any,
+        primitive: Primitive,
         operands: tuple[Value, ...],
-        params: dict[str, Any],
+        params: Params,
         shape: Shape,
-        dtype: np.dtype[Any],
+        dtype: DType,
     ) -> Instruction:
         active = False
         if primitive.differentiable and dtype.kind in "fc":
@@ -57,31 +85,52 @@ class Tape:
         self.instructions.append(instruction)
         return instruction
 
+    def append_like(self, entry: Instruction, operands: Sequence[Value]) -> Any:
+        """Append what `entry` does, as it stands. For a compound, this gives the results."""
+        primitive = entry.primitive
+        if primitive.graphs and isinstance(primitive, Compound):
+            return self.append_compound(primitive, operands)
+        shape, dtype, active = entry.shape, entry.dtype, entry.active
+        like = Instruction(self, primitive, (*operands,), entry.params, None, shape, dtype, active)
+        self.instructions.append(like)
+        return like
+
+    def append_compound(self, primitive: Compound, operands: Sequence[Value]) -> list[Instruction]:
+        """Append a compound, and return an instruction for each of its results."""
+        entry = self.append(primitive, tuple(operands), {}, *primitive.infer(*operands))
+        return self._append_results(entry, primitive)
+
+    def widen(self, entry: Instruction, primitive: Compound) -> list[Instruction]:
+        """Put in place of a compound one that has further results, and return all its results.
+
+        Only a tape that is still open can be changed, so no graph ever is.
+        """
+        assert entry.tape is self and not self.closed
+        entry.primitive = primitive
+        return self._append_results(entry, primitive)
+
+    def _append_results(self, entry: Instruction, primitive: Compound) -> list[Instruction]:
+        results = self._results.setdefault(entry, [])
+        active = primitive.active_results([self.varies(x) for x in entry.operands])
+        entry.active = any(active)
+        for index, (shape, dtype) in list(enumerate(primitive.types()[1]))[len(results) :]:
+            results.append(self.append(result, (entry,), {"index": index}, shape, dtype))
+            results[-1].active = active[index]
+        return list(results)
+
+    def varies(self, x: Operand) -> bool:
+        """Whether `x` has a derivative with respect to this tape's inputs."""
+        return type(x) is Instruction and x.tape is self and x.active
+
+    def admit(self, operand: Instruction) -> None:
+        """Get ready to record an operation on `operand`, which may be from an outer tape."""
+        self.reads_outer = self.reads_outer or operand.tape is not self
+
     def release(self) -> None:
         """Break the cycle between a tape and its instructions, so that arrays go at once."""
         self.closed = True
-        self.inputs, self.instructions = [], []
+        self.states.clear()
+        self.inputs, self.instructions, self._results = [], [], {}
 
     def __len__(self) -> int:
         return len(self.instructions)
-
-    def listing(self, lines: Sequence[Line]) -> Iterator[str]:
-        """One line of text for each input and instruction, quoting the source where it moves on."""
-        pairs = zip(self.instructions, lines, [None, *lines], strict=False)
-        notes = {
-            entry: f"  # {quoted(line, True)}" for entry, line, before in pairs if line != before
-        }
-        names = {entry: f"v{i}" for i, entry in enumerate(self.inputs + self.instructions)}
-        for entry, name in names.items():
-            parts = [_describe(operand, names) for operand in entry.operands]
-            parts += [
-                f"{key}={value}" for key, value in entry.params.items() if key not in _UNLISTED
-            ]
-            call = f"{entry.primitive}({', '.join(parts)})" if entry.primitive else "input"
-            yield f"{name}: {entry.dtype}{list(entry.shape)} = {call}{notes.get(entry, '')}"
-
-
-def _describe(operand: Value, names: dict[Instruction, str]) -> str:
-    if type(operand) is Instruction:
-        return names.get(operand, "outer")
-    return f"constant{list(operand.shape)}" if shape_of(operand) else str(operand)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Shape, Value, dtype_of, shape_of
+from dispatchad.ir import Instruction, Primitive, Shape, Value, dtype_of, shape_of
 from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.layout import leading, reshape_to, zeros
 from dispatchad.primitives.operation import Operation, Sample, Transpose, draw, sample
@@ -26,7 +26,7 @@ class Patch(NamedTuple):
     params: dict[str, Any]
 
 
-def write(primitive: Operation, base: Value, *operands: Value, owned: bool, **params: Any) -> Value:
+def write(primitive: Primitive, base: Value, *operands: Value, owned: bool, **params: Any) -> Value:
     """Apply a write, in place if `base` is `owned` and no tape holds it as a constant."""
     if owned:
         tape = base.tape if type(base) is Instruction else None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Value
+from dispatchad.ir import Primitive, Value
 from dispatchad.primitives import indexing
 from dispatchad.primitives.indexing import Patch, write
 from dispatchad.primitives.layout import leading, zeros
@@ -68,7 +68,7 @@ accumulate_window: Operation = Operation(
 )
 
 # For each of these, the primitive that does the same at one index of one axis.
-WINDOWS = {
+WINDOWS: dict[Primitive, Operation] = {
     read_window: indexing.take,
     update_window: indexing.scatter,
     accumulate_window: indexing.scatter_add,

@@ -8,12 +8,16 @@ from dispatchad.tracking.exits import PLAIN, reaches_active, status
 from dispatchad.tracking.tracked import TrackedReal
 
 
+class _Caches(dict[object, dict[object, object]]):
+    """For each cached function, its results within one recording."""
+
+
 def call_cached(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
     if status((args, kwargs)) is PLAIN and not reaches_active((args, kwargs)):
         return cached(*args, **kwargs)
     # The recording has a cache of its own, or a recursion might take exponential time.
     recording = current_recording()
-    results = {} if recording is None else recording.notes.setdefault(("cache", cached), {})
+    results = {} if recording is None else recording.states.of(_Caches).setdefault(cached, {})
     key = _cache_key((*args, None, *kwargs, *kwargs.values()))
     if key not in results:
         results[key] = HOOKS.see(cached.__wrapped__)(*args, **kwargs)

@@ -29,7 +29,7 @@ from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking import calls, rng_tracking
 from dispatchad.tracking.calls import OVERLOADS, REPLACEMENTS, call_function, call_on_plain
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, reaches_active, status
-from dispatchad.tracking.immutability import call_giving_mutable, has_met_jax
+from dispatchad.tracking.immutability import call_giving_mutable, has_immutables
 from dispatchad.tracking.tracked import Tracked
 from dispatchad.tracking.values import as_tracked_array
 from dispatchad.tracking.watch import watch_method
@@ -51,7 +51,7 @@ def see(function: Any) -> Any:
     recording = current_recording()
     if recording is None:
         return function
-    if has_met_jax(recording) and _leaves_jax(function):
+    if has_immutables(recording) and _leaves_jax(function):
         name = getattr(function, "__name__", "")
         return functools.partial(call_giving_mutable, name, _stand_in(function))
     return _stand_in(function)

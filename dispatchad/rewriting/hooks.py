@@ -15,16 +15,17 @@ from typing import Any
 import numpy as np
 
 from dispatchad.ir import current_recording
+from dispatchad.ir.devices import is_jax_array
 from dispatchad.rewriting.callables import class_attribute, see
 from dispatchad.rewriting.packages import is_users
 from dispatchad.rewriting.printing import percent_format
 from dispatchad.rewriting.promotion import can_hold_tracked, is_fresh, note_fresh, promoted
 from dispatchad.rewriting.source import HOOKS
 from dispatchad.rewriting.syntax import COMPARISONS, OPERATORS
+from dispatchad.tracking.assumptions import SameFloatTypes, assume
 from dispatchad.tracking.calls import replaces
-from dispatchad.tracking.conditions import note_python_semantics
 from dispatchad.tracking.exits import CONSTANT, plain, reaches_active, status
-from dispatchad.tracking.immutability import is_jax_array, update_rebinds
+from dispatchad.tracking.immutability import update_rebinds
 from dispatchad.tracking.subscripts import get_item
 from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import PYTHON_NUMBERS
@@ -292,7 +293,7 @@ def attribute(x: Any, name: str) -> Any:
     kind = type(x)
     if kind in _COMPILED:
         if kind is TrackedNumber and not hasattr(x.peek(), name):
-            note_python_semantics()
+            assume(SameFloatTypes)
             getattr(x.peek(), name)  # code tells Python's numbers from NumPy's by what they lack
         elif kind is types.ModuleType and x is not np:
             watch_attribute(x, name)

@@ -1,6 +1,5 @@
 """Tracked values as text. Printing is free, but a number must not come back by way of its text."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from dispatchad import trees
@@ -9,6 +8,10 @@ from dispatchad.tracking.exits import CONSTANT, map_tracked, plain, status
 
 # Two numbers this long do not have the same text by chance.
 _TELLING_LENGTH = 8
+
+
+class _Texts(dict[int, tuple[str, object]]):
+    """By id, each text that was made from tracked values, with those values."""
 
 
 def peeked(x: Any) -> Any:
@@ -20,16 +23,14 @@ def as_text(text: str, shown: Any) -> str:
     """Return `text`, remembering that it shows the values in `shown`."""
     recording = current_recording()
     if recording is not None and len(text) > 1 and status(shown) > CONSTANT:
-        recording.notes.setdefault("texts", {})[id(text)] = (text, shown)
+        recording.states.of(_Texts)[id(text)] = (text, shown)
     return text
 
 
-def _texts() -> Iterator[dict[int, tuple[str, Any]]]:
+def _texts() -> list[_Texts]:
     recording = current_recording()
-    while recording is not None:
-        if "texts" in recording.notes:
-            yield recording.notes["texts"]
-        recording = recording.parent
+    chain = [] if recording is None else recording.chain()
+    return [each.states.of(_Texts) for each in chain if _Texts in each.states]
 
 
 def _parsed(shown: Any) -> None:

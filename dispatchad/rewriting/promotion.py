@@ -15,6 +15,10 @@ from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import TrackedArray
 
 
+class _Fresh(set[int]):
+    """The ids of the plain arrays that the function has made."""
+
+
 def note_fresh(box: list[Any]) -> Any:
     """Return the result in `box`, remembering if it is an array that the function has just made.
 
@@ -28,12 +32,12 @@ def note_fresh(box: list[Any]) -> Any:
 def mark_fresh(array: Any) -> None:
     recording = current_recording()
     if recording is not None:
-        recording.notes.setdefault("fresh", set()).add(id(array))
+        recording.states.of(_Fresh).add(id(array))
 
 
 def is_fresh(array: Any) -> bool:
     recording = current_recording()
-    return recording is not None and id(array) in recording.notes.get("fresh", ())
+    return recording is not None and id(array) in recording.states.of(_Fresh)
 
 
 def promoted(box: list[Any], holders: int, allowed: bool, level: int) -> Any:

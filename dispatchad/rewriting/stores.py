@@ -147,10 +147,13 @@ for _name in set(OPERATORS.values()) - {"neg", "pos", "invert"}:
     setattr(_Updating, f"__i{_name}__", functools.partialmethod(_Updating.apply, name=_name))
 
 
-def _awaiting_rebinding() -> dict[int, Any]:
+class _Promoted(dict[int, Any]):
     """Promoted arrays, by the id of the plain one that a local variable still holds."""
+
+
+def _awaiting_rebinding() -> _Promoted:
     recording = current_recording()
-    return {} if recording is None else recording.notes.setdefault("promoted", {})
+    return _Promoted() if recording is None else recording.states.of(_Promoted)
 
 
 @hook

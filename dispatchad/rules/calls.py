@@ -9,7 +9,7 @@ import numpy as np
 from dispatchad.errors import UntrackedError
 from dispatchad.ir import GuardFailedError, Value, current_recording, refuse
 from dispatchad.ir.instruction import concrete
-from dispatchad.ir.recording import suspended
+from dispatchad.ir.nesting import suspended
 from dispatchad.primitives.foreign import foreign
 from dispatchad.rules.bundles import Bundle, carrier_dtype, packed, size_of, unpacked
 from dispatchad.tracking import strong_operand, wrap

@@ -8,7 +8,7 @@ from typing import Any
 
 from dispatchad.errors import InputError
 from dispatchad.ir import Value, current_recording
-from dispatchad.ir.recording import suspended
+from dispatchad.ir.nesting import suspended
 from dispatchad.primitives import arithmetic
 from dispatchad.rewriting.callables import forget_stand_in
 from dispatchad.rules.calls import Call

@@ -15,7 +15,7 @@ import numpy as np
 from dispatchad.errors import InputError, NoRuleError, UntrackedError
 from dispatchad.ir import Instruction, Primitive, Shape, Value, refuse
 from dispatchad.ir.instruction import concrete
-from dispatchad.ir.recording import suspended
+from dispatchad.ir.nesting import suspended
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.foreign import foreign
 from dispatchad.primitives.indexing import concatenate
@@ -25,7 +25,7 @@ from dispatchad.primitives.operation import Transpose
 from dispatchad.rewriting import see
 from dispatchad.rules.bundles import Bundle, packed, unpacked
 from dispatchad.rules.calls import Call, same_constants
-from dispatchad.rules.recorded import Recorded, row_by_row, swept
+from dispatchad.rules.recorded import RecordedRule, record_rule, row_by_row, swept
 from dispatchad.rules.table import PULLBACK, PUSHFORWARD, Rules
 from dispatchad.tracking import strong_operand, wrap
 from dispatchad.tracking.exits import reaches_active
@@ -51,9 +51,6 @@ class _Underivable:
 
 class _Derivative(Primitive):
     """The linear map at one call. It is recorded only on the small tapes that pushforwards make."""
-
-    linear = writes = broadcasts = False
-    slopes = ()
 
     def __init__(self, call: "RuledCall") -> None:
         super().__init__("rule", self, lambda *_: (call.shape, call.dtype))
@@ -126,7 +123,7 @@ class RuledCall(Call):
             rules = [self._recording(kind, values) for kind in self._found if self._found[kind]]
         except Exception:  # it shows again if the rule is needed
             return self
-        return (super().likeness(), id(self._rules), *[one and one.likeness() for one in rules])
+        return (super().likeness(), id(self._rules), *[one and one.graph.digest() for one in rules])
 
     @property
     def _saves_objects(self) -> bool:
@@ -206,7 +203,7 @@ class RuledCall(Call):
         with suspended():
             return self._call_rule(kind, *values)
 
-    def _each(self, kind: str, recorded: Recorded | None, seed: Value, values: Any) -> Value:
+    def _each(self, kind: str, recorded: RecordedRule | None, seed: Value, values: Any) -> Value:
         """The rule as it is written, on each seed of a batch."""
         shape, dtype = self._type_of(kind)
         if recorded is not None:
@@ -222,7 +219,7 @@ class RuledCall(Call):
         everything = concatenate([cast(x, np.dtype(complex)) for x in varying], -1)
         return foreign(everything, seed, *values, routine=routine)
 
-    def _recording(self, kind: str, values: Sequence[Value]) -> Recorded | None:
+    def _recording(self, kind: str, values: Sequence[Value]) -> RecordedRule | None:
         """The rule recorded at `values`, or where those have no numbers, at the call's own."""
         if self._saves_objects:
             return None
@@ -232,10 +229,9 @@ class RuledCall(Call):
         (size,), dtype = self._type_of(_OPPOSITE[kind])
         seed = np.linspace(1, 2, size, dtype=dtype)
         try:
-            recorded = Recorded(functools.partial(self._call_rule, kind), [seed, *examples])
+            return record_rule(functools.partial(self._call_rule, kind), [seed, *examples])
         except (UntrackedError, NoRuleError, TypeError, AttributeError, ctypes.ArgumentError):
             return None  # if the fault is the rule's own, it shows again on plain values
-        return recorded if recorded.is_usable else None
 
 
 def _one_each(returned: Any, args: Sequence[Any], what: str) -> tuple[Any, ...]:

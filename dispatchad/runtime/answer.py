@@ -1,47 +1,44 @@
-"""How a derivative reaches the dispatch tables."""
+"""One run's way through the dispatch tables: the output, input and tape that they receive."""
 
-import itertools
-import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from dispatchad.backends.devices import jax_part
-from dispatchad.ir import Shape
-from dispatchad.ir.resident import is_device_array, on_host
+from dispatchad.backends import Backend, owner_of
+from dispatchad.errors import InputError
+from dispatchad.ir import Array, Instruction, Shape, Value
+from dispatchad.ir.devices import is_device_array, on_host
+from dispatchad.primitives.layout import reshape_to
 from dispatchad.results import DiffResult
-from dispatchad.runtime.request import NEW, Request, jax_input
+from dispatchad.runtime.inputs import fit_seed, read_numbers
+from dispatchad.runtime.outline import Part, each, outline_of
+from dispatchad.runtime.request import JVP, NEW, Request
 from dispatchad.seeding import construct_result, seeded_reverse_pass_
 from dispatchad.seeding.checks import check_storage
-from dispatchad.seeding.handles import Handle, Layout, Sweep, fresh, handle
+from dispatchad.seeding.handles import (
+    Handle,
+    Layout,
+    fresh,
+    handle,
+    handles_in,
+    shaped_like,
+    treedef_around,
+)
+from dispatchad.seeding.kinds import CsrArray
+from dispatchad.seeding.passes import UNITS, rows
 from dispatchad.seeding.sparse import SparseContent
+from dispatchad.structures.parts import leaves_of
 from dispatchad.tables import resolved
-from dispatchad.transforms.autodiff.derivatives import Operator, Sparse
+from dispatchad.transforms.autodiff.derivatives import Sparse
+from dispatchad.transforms.autodiff.seedings import BlockShape, Pull, Push, Seedings
 
-
-def _layouts(operator: Operator, y: Shape, xs: Sequence[Shape]) -> tuple[Layout, ...]:
-    """Those of the derivative with respect to `xs[0]`, of that with respect to `xs[1]`, ..."""
-    if operator.first in ("derivative", "jvp"):
-        return (Layout(y, y),) * len(xs)
-    layouts, natural = [], y
-    if operator.first != "jacobian":
-        layouts, natural = [Layout(xs[0], y + xs[0])], xs[0]
-    for x in xs[len(layouts) :]:
-        is_sparse = operator.sparse and len(layouts) + 1 == len(xs)
-        layouts.append(Layout((math.prod(natural), math.prod(x)), natural + x, is_sparse))
-        natural += x
-    return tuple(layouts)
-
-
-def wants_all_blocks(request: Request) -> bool:
-    """For a tuple `x`: whether second derivatives across inputs have a place in the result."""
-    operator = request.operator
-    return operator.name == "hessian" or (operator.order > 1 and type(request.result) is not tuple)
+# Sweeps a run with these seedings and seeds, and gives the blocks as the caller is to get them.
+Sweeper: TypeAlias = Callable[[Seedings, Sequence[Value]], Sequence[Any]]
 
 
 class Answer:
-    """The output, input and tape for the dispatch tables, for one operator on one run's shapes."""
+    """`point`, `y` and the blocks are numbers, or if `nested`, what an outer recording tracks."""
 
     def __init__(
         self,
@@ -49,105 +46,212 @@ class Answer:
         point: Sequence[Any],
         y: Any,
         is_constant: bool,
+        sweeper: Sweeper,
+        seeds: Sequence[Value],
+        backend: Backend,
         nested: bool = False,
     ) -> None:
-        operator = self.operator = request.operator
-        self.value = _scalar(y) if operator.first == "gradient" and y.shape else y
-        self.output = fresh(on_host(self.value)) if is_constant else handle(self.value)
-        self.tape = Sweep()
-        self._point, self._y, self._nested = point, y, nested
-        # For each input's handle: the positions of the inputs that each order is taken along.
-        self.paths: list[tuple[Handle, tuple[int, ...]]] = []
-        self.input: Any = None
-        positions = range(len(point))
-        if not operator.order:
-            return
-        if type(request.x) is not tuple or operator.first == "jvp":
-            self.input = self._handle((0,) * operator.order)
-        elif wants_all_blocks(request):
-            self.input = tuple(tuple(self._handle((i, j)) for j in positions) for i in positions)
-        else:
-            self.input = tuple(self._handle((i,) * operator.order) for i in positions)
+        self._request, self._seeds, self._nested = request, seeds, nested
+        self.point, self.y, self.sweeper, self.backend = point, y, sweeper, backend
+        self._outline = outline_of(request, point, y)
+        self.value = reshaped(y, self._outline.output_shape)
+        self._output = fresh(on_host(self.value)) if is_constant else handle(self.value)
+        self._inputs: list[tuple[Handle, Part]] = []
+        self._input = each(self._handle, self._outline.parts)
+        if request.arrange is not None:
+            self._input = request.arrange(self._input)
+        self._is_swept = self.has_own_seeds = False
 
-    def _handle(self, path: tuple[int, ...]) -> Handle:
-        layouts = _layouts(self.operator, self._y.shape, [self._point[i].shape for i in path])
+    def _handle(self, part: Part) -> Handle:
         # A tangent of the output has the output's precision.
-        like = self._y if self.operator.first == "jvp" else self._point[path[-1]]
-        self.paths.append((handle(like, layouts, self._nested), path))
-        return self.paths[-1][0]
+        like = self.y if self._request.operator is JVP else self.point[part.position]
+        made = handle(like, part.layouts, self._nested)
+        made.sweep = self.sweep
+        self._inputs.append((made, part))
+        return made
 
-    def set_point(self, point: Sequence[Any]) -> None:
-        if self.operator.first != "jvp":
-            for one, path in self.paths:
-                one.content, one.filled = point[path[-1]], None
+    def variables(self) -> object:
+        """A handle for each input, arranged as `x` is."""
+        found = tuple(map(handle, self.point))
+        for position, one in enumerate(found):
+            one.position = position
+        if self._request.arrange is not None:
+            return self._request.arrange(found)
+        return found if type(self._request.x) is tuple else found[0]
 
-    def set_derivatives(self, blocks: Sequence[Any]) -> None:
-        """`blocks` are those of the first order, then those of the second, and so on."""
-        blocks = [SparseContent(*block) if type(block) is Sparse else block for block in blocks]
-        count = len(self._point)
-        for one, path in self.paths:
-            if len(path) == 1:
-                one.derivs = [blocks[path[0]]]
-                continue
-            starts = itertools.accumulate((count**k for k in range(1, len(path))), initial=0)
-            places = itertools.accumulate(path, lambda place, i: place * count + i)
-            one.derivs = [
-                blocks[start + place] for start, place in zip(starts, places, strict=True)
-            ]
+    def sweep(self, pulls: bool | None = None) -> None:
+        """Take the operator's whole derivative, and leave it in the input's handles."""
+        if self._is_swept:
+            return
+        seedings = self._outline.seedings(self.point[0].dtype.itemsize, pulls)
+        found = self.sweeper(seedings, self._seeds)
+        blocks = [SparseContent(*block) if type(block) is Sparse else block for block in found]
+        for one, part in self._inputs:
+            one.derivs = [blocks[place] for place in part.places]
+        self._is_swept = True
 
-    def fill(self, result: Any) -> Any:
-        """Fill `result`, or a new one, through the dispatch tables."""
-        if not self.operator.order:
-            return fresh(self.value)
-        arguments: tuple[Any, ...] = (self.output, self.input, self.tape)
-        if result is not NEW:
-            arguments = (result, *arguments)
-        elif self.operator.name in ("gradient", "vjp", "hvp") and not self._is_scalar_to_scalar():
-            arguments = (resolved(construct_result, self.input)(self.input), *arguments)
-        elif not self._is_scalar_to_scalar():
-            arguments = (resolved(construct_result, *arguments[:2])(*arguments[:2]), *arguments)
-        filled = resolved(seeded_reverse_pass_, *arguments)(*arguments)
-        return result if filled is None else filled
-
-    def _is_scalar_to_scalar(self) -> bool:
-        if type(self.input) is tuple:
-            return False
-        return not (self.input.shape or self.output.shape or self.input.layouts[-1].table)
-
-    def deliver(self, request: Request) -> Any:
-        """What the operator returns."""
+    def deliver(self) -> Any:
+        """Fill the result, and give what the operator returns."""
+        request, y = self._request, self.y
         if request.y is not None:
-            check_storage(request.y, Layout(self._y.shape, self._y.shape), self._y, "array y")
-        filled = self.fill(request.result)
+            check_storage(request.y, Layout(y.shape, y.shape), y, "array y")
+        try:
+            filled = self._filled(request.result) if request.operator.order else fresh(self.value)
+        finally:
+            for one, _ in self._inputs:
+                one.sweep = None
+            self.sweeper = _spent
         if request.y is not None:
-            request.y[...] = on_host(self._y)
+            request.y[...] = on_host(y)
         if request.result is not NEW:
             return filled
-        if request.with_value:
+        if request.operator.with_value:
             filled = (fresh(self.value), filled)
-        like = None if self.operator.sparse or self._nested else jax_input(request.x)
-        return filled if like is None else _as_jax(filled, like)
+        like = None if request.operator.sparse or self._nested else request.device_input
+        return filled if like is None else each(lambda one: _beside(one, like), filled)
+
+    def again(self, result: object, point: Sequence[Array]) -> Any:
+        """Deliver once more, after a new run has put its numbers in the same arrays."""
+        request = self._request
+        if request.operator is not JVP:
+            for one, part in self._inputs:
+                one.content = point[part.position]
+        filled = self._filled(result) if request.operator.order else fresh(self.value)
+        return (fresh(self.value), filled) if request.operator.with_value else filled
+
+    def _filled(self, result: object) -> object:
+        before = self._new_result() if result is NEW else (result,)
+        arguments = (*before, self._output, self._input, SeedableTape(self))
+        filled = resolved(seeded_reverse_pass_, *arguments)(*arguments)
+        if self.has_own_seeds and not self._is_swept and self._needs_sweep(result):
+            # A method that was written for first derivatives has also matched, say, a Hessian.
+            filled = rows(*arguments)
+        return before[0] if filled is None and before else filled
+
+    def _needs_sweep(self, result: object) -> bool:
+        """Whether a result of our own kinds is for more than a method's own seeds could give."""
+        operator = self._request.operator
+        is_beyond = operator.order > 1 or operator.seeding is not None
+        return is_beyond and (result is NEW or _consists_of(result, _is_own_kind))
+
+    def _new_result(self) -> tuple[object, ...]:
+        """None is needed from a scalar to a scalar."""
+        input, operator = self._input, self._request.operator
+        if type(input) is not tuple and not (self.value.shape or input.shape or operator.is_matrix):
+            return ()
+        self._outline.check_fits_in_memory(self.point[0].dtype.itemsize)
+        is_gradient = operator.shape_of_order(operator.order) is BlockShape.LIKE_INPUT
+        given = (input,) if is_gradient else (self._output, input)
+        return (resolved(construct_result, *given)(*given),)
 
 
-def _scalar(y: Any) -> Any:
-    return jax_part("arrays").conformed(y, (), y.dtype) if is_device_array(y) else y.reshape(())
+class SeedableTape:
+    """The `tape` that a method of `seeded_reverse_pass_` receives.
+
+    A seed may have one more leading axis, which the answer then has too.
+    """
+
+    __slots__ = ("_answer", "_path")
+
+    def __init__(self, answer: Answer, path: tuple[int, ...] = ()) -> None:
+        self._answer, self._path = answer, path
+
+    def sweep(self) -> None:
+        """Take the operator's whole derivative, for `ad.deriv(input)`."""
+        self._answer.sweep()
+
+    def pull(self, w: object) -> Any:
+        """`wᵀ J`, shaped like the input. `w` is shaped like the output."""
+        answer = self._answer
+        if w is UNITS:
+            return answer.sweep(pulls=True)
+        seed = read_numbers(w, "w", answer.backend)
+        batch = _batch(seed, answer.value.shape, "w")
+        seed = fit_seed(seed, seed.shape, answer.y.dtype, "w")
+        answer.has_own_seeds = True
+        blocks = answer.sweeper((Pull(batch),), [reshaped(seed, batch + answer.y.shape)])
+        return shaped_like(self._variables(), lambda one: fresh(blocks[one.position]))
+
+    def push(self, v: object) -> Any:
+        """`J v`, shaped like the output. `v` is shaped like the input."""
+        answer = self._answer
+        if v is UNITS:
+            return answer.sweep(pulls=False)
+        batch, given = self._tangents(v)
+        seeds = [
+            fit_seed(given[i], batch + x.shape, x.dtype, "v")
+            if i in given
+            else np.zeros(batch + x.shape, x.dtype)[()]
+            for i, x in enumerate(answer.point)
+        ]
+        answer.has_own_seeds = True
+        (block,) = answer.sweeper((Push(batch),), seeds)
+        return fresh(reshaped(block, batch + answer.value.shape))
+
+    def _tangents(self, v: object) -> tuple[Shape, dict[int, Value]]:
+        """The batch axis, and by position, the seed for each input that `v` has one for."""
+        variables = self._variables()
+        pairs = zip(
+            handles_in(variables), leaves_of(treedef_around(variables), v, "v"), strict=True
+        )
+        given, batches = {}, set()
+        for x, one in pairs:
+            if one is not None or x is variables:
+                given[x.position] = read_numbers(one, "v", self._answer.backend)
+                batches.add(_batch(given[x.position], x.shape, "v"))
+        if len(batches) > 1:
+            raise InputError(f"the parts of v must have one batch axis, not {sorted(batches)}")
+        return next(iter(batches), ()), given
+
+    def member(self, index: int) -> "SeedableTape":
+        """The tape for one member of a tuple of inputs, whose products are for that input alone."""
+        return SeedableTape(self._answer, (*self._path, index))
+
+    def _variables(self) -> object:
+        found = self._answer.variables()
+        # A Hessian's blocks are nested more deeply than the inputs are.
+        return found[self._path[0]] if self._path and type(found) is tuple else found
+
+
+def _spent(seedings: Seedings, seeds: Sequence[Value]) -> NoReturn:
+    raise InputError("this tape was for one call of a method, and that call has ended")
+
+
+def _batch(seed: Value, shape: Shape, name: str) -> Shape:
+    if shape not in (seed.shape, seed.shape[1:]):
+        raise InputError(
+            f"{name} has shape {seed.shape}, but it must have shape {shape}, or one more axis "
+            "in front of that for a batch of seeds"
+        )
+    return tuple(seed.shape[: len(seed.shape) - len(shape)])
+
+
+def reshaped(x: Any, shape: Shape) -> Any:
+    if x.shape == shape:
+        return x
+    if type(x) is Instruction:
+        return reshape_to(x, shape)
+    return owner_of(x).conformed(x, shape, x.dtype) if is_device_array(x) else x.reshape(shape)
+
+
+def _beside(x: object, like: object) -> object:
+    return x if is_device_array(x) else owner_of(like).place(x, like)
+
+
+def _consists_of(result: object, accepts: Callable[[object], bool]) -> bool:
+    if type(result) is DiffResult:
+        result = result.derivs
+    if type(result) is tuple:
+        return bool(result) and all(_consists_of(one, accepts) for one in result)
+    return accepts(result)
+
+
+def _is_own_kind(x: object) -> bool:
+    return type(x) is np.ndarray or isinstance(x, float | CsrArray) or is_device_array(x)
 
 
 def stays_on_device(request: Request) -> bool:
-    """Whether what the jax back end computes for `request` is delivered where it is."""
-    is_for_host = request.operator.sparse or _is_numpy_storage(request.result)
-    return not is_for_host and jax_input(request.x) is not None
-
-
-def _is_numpy_storage(result: Any) -> bool:
-    if type(result) is tuple:
-        return bool(result) and all(map(_is_numpy_storage, result))
-    if type(result) is DiffResult:
-        return _is_numpy_storage(result.derivs)
-    return type(result) is np.ndarray
-
-
-def _as_jax(filled: Any, like: Any) -> Any:
-    if type(filled) is tuple:
-        return tuple(_as_jax(one, like) for one in filled)
-    return filled if is_device_array(filled) else jax_part("arrays").beside(filled, like)
+    """Whether what a device computes for `request` is delivered where it is."""
+    if request.operator.sparse or request.device_input is None:
+        return False
+    return not _consists_of(request.result, lambda one: type(one) is np.ndarray)

@@ -4,21 +4,26 @@ import dataclasses
 import enum
 import functools
 import hashlib
-import itertools
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from dispatchad import trees
-from dispatchad.ir.resident import is_device_array
-from dispatchad.runtime.inputs import is_tracer
+from dispatchad.backends import Backend
+from dispatchad.ir import Value
+from dispatchad.ir.devices import is_device_array, is_tracer
+from dispatchad.runtime.inputs import read_point, tracer_refused
 from dispatchad.tracking import Tracked
 from dispatchad.tracking.draws import REPLAYED, Generator
 
 _BY_VALUE = frozenset({int, bool, str, bytes, type(None), range})
 _BY_IDENTITY = (type, types.ModuleType, np.ufunc, enum.Enum)
+
+
+# Tells whether a value has a known signature, and appends what is free within it to a list.
+Matcher: TypeAlias = Callable[[Any, list[object]], bool]
 
 
 class _Free(tuple[Any, ...]):
@@ -28,10 +33,10 @@ class _Free(tuple[Any, ...]):
 _FLOAT = _Free((float,))
 
 
-def outline_of(signature: Any) -> Any:
+def without_free_parts(signature: Any) -> Any:
     """A signature without what it says about the free parts."""
     if type(signature) is tuple:
-        return tuple(map(outline_of, signature))
+        return tuple(map(without_free_parts, signature))
     return _Free if type(signature) is _Free else signature
 
 
@@ -43,6 +48,66 @@ def is_free(x: Any) -> bool:
     if kind is float or kind is complex or isinstance(x, np.inexact):
         return True
     return is_device_array(x) or is_tracer(x)
+
+
+class CallInputs:
+    """The inputs of one call: their numbers, and the signature that a version must share."""
+
+    def __init__(self, x: object, args: tuple[object, ...], backend: Backend) -> None:
+        self.x, self.args, self.backend, self.is_tuple = x, args, backend, type(x) is tuple
+        self.point: list[Value] = read_point(x, backend)
+        free: list[Any] = []
+        self.arguments: Hashable = split(args, free) if args else ()
+        shapes = [(one.shape, one.dtype) for one in self.point]
+        self.signature = (self.is_tuple, *shapes, self.arguments)
+        if any(map(is_tracer, free)):
+            raise tracer_refused("an array in args")
+        self.free = list(map(backend.fetch, free))
+        # For assumptions, which must see a device array as it came.
+        pairs = zip(x if isinstance(x, tuple) and self.is_tuple else (x,), self.point, strict=True)
+        self.given = ([one if is_device_array(one) else read for one, read in pairs], free)
+
+
+def matcher_for(model: Any) -> Matcher:
+    """A quicker `split`, for arguments that are expected to be made up as `model` is.
+
+    It leaves the shapes and dtypes of free parts for a runner to check.
+    """
+    kind = type(model)
+    if is_free(model):
+
+        def takes(x: object, free: list[object]) -> bool:
+            free.append(x)
+            return type(x) is kind
+
+        return takes
+    if kind in _BY_VALUE:
+        return lambda x, free: type(x) is kind and x == model
+    if kind in (tuple, list, dict) and not _is_deep(model):
+        return _container_matcher(model)
+    signature = split(model, [])
+    return lambda x, free: split(x, free) == signature
+
+
+def _is_deep(model: object) -> bool:
+    """Whether it is cyclic, or has keys that only `fingerprint` tells apart, as 1 and 1.0."""
+    has_odd_keys = type(model) is dict and any(type(key) is not str for key in model)
+    return has_odd_keys or any(map(trees.items, trees.leaves(model, trees.items)))
+
+
+def _container_matcher(model: Any) -> Matcher:
+    kind, inside = type(model), trees.items(model) or {}
+    keys, members = list(inside), [(key, matcher_for(one)) for key, one in inside.items()]
+
+    def matches(x: Any, free: list[object]) -> bool:
+        if type(x) is not kind or (list(x) != keys if kind is dict else len(x) != len(keys)):
+            return False
+        for key, member in members:  # noqa: SIM110  (`all` would take longer)
+            if not member(x[key], free):
+                return False
+        return True
+
+    return matches
 
 
 def _opener(x: object) -> trees.Children | None:
@@ -82,22 +147,14 @@ def _node_signature(x: object, inside: dict[Hashable, Hashable]) -> Hashable:
     kind: type = type(x)
     if kind is tuple or kind is list:
         return (kind, *inside.values())
-    form = (kind, *map(fingerprint, inside), fingerprint(trees.other_state(x) or None))
+    state = None if kind is dict else fingerprint(trees.other_state(x))
+    form = (kind, *map(fingerprint, inside), state)
     return (form, *inside.values())
 
 
 def generators_in(x: object) -> list[Generator]:
     """The random generators within `x` that may be exchanged without a new recording."""
     return [one for one in trees.leaves(x, _opener) if type(one) in REPLAYED]
-
-
-def scalar_types(free: Sequence[Any]) -> list[type]:
-    return [type(x) for x in free if isinstance(x, float)]
-
-
-def overlap(free: Sequence[Any]) -> bool:
-    arrays = [x for x in free if type(x) is np.ndarray]
-    return any(np.may_share_memory(a, b) for a, b in itertools.combinations(arrays, 2))
 
 
 def substitute(x: object, stand_ins: Iterator[Callable[[Any], object]]) -> Any:

@@ -1,78 +1,95 @@
-"""Answering a request from a run that has just been recorded."""
+"""Answering a request from a run that has just been recorded or replayed."""
 
-import sys
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatchad.backends import build, chosen_backend
-from dispatchad.backends.devices import Backend, device_arrays_in, is_jax, map_device_arrays
+from dispatchad.backends import Backend, Choice, backend_for
+from dispatchad.backends.choice import chosen
 from dispatchad.errors import InputError
 from dispatchad.ir import Instruction, Value, current_recording
+from dispatchad.ir.devices import (
+    can_exist,
+    device_arrays_in,
+    is_device_array,
+    map_device_arrays,
+    on_host,
+)
 from dispatchad.ir.forgetting import recompute
+from dispatchad.ir.graph import graph_of
 from dispatchad.ir.instruction import concrete, held
-from dispatchad.ir.resident import on_host
 from dispatchad.primitives.foreign import Answered
-from dispatchad.runtime.answer import Answer, stays_on_device
+from dispatchad.runtime.answer import Answer, Sweeper, stays_on_device
+from dispatchad.runtime.filling import filler_for, is_ordinary
 from dispatchad.runtime.inputs import read_point
 from dispatchad.runtime.nans import NanFinder, is_debugging
-from dispatchad.runtime.request import Request, jax_input
-from dispatchad.runtime.run import (
-    Lifted,
-    Run,
-    add_input,
-    call,
-    mark_point,
-    start,
-    track,
-    untracked_aux,
+from dispatchad.runtime.outline import outline_of
+from dispatchad.runtime.request import Request
+from dispatchad.runtime.run import Run, add_input, call, mark_point, start, track, untracked_aux
+from dispatchad.seeding.passes import completed
+from dispatchad.transforms.autodiff.seedings import (
+    Block,
+    BlockShape,
+    Seedings,
+    Units,
+    differentiate,
+    entries_of,
 )
-from dispatchad.transforms.autodiff.derivatives import Sparse, differentiate, is_variable
-from dispatchad.transforms.program import derivative_program
+from dispatchad.transforms.program import derivative_of
 
 # A recording frees all of its arrays at once, and glibc hands so much back to the system that the
 # next call faults every page in again. It stops doing so once it has seen one large block freed.
 np.empty(30 << 20, np.uint8)
 
 
-def device_data(args: Any) -> list[Any]:
-    """The `jax.Array`s in `args`."""
-    return device_arrays_in(args) if args and "jax" in sys.modules else []
+def device_data(args: object) -> list[Any]:
+    return device_arrays_in(args) if args and can_exist() else []
 
 
-def eager_backend(keyword: Any, x: Any, args: Any = ()) -> Backend:
-    chosen = chosen_backend(keyword) or ("jax" if has_device_inputs(x, args) else "numpy")
-    return "numpy" if is_debugging() else chosen
-
-
-def has_device_inputs(x: Any, args: Any) -> bool:
+def default_choice(x: object, args: object, otherwise: Choice) -> Choice:
+    """The back end to use if none has been named, which depends on where the inputs are."""
     is_within_device_run = getattr(current_recording(), "site", None) is not None
-    return is_within_device_run or jax_input(x) is not None or bool(device_data(args))
+    has_device_x = any(map(is_device_array, x if type(x) is tuple else (x,)))
+    return "jax" if is_within_device_run or has_device_x or device_data(args) else otherwise
 
 
-def evaluate(
+def eager_choice(keyword: Choice | None, x: object, args: object = ()) -> Choice:
+    choice = chosen(keyword) or default_choice(x, args, "numpy")
+    return "numpy" if is_debugging() else choice
+
+
+def answer_eagerly(
     request: Request,
-    f: Callable[..., Any],
-    args: tuple[Any, ...],
-    backend: Any,
+    f: Callable[..., object],
+    args: tuple[object, ...],
+    choice: Choice | None,
     has_aux: bool = False,
 ) -> Any:
     """Record `f` afresh and answer from that recording."""
-    backend = eager_backend(backend, request.x, args)
+    backend = backend_for(eager_choice(choice, request.x, args))
     run = record_once(request, f, args, backend, has_aux)
     try:
-        filled, lift = answer_from(run, request, backend)
-        return ((filled[0], untracked_aux(run, lift)), filled[1]) if has_aux else filled
+        filled = answer_from(run, request, backend)
+        if not has_aux:
+            return filled
+        stays = run.is_on_device and stays_on_device(request)
+        own = run.tape.placed if stays else lambda x: np.array(concrete(x))[()]
+        return (filled[0], untracked_aux(run, run.lifted if run.is_nested else own)), filled[1]
     finally:
         run.tape.release()
 
 
 def record_once(
-    request: Request, f: Any, args: tuple[Any, ...], backend: Backend, has_aux: bool = False
+    request: Request,
+    f: Callable[..., object],
+    args: tuple[object, ...],
+    backend: Backend,
+    has_aux: bool = False,
 ) -> Run:
     """Run `f` for one answer. Device arrays in `args` become inputs, to keep NumPy off them."""
-    point = read_point(request.x, stays=is_jax(backend))
+    point = read_point(request.x, backend)
     request.check_point(point)
     data = device_data(args)
     # A sparse derivative's pattern must not depend on masks.
@@ -88,64 +105,69 @@ def record_once(
     return run
 
 
-def answer_from(run: Run, request: Request, backend: Backend) -> tuple[Any, Callable[[Value], Any]]:
-    """The filled result, and what turns a value of the run into one for its caller."""
-    seeds = request.read_seeds(run.variables, run.output, stays=run.device_backend is not None)
+def answer_from(run: Run, request: Request, backend: Backend) -> Any:
+    """Fill the result. `backend` runs the sweeps, unless the run is on a device."""
+    owner = run.backend if run.is_on_device else backend_for("numpy")
+    seeds = request.read_seeds(run.variables, run.output, owner)
     if run.tape.inspector is not None:
         run.tape.inspector.check_output(run.output)
-    if run.is_nested or any(type(seed) is Instruction for seed in seeds):
-        return _answer_nested(run, request, seeds)
-    is_constant = not is_variable(run.output, run.tape)
-    stays = run.device_backend is not None and stays_on_device(request)
-    numbers: Any = run.tape.placed if stays else concrete  # type: ignore[attr-defined]
-    answer = Answer(request, list(map(numbers, run.variables)), numbers(run.output), is_constant)
+    is_nested = _is_nested(run, seeds)
+    if is_nested and request.operator.sparse:
+        raise InputError("a sparse derivative cannot be differentiated further; drop sparse=True")
+    stays = run.is_on_device and stays_on_device(request)
+    numbers = run.lifted if is_nested else run.tape.placed if stays else concrete
+    point, y = list(map(numbers, run.variables)), numbers(run.output)
+    is_constant = not (is_nested or run.tape.varies(run.output))
+    sweeper: Sweeper = functools.partial(swept, run, backend, stays)
+    if not (is_nested or is_constant or stays) and is_ordinary(request, point, y, False):
+        outline = outline_of(request, point, y)
+        outputs = [y, *sweeper(outline.seedings(point[0].dtype.itemsize), seeds)]
+        if filler := filler_for(request, outline, point, outputs, False):
+            return completed(filler.fill, request.result, outputs)
+        sweeper = functools.partial(_already_swept, outputs[1:])
+    return Answer(request, point, y, is_constant, sweeper, seeds, owner, is_nested).deliver()
 
-    def sweep() -> None:
-        blocks = blocks_of(run, request, seeds, backend)
-        answer.set_derivatives(list(map(numbers if stays else on_host, blocks)))
 
-    answer.tape.pending = sweep
-    try:
-        return answer.deliver(request), numbers if stays else lambda x: np.array(concrete(x))[()]
-    finally:
-        answer.tape.pending = None
+def _already_swept(blocks: list[Any], seedings: Seedings, seeds: Sequence[Value]) -> list[Any]:
+    return blocks
 
 
-def blocks_of(run: Run, request: Request, seeds: Sequence[Value], backend: Backend) -> list[Any]:
-    """The derivative at the recorded point. The jax back end leaves dense blocks on its device."""
-    is_on_device = run.device_backend is not None
-    lacks_values = is_on_device or run.tape.has_forgotten
-    if lacks_values or (backend != "numpy" and not request.operator.sparse):
-        for entry in run.tape.instructions:
+def _is_nested(run: Run, seeds: Sequence[Value]) -> bool:
+    return run.is_nested or Instruction in map(type, seeds)
+
+
+def swept(
+    run: Run, backend: Backend, stays: bool, seedings: Seedings, seeds: Sequence[Value]
+) -> list[Any]:
+    """The blocks for the caller: tracked by an outer recording, on the device, or on the host."""
+    if not _is_nested(run, seeds):
+        blocks = blocks_of(run, seedings, seeds, backend)
+        return list(map(run.tape.placed if stays else on_host, blocks))
+    inputs = [add_input(run, seed, active=False) for seed in seeds]
+    blocks = differentiate(seedings, run.tape, run.variables, run.output, inputs)
+    return [run.lifted(entries_of(block)) for block in blocks]
+
+
+def blocks_of(
+    run: Run, seedings: Seedings, seeds: Sequence[Value], backend: Backend
+) -> list[Block]:
+    """The derivative at the recorded point. A device keeps the dense blocks that it computes."""
+    tape, lacks_values = run.tape, run.is_on_device or run.tape.has_forgotten
+    if lacks_values or not (backend is backend_for("numpy") or _is_sparse(seedings)):
+        for entry in tape.instructions:
             if entry.params and not entry.is_pure:
                 entry.params = {"routine": Answered(concrete(entry))}
-        program = derivative_program(request.operator, run.tape, run.output, seeds)
-        runner = build(run.device_backend or backend, program, once=True)()
+        derivative = derivative_of(graph_of(tape, [run.output]), seedings, seeds)
+        runner = (run.backend if run.is_on_device else backend).build(derivative.graph, once=True)()
         # A guard can fail at the recorded point only by a back end's rounding, or where an
         # operation raised. Either way the recording's own numbers are the answer.
-        if runner.run(*map(held, run.tape.inputs), *seeds):
-            return with_patterns(runner.outputs[1:], program.patterns)
+        if runner.run(*map(held, tape.inputs), *seeds):
+            return derivative.blocks(runner.outputs)
     if lacks_values:
         seeds = list(map(on_host, seeds))
-        for x in run.tape.inputs:
-            x.value = concrete(x)
-        recompute(run.tape.instructions)
-    return differentiate(request.operator, run.tape, run.variables, run.output, seeds, True)
+        recompute(tape.inputs, tape.instructions)
+    return differentiate(seedings, tape, run.variables, run.output, seeds, numeric=True)
 
 
-def with_patterns(blocks: Sequence[Any], patterns: Sequence[Any]) -> list[Any]:
-    pairs = zip(blocks, patterns, strict=True)
-    return [one if pattern is None else Sparse(on_host(one), pattern) for one, pattern in pairs]
-
-
-def _answer_nested(
-    run: Run, request: Request, seeds: Sequence[Value]
-) -> tuple[Any, Callable[[Value], Any]]:
-    if request.operator.sparse:
-        raise InputError("a sparse derivative cannot be differentiated further; drop sparse=True")
-    seeds = [add_input(run, seed, active=False) for seed in seeds]
-    blocks = differentiate(request.operator, run.tape, run.variables, run.output, seeds)
-    lift = Lifted(run)
-    answer = Answer(request, list(map(lift, run.variables)), lift(run.output), False, nested=True)
-    answer.set_derivatives(list(map(lift, blocks)))
-    return answer.deliver(request), lift
+def _is_sparse(seedings: Seedings) -> bool:
+    return any(type(one) is Units and one.shape is BlockShape.SPARSE for one in seedings)

@@ -1,17 +1,17 @@
 """Reading `x`, seeds and the function's output."""
 
 import inspect
+import math
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.devices import jax_part
+from dispatchad.backends import Backend, owner_of
 from dispatchad.errors import InputError
-from dispatchad.ir import Instruction, Shape, Value
-from dispatchad.ir.recording import outlived
-from dispatchad.ir.resident import is_device_array, on_host
+from dispatchad.ir import DType, Instruction, Shape, Value
+from dispatchad.ir.devices import is_tracer, on_host
+from dispatchad.ir.nesting import outlived
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.structures import flatten
@@ -21,10 +21,6 @@ from dispatchad.trees import is_dataclass
 
 FLOAT = np.dtype(float)
 _OUTPUT = "the function's output"
-
-
-def is_tracer(x: Any) -> bool:
-    return type(x).__module__.startswith("jax.") and jax_part("arrays").is_tracer(x)
 
 
 def tracer_refused(what: str) -> InputError:
@@ -44,17 +40,17 @@ def _not_numbers(x: Any, what: str, error: Exception) -> InputError:
     return InputError(f"{message} ({error})" if isinstance(x, list | tuple | int) else message)
 
 
-def read_numbers(x: Any, what: str, stays: bool = False) -> Value:
+def read_numbers(x: Any, what: str, backend: Backend | None = None) -> Value:
     """`x` as real floats: a plain array or scalar, which may be `x` itself, or an instruction.
 
-    With `stays`, a `jax.Array` is left on its device.
+    An array that `backend` owns is left on its device.
     """
     if type(x) is np.ndarray and x.dtype is FLOAT:
         return x
     if type(x) is TrackedReal and x.node.dtype is FLOAT:
         return outlived(x.node)
-    if stays and is_device_array(x) and x.dtype.kind != "c":
-        return jax_part("arrays").conformed(x, x.shape, x.dtype if x.dtype.kind == "f" else FLOAT)
+    if backend is not None and backend.owns(x) and x.dtype.kind != "c":
+        return backend.conformed(x, x.shape, x.dtype if x.dtype.kind == "f" else FLOAT)
     if is_tracer(x):
         raise tracer_refused(what)
     if "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
@@ -76,34 +72,22 @@ def read_numbers(x: Any, what: str, stays: bool = False) -> Value:
     return cast(value, np.dtype(value.dtype.char) if value.dtype.kind == "f" else FLOAT)
 
 
-def read_point(x: Any, stays: bool = False) -> list[Value]:
+def read_point(x: Any, backend: Backend | None = None) -> list[Value]:
     """One value for each input that `x` stands for."""
     if type(x) is not tuple:
-        return [read_numbers(x, "x", stays)]
+        return [read_numbers(x, "x", backend)]
     if not x:
         raise InputError("x is an empty tuple; give at least one input")
-    return [read_numbers(one, f"x[{i}]", stays) for i, one in enumerate(x)]
+    return [read_numbers(one, f"x[{i}]", backend) for i, one in enumerate(x)]
 
 
-def read_seeds(
-    seed: Any, like: Sequence[Value], is_tuple: bool, name: str, stays: bool
-) -> list[Value]:
-    if is_tuple and (type(seed) is not tuple or len(seed) != len(like)):
-        raise InputError(
-            f"x is a tuple of {len(like)} inputs, so {name} must be a tuple of as many"
-        )
-    pairs = zip(seed if is_tuple else (seed,), like, strict=True)
-    return [fit_seed(read_numbers(one, name, stays), x.shape, x.dtype, name) for one, x in pairs]
-
-
-def fit_seed(seed: Value, shape: Shape, dtype: np.dtype[Any], name: str) -> Value:
-    size = int(np.prod(shape))
+def fit_seed(seed: Value, shape: Shape, dtype: DType, name: str) -> Value:
+    size = math.prod(shape)
     if seed.shape not in (shape, (size,)) and (seed.shape, size) != ((), 1):
         raise InputError(f"{name} has shape {seed.shape}, but it must have shape {shape}")
-    if is_device_array(seed):
-        return jax_part("arrays").conformed(seed, shape, dtype)
-    seed = reshape_to(cast(seed, dtype), shape)
-    return seed if type(seed) is Instruction else np.array(seed, order="C")[()]
+    if type(seed) is Instruction:
+        return reshape_to(cast(seed, dtype), shape)
+    return owner_of(seed).conformed(seed, shape, dtype)
 
 
 def read_output(y: Any) -> Value:

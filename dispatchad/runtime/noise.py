@@ -9,11 +9,12 @@ import numpy as np
 from dispatchad.cpython import other_references
 from dispatchad.ir import Instruction, Value
 from dispatchad.ir.instruction import concrete
+from dispatchad.ir.walks import backward_slice, evaluate
 from dispatchad.runtime.arguments import generators_in
 from dispatchad.tracking.draws import Draw, Log, call_with, set_state, state_of
 from dispatchad.tracking.rng_tracking import NUMPY_GLOBAL
-from dispatchad.tracking.values import CAPTURED
-from dispatchad.transforms.replay import replay
+from dispatchad.tracking.values import Captured
+from dispatchad.transforms.replay import replayed
 
 
 class Drawn:
@@ -62,7 +63,7 @@ class Noise:
         # Only the inputs that a draw depends on are read, as others may be large and far away.
         needed = _behind_draws(log)
         self._inputs = [copies[x] if x in needed else None for x in log.tape.inputs]
-        captured = [x for x, _ in log.tape.notes.get(CAPTURED, {}).values() if x in needed]
+        captured = [x for x, _ in log.tape.states.of(Captured).values() if x in needed]
         self._fixed = {copies[x]: concrete(x) for x in captured}
 
     def draw(self, numbers: Sequence[Any], args: Any) -> Drawn | None:
@@ -83,11 +84,11 @@ class Noise:
             for before, draw in self._steps:
                 if before:
                     with np.errstate(all="ignore"):
-                        replay(before, values)
+                        evaluate(before, values, replayed)
                 result = call_with(read, generators[draw.source], *draw[1:4])
                 values[draw.result] = np.asarray(result, order="C")[()]
                 drawn.values.append(values[draw.result])
-        except Exception:  # only the function itself can say what follows from it
+        except Exception:  # it counts as a failed guard, and the caller records again
             drawn.undo()
             return None
         return drawn
@@ -95,11 +96,7 @@ class Noise:
 
 def _behind_draws(log: Log) -> set[Instruction]:
     operands = [x for draw in log.draws for x in (*draw.args, *draw.kwargs.values())]
-    needed = {x for x in operands if type(x) is Instruction}
-    for entry in reversed(log.tape.instructions):
-        if entry in needed:
-            needed.update([x for x in entry.operands if type(x) is Instruction])
-    return needed
+    return backward_slice(log.tape.instructions, operands, guards=()).needed
 
 
 def _steps(log: Log, copies: dict[Instruction, Instruction]) -> list[tuple[list[Any], Draw]]:

@@ -6,20 +6,18 @@ from typing import Any
 import numpy as np
 
 from dispatchad.ir import Instruction
+from dispatchad.ir.instruction import without_hints
 from dispatchad.ir.lines import quoted
-from dispatchad.transforms.optimise.simplify import without_hints
+from dispatchad.runtime.arguments import CallInputs
+from dispatchad.runtime.version import Version
 
 
-def difference(old: Any, new: Any) -> str:
-    """What sets the version `new` apart from `old`."""
+def difference(old: Version, new: Version, inputs: CallInputs) -> str:
+    """What sets the version `new`, which was recorded for `inputs`, apart from `old`."""
     if old.signature != new.signature:
         return _changed_inputs(old.signature, new.signature)
-    if old.scalar_types not in (None, new.scalar_types):
-        return "an argument changed between float and np.float64, which matters here"
-    if old.from_jax not in (None, new.from_jax):
-        return "an array changed between NumPy's and JAX's, on which `+=` means something else"
-    if old.orders not in (None, new.orders):
-        return "an array changed between C and Fortran order, which matters here"
+    if (broken := old.broken(inputs)) is not None:
+        return broken.explain()
     agreeing = _agreeing(old, new)
     if agreeing == len(old.lines):
         return "a guard failed by the back end's rounding, or a random draw changed its form"
@@ -27,16 +25,16 @@ def difference(old: Any, new: Any) -> str:
     return f"a branch, loop count, mask or exception went another way at {line}"
 
 
-def closeness(old: Any, new: Any) -> tuple[int, int]:
+def closeness(old: Version, new: Version) -> tuple[int, int]:
     """Greatest for the old version that came nearest to serving."""
     if old.signature == new.signature:
         return 2, _agreeing(old, new)
     return int(old.signature[:-1] == new.signature[:-1]), 0
 
 
-def _agreeing(old: Any, new: Any) -> int:
+def _agreeing(old: Version, new: Version) -> int:
     """How many instructions two versions have in common at their start."""
-    alike = map(_is_alike, old.tape.instructions, new.tape.instructions)
+    alike = map(_is_alike, old.graph.instructions, new.graph.instructions)
     return sum(itertools.takewhile(bool, alike))
 
 
@@ -84,8 +82,6 @@ def _point(signature: tuple[Any, ...]) -> str:
 def _argument(signature: Any) -> str | None:
     """An argument, if its signature is that of a plain value or an array."""
     match signature:
-        case "float":
-            return "a float"
         case (type(), int() | str() | bytes() | range() | None as value):
             return f"{value!r:.40}"
         case (_, tuple() as shape, np.dtype() as dtype):

@@ -1,66 +1,32 @@
 """What tapes and compiled tapes share: finding the version that fits a call, or making one."""
 
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.devices import Backend, is_jax
+from dispatchad.backends import Backend, Choice, backend_for, owner_of
 from dispatchad.errors import InputError
-from dispatchad.ir import Value, current_recording
+from dispatchad.ir import current_recording
+from dispatchad.ir.devices import is_device_array
 from dispatchad.ir.instruction import concrete
-from dispatchad.ir.resident import is_device_array, on_host
+from dispatchad.ir.listing import annotated
 from dispatchad.rewriting import see
-from dispatchad.runtime.arguments import overlap, scalar_types, split
-from dispatchad.runtime.eager import answer_from, eager_backend, evaluate
-from dispatchad.runtime.inputs import is_tracer, read_args, read_point, tracer_refused
+from dispatchad.runtime.arguments import CallInputs
+from dispatchad.runtime.eager import answer_eagerly, answer_from, eager_choice, record_once
+from dispatchad.runtime.inputs import read_args, read_point
 from dispatchad.runtime.nans import is_debugging
 from dispatchad.runtime.noise import Drawn
-from dispatchad.runtime.request import NEW, Request, variant
+from dispatchad.runtime.plan import MISSED
+from dispatchad.runtime.request import NEW, Operator, Request, variant
 from dispatchad.runtime.run import Run
-from dispatchad.runtime.version import Version, record, writes_args
+from dispatchad.runtime.structured import Structured, answer_structured
+from dispatchad.runtime.version import Version, record
 from dispatchad.runtime.versions import Versions
+from dispatchad.structures import is_structure
 from dispatchad.tracking import as_tracked_array
 from dispatchad.tracking.exits import ACTIVE, status
-from dispatchad.tracking.watch import watched_variables
-from dispatchad.transforms.autodiff.derivatives import Operator
-
-# What a version's replay gives when the call leaves its path.
-MISSED: Any = object()
-
-
-class Call:
-    """The inputs of one call: their numbers, and the signature that a version must share."""
-
-    __slots__ = (
-        "args",
-        "arguments",
-        "backend",
-        "free",
-        "from_jax",
-        "is_tuple",
-        "point",
-        "scalar_types",
-        "signature",
-    )
-
-    def __init__(self, x: Any, args: tuple[Any, ...], backend: Backend) -> None:
-        self.backend = backend
-        self.point: list[Value] = read_point(x, stays=is_jax(backend))
-        self.is_tuple = type(x) is tuple
-        self.args = args
-        self.free: list[Any] = []
-        shapes = [(one.shape, one.dtype) for one in self.point]
-        self.arguments: Hashable = split(args, self.free) if args else ()
-        self.signature = (self.is_tuple, *shapes, self.arguments)
-        self.scalar_types = scalar_types(self.free)
-        given = (*(x if self.is_tuple else (x,)), *self.free)
-        self.from_jax = [type(one) is not np.ndarray and is_device_array(one) for one in given]
-        if any(map(is_tracer, self.free)):
-            raise tracer_refused("an array in args")
-        if not is_jax(backend):
-            self.free = list(map(on_host, self.free))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,7 +89,7 @@ class Replayable:
         self._versions.reset()
 
     def __len__(self) -> int:
-        return len(self._latest().tape)
+        return len(self._latest().graph.instructions)
 
     def __bool__(self) -> bool:
         return True
@@ -131,7 +97,7 @@ class Replayable:
     def __str__(self) -> str:
         version = self._latest()
         reasons = [f"recorded again, as {reason}" for reason in self.reasons]
-        return "\n".join([repr(self), *version.tape.listing(version.lines), *reasons])
+        return "\n".join([repr(self), *annotated(version.graph, version.lines), *reasons])
 
     def __repr__(self) -> str:
         name = getattr(self._subject.f, "__qualname__", type(self._subject.f).__name__)
@@ -142,11 +108,14 @@ class Replayable:
             subject = self._subject
             request = Request(subject.operator, NEW, subject.x)
             args = self._arguments(None, None)
-            call = Call(subject.x, args, self._backend(None, subject.x, args))
+            call = self._read(subject.x, args, None)
             request.check_point(call.point)
-            self._record(request, call).tape.release()
+            self._record(request, call)[0].tape.release()
         assert self._versions.latest is not None
         return self._versions.latest
+
+    def _read(self, x: object, args: tuple[object, ...], keyword: Choice | None) -> CallInputs:
+        return CallInputs(x, args, backend_for(self._choice(keyword, x, args)))
 
     def _function(self, x: Any) -> Callable[..., Any]:
         return self._subject.f if self._subject.y is None else writing(self._subject.f, x)
@@ -158,20 +127,17 @@ class Replayable:
         args = subject.args if args is None else read_args(args)
         return args if subject.y is None else (subject.y if y is None else y, *args)
 
-    def _record(self, request: Request, call: Call) -> Run:
-        f, earlier = self._function(request.x), self.recordings
-        run = record(f, request.x, call.point, call.args, call.free, call.backend)
+    def _record(self, request: Request, call: CallInputs) -> tuple[Run, Version]:
+        earlier = self.recordings
+        run, writes_args = record(self._function(request.x), call)
         try:
             request.check_output(run.output)
-            watched = watched_variables(run.tape)
-            version = Version(
-                run, call.signature, call.scalar_types, call.from_jax, watched.values()
-            )
-            self._versions.add(version, watched, earlier)
+            version = Version(run, call, writes_args)
+            self._versions.add(version, call, earlier)
         except BaseException:
             run.tape.release()
             raise
-        return run
+        return run, version
 
     def _check_kind(self, wanted: Operator) -> None:
         own = self._subject.operator.name
@@ -181,60 +147,89 @@ class Replayable:
                 f"function with ad.{wanted.name.capitalize()}Tape"
             )
 
-    def answer(self, request: Request, args: Any, backend: Any) -> Any:
+    def answer(self, request: Request, args: object, backend: Choice | None) -> Any:
         """Give what a fresh call of the function would."""
+        subject = self._subject
+        if type(subject.f) is Structured:
+            rest = subject.args[1:] if args is None else read_args(args)
+            return answer_structured(
+                request, lambda plain, packing: self._restated(plain, (packing, *rest), backend)
+            )
+        if is_structure(request.x):
+            raise InputError("x is a structure, but this tape was recorded with numbers and arrays")
+        return self._answer(request, args, backend)
+
+    def _restated(self, request: Request, args: tuple[object, ...], keyword: Choice | None) -> Any:
+        return self._answer(request, args, keyword)
+
+    def _answer(self, request: Request, given: object, keyword: Choice | None) -> Any:
         self._check_kind(request.operator)
         if request.operator.name == self._subject.operator.name:
             request.operator = variant(request.operator, sparse=self._subject.operator.sparse)
-        args = self._arguments(args, request.y)
+        args = self._arguments(given, request.y)
         # Within a recording, its inputs, args or closure may be tracked now.
         if current_recording() is not None or is_debugging():
-            return evaluate(request, self._function(request.x), args, backend)
-        call = Call(request.x, args, self._backend(backend, request.x, args))
+            return answer_eagerly(request, self._function(request.x), args, keyword)
+        call = self._read(request.x, args, keyword)
         request.check_point(call.point)
         self._versions.calls += 1
-        versions = self._versions.matching(call.signature, call.scalar_types, call.from_jax)
-        versions = [one for one in versions if one.suits_layout([*call.point, *call.free])]
-        if any(version.needs_separate_args for version in versions) and overlap(call.free):
-            return self._afresh(request, call)
-        for version in versions:
-            if (drawn := version.draw(call.point, call.free, call.args)) is None:
-                continue
-            if (filled := self._replay(version, request, call, drawn)) is not MISSED:
-                return filled
-            drawn.undo()
+        for version in [one for one in self._versions.kept if one.signature == call.signature]:
+            broken = version.broken(call)
+            if broken is not None and broken.forbids_tapes:
+                return self._afresh(request, call)
+            if broken is None and (drawn := version.draw(call)) is not None:
+                if (filled := self._replay(version, request, call, drawn, keyword)) is not MISSED:
+                    return filled
+                drawn.undo()
+        return self._record_again(request, call)
+
+    def _record_again(self, request: Request, call: CallInputs) -> Any:
+        self._versions.forget_outdated()
         if not self._versions.keeps_changing():
-            run = self._record(request, call)
-            if not (writes_args(run) and overlap(call.free)):
-                return self._finish(run, request, "numpy")
+            run, version = self._record(request, call)
+            if not any(a.forbids_tapes and not a.holds(*call.given) for a in version.assumptions):
+                return self._finish(run, request, backend_for("numpy"))
             run.tape.release()
         return self._afresh(request, call)
 
-    def _afresh(self, request: Request, call: Call) -> Any:
-        is_on_device = any(map(is_device_array, (*call.point, *call.free)))
-        backend = call.backend if is_on_device else "numpy"
-        return evaluate(request, self._function(request.x), call.args, backend)
+    def _afresh(self, request: Request, call: CallInputs) -> Any:
+        is_on_device = any(map(call.backend.owns, (*call.point, *call.free)))
+        backend = call.backend if is_on_device else backend_for("numpy")
+        run = record_once(request, self._function(request.x), call.args, backend)
+        return self._finish(run, request, backend)
 
-    def _backend(self, keyword: Any, x: Any, args: Any) -> Backend:
-        return eager_backend(keyword, x, args)
+    def _choice(self, keyword: Choice | None, x: object, args: object) -> Choice:
+        return eager_choice(keyword, x, args)
 
-    def _replay(self, version: Version, request: Request, call: Call, drawn: Drawn) -> Any:
+    def _replay(
+        self,
+        version: Version,
+        request: Request,
+        call: CallInputs,
+        drawn: Drawn,
+        keyword: Choice | None,
+    ) -> Any:
+        return self._interpret(version, request, call, drawn, call.backend)
+
+    def _interpret(
+        self, version: Version, request: Request, call: CallInputs, drawn: Drawn, sweeping: Backend
+    ) -> Any:
         run = version.rerun(call.point, [*call.free, *drawn.values], call.backend)
         if run is None:
             return MISSED
         self._versions.prefer(version)
-        return self._finish(run, request, call.backend)
+        return self._finish(run, request, sweeping)
 
     @staticmethod
     def _finish(run: Run, request: Request, backend: Backend) -> Any:
         try:
-            return answer_from(run, request, backend)[0]
+            return answer_from(run, request, backend)
         finally:
             run.tape.release()
 
 
 def example_of(x: Any) -> Any:
     """A plain copy of `x`, from which to record. A device array needs no copy."""
-    point = read_point(x, stays=True)
+    point = read_point(x, owner_of(*(x if type(x) is tuple else (x,))))
     point = [one if is_device_array(one) else np.array(concrete(one))[()] for one in point]
     return tuple(point) if type(x) is tuple else point[0]

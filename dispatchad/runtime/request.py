@@ -3,61 +3,119 @@
 import dataclasses
 import functools
 import math
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
+from dispatchad.backends import Backend
 from dispatchad.errors import InputError
 from dispatchad.ir import Value
-from dispatchad.ir.resident import is_device_array
+from dispatchad.ir.devices import DeviceArray, is_device_array
 from dispatchad.results import DiffResult
-from dispatchad.runtime.inputs import read_seeds
+from dispatchad.runtime.inputs import fit_seed, read_numbers
+from dispatchad.seeding.handles import Handle
 from dispatchad.seeding.kinds import CsrArray
-from dispatchad.transforms.autodiff.derivatives import Operator
+from dispatchad.transforms.autodiff.seedings import BlockShape, Pull, Push, Seeding
 
-VALUE = Operator("value", "value", order=0)
-DERIVATIVE = Operator("derivative", "derivative")
-GRADIENT = Operator("gradient", "gradient")
-JACOBIAN = Operator("jacobian", "jacobian")
-HESSIAN = Operator("hessian", "gradient", order=2)
-JVP, VJP, HVP = (Operator(name, name) for name in ("jvp", "vjp", "hvp"))
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Operator:
+    """What to take of a function. Orders above the first are Jacobians of the one before."""
+
+    name: str
+    shape: BlockShape  # of the first order
+    order: int = 1
+    sparse: bool = False  # of the highest order
+    seeding: Seeding | None = None  # if the caller gives the seeds; otherwise dispatch chooses them
+    with_value: bool = False  # it returns `(y, result)`
+
+    def shape_of_order(self, order: int) -> BlockShape:
+        if self.sparse and order == self.order:
+            return BlockShape.SPARSE
+        is_like_first = order == 1 or self.shape is BlockShape.LIKE_OUTPUT
+        return self.shape if is_like_first else BlockShape.MATRIX
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.name in ("jacobian", "hessian")
+
+    @property
+    def needs_scalar_output(self) -> bool:
+        return self.name in ("gradient", "hessian", "hvp")
+
+
+VALUE = Operator("value", BlockShape.LIKE_OUTPUT, order=0)
+DERIVATIVE = Operator("derivative", BlockShape.LIKE_OUTPUT)
+GRADIENT = Operator("gradient", BlockShape.LIKE_INPUT)
+VALUE_AND_GRADIENT = Operator("gradient", BlockShape.LIKE_INPUT, with_value=True)
+JACOBIAN = Operator("jacobian", BlockShape.MATRIX)
+HESSIAN = Operator("hessian", BlockShape.LIKE_INPUT, order=2)
+JVP = Operator("jvp", BlockShape.LIKE_OUTPUT, seeding=Push(), with_value=True)
+VJP = Operator("vjp", BlockShape.LIKE_INPUT, seeding=Pull(), with_value=True)
+HVP = Operator("hvp", BlockShape.LIKE_INPUT, seeding=Push(through_gradient=True))
+
 # In place of a result: the operator allocates one.
-NEW: Any = object()
-_VARIANTS = {(o.name, o.order, False): o for o in (DERIVATIVE, GRADIENT, JACOBIAN, HESSIAN)}
+NEW = type("New", (), {})()
+
+
+@functools.cache
+def _variant(name: str, shape: BlockShape, order: int, sparse: bool) -> Operator:
+    return Operator(name, shape, order, sparse)
 
 
 def variant(operator: Operator, order: int = 0, sparse: bool = False) -> Operator:
     """`operator` to at least `order`, and sparse if asked. Equal variants are one object."""
-    order, sparse = max(order, operator.order), bool(sparse) or operator.sparse
-    if (order, sparse) == (operator.order, operator.sparse):
+    if order <= operator.order and (operator.sparse or not sparse):
         return operator
-    changed = dataclasses.replace(operator, order=order, sparse=sparse)
-    return _VARIANTS.setdefault((operator.name, order, sparse), changed)
+    order, sparse = max(order, operator.order), bool(sparse) or operator.sparse
+    return _variant(operator.name, operator.shape, order, sparse)
 
 
-def dense(operator: Operator) -> Operator:
-    return _VARIANTS[operator.name, operator.order, False] if operator.sparse else operator
+def for_result(operator: Operator, result: object) -> Operator:
+    """The variant that fills all of `result`."""
+    if result is NEW:
+        return operator
+    return variant(operator, _order_held(result), operator.is_matrix and _holds_sparse(result))
+
+
+def _order_held(result: object) -> int:
+    if type(result) is tuple:
+        return max(map(_order_held, result), default=0)
+    return len(result.derivs) if isinstance(result, DiffResult) else 0
+
+
+def _holds_sparse(result: object) -> bool:
+    if isinstance(result, DiffResult):
+        return _holds_sparse(result.derivs[-1:])
+    return (
+        any(map(_holds_sparse, result)) if type(result) is tuple else isinstance(result, CsrArray)
+    )
 
 
 @dataclasses.dataclass(slots=True)
 class Request:
-    operator: Operator
+    asked: Operator
     result: Any
     x: Any
     seed: Any = None
-    with_value: bool = False  # return `(y, result)`
     y: Any = None  # in the writing form, the array that receives the value
+    # For a structure: from a handle for each of its arrays to the `input` that methods receive.
+    arrange: Callable[[Sequence[Handle]], object] | None = None
+    operator: Operator = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
-        if self.result is not NEW:
-            is_matrix = self.operator.name in ("jacobian", "hessian")
-            sparse = is_matrix and _holds_sparse(self.result)
-            self.operator = variant(self.operator, order_held(self.result), sparse)
+        self.operator = for_result(self.asked, self.result)
+
+    @property
+    def members(self) -> tuple[Any, ...]:
+        """The inputs that `x` stands for."""
+        return self.x if type(self.x) is tuple else (self.x,)
+
+    @property
+    def device_input(self) -> DeviceArray | None:
+        return next(filter(is_device_array, self.members), None)
 
     def check_point(self, point: Sequence[Value]) -> None:
-        if self.operator.first == "derivative" and any(x.shape for x in point):
+        if self.operator.name == "derivative" and any(x.shape for x in point):
             raise InputError(
                 "derivative takes a scalar, but this input is an array. Use gradient for a scalar "
                 "output, or jacobian"
@@ -66,61 +124,23 @@ class Request:
             raise InputError("derivatives above the second order need a single input, not a tuple")
 
     def check_output(self, y: Value) -> None:
-        if self.operator.first in ("gradient", "hvp") and y.shape and math.prod(y.shape) != 1:
+        if y.shape and self.operator.needs_scalar_output and math.prod(y.shape) != 1:
             raise InputError(
                 f"{self.operator.name} needs a scalar output, but the function's has shape "
                 f"{y.shape}. Sum it, or use jacobian"
             )
 
-    def read_seeds(self, point: Sequence[Value], y: Value, stays: bool = False) -> list[Value]:
-        """Check that the output suits the operator, and return the seeds that it needs."""
+    def read_seeds(self, point: Sequence[Value], y: Value, backend: Backend) -> list[Value]:
+        """Check that the output suits the operator, and return the seeds that the caller gave."""
         self.check_output(y)
-        operator = self.operator
-        if operator.first == "vjp":
-            return read_seeds(self.seed, [y], False, "w", stays)
-        if operator.first in ("jvp", "hvp"):
-            return read_seeds(self.seed, point, type(self.x) is tuple, "v", stays)
-        if operator.name in ("jacobian", "hessian") and not operator.sparse:
-            columns = sum(math.prod(x.shape) for x in point)
-            rows = math.prod(y.shape) if operator.name == "jacobian" else columns
-            _check_fits_in_memory(rows, columns, point[0].dtype.itemsize)
-        return []
-
-
-@functools.cache
-def _memory() -> float:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):  # not a POSIX system
-        return math.inf
-
-
-def _check_fits_in_memory(rows: int, columns: int, itemsize: int) -> None:
-    size = rows * columns * itemsize
-    if 2 * size > _memory():  # the sweep's own copy, and the result
-        raise InputError(
-            f"a dense {rows:,} by {columns:,} derivative takes {size / 1e9:,.1f} GB, which does "
-            "not fit in memory beside its workspace. Pass sparse=True, or use jvp, vjp or hvp"
-        )
-
-
-def order_held(result: Any) -> int:
-    if type(result) is tuple:
-        return max(map(order_held, result), default=0)
-    return len(result.derivs) if isinstance(result, DiffResult) else 0
-
-
-def _holds_sparse(result: Any) -> bool:
-    if isinstance(result, DiffResult):
-        return _holds_sparse(result.derivs[-1:])
-    return (
-        any(map(_holds_sparse, result)) if type(result) is tuple else isinstance(result, CsrArray)
-    )
-
-
-def jax_input(x: Any) -> Any:
-    """The first `jax.Array` among the inputs, or None."""
-    for one in x if type(x) is tuple else (x,):
-        if type(one) is not np.ndarray and is_device_array(one):
-            return one
-    return None
+        if self.operator.seeding is None:
+            return []
+        if self.operator is VJP:
+            return [fit_seed(read_numbers(self.seed, "w", backend), y.shape, y.dtype, "w")]
+        is_tuple = type(self.x) is tuple
+        if is_tuple and (type(self.seed) is not tuple or len(self.seed) != len(point)):
+            raise InputError(
+                f"x is a tuple of {len(point)} inputs, so v must be a tuple of as many"
+            )
+        pairs = zip(self.seed if is_tuple else (self.seed,), point, strict=True)
+        return [fit_seed(read_numbers(v, "v", backend), x.shape, x.dtype, "v") for v, x in pairs]

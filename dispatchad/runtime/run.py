@@ -1,18 +1,18 @@
 """One run of the user's function, and the derivatives taken from it."""
 
 import dataclasses
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dispatchad import trees
-from dispatchad.backends.devices import Backend, is_jax, jax_part
+from dispatchad.backends import Backend, backend_for
 from dispatchad.errors import InputError
 from dispatchad.ir import Instruction, Recording, Value
+from dispatchad.ir.devices import can_exist, on_host
 from dispatchad.ir.instruction import concrete, held
-from dispatchad.ir.resident import is_device_array, on_host
+from dispatchad.ir.walks import WithOuterValues, evaluate
 from dispatchad.rewriting import see
 from dispatchad.runtime.inputs import explain_arity, read_output
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedReal, wrap
@@ -22,7 +22,7 @@ from dispatchad.tracking.exits import map_tracked
 from dispatchad.tracking.immutability import mark_input
 from dispatchad.tracking.rng_tracking import watching_globals
 from dispatchad.tracking.storage import Storage
-from dispatchad.transforms.replay import replay
+from dispatchad.transforms.replay import replayed
 
 
 @dataclasses.dataclass
@@ -30,12 +30,15 @@ class Run:
     """A recording with its output. It must be released once it has been swept."""
 
     tape: Recording
-    variables: list[Instruction]
-    output: Value = None
-    aux: Any = None
+    backend: Backend  # the one that it was started for
+    variables: list[Instruction] = dataclasses.field(default_factory=list)
+    output: Value = dataclasses.field(init=False)
+    aux: object = None
     # For an input that an outer recording tracks, that recording's instruction.
     outer: dict[Instruction, Value] = dataclasses.field(default_factory=dict)
-    device_backend: Backend | None = None  # if it is recorded on a device
+    # What each instruction has become in the outer recording, and how many have got there.
+    _lifted: WithOuterValues = dataclasses.field(default_factory=WithOuterValues)
+    _lifted_count: int = 0
 
     @property
     def is_nested(self) -> bool:
@@ -44,30 +47,41 @@ class Run:
         is_outers = type(output) is Instruction and output.tape is not self.tape
         return bool(self.outer) or self.tape.reads_outer or is_outers
 
+    def __post_init__(self) -> None:
+        self.is_on_device = self.tape.site is not None
+
+    def lifted(self, x: Value) -> Any:
+        """What `x` is to an outer recording's code, on whose tape this run is repeated for that."""
+        values, entries = self._lifted, self.tape.instructions
+        if len(values) < len(entries) + len(self.tape.inputs):
+            new = [one for one in self.tape.inputs if one not in values]
+            values.update({one: self.outer.get(one) or concrete(one) for one in new})
+            with np.errstate(all="ignore"):
+                evaluate(entries[self._lifted_count :], values, replayed)
+            self._lifted_count = len(entries)
+        x = values[x] if type(x) is Instruction else x
+        return wrap(x) if type(x) is Instruction else np.array(x)[()]
+
 
 def start(
-    point: Sequence[Value], kept: bool = False, backend: Backend = "numpy", data: Sequence[Any] = ()
+    point: Sequence[Value],
+    kept: bool = False,
+    backend: Backend | None = None,
+    data: Sequence[object] = (),
 ) -> Run:
     """A new recording, with an input for each value in `point`.
 
-    For the jax back end it is made on a device, if the point or any of `data` is on one.
+    It is made on the back end's device, if the point or any of `data` is on one.
     """
-    arrays = (
-        [x for x in map(held, (*point, *data)) if is_device_array(x)] if is_jax(backend) else []
-    )
-    if arrays:
-        run = Run(
-            jax_part("recording").DeviceRecording(arrays, backend), [], device_backend=backend
-        )
-    else:
-        run = Run(Recording(kept=kept), [])
+    backend = backend or backend_for("numpy")
+    run = Run(backend.recording([*map(held, point), *map(held, data)], kept), backend)
     run.variables = [add_input(run, x, active=True) for x in point]
     return run
 
 
 def add_input(run: Run, x: Value, active: bool) -> Instruction:
     numbers = held(x)
-    if run.device_backend is None or not is_device_array(numbers):
+    if not (run.is_on_device and run.backend.owns(numbers)):
         # A copy, as the function may reach the caller's array by another way and change it.
         numbers = np.array(on_host(concrete(x)), order="A")[()]
     entry = run.tape.add_input(numbers.shape, numbers.dtype, active, numbers)
@@ -78,8 +92,8 @@ def add_input(run: Run, x: Value, active: bool) -> Instruction:
 
 
 def mark_point(run: Run, x: Any) -> None:
-    """Note which inputs came as JAX's arrays, as they may have left their device since."""
-    if "jax" in sys.modules:
+    """Note which inputs came as device arrays, as they may have left their device since."""
+    if can_exist():
         for entry, given in zip(run.variables, x if type(x) is tuple else (x,), strict=True):
             mark_input(entry, given)
 
@@ -112,20 +126,6 @@ def _split_aux(returned: Any) -> tuple[Any, Any]:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise InputError("with has_aux=True the function must return a pair, (y, aux)")
     return returned[0], returned[1]
-
-
-class Lifted:
-    """A nested run repeated on the outer recording, so that its results can be differentiated."""
-
-    def __init__(self, run: Run) -> None:
-        self._values = {x: run.outer[x] if x in run.outer else concrete(x) for x in run.tape.inputs}
-        with np.errstate(all="ignore"):
-            replay(run.tape.instructions, self._values)
-
-    def __call__(self, x: Value) -> Any:
-        """What `x` is to the outer recording's code."""
-        x = self._values.get(x, x) if type(x) is Instruction else x
-        return wrap(x) if type(x) is Instruction else np.array(x)[()]
 
 
 def untracked_aux(run: Run, lift: Callable[[Value], Any]) -> Any:

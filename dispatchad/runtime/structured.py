@@ -1,20 +1,22 @@
 """A request about a structure, restated as one about plain inputs."""
 
 import dataclasses
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.devices import jax_part
+from dispatchad.backends import owner_of
 from dispatchad.errors import InputError
-from dispatchad.ir.resident import is_device_array
+from dispatchad.ir.devices import is_device_array
 from dispatchad.results import DiffResult
 from dispatchad.rewriting import see
-from dispatchad.runtime.inputs import is_tracer
 from dispatchad.runtime.request import NEW, Request
-from dispatchad.structures.containers import entries
+from dispatchad.seeding import extract_result_, seeded_reverse_pass_
+from dispatchad.seeding.handles import Handle, handle
+from dispatchad.structures.containers import Tangent, entries
 from dispatchad.structures.parts import (
     as_vector,
     filled,
@@ -24,7 +26,9 @@ from dispatchad.structures.parts import (
     slots,
     tangent_from,
     treedef_of,
+    with_slots_replaced,
 )
+from dispatchad.tables import is_built_in, resolved
 from dispatchad.tracking.exits import PLAIN, status
 from dispatchad.trees import rebuilt
 
@@ -76,9 +80,7 @@ def unpack(x: Any, as_vectors: bool) -> tuple[Any, Packing]:
 
 
 def _as_vector(leaves: list[Any]) -> Any:
-    is_jaxs = any(is_device_array(leaf) or is_tracer(leaf) for leaf in leaves)
-    is_plain = is_jaxs and status(leaves) is PLAIN
-    return jax_part("arrays").joined(leaves) if is_plain else as_vector(leaves)
+    return owner_of(*leaves).joined(leaves) if status(leaves) is PLAIN else as_vector(leaves)
 
 
 def answer_structured(request: Request, answer: Callable[[Request, Packing], Any]) -> Any:
@@ -90,15 +92,17 @@ def answer_structured(request: Request, answer: Callable[[Request, Packing], Any
     is_matrix = name in ("jacobian", "hessian", "value") or request.operator.order > 1
     is_flat = isinstance(storage, np.ndarray) or is_device_array(storage)
     x, packing = unpack(request.x, as_vectors=is_matrix or is_flat)
-    restated = dataclasses.replace(request, x=x)
+    restated = Request(request.asked, result, x, request.seed, request.y)
     if name in ("jvp", "hvp"):
         restated.seed = tuple(_seed_leaves(packing, request.seed))
     if packing.as_vectors or name == "jvp":
         return answer(restated, packing)
     if result is NEW:
         found = answer(restated, packing)
-        tangent = tangent_from(packing.treedef, iter(found[1] if request.with_value else found))
-        return (found[0], tangent) if request.with_value else tangent
+        tangent = tangent_from(
+            packing.treedef, iter(found[1] if request.operator.with_value else found)
+        )
+        return (found[0], tangent) if request.operator.with_value else tangent
     return _fill(restated, packing, answer)
 
 
@@ -110,32 +114,64 @@ def _seed_leaves(packing: Packing, seed: Any) -> Any:
     return [np.zeros(s.shape) if leaf is None else leaf for leaf, s in zip(leaves, of, strict=True)]
 
 
+def _has_own_method(treedef: object, result: object) -> bool:
+    """Whether a method of the user's takes `result` with the whole structure as its input."""
+    if type(result) in (dict, list, tuple, DiffResult) or isinstance(result, np.ndarray | Tangent):
+        return False
+    input = with_slots_replaced(treedef, lambda slot: handle(np.broadcast_to(0.0, slot.shape)))
+    given = (result, handle(np.float64(0)), input)
+    methods = resolved(extract_result_, *given), resolved(seeded_reverse_pass_, *given, None)
+    return not all(map(is_built_in, methods))
+
+
+def _results_for(treedef: object, result: object) -> list[object]:
+    """A result for each array. Those of a DiffResult share its value."""
+    if isinstance(result, DiffResult):
+        leaves = leaves_of(treedef, result.gradient, "the result")
+        return [DiffResult(result.value, leaf) for leaf in leaves]
+    return leaves_of(treedef, result, "the result")
+
+
+def _gathered(treedef: object, result: object, parts: list[Any]) -> object:
+    """`result`, with what those for its arrays have been filled with."""
+    if not isinstance(result, DiffResult):
+        return _updated(result, tangent_from(treedef, iter(parts)))
+    tangent = tangent_from(treedef, (part.gradient for part in parts))
+    result.value, result.gradient = parts[0].value, _updated(result.gradient, tangent)
+    return result
+
+
+def _inputs_for(treedef: object, is_whole: bool, handles: Iterator[Handle]) -> list[object]:
+    if is_whole:
+        return [with_slots_replaced(treedef, lambda _: next(handles))]
+    return [next(handles) for _ in slots(treedef)]
+
+
 def _fill(request: Request, packing: Packing, answer: Callable[[Request, Packing], Any]) -> Any:
-    result = request.result
-    members = [(packing.treedef, result)]
-    if packing.is_tuple and type(result) is tuple and len(result) == len(packing.treedefs):
-        members = list(zip(packing.treedefs, result, strict=True))
-    # Each array gets a result of its own, which shares its member's value.
+    result, treedefs = request.result, packing.treedefs
+    if _has_own_method(packing.treedef, result):
+        request.arrange = lambda handles: _inputs_for(packing.treedef, True, iter(handles))[0]
+        return answer(request, packing)
+    is_split = packing.is_tuple and type(result) is tuple and len(result) == len(treedefs)
+    members = list(zip(treedefs, result, strict=True)) if is_split else [(packing.treedef, result)]
+    wholes = [is_split and _has_own_method(*member) for member in members]
     groups = [
-        [DiffResult(one.value, leaf) for leaf in leaves_of(treedef, one.gradient, "the result")]
-        if isinstance(one, DiffResult)
-        else leaves_of(treedef, one, "the result")
-        for treedef, one in members
+        [one] if is_whole else _results_for(treedef, one)
+        for (treedef, one), is_whole in zip(members, wholes, strict=True)
     ]
-    request.result = tuple(leaf for group in groups for leaf in group)
+
+    def arrange(handles: Sequence[Handle]) -> object:
+        each = itertools.repeat(iter(handles))
+        return tuple(itertools.chain(*map(_inputs_for, treedefs, wholes, each)))
+
+    request.result = tuple(itertools.chain(*groups))
+    request.arrange = arrange if any(wholes) else None
     found = iter(answer(request, packing))
-    done = []
-    for (treedef, one), group in zip(members, groups, strict=True):
-        parts = [next(found) for _ in group]
-        if isinstance(one, DiffResult):
-            tangent = tangent_from(treedef, (part.gradient for part in parts))
-            one.value, one.gradient = parts[0].value, _updated(one.gradient, tangent)
-        done.append(
-            one
-            if isinstance(one, DiffResult)
-            else _updated(one, tangent_from(treedef, iter(parts)))
-        )
-    return tuple(done) if members[0][1] is not result else done[0]
+    done = [
+        next(found) if is_whole else _gathered(*member, [next(found) for _ in group])
+        for member, is_whole, group in zip(members, wholes, groups, strict=True)
+    ]
+    return tuple(done) if is_split else done[0]
 
 
 def _updated(old: Any, new: Any) -> Any:

@@ -3,16 +3,16 @@
 import collections
 import copy
 import warnings
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Container
 
 from dispatchad.cpython import UNKNOWN_LINE
 from dispatchad.errors import user_line
 from dispatchad.forks import new_lock
 from dispatchad.ir.lines import quoted
+from dispatchad.runtime.arguments import CallInputs
+from dispatchad.runtime.plan import CallPlan
 from dispatchad.runtime.reasons import closeness, difference
 from dispatchad.runtime.version import Version
-from dispatchad.tracking.watch import Watched, is_rebound
 
 MOST_VERSIONS = 16
 # Each call forgives this much of one recording, so that a path that settles is kept again.
@@ -28,30 +28,24 @@ class Versions:
         self.latest: Version | None = None
         self.recordings = 0
         self.calls = 0
-        self.epoch = 0  # changes whenever the first version to try does
-        self.watched: tuple[Watched, ...] = ()
+        # For each kind of call, a plan for each version that has answered one, the latest first.
+        self.plans: dict[tuple[object, ...], tuple[CallPlan, ...]] = {}
         self.reasons: collections.deque[str] = collections.deque(maxlen=_MOST_REASONS)
         self._why_none = ""  # why the last recording is not among those kept
-        self._watched: dict[Any, Watched] = {}
         self._churn, self._calls_forgiven, self._has_warned = 0.0, 0, False
         self._lock = new_lock()
 
-    def forget_if_rebound(self) -> None:
-        if is_rebound(self.watched):
-            names = {key[1] for key, one in self._watched.items() if is_rebound((one,))}
-            self._clear(f"{' and '.join(sorted(names))} had been rebound")
+    def forget_outdated(self) -> None:
+        """Drop the versions that no call could use any more."""
+        lasting = [(v, one) for v in self.kept for one in v.assumptions if one.outdates]
+        broken = {version: one for version, one in lasting if not one.holds((), ())}
+        if broken:
+            self._forget(broken, next(iter(broken.values())).explain())
 
-    def matching(
-        self, signature: Hashable, scalar_types: list[type], from_jax: list[bool]
-    ) -> list[Version]:
-        self.forget_if_rebound()
-        return [
-            v
-            for v in self.kept
-            if v.signature == signature
-            and v.scalar_types in (None, scalar_types)
-            and v.from_jax in (None, from_jax)
-        ]
+    def _forget(self, versions: Container[Version], why: str) -> None:
+        with self._lock:
+            self._keep([version for version in self.kept if version not in versions])
+            self.latest, self._why_none = next(iter(self.kept), None), why
 
     def prefer(self, version: Version) -> None:
         if self.kept[:1] == (version,):
@@ -60,51 +54,55 @@ class Versions:
             if version in self.kept:  # another thread may have dropped it as stale
                 self._put_first(version)
 
-    def _put_first(self, version: Version) -> None:
-        others = [other for other in self.kept if other is not version]
-        self.kept, self.latest = (version, *others[: MOST_VERSIONS - 1]), version
-        self.epoch += 1
+    def prefer_plan(self, key: tuple[object, ...], plan: CallPlan) -> None:
+        with self._lock:
+            if plan.version in self.kept:
+                self._put_first(plan.version)
+                others = [one for one in self.plans.get(key, ()) if one.version is not plan.version]
+                self.plans[key] = (plan, *others)
 
-    def add(self, version: Version, watched: dict[Hashable, Watched], earlier: int) -> None:
+    def _put_first(self, version: Version) -> None:
+        self._keep([version, *[other for other in self.kept if other is not version]])
+        self.latest = version
+
+    def _keep(self, versions: list[Version]) -> None:
+        kept = tuple(versions[:MOST_VERSIONS])
+        if not set(self.kept) <= set(kept):
+            for key, plans in list(self.plans.items()):
+                self.plans[key] = tuple([plan for plan in plans if plan.version in kept])
+        self.kept = kept
+
+    def add(self, version: Version, inputs: CallInputs, earlier: int) -> None:
         """`earlier` is the number of recordings that there were when this one began."""
         with self._lock:
             if self.recordings:
-                self.reasons.append(self._reason_for(version))
+                self.reasons.append(self._reason_for(version, inputs))
             self._why_none = "" if version.reusable else _why_unkept(version)
             if version.reusable:
-                self._watched = {**self._watched, **watched}
-                self.watched = tuple(self._watched.values())
                 self._put_first(version)
                 # Threads that meet a new path together all record it, and it counts once.
                 self._churn += self.recordings == earlier
             self.recordings += 1
             self.latest = self.latest or version
 
-    def _reason_for(self, version: Version) -> str:
+    def _reason_for(self, version: Version, inputs: CallInputs) -> str:
         alike = [old for old in self.kept if old.signature == version.signature]
         if not alike and (self._why_none or not self.kept):
             return self._why_none or "another thread was recording at the same time"
-        return difference(max(self.kept, key=lambda old: closeness(old, version)), version)
+        return difference(max(self.kept, key=lambda old: closeness(old, version)), version, inputs)
 
     def inherit(self, other: "Versions") -> None:
-        """Start from the recordings of `other`, but with none of its kernels."""
+        """Start from the recordings of `other`, but with nothing compiled."""
         self.kept = tuple(map(copy.copy, other.kept))
         for version in self.kept:
-            version.compiled = {}
+            version.executables = {}
         self.latest = self.kept[0] if self.kept else other.latest
         self.recordings, self._why_none = other.recordings, other._why_none
         self.reasons.extend(list(other.reasons))
-        self.watched, self._watched = other.watched, other._watched
 
     def reset(self) -> None:
-        self._clear("reset() had been called")
+        self._forget(self.kept, "reset() had been called")
         self._churn = 0.0
-
-    def _clear(self, why: str) -> None:
-        with self._lock:
-            self.kept, self.latest, self.watched, self._watched = (), None, (), {}
-            self.epoch += 1
-            self._why_none = why
 
     def keeps_changing(self) -> bool:
         """Whether new paths come so often that they are no longer worth keeping."""

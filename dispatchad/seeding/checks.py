@@ -8,7 +8,7 @@ import numpy as np
 from dispatchad.errors import InputError, UntrackedError
 from dispatchad.ir import refuse
 from dispatchad.results import DiffResult
-from dispatchad.seeding.handles import Layout, content_of
+from dispatchad.seeding.handles import Handle, Layout, content_of
 from dispatchad.seeding.kinds import CsrArray, Storage, Tuple
 from dispatchad.tables import built_in, resolved, table
 from dispatchad.tracking.exits import ACTIVE, status
@@ -28,7 +28,7 @@ def check_storage(storage: Any, layout: Layout, content: Any, what: str = "resul
     """Raise unless an array or a number can take `content`, which has `layout`."""
     if is_exact_fit(storage, content) or (isinstance(storage, float) and not layout.table):
         return
-    if not isinstance(storage, Storage):  # type: ignore[misc]
+    if not isinstance(storage, Storage):
         raise unfit_type(storage, what)
     shape: Any = getattr(storage, "shape", ())
     allowed = [layout.table, layout.natural, (math.prod(layout.table),)]
@@ -89,7 +89,7 @@ def _(result: Any, *, output: Any, input: Any) -> Any:
 @built_in(_check_result)
 def _(result: Storage, *, output: Any, input: Any) -> Any:
     if type(input) is tuple:
-        _check_count(result, input)
+        check_count(result, input)
     check_storage(result, input.layouts[-1], of_order(input, -1, "derivs"))
 
 
@@ -98,6 +98,8 @@ def _(result: DiffResult, *, output: Any, input: Any) -> Any:
     first = input
     while type(first) is tuple:
         first = first[0]
+    if not isinstance(first, Handle):  # a structure, which only a method of the user's is given
+        return
     if 0 < len(result.derivs) < len(first.layouts):
         raise InputError("this DiffResult has no room for a Hessian; use ad.HessianResult(x)")
     value = content_of(output)
@@ -109,7 +111,7 @@ def _(result: DiffResult, *, output: Any, input: Any) -> Any:
 
 @built_in(_check_result)
 def _(result: Tuple, *, output: Any, input: Any) -> Any:
-    _check_count(result, input)
+    check_count(result, input)
     for one, one_input in zip(result, input, strict=True):
         check_result(one, output, one_input)
 
@@ -118,12 +120,12 @@ def _check_each(storage: Any, layouts: Any, contents: Any) -> None:
     if type(layouts) is Layout and type(storage) is not tuple:
         check_storage(storage, layouts, contents, "DiffResult's derivative")
         return
-    _check_count(storage, layouts)
+    check_count(storage, layouts)
     for parts in zip(storage, layouts, contents, strict=True):
         _check_each(*parts)
 
 
-def _check_count(result: Any, inputs: Any) -> None:
+def check_count(result: Any, inputs: Any) -> None:
     if type(inputs) is not tuple:
         raise InputError("the result is a tuple, but x is not; pass one array or DiffResult")
     if type(result) is not tuple or len(result) != len(inputs):

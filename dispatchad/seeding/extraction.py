@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.devices import jax_part
-from dispatchad.ir.resident import is_device_array, on_host
+from dispatchad.backends import owner_of
+from dispatchad.ir.devices import is_device_array, on_host
 from dispatchad.results import DiffResult
 from dispatchad.seeding.checks import check_result, is_exact_fit, of_order, unfit_type
-from dispatchad.seeding.handles import Handle, content_of
-from dispatchad.seeding.kinds import CsrArray, Storage, Swept, Tuple
+from dispatchad.seeding.handles import Handle, content_of, swept
+from dispatchad.seeding.kinds import CsrArray, Storage, Tuple
 from dispatchad.seeding.sparse import empty_csr
 from dispatchad.seeding.storing import store
 from dispatchad.tables import FALLBACK, built_in, resolved, table
@@ -47,7 +47,7 @@ def _(output: Any, input: Tuple) -> Any:
 def _allocate(shape: tuple[int, ...], input: Any) -> Any:
     dtype = getattr(input, "dtype", None)
     if is_device_array(getattr(input, "content", None)) and not input.nested:
-        return jax_part("arrays").zeros_beside(input.content, shape, dtype)
+        return owner_of(input.content).zeros(shape, input.dtype, beside=input.content)
     make = np.zeros if not shape or getattr(input, "nested", True) else np.empty
     storage = make(shape, dtype if dtype is not None and dtype.kind == "f" else float)
     if not shape:
@@ -61,12 +61,10 @@ def extract_result_(result: Any, output: Any, *input: Any) -> Any:
 
 
 @built_in(extract_result_)
-def _(result: Storage, output: Any, input: Swept) -> Any:
-    if input.filled is result:
-        input.filled = None
-        return result
-    content = input.derivs[-1]
-    if is_exact_fit(result, content):
+def _(result: Storage, output: Any, input: Handle) -> Any:
+    swept(input)
+    content = of_order(input, -1, "derivs")
+    if type(result) is np.ndarray and is_exact_fit(result, content):
         result[...] = content
         return result
     check_result(result, output, input)
@@ -74,24 +72,19 @@ def _(result: Storage, output: Any, input: Swept) -> Any:
 
 
 @built_in(extract_result_)
-def _(result: DiffResult, output: Swept, input: Swept) -> Any:
-    if input.filled is None:
-        storage, contents = result.derivs, input.derivs
-        is_usual = type(result) is DiffResult and type(result.value) is np.float64
-        is_usual = is_usual and not output.shape and len(storage) == 1 == len(contents)
-        if not (is_usual and is_exact_fit(storage[0], contents[0])):
-            return _fill_every_order(result, output, input)
-        storage[0][...] = contents[0]
-    input.filled, result.value = None, output.content[()]
-    return result
-
-
-@built_in(extract_result_)
-def _fill_every_order(result: DiffResult, output: Any, input: Swept | Tuple) -> Any:
+def fill_diff_result(result: DiffResult, output: Any, input: Handle | Tuple) -> Any:
+    """Every order that it has room for, and the value too."""
+    swept(input)
     check_result(result, output, input)
     orders = enumerate(result.derivs)
     result.derivs = tuple([store(storage, of_order(input, k, "derivs")) for k, storage in orders])
-    return resolved(extract_result_value_, result, output)(result, output)
+    return with_value(result, output)
+
+
+def with_value(result: object, output: object) -> Any:
+    """Store the value. A method of the user's that fills `result` need not return it."""
+    filled = resolved(extract_result_value_, result, output)(result, output)
+    return result if filled is None else filled
 
 
 @built_in(extract_result_)
@@ -111,9 +104,9 @@ def _(result: Storage, output: Any) -> Any:
 
 
 @built_in(extract_result_)
-def _(result: DiffResult, output: Any) -> Any:
-    result.derivs = extract_result_(result.derivs, output)
-    return extract_result_value_(result, output)
+def zero_diff_result(result: DiffResult, output: Any) -> Any:
+    result.derivs = resolved(extract_result_, result.derivs, output)(result.derivs, output)
+    return with_value(result, output)
 
 
 @built_in(extract_result_)

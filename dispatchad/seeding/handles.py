@@ -1,4 +1,4 @@
-"""The output, input and tape that the dispatch tables receive."""
+"""The output and input that the dispatch tables receive."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,9 +7,16 @@ import numpy as np
 
 from dispatchad.errors import InputError
 from dispatchad.ir import Instruction, Shape
-from dispatchad.ir.resident import is_device_array, on_host
+from dispatchad.ir.devices import is_device_array, on_host
 from dispatchad.primitives.arithmetic import stop_gradient
 from dispatchad.structures.containers import members
+from dispatchad.structures.parts import (
+    parts_of,
+    slot_of,
+    tangent_from,
+    with_charts_at_origin,
+    with_slots_replaced,
+)
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedReal, wrap
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import map_tracked
@@ -31,8 +38,9 @@ class Handle:
     content: Any
     derivs: list[Any]
     layouts: tuple[Layout, ...]
-    filled: Any = None  # an array that the kernel has just filled, in place of `derivs`
     nested: bool  # whether an outer recording tracks the derivatives
+    position = 0  # of an input, among those that `x` stands for
+    sweep: Callable[[], None] | None = None  # what gives an input its `derivs`, during the call
     shape: Shape
 
     def __init__(self, content: Any, layouts: tuple[Layout, ...] = (), nested: bool = False):
@@ -77,21 +85,6 @@ def handle(content: Any, layouts: tuple[Layout, ...] = (), nested: bool = False)
     return (ArrayHandle if content.shape else RealHandle)(content, layouts, nested)
 
 
-class Sweep:
-    """The `tape` that the methods receive. One sweep serves every input, so it runs only once."""
-
-    __slots__ = ("pending",)
-
-    def __init__(self, pending: Callable[[], None] | None = None) -> None:
-        self.pending = pending
-
-    def sweep(self) -> None:
-        """Seed the output and propagate, after which `deriv` can read each input."""
-        if self.pending is not None:
-            pending, self.pending = self.pending, None
-            pending()
-
-
 def content_of(output: Any) -> Any:
     """The numbers of an output, which is plain if it is constant."""
     return output.content if isinstance(output, Handle) else np.asarray(output)
@@ -110,7 +103,7 @@ def value(tracked: Any) -> Any:
     Anything else is returned as it is, but for the tracked values inside containers, dataclasses
     and objects of your own classes.
     """
-    return map_tracked(_value, tracked, members)
+    return map_tracked(_value, with_charts_at_origin(tracked), members)
 
 
 def _value(tracked: Any) -> Any:
@@ -125,13 +118,40 @@ def _value(tracked: Any) -> Any:
     return numbers.copy() if isinstance(numbers, np.ndarray) else numbers
 
 
-def deriv(tracked: Any) -> Any:
-    """The operator's derivative with respect to an input, in a method of `dispatchad.seeding`."""
-    if type(tracked) is tuple:
-        return tuple(map(deriv, tracked))
-    if not isinstance(tracked, Handle) or not tracked.derivs:
+def handles_in(input: object) -> list[Handle]:
+    """`input` is a handle, or a tuple or structure of them."""
+    if isinstance(input, Handle):
+        return [input]
+    return [one for one in parts_of(input) if isinstance(one, Handle)]
+
+
+def treedef_around(input: object) -> object:
+    return with_slots_replaced(input, slot_of, of=Handle)
+
+
+def shaped_like(input: object, part: Callable[[Handle], object]) -> Any:
+    """A tangent of `input`, given the part for each of its handles."""
+    if isinstance(input, Handle):
+        return part(input)
+    return tangent_from(treedef_around(input), map(part, handles_in(input)))
+
+
+def swept(input: object) -> None:
+    """Run the sweep now, if a method reads a derivative without having asked for it."""
+    first = handles_in(input)[:1]
+    if first and not first[0].derivs and first[0].sweep is not None:
+        first[0].sweep()
+    if not first or not first[0].derivs:
         raise InputError(
-            "only an input has a derivative, and only after the sweep. Call ad.deriv(input) in a "
-            "method of extract_result_, or after tape.sweep() in one of seeded_reverse_pass_"
+            "only an input has a derivative, and only while its operator runs. Call "
+            "ad.deriv(input) in a method of extract_result_ or seeded_reverse_pass_"
         )
-    return fresh(tracked.derivs[-1])
+
+
+def deriv(tracked: object) -> Any:
+    """The operator's derivative with respect to an input, in a method of `dispatchad.seeding`.
+
+    For a tuple of inputs it is a tuple, and for a structure, the structure's gradient.
+    """
+    swept(tracked)
+    return shaped_like(tracked, lambda one: fresh(one.derivs[-1]))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from dispatchad.tracking import Tracked
+from dispatchad.ir import Array
 
 
 class _Unimported(abc.ABC):
@@ -26,7 +26,7 @@ class _Unimported(abc.ABC):
         return any(getattr(module, name, None) in kind.__mro__ for name in cls.names)
 
 
-class JaxArray(_Unimported):
+class OnDevice(_Unimported):
     module, names = "jax", ("Array",)
 
     @classmethod
@@ -39,13 +39,11 @@ class CsrArray(_Unimported):
     module, names = "scipy.sparse", ("csr_array", "csr_matrix")
 
 
-# Plum needs these bare (a parameter, as in `tuple[Any, ...]`, turns its cache off), and mypy does
-# not know what dispatch has already established about them.
+# Plum needs these bare (a parameter, as in `tuple[Any, ...]`, turns its cache off), and mypy needs
+# the parameters.
 if TYPE_CHECKING:
     Tuple: TypeAlias = tuple[Any, ...]
-    Storage: TypeAlias = Any
-    Swept: TypeAlias = Any
+    Storage: TypeAlias = Array | np.floating[Any] | float | OnDevice | CsrArray
 else:
     Tuple = tuple
-    Storage = np.ndarray | numbers.Real | JaxArray | CsrArray
-    Swept = Tracked
+    Storage = np.ndarray | numbers.Real | OnDevice | CsrArray

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.backends.devices import jax_part
-from dispatchad.ir.resident import on_host
-from dispatchad.seeding.kinds import CsrArray, JaxArray, Tuple
+from dispatchad.backends import owner_of
+from dispatchad.ir.devices import on_host
+from dispatchad.seeding.kinds import CsrArray, OnDevice, Tuple
 from dispatchad.seeding.sparse import SparseContent
 from dispatchad.tables import built_in, resolved, table
 
@@ -35,21 +35,21 @@ def _(storage: numbers.Real, content: Any) -> Any:
 
 
 @built_in(_store)
-def _(storage: JaxArray, content: Any) -> Any:
+def _(storage: OnDevice, content: Any) -> Any:
     dtype = storage.dtype if storage.shape else content.dtype
-    return jax_part("arrays").beside(np.reshape(content, storage.shape).astype(dtype), storage)
+    return owner_of(storage).place(np.reshape(content, storage.shape).astype(dtype), storage)
 
 
 @built_in(_store, precedence=0)
-def _(storage: JaxArray | numbers.Real, content: JaxArray) -> Any:
+def _(storage: OnDevice | numbers.Real, content: OnDevice) -> Any:
     """A scalar is replaced in the precision that it was computed in."""
     shape = getattr(storage, "shape", ())
     like: Any = storage if shape else content
-    return jax_part("arrays").conformed(content, shape, like.dtype)
+    return owner_of(content).conformed(content, shape, like.dtype)
 
 
 @built_in(_store, precedence=0)
-def _(storage: np.ndarray | CsrArray, content: JaxArray) -> Any:
+def _(storage: np.ndarray | CsrArray, content: OnDevice) -> Any:
     return store(storage, on_host(content))
 
 
@@ -66,7 +66,7 @@ def _(storage: CsrArray, content: np.ndarray) -> Any:
 
 
 @built_in(_store, precedence=0)
-def _(storage: np.ndarray | JaxArray, content: SparseContent) -> Any:
+def _(storage: np.ndarray | OnDevice, content: SparseContent) -> Any:
     return store(storage, content.toarray())
 
 

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from dispatchad.errors import NoRuleError
-from dispatchad.ir import Instruction, Recording, Shape, Value, current_recording
+from dispatchad.ir import INPUT, Instruction, Recording, Shape, Value, current_recording
+from dispatchad.ir.graph import copied
 from dispatchad.ir.instruction import concrete
-from dispatchad.ir.recording import outlived
+from dispatchad.ir.nesting import outlived
+from dispatchad.ir.walks import backward_slice, compute, failing
 from dispatchad.rewriting import see
 from dispatchad.solvers import formulas
-from dispatchad.solvers.formulas import PARAMETERS, VARIABLES, Formula, Staged
+from dispatchad.solvers.formulas import PARAMETERS, VARIABLES, Formula, simplified
 from dispatchad.solvers.paths import Captures, Path
 from dispatchad.tracking import TrackedArray, TrackedNumber, TrackedReal, plain, strong_operand
 from dispatchad.tracking.conditions import use_once
@@ -32,11 +34,8 @@ class TrackedValuesReachedError(Exception):
 
 
 def _enclosing() -> list[Recording]:
-    tapes, tape = [], current_recording()
-    while tape is not None:
-        tapes.append(tape)
-        tape = tape.parent
-    return tapes
+    recording = current_recording()
+    return [] if recording is None else recording.chain()
 
 
 def own_copies(arguments: Sequence[Any]) -> list[Any]:
@@ -144,7 +143,7 @@ class InnerFunction:
         self.paths = [path, *self.paths[:_MOST_KEPT]]
         if len(self._recorder.captures.places) > known:
             for other in self.paths:
-                other.staged.clear()
+                other.simplified.clear()
             raise TrackedValuesReachedError
         return path
 
@@ -177,29 +176,31 @@ class _Recorder:
         for each, mark in marks.items():
             for index, entry in enumerate(each.instructions[mark:], mark):
                 self._order[entry] = (each.level, index)
-        guards = [x for x in tape.instructions[marks[tape] :] if x.primitive.can_fail]
-        instructions, captured = self._behind([output, *guards], inputs)
-        moving = [x for v, x in zip(self.variables, inputs, strict=True) if v.is_state]
-        path = Path(instructions, output, inputs, moving, captured)
+        new = [entry for each, mark in marks.items() for entry in each.instructions[mark:]]
+        path = self._path(inputs, new, output, failing(tape.instructions[marks[tape] :]))
         path.only_at = None if tape.reusable else point.tobytes()
         return path, output.shape
 
-    def _behind(
-        self, results: list[Value], inputs: list[Instruction]
-    ) -> tuple[list[Instruction], dict[Instruction, int]]:
-        """The function's instructions that lead to `results`, and the older values they read."""
-        seen, found, captured = set(inputs), [], {}
-        for x in results:  # grows on the way
-            if type(x) is not Instruction or x in seen:
-                continue
-            seen.add(x)
-            if x in self._order:
-                found.append(x)
-                results.extend(x.operands)
-            else:
-                self.captures.add(x)
-                captured[x] = self.captures.places[x]
-        return sorted(found, key=self._order.__getitem__), captured
+    def _path(
+        self,
+        inputs: list[Instruction],
+        new: list[Instruction],
+        output: Value,
+        guards: list[Instruction],
+    ) -> Path:
+        """From the function's instructions that lead to the output. Older values are captured."""
+        order = self._order.__getitem__
+        found = backward_slice(sorted(new, key=order), [output], guards)
+        if any(x in self._order for x in found.needed - {*found.instructions, *inputs}):
+            # A work array holds what an earlier run has computed.
+            found = backward_slice(sorted(self._order, key=order), [output], guards)
+        steps = [x for x in found.instructions if x.primitive is not INPUT]
+        earlier = [x for x in found.instructions if x.primitive is INPUT and x not in inputs]
+        run, captured, _ = copied(inputs, steps, [output], constants={x: x.value for x in earlier})
+        for x in captured:
+            self.captures.add(x)
+        places = [self.captures.places[x] for x in captured]
+        return Path(run, [variable.is_state for variable in self.variables], places)
 
 
 class Field:
@@ -233,13 +234,13 @@ class Field:
 
     def on_path(self, path: Path, operands: Sequence[Any]) -> list[Any]:
         key = (self, len(operands[0]))
-        if key not in path.staged:
+        if key not in path.simplified:
             formula: Formula = path
             for transform in self.transforms:
                 formula = functools.partial(transform, formula)
             outputs = (lambda *x: [formula(*x)]) if self.transforms else path.with_switches
-            path.staged[key] = Staged(outputs, operands)
-        return path.staged[key](*operands)  # type: ignore[no-any-return]
+            path.simplified[key] = simplified(outputs, operands)
+        return path.simplified[key].evaluate(operands, compute)
 
     def __call__(self, *operands: Any) -> Any:
         return np.array(self.inner.evaluate(self, operands)[1][0])

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Tape, Value
+from dispatchad.ir import Graph, Instruction, Tape, Value
+from dispatchad.ir.graph import finished
+from dispatchad.ir.instruction import without_hints
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast, imag, real, stop_gradient
 from dispatchad.primitives.elementwise import UFUNCS
-from dispatchad.solvers.formulas import applied, packed, piece
-from dispatchad.transforms.optimise.simplify import without_hints
+from dispatchad.solvers.formulas import packed, piece
 
 # For each elementwise primitive with a kink, what tells its smooth pieces apart.
 _KINKS: dict[str, Any] = {
@@ -53,32 +54,24 @@ class Captures:
 class Path:
     """A formula. It raises where the function would take another path.
 
-    `variables` are the inputs of the run, and `moving` those that a parameter can move.
+    The inputs of `run` are the variables, then the captured values. `moving` tells for each
+    variable whether a parameter can move it, and `places` where each captured value is kept.
     """
 
-    def __init__(
-        self,
-        instructions: Sequence[Instruction],
-        output: Value,
-        variables: Sequence[Instruction],
-        moving: Sequence[Instruction],
-        captured: dict[Instruction, int],
-    ) -> None:
+    def __init__(self, run: Graph, moving: Sequence[bool], places: Sequence[int]) -> None:
         tape = Tape()
-        values = {x: tape.add_input(x.shape, x.dtype, x.active) for x in (*variables, *captured)}
-        self._variables = [values[x] for x in variables]
-        self._captured = {values[x]: place for x, place in captured.items()}
-        moved = {values[x] for x in (*moving, *captured) if x.active}
-        for entry in instructions:
-            if entry.primitive is None:  # a variable of an earlier run, kept in a work array
-                values[entry] = entry.value
-        self._output = applied([x for x in instructions if x.primitive], values, output)
+        inputs = tape.inputs_like(run.inputs)
+        self._variables = inputs[: len(moving)]
+        self._captured = dict(zip(inputs[len(moving) :], places, strict=True))
+        (output,) = run.evaluate(inputs)
+        moves = [*moving, *[True] * len(places)]
+        moved = {x for x, can_move in zip(inputs, moves, strict=True) if can_move and x.active}
         self.switches = self._find_switches(tape, moved)
-        self._instructions = tape.instructions
-        self.can_fail = any(entry.primitive.can_fail for entry in tape.instructions)
+        self._graph = finished(tape, [output, *self.switches.values()])
+        self.can_fail = self._graph.can_fail
         # The only point at which it holds, if no guard can tell.
         self.only_at: bytes | None = None
-        self.staged: dict[Any, Any] = {}
+        self.simplified: dict[Hashable, Graph] = {}
 
     def _find_switches(self, tape: Tape, moved: set[Instruction]) -> dict[Hashable, Value]:
         """The choices whose boundaries move with the parameters, named alike in every path."""
@@ -112,8 +105,8 @@ class Path:
             start += int(np.prod(x.shape))
         for x, place in self._captured.items():
             values[x] = _unpacked(p, place, x) if x.active else fixed[place]
-        y = applied(self._instructions, values, self._output)
-        return [packed([y]), *[values[x] for x in self.switches.values()]]
+        y, *switches = self._graph.evaluate(values.values())
+        return [packed([y]), *switches]
 
 
 def _dtype(x: Value) -> np.dtype[Any]:

@@ -53,8 +53,7 @@ def is_structure(x: Any) -> bool:
     return entries(x) is not None or has_own_tangents(x)
 
 
-def _slot(x: Any, leaves: list[Any]) -> Slot:
-    leaves.append(x)
+def slot_of(x: Any) -> Slot:
     return Slot(np.shape(x), np.dtype(getattr(x, "dtype", type(x))).char)
 
 
@@ -64,7 +63,8 @@ def take_apart(x: Any, leaves: list[Any]) -> Any:
         return _Chart(x, take_apart(_as_floats(zero_tangent(x)), leaves))
     inside = entries(x)
     if inside is None:
-        return _slot(x, leaves) if holds_floats(x) else x
+        leaves += [x] if holds_floats(x) else []
+        return slot_of(x) if holds_floats(x) else x
     return rebuilt(
         x,
         {
@@ -116,7 +116,20 @@ def filled(treedef: object, leaves: Iterator[Any], check: bool = False) -> Any:
 
 
 def slots(treedef: object) -> list[Slot]:
-    return [one for one in trees.leaves(treedef, _with_steps) if type(one) is Slot]
+    return [one for one in parts_of(treedef) if type(one) is Slot]
+
+
+def parts_of(treedef: object) -> list[object]:
+    return trees.leaves(treedef, _with_steps)
+
+
+def with_slots_replaced(treedef: object, change: Callable[[Any], object], of: type = Slot) -> Any:
+    """Unlike `filled`, this runs none of the user's code, so a slot can take any stand-in."""
+    return trees.mapped(lambda x: change(x) if isinstance(x, of) else x, treedef, _with_steps)
+
+
+def with_charts_at_origin(treedef: object) -> Any:
+    return trees.mapped(lambda x: x.origin if type(x) is _Chart else x, treedef, _inside)
 
 
 def _with_steps(treedef: object) -> trees.Children | None:

@@ -10,9 +10,9 @@ import numpy as np
 
 from dispatchad.cpython import is_unshared
 from dispatchad.forks import import_whole
+from dispatchad.ir import BOOL
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.private_names import python_implementation
-from dispatchad.tracking.conditions import BOOL
 from dispatchad.tracking.elementwise import apply, on_operands
 from dispatchad.tracking.exits import (
     ACTIVE,

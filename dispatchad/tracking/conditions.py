@@ -5,23 +5,21 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import user_line
-from dispatchad.ir import Instruction, Recording, Value, current_recording, require
+from dispatchad.ir import (
+    BOOL,
+    INDEX,
+    Instruction,
+    Tape,
+    Value,
+    current_recording,
+    require,
+)
 from dispatchad.ir.instruction import concrete
-from dispatchad.ir.recording import outlived
+from dispatchad.ir.nesting import outlived
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reduce_sum
 from dispatchad.private_names import error_state_token
-
-BOOL, INDEX = np.dtype(bool), np.dtype(np.intp)
-# A key of `Recording.notes`: the function has turned warnings into exceptions.
-WARNINGS_RAISE = "warnings raise"
-# Another: a Python float has behaved otherwise than a float64 would have.
-PYTHON_SEMANTICS = "python semantics"
-# Another: a result has depended on whether an array is in C or Fortran order.
-LAYOUT_MATTERS = "layout matters"
-# Another: an update in place would have made a new array if an input were JAX's, or the reverse.
-MUTABILITY_MATTERS = "mutability matters"
 
 
 def needs_guard(value: Value) -> bool:
@@ -65,18 +63,6 @@ def use_once() -> None:
         recording.use_once()
 
 
-def note_python_semantics() -> None:
-    note(PYTHON_SEMANTICS)
-
-
-def note(key: str) -> None:
-    """Mark the current recording and those around it."""
-    recording = current_recording()
-    while recording is not None:
-        recording.notes[key] = True
-        recording = recording.parent
-
-
 def insist(condition: Value, error: Exception) -> None:
     """Raise `error` unless `condition` holds throughout, now and at every replay."""
     if not decide(every(condition)):
@@ -98,12 +84,25 @@ def watch_float_errors(result: Instruction) -> None:
         expect_finite(result)
 
 
-def errors_raise(recording: Recording) -> bool:
+class _FloatErrors:
+    """How a recording's function has set NumPy and the warnings filter to treat inf and NaN."""
+
+    token: object = None  # of the NumPy settings that were last looked at
+    numpy_raises = warnings_raise = False
+
+
+def note_warnings_raise() -> None:
+    """The function has turned warnings into exceptions."""
+    recording = current_recording()
+    for each in () if recording is None else recording.chain():
+        each.states.of(_FloatErrors).warnings_raise = True
+
+
+def errors_raise(tape: Tape) -> bool:
     """Whether an operation that gives inf or NaN would raise just now."""
-    notes = recording.notes
+    errors: _FloatErrors = tape.states[_FloatErrors]
     token = error_state_token()
-    if notes.get("error state") is not token:
-        settings = np.geterr()
-        notes["error state"] = token
-        notes["errors raise"] = any(settings[k] == "raise" for k in ("divide", "over", "invalid"))
-    return notes["errors raise"] or WARNINGS_RAISE in notes
+    if errors.token is not token:
+        settings, errors.token = np.geterr(), token
+        errors.numpy_raises = any(settings[k] == "raise" for k in ("divide", "over", "invalid"))
+    return errors.numpy_raises or errors.warnings_raise

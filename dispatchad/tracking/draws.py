@@ -17,8 +17,6 @@ from dispatchad.tracking import rng_tracking
 
 Generator: TypeAlias = np.random.Generator | np.random.RandomState
 REPLAYED = (np.random.Generator, np.random.RandomState)
-# A key of `Recording.notes`.
-LOG = "draws"
 
 
 def state_of(generator: Any) -> Any:
@@ -59,8 +57,10 @@ class Draw(NamedTuple):
 
 
 class Log:
+    """It enters itself among the states of the recording that it logs."""
+
     def __init__(self, tape: Recording, given: Sequence[Any]) -> None:
-        self.tape, self.given = tape, given
+        self.tape, self.given, tape.states[Log] = tape, given, self
         self.sources: dict[int, Source] = {}
         self.draws: list[Draw] = []
         for generator in given:
@@ -112,7 +112,7 @@ def current_log() -> Log | None:
     recording = current_recording()
     while recording is not None and recording.parent is not None:
         # A solver, or a tape made within the function, runs its recording any number of times.
-        if rng_tracking.ONE_RUN not in recording.notes or LOG in recording.notes:
+        if not recording.states.of(rng_tracking.Generators).is_one_run or Log in recording.states:
             return None
         recording = recording.parent
-    return recording.notes.get(LOG) if recording is not None and recording.reusable else None
+    return recording.states.get(Log) if recording is not None and recording.reusable else None

@@ -5,19 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Value, dtype_of
+from dispatchad.ir import INDEX, Instruction, Value, dtype_of
 from dispatchad.primitives import arithmetic, ufuncs
 from dispatchad.primitives.arithmetic import cast, conj, real, with_slope_of
 from dispatchad.primitives.elementwise import UFUNCS
-from dispatchad.tracking.conditions import (
-    INDEX,
-    decide,
-    expect_finite,
-    insist,
-    note_python_semantics,
-    pin,
-    use_once,
-)
+from dispatchad.tracking.assumptions import SameFloatTypes, assume
+from dispatchad.tracking.conditions import decide, expect_finite, insist, pin, use_once
 from dispatchad.tracking.tracked import Tracked, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import PYTHON_NUMBERS, operand, strong_operand, wrap
 
@@ -110,7 +103,7 @@ def promoted_operands(inputs: tuple[Any, ...]) -> list[Value]:
         weak = [x.peek() if type(x) is TrackedNumber else getattr(v, "dtype", v) for x, v in pairs]
         dtype = np.result_type(*weak)
         if dtype.char in "efF":
-            note_python_semantics()
+            assume(SameFloatTypes)
         return [_weakly_cast(v, dtype) if type(x) is TrackedNumber else v for x, v in pairs]
     if type(values[0]) is complex and getattr(values[-1], "dtype", None) == np.float64:
         values[0] = np.complex128(values[0])  # Python would take a float64 for its own float
@@ -143,7 +136,7 @@ def python_result(function: Callable[..., Any], *numbers: Any) -> Any:
     try:
         return function(*[x.peek() if isinstance(x, Tracked) else x for x in numbers])
     except (ArithmeticError, ValueError):
-        note_python_semantics()
+        assume(SameFloatTypes)
         use_once()
         raise
 
@@ -165,7 +158,7 @@ def python_arithmetic(function: Callable[..., Any], ufunc: Any, *numbers: Any) -
     if type(expected) is int and any(
         isinstance(x, Tracked) and isinstance(x, bool) for x in numbers
     ):
-        note_python_semantics()
+        assume(SameFloatTypes)
     if _may_outgrow_64_bits(ufunc, numbers, expected):
         return function(*[int(x) if isinstance(x, int) else x for x in numbers])
     values = [strong_operand(x) if type(x) is complex else operand(x) for x in numbers]
@@ -177,7 +170,7 @@ def python_arithmetic(function: Callable[..., Any], ufunc: Any, *numbers: Any) -
     if ufunc is np.power:
         expect_finite(result)
         if type(expected) is complex and not any(isinstance(x, complex) for x in numbers):
-            note_python_semantics()
+            assume(SameFloatTypes)
             use_once()  # a negative base made it complex
     return as_number(wrap(result) if type(result) is Instruction else result)
 

@@ -13,8 +13,8 @@ from dispatchad import trees
 from dispatchad.cpython import innermost_frame
 from dispatchad.errors import DispatchADError, NoRuleError, UntrackedError
 from dispatchad.ir import Instruction, current_recording, refuse
-from dispatchad.ir.recording import stale_value_error
-from dispatchad.ir.resident import is_device_array
+from dispatchad.ir.devices import is_device_array
+from dispatchad.ir.nesting import stale_value_error
 from dispatchad.tracking.conditions import pin
 from dispatchad.tracking.storage import take_at
 from dispatchad.tracking.tracked import Tracked, TrackedArray, source
@@ -94,7 +94,7 @@ def reaches_active(x: Any, budget: int = 400) -> bool:
 
 def _referents(x: Any) -> Iterable[Any]:
     if (inside := trees.items(x)) is not None:
-        return inside.values()
+        return [*inside.values(), *trees.other_state(x).values()]
     if isinstance(x, types.FunctionType):
         return (x.__closure__, x.__defaults__, x.__kwdefaults__)
     if isinstance(x, types.CellType):

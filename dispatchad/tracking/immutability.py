@@ -4,20 +4,19 @@ Only a few instructions are marked, as JAX's or as NumPy's. Any other is JAX's i
 with the two libraries' operators, and that is worked out only when an update asks.
 """
 
-import sys
 import types
 from typing import Any
 
 import numpy as np
 
 from dispatchad.cpython import innermost_frame, module_of
-from dispatchad.ir import Instruction, Value, current_recording
+from dispatchad.ir import INPUT, Instruction, Tape, Value, current_recording
+from dispatchad.ir.devices import is_jax_array
 from dispatchad.primitives import layout
-from dispatchad.tracking.conditions import MUTABILITY_MATTERS, note
+from dispatchad.tracking.assumptions import SameMutability, assume, assumed
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import Tracked, TrackedArray, source
 
-_MARKS = "immutable"
 # NumPy hands these on to the array's own method, so JAX's arrays stay JAX's.
 _DELEGATED = frozenset(
     {"amax", "amin", "clip", "cumprod", "cumsum", "max", "mean", "min", "prod", "repeat"}
@@ -27,18 +26,19 @@ _DELEGATED = frozenset(
 _CONVERSIONS = frozenset({"array", "asarray", "asanyarray", "ascontiguousarray", "atleast_1d"})
 
 
-def is_jax_array(x: Any) -> bool:
-    jax = sys.modules.get("jax")
-    return jax is not None and not isinstance(x, Tracked) and isinstance(x, jax.Array)
+class _Marks(dict[int, bool]):
+    """Whether each marked instruction is immutable.
+
+    The keys are ids, as a reference would keep a long recording from dropping the array.
+    """
 
 
-def has_met_jax(recording: Any) -> bool:
-    return _MARKS in getattr(recording, "notes", ())
+def has_immutables(tape: Tape) -> bool:
+    return _Marks in tape.states
 
 
 def mark(entry: Instruction, immutable: bool) -> Instruction:
-    # By `id`, as a reference would keep a long recording from dropping the array.
-    entry.tape.notes.setdefault(_MARKS, {})[id(entry)] = immutable
+    entry.tape.states.of(_Marks)[id(entry)] = immutable
     return entry
 
 
@@ -49,10 +49,12 @@ def mark_input(entry: Instruction, given: Any) -> None:
 
 
 def _known(entry: Value) -> bool | None:
-    if type(entry) is not Instruction or not has_met_jax(entry.tape):
+    if type(entry) is not Instruction or not has_immutables(entry.tape):
         return False
-    marked: bool | None = entry.tape.notes[_MARKS].get(id(entry))
-    return False if marked is None and getattr(entry.primitive, "writes", True) else marked
+    marked = entry.tape.states.of(_Marks).get(id(entry))
+    return (
+        False if marked is None and (entry.primitive is INPUT or entry.primitive.writes) else marked
+    )
 
 
 def is_immutable(x: Any) -> bool:
@@ -77,15 +79,15 @@ def update_rebinds(x: Any) -> bool:
     recording = current_recording()
     if type(x) is not TrackedArray or recording is None:
         return False
-    if MUTABILITY_MATTERS not in recording.notes and _may_be_jaxs(x) and _is_users_update():
-        note(MUTABILITY_MATTERS)
-    return has_met_jax(recording) and is_immutable(x) and _is_users_update()
+    if SameMutability not in assumed(recording) and _may_be_jaxs(x) and _is_users_update():
+        assume(SameMutability)
+    return has_immutables(recording) and is_immutable(x) and _is_users_update()
 
 
 def _may_be_jaxs(x: TrackedArray) -> bool:
     """False for an array that was made from constants, or has been written into."""
     entry = source(x)
-    return type(entry) is Instruction and not getattr(entry.primitive, "writes", False)
+    return type(entry) is Instruction and not entry.primitive.writes
 
 
 def _is_users_update() -> bool:
@@ -99,7 +101,7 @@ def _package(frame: types.FrameType) -> str:
 
 def as_mutable(value: Value) -> Value:
     """`value`, to become the whole content of one of NumPy's arrays."""
-    if type(value) is not Instruction or not has_met_jax(value.tape) or value.tape.closed:
+    if type(value) is not Instruction or not has_immutables(value.tape) or value.tape.closed:
         return value
     return mark(layout.copy(value, order="K"), False)
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction
+from dispatchad.ir import INDEX, Instruction
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.tracking.calls import adapted, call_function, call_ufunc, deliver, method
-from dispatchad.tracking.conditions import INDEX, decide, pin
+from dispatchad.tracking.conditions import decide, pin
 from dispatchad.tracking.elementwise import (
     COMPARISONS,
     is_number,

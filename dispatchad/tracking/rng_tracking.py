@@ -20,39 +20,40 @@ GENERATORS = (
 )
 NUMPY_GLOBAL: Any = np.random.rand.__self__  # type: ignore[attr-defined]
 PYTHON_GLOBAL: Any = random.seed.__self__  # type: ignore[attr-defined]
-# A key of `Recording.notes`: the recording stands for a single call of its function.
-ONE_RUN = "one run"
 
 
-def _outermost_notes() -> dict[Any, Any]:
+class Generators:
+    """What a recording knows of random generators. Each is known by its id."""
+
+    def __init__(self) -> None:
+        self.is_one_run = False  # whether the recording stands for a single call of its function
+        self.seeded: dict[int, object] = {}
+        self.unseeded: list[object] = []
+        self.global_states: dict[int, object] = {}
+
+
+def _outermost() -> Generators:
     recording = current_recording()
-    while recording is not None and recording.parent is not None:
-        recording = recording.parent
-    return {} if recording is None else recording.notes
-
-
-def _seeded() -> dict[int, Any]:
-    seeded: dict[int, Any] = _outermost_notes().setdefault("seeded", {})
-    return seeded
+    return Generators() if recording is None else recording.chain()[-1].states.of(Generators)
 
 
 def is_fixed(seed: Any) -> bool:
     """Whether every run of the function would draw the same numbers from `seed`."""
-    return id(seed) in _seeded() if isinstance(seed, GENERATORS) else seed is not None
+    return id(seed) in _outermost().seeded if isinstance(seed, GENERATORS) else seed is not None
 
 
 def note_seed(generator: Any, seed: Any) -> None:
     if is_fixed(seed):
-        _seeded()[id(generator)] = generator
+        _outermost().seeded[id(generator)] = generator
     else:
-        _seeded().pop(id(generator), None)
+        _outermost().seeded.pop(id(generator), None)
         if generator is NUMPY_GLOBAL or generator is PYTHON_GLOBAL:
             use_once()
 
 
 def note_unseeded(generator: Any) -> None:
     """Keep alive a generator made from fresh entropy: replays may as well go on drawing from it."""
-    _outermost_notes().setdefault("unseeded", []).append(generator)
+    _outermost().unseeded.append(generator)
 
 
 def note_draw(seed: Any) -> None:
@@ -88,7 +89,7 @@ def flat(state: Any) -> Any:
 
 def check_global(generator: Any) -> None:
     """Look for draws that a global generator has served since the recording began."""
-    before = _outermost_notes().get("global states", {}).get(id(generator))
+    before = _outermost().global_states.get(id(generator))
     if before is not None and not is_fixed(generator) and before != _global_state(generator):
         use_once()
 
@@ -100,18 +101,19 @@ def accounted_for(generator: Any) -> Iterator[None]:
         check_global(generator)
     yield
     if generator is NUMPY_GLOBAL:
-        _outermost_notes()["global states"][id(generator)] = _global_state(generator)
+        _outermost().global_states[id(generator)] = _global_state(generator)
 
 
 @contextlib.contextmanager
 def watching_globals(recording: Recording) -> Iterator[None]:
     """Catch draws from the global generators wherever they are made, in compiled code too."""
-    recording.notes[ONE_RUN] = True
+    known = recording.states.of(Generators)
+    known.is_one_run = True
     if not recording.kept or recording.parent is not None:
         yield
         return
     generators = (NUMPY_GLOBAL, PYTHON_GLOBAL)
-    recording.notes["global states"] = {id(g): _global_state(g) for g in generators}
+    known.global_states = {id(g): _global_state(g) for g in generators}
     yield
     for generator in generators:
         check_global(generator)

@@ -12,7 +12,7 @@ from dispatchad.cpython import other_references
 from dispatchad.errors import UntrackedError
 from dispatchad.ir import Instruction, Shape, Value, refuse
 from dispatchad.ir.instruction import concrete
-from dispatchad.ir.recording import outlived
+from dispatchad.ir.nesting import outlived
 from dispatchad.primitives import indexing
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.operation import Operation

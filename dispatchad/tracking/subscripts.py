@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Shape, Value, dtype_of, shape_of
+from dispatchad.ir import INDEX, Instruction, Shape, Value, dtype_of, shape_of
+from dispatchad.ir.devices import is_jax_array
 from dispatchad.ir.instruction import concrete
-from dispatchad.ir.recording import outlived
+from dispatchad.ir.nesting import outlived
 from dispatchad.primitives import indexing, layout, ufuncs
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.operation import Operation
 from dispatchad.primitives.region import region
-from dispatchad.tracking.conditions import INDEX, count_true, decide, every, pin, use_once
-from dispatchad.tracking.immutability import as_mutable, is_jax_array
+from dispatchad.tracking.conditions import count_true, decide, every, pin, use_once
+from dispatchad.tracking.immutability import as_mutable
 from dispatchad.tracking.storage import Storage, positions, take_at, with_region
 from dispatchad.tracking.tracked import Tracked, TrackedArray
 from dispatchad.tracking.values import as_tracked_array, operand, strong_operand, wrap

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dispatchad.ir import Instruction, Shape, Value
+from dispatchad.ir.devices import Resident
 from dispatchad.ir.instruction import concrete
-from dispatchad.ir.resident import Resident
 from dispatchad.tracking.storage import Steps, Storage, follow, numbers_of, take_at
 
 

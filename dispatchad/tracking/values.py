@@ -7,8 +7,8 @@ import numpy as np
 
 from dispatchad.errors import NoRuleError
 from dispatchad.ir import Instruction, Value, current_recording, dtype_of, refuse, shape_of
+from dispatchad.ir.devices import is_device_array, on_host
 from dispatchad.ir.forgetting import LARGEST_COUNTED
-from dispatchad.ir.resident import is_device_array, on_host
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import stack
 from dispatchad.primitives.layout import reshape_to
@@ -19,8 +19,10 @@ from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedReal
 PYTHON_NUMBERS = frozenset({float, int, bool, complex})
 # Smaller arrays are quicker to copy than to look up and compare, until their copies add up.
 _WORTH_SHARING, _NEVER_SHARED, _LONG_RECORDING = 256, 16, 50_000
-# A key of `Recording.notes`: the inputs that stand for device arrays that the function captures.
-CAPTURED = "captured"
+
+
+class Captured(dict[int, tuple[Instruction, object]]):
+    """By id, each device array that a function captures, after the input that stands for it."""
 
 
 def wrap(result: Value) -> Any:
@@ -101,7 +103,7 @@ def _captured(array: Any) -> Instruction | None:
         recording = recording.parent
     if recording.parent is not None:
         return None
-    known: dict[int, tuple[Instruction, Any]] = recording.notes.setdefault(CAPTURED, {})
+    known = recording.states.of(Captured)
     if id(array) not in known:
         known[id(array)] = (recording.add_input(array.shape, array.dtype, False, array), array)
     return known[id(array)][0]

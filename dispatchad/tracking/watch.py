@@ -3,38 +3,42 @@
 import functools
 import types
 import weakref
-from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dispatchad.cpython import other_references
 from dispatchad.ir import Recording, current_recording
+from dispatchad.tracking.assumptions import Assumption, Inputs
 
-# What reads a variable, and the object that it held when the tape was recorded.
-Watched: TypeAlias = tuple[Callable[[], Any], Any]
 _UNBOUND: Any = object()
 _GONE = object()
 _NUMBERS = (int, float, complex, str, bool)
 _NAMES: weakref.WeakKeyDictionary[types.CodeType, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
-def _notes() -> dict[Hashable, Any] | None:
+class _Reads:
+    """The variables that a recording has read, each with what gives back its first value."""
+
+    def __init__(self) -> None:
+        # By id: a namespace, cell, class or object, and what was read of it.
+        self.holders: dict[int, tuple[object, dict[str, Callable[[], object]]]] = {}
+        self.codes: dict[int, types.CodeType] = {}  # those whose globals have been noted
+
+    def note(self, holder: object, name: str) -> None:
+        first_values = self.holders.setdefault(id(holder), (holder, {}))[1]
+        if name not in first_values:
+            first_values[name] = _remembered(_reader(holder, name)())
+
+
+def _reads() -> _Reads | None:
     recording = current_recording()
     if recording is None or not recording.kept:
         return None
     while recording.parent is not None and recording.parent.kept:
         recording = recording.parent
-    notes: dict[Hashable, Any] = recording.notes.setdefault("watched", {})
-    return notes
-
-
-def _note(notes: dict[Hashable, Any], holder: Any, name: str) -> None:
-    if id(holder) not in notes:
-        notes[id(holder)] = (holder, {})
-    first_values = notes[id(holder)][1]
-    if name not in first_values:
-        first_values[name] = _remembered(_reader(holder, name)())
+    return recording.states.of(_Reads)
 
 
 def _remembered(value: Any) -> Callable[[], Any]:
@@ -72,61 +76,76 @@ def _names_in(code: types.CodeType) -> frozenset[str]:
 
 def watch_function(function: Any) -> None:
     """Note the globals and closure variables of a function that is about to run."""
-    notes = _notes()
-    if notes is None:
+    reads = _reads()
+    if reads is None:
         return
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        _note(notes, cell, name)
-    seen = notes.setdefault("code", (None, {}))[1]
-    if id(function.__code__) not in seen:
-        seen[id(function.__code__)] = function.__code__
+        reads.note(cell, name)
+    if id(function.__code__) not in reads.codes:
+        reads.codes[id(function.__code__)] = function.__code__
         for name in _names_in(function.__code__) & function.__globals__.keys():
-            _note(notes, function.__globals__, name)
+            reads.note(function.__globals__, name)
 
 
 def watch_method(owner: Any, function: Any) -> None:
     """Note the attributes of `owner` that a method may read, even if it cannot be rewritten."""
-    notes = _notes()
-    if notes is not None and isinstance(function, types.FunctionType):
+    reads = _reads()
+    if reads is not None and isinstance(function, types.FunctionType):
         for name in _names_in(function.__code__) & getattr(owner, "__dict__", {}).keys():
             watch_attribute(owner, name)
 
 
 def watch_attribute(owner: Any, name: str) -> None:
-    notes = _notes()
-    if notes is None:
+    reads = _reads()
+    if reads is None:
         return
     classes = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
     definer = next((kind for kind in classes if name in vars(kind)), None)
     if definer is not None and type(vars(definer)[name]) is types.MemberDescriptorType:
         if not isinstance(owner, type):
-            _note(notes, owner, name)
+            reads.note(owner, name)
         return
     if type(getattr(owner, "__dict__", None)) is dict:
-        _note(notes, owner.__dict__, name)
+        reads.note(owner.__dict__, name)
     if definer is not None and not hasattr(type(vars(definer)[name]), "__get__"):
-        _note(notes, definer, name)
+        reads.note(definer, name)
 
 
-def watched_variables(recording: Recording) -> dict[Hashable, Watched]:
+class Binding(NamedTuple):
+    name: str
+    read: Callable[[], object]
+    value: object  # what it held when the tape was recorded
+
+
+class SameBindings(Assumption):
+    """Each variable that the function has read still names the same object, or an equal number."""
+
+    outdates = True
+
+    def __init__(self, bindings: Sequence[Binding]) -> None:
+        self.bindings = bindings
+
+    def holds(self, point: Inputs, free: Inputs) -> bool:
+        for _, read, before in self.bindings:
+            if read() is not before and not (type(before) in _NUMBERS and _equal(read(), before)):
+                return False
+        return True
+
+    def explain(self) -> str:
+        names = {one.name for one in self.bindings if not SameBindings([one]).holds((), ())}
+        return f"{' and '.join(sorted(names))} had been rebound"
+
+
+def bindings_read(recording: Recording) -> list[Binding]:
     """Those that outlive the run, but not those that the function rebinds itself, like counters."""
-    found: dict[Hashable, Watched] = {}
-    notes = recording.notes.pop("watched", {})
-    notes.pop("code", None)
-    for key, entry in notes.items():
+    found = []
+    for entry in recording.states.pop(_Reads, _Reads()).holders.values():
         for name, recall in entry[1].items() if other_references(entry) else ():
             read, first = _reader(entry[0], name), recall()
             is_own = read() is not first and first is not None and first is not _UNBOUND
             if not is_own and not isinstance(first, types.ModuleType):
-                found[key, name] = (read, read())
+                found.append(Binding(name, read, read()))
     return found
-
-
-def is_rebound(watched: tuple[Watched, ...]) -> bool:
-    for read, before in watched:
-        if read() is not before and not (type(before) in _NUMBERS and _equal(read(), before)):
-            return True
-    return False
 
 
 def _equal(a: Any, b: Any) -> bool:

@@ -1,4 +1,4 @@
-"""A recording turned into what a back end compiles: the derivative, with nothing to spare."""
+"""From a function's graph to what a back end compiles: the derivative, with nothing to spare."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,60 +6,63 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dispatchad.cpython import without_collection
-from dispatchad.ir import Instruction, Tape, Value
+from dispatchad.ir import Compound, Graph, Instruction, Tape, Value, result
+from dispatchad.ir.devices import on_host
+from dispatchad.ir.graph import finished, graph_of
+from dispatchad.ir.walks import at_every_depth
 from dispatchad.primitives.arithmetic import stop_gradient, with_slope_of
-from dispatchad.transforms.autodiff.derivatives import Operator, differentiate, entries_of
-from dispatchad.transforms.loops.instruction import at_every_depth, is_loop
-from dispatchad.transforms.loops.pruning import pruned
+from dispatchad.transforms.autodiff.derivatives import Sparse
+from dispatchad.transforms.autodiff.seedings import Block, Push, Seedings, differentiate, entries_of
 from dispatchad.transforms.loops.rolling import rolled
 from dispatchad.transforms.loops.segments import in_segments
 from dispatchad.transforms.optimise.simplify import SimplifyingTape
+from dispatchad.transforms.sparsity.patterns import Pattern
 
 # These steer differentiation. Once it is done, each is just its first operand.
 _MARKERS = (stop_gradient, with_slope_of)
 
 
-class Program(NamedTuple):
-    """What to run. Its outputs are the function's value, then the derivative's blocks."""
+class Derivative(NamedTuple):
+    graph: Graph  # its outputs are the function's value, then the derivative's blocks
+    patterns: list["Pattern | None"]  # for each block that is sparse
 
-    inputs: list[Instruction]
-    instructions: list[Instruction]
-    outputs: list[Value]
-    patterns: list[Any]  # for each block, None or the CSR array whose entries it holds
-
-
-def _unmarked(x: Value) -> Value:
-    while type(x) is Instruction and x.primitive in _MARKERS:
-        x = x.operands[0]
-    return x
+    def blocks(self, outputs: Sequence[Value]) -> list[Block]:
+        """Those of the derivative, from the graph's outputs."""
+        pairs = zip(outputs[1:], self.patterns, strict=True)
+        return [y if pattern is None else Sparse(on_host(y), pattern) for y, pattern in pairs]
 
 
-def _remove_markers(instructions: Sequence[Instruction]) -> None:
-    entries = list(at_every_depth(instructions))
-    if not any(entry.primitive in _MARKERS for entry in entries):
-        return
-    for entry in entries:
-        entry.operands = tuple(map(_unmarked, entry.operands))
-        if is_loop(entry):
-            for outputs in (entry.primitive.updated, entry.primitive.emitted):
-                outputs[:] = map(_unmarked, outputs)
+def without_markers(graph: Graph) -> Graph:
+    if not any(entry.primitive in _MARKERS for entry in at_every_depth(graph.instructions)):
+        return graph
+    tape = Tape()
+
+    def copy(entry: Instruction, operands: list[Any]) -> object:
+        primitive = entry.primitive
+        if primitive is result:
+            return result(*operands, **entry.params)
+        if isinstance(primitive, Compound):
+            graphs = list(map(without_markers, primitive.graphs))
+            return tape.append_compound(primitive.with_graphs(graphs), operands)
+        return operands[0] if primitive in _MARKERS else tape.append_like(entry, operands)
+
+    return finished(tape, graph.evaluate(tape.inputs_like(graph.inputs), copy)).live()
 
 
 @without_collection
-def derivative_program(
-    wanted: Operator, source: Tape, y: Value, seeds: Sequence[Value] = ()
-) -> Program:
-    """The program's inputs are those of `source`, then one like each seed."""
+def derivative_of(function: Graph, seedings: Seedings, seeds: Sequence[Value] = ()) -> Derivative:
+    """The derivative's inputs are those of `function`, then one like each seed."""
+    # The passes share one tape, so that the derivative reuses what the function has computed.
     tape: Tape = SimplifyingTape()
-    inputs = {x: tape.add_input(x.shape, x.dtype, x.active) for x in source.inputs}
     with np.errstate(all="ignore"):
-        (y,) = rolled(tape, source, inputs, [y])
-        if wanted.order and wanted.first != "jvp":
+        (y,) = rolled(tape, function, tape.inputs_like(function.inputs))
+        if Graph.is_verifying:  # a graph is verified when it is made
+            graph_of(tape, [y])
+        if seedings and seedings != (Push(),):
             tape, y = in_segments(tape, y)
     variables = [x for x in tape.inputs if x.active]
     seed_inputs = [tape.add_input(seed.shape, seed.dtype, False) for seed in seeds]
-    blocks = differentiate(wanted, tape, variables, y, seed_inputs)
-    outputs = [_unmarked(entries_of(block)) for block in (y, *blocks)]
-    _remove_markers(tape.instructions)
-    patterns = [getattr(block, "pattern", None) for block in blocks]
-    return Program(tape.inputs, pruned(tape.instructions, outputs), outputs, patterns)
+    blocks = differentiate(seedings, tape, variables, y, seed_inputs)
+    graph = graph_of(tape, [y, *map(entries_of, blocks)])
+    tape.release()
+    return Derivative(without_markers(graph), [getattr(block, "pattern", None) for block in blocks])

@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import dispatchad as ad
+from dispatchad.backends import backend_for
 from dispatchad.backends.jax import tracing
 
 RNG = np.random.default_rng(0)
@@ -38,8 +39,9 @@ def sharded(array, mesh):
 
 
 def compiled_text(fast):
-    (kernel,) = [k for key, k in fast._latest().compiled.items() if key[1] == fast.backend]
-    (executable,) = kernel.idle[0].runner.loaded.executables.values()
+    backend = backend_for(fast.backend)
+    (kernel,) = [k for key, k in fast._latest().executables.items() if key[1] is backend]
+    (executable,) = kernel.idle[0].loaded.executables.values()
     return executable.as_text()
 
 

@@ -5,12 +5,10 @@ import tracemalloc
 import jax
 import numpy as np
 import pytest
-from checks import BACKENDS, assert_close, finite_differences
+from checks import BACKENDS, assert_close, finite_differences, gradient_graph
 from workloads import WORKLOADS
 
 import dispatchad as ad
-from dispatchad.runtime.request import GRADIENT
-from dispatchad.transforms.program import derivative_program
 
 X = np.array([0.5, -1.2, 2.0])
 
@@ -58,7 +56,7 @@ def test_dead_repeated_and_constant_work_is_removed():
         return np.sum(np.exp(x) + np.exp(x))
 
     version = ad.GradientTape(f, X)._latest()
-    program = derivative_program(GRADIENT, version.tape, version.output)
+    program = gradient_graph(version)
     assert sorted(entry.primitive.name for entry in program.instructions) == [
         "add",
         "exp",

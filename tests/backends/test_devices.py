@@ -12,7 +12,7 @@ from checks import assert_close, finite_differences
 import dispatchad as ad
 from dispatchad.api.compiled import CompiledTape
 from dispatchad.backends.jax import running
-from dispatchad.ir.resident import Resident
+from dispatchad.ir.devices import Resident
 
 RNG = np.random.default_rng(0)
 X, OTHER = np.array([0.5, -1.2, 2.0]), np.array([0.7, -0.4, 1.1])
@@ -259,8 +259,8 @@ def test_large_constants_are_arguments(put, on_device):
     with jax.transfer_guard("disallow_explicit"):
         found = ad.gradient(fast, x)
     on_device(found, loss_gradient(OTHER))
-    (kernel,) = fast._latest().compiled.values()
-    (executable,) = kernel.idle[0].runner.loaded.executables.values()
+    (kernel,) = fast._latest().executables.values()
+    (executable,) = kernel.idle[0].loaded.executables.values()
     assert LABELS.shape in [one.shape for one in executable.args_info[0]]
 
 

@@ -98,6 +98,6 @@ def after_jax():
 if __name__ == "__main__":
     after_use("native")
     after_use("numpy")
-    while_another_thread_compiles("derivative_program")
+    while_another_thread_compiles("derivative_of")
     while_another_thread_compiles("parse_assembly")
     after_jax()

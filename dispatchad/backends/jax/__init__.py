@@ -1,21 +1,60 @@
-"""The JAX back end. It executes our derivative program, and never JAX's own differentiation."""
+"""The JAX back end. It executes our derivative graph, and never JAX's own differentiation."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
 
-from dispatchad.backends.jax.running import JaxRunner, Plan
-from dispatchad.errors import BackendError
-from dispatchad.transforms.loops.instruction import at_every_depth
-from dispatchad.transforms.program import Program
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from dispatchad.backends.choice import JaxBackend
+from dispatchad.backends.jax.recording import DeviceRecording
+from dispatchad.backends.jax.running import JaxRunner, Program
+from dispatchad.backends.jax.sites import site_of
+from dispatchad.backends.protocol import Backend, Runner
+from dispatchad.ir import DType, Graph, Recording, Shape
+from dispatchad.ir.devices import is_device_array
 
 
-def check_dtypes(program: Program) -> None:
-    if any(x.dtype.char in "gG" for x in (*program.inputs, *at_every_depth(program.instructions))):
-        raise BackendError("JAX has no long double. Use backend='native' or 'numpy'")
+class XlaBackend(Backend):
+    """What a `JaxBackend` chooses. It works in full precision, whatever JAX's configuration."""
 
+    has_device = True
 
-def build(program: Program, once: bool, backend: Any = None) -> Callable[[], JaxRunner]:
-    """XLA compiles at the first run, which shows where the inputs are; with `once`, never."""
-    check_dtypes(program)
-    plan = Plan(program, once, backend)
-    return lambda: JaxRunner(plan)
+    def __init__(self, choice: JaxBackend) -> None:
+        self._choice = choice
+
+    def build(self, graph: Graph, once: bool = False) -> Callable[[], Runner]:
+        """XLA compiles at the first run, which shows where the inputs are; with `once`, never."""
+        return functools.partial(JaxRunner, Program(graph, once, self._choice), self.fits)
+
+    def owns(self, x: object) -> bool:
+        return is_device_array(x)
+
+    def place(self, x: ArrayLike, beside: jax.Array) -> jax.Array:
+        site = site_of([beside])
+        with site.working():
+            placed: jax.Array = site.put(x)
+        return placed
+
+    def zeros(self, shape: Shape, dtype: DType, beside: jax.Array) -> jax.Array:
+        site = site_of([beside])
+        with site.working():
+            return jnp.broadcast_to(site.put(np.zeros((), dtype)), shape)
+
+    def conformed(self, x: jax.Array, shape: Shape, dtype: DType) -> jax.Array:
+        if x.shape == shape and x.dtype == dtype:
+            return x
+        with jax.enable_x64(True):
+            return x.reshape(shape).astype(dtype)
+
+    def joined(self, arrays: Sequence[ArrayLike]) -> jax.Array:
+        dtype = np.result_type(*[getattr(one, "dtype", type(one)) for one in arrays])
+        with jax.enable_x64(True):
+            return jnp.concatenate([jnp.asarray(one, dtype).ravel() for one in arrays])
+
+    def recording(self, inputs: Sequence[object], kept: bool) -> Recording:
+        if any(map(is_device_array, inputs)):
+            return DeviceRecording(site_of(inputs, self._choice))
+        return super().recording(inputs, kept)

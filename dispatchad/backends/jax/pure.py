@@ -1,4 +1,4 @@
-"""A program as a function that JAX's own transformations can trace."""
+"""A graph as a function that JAX's own transformations can trace."""
 
 import functools
 from collections.abc import Sequence
@@ -7,20 +7,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from dispatchad.backends.jax import check_dtypes
 from dispatchad.backends.jax.fences import fenced
 from dispatchad.backends.jax.pieces import Piece, chained, cut
 from dispatchad.backends.jax.tracing import all_of
 from dispatchad.backends.jax.wide import call_in_x64
-from dispatchad.transforms.program import Program
+from dispatchad.ir import Graph
 
 
-class PureProgram:
-    """Gives the program's outputs, which are NaN throughout if a guard fails."""
+class PureFunction:
+    """Gives the graph's outputs, which are NaN throughout if a guard fails."""
 
-    def __init__(self, program: Program) -> None:
-        check_dtypes(program)
-        self._program, self._pieces = program, cut(program)
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._pieces = graph, cut(graph)
         self._jitted = {piece: jax.jit(piece.__call__) for piece in self._pieces}
         # Uploaded now, and not while some transformation of the caller's is tracing.
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
@@ -32,7 +30,7 @@ class PureProgram:
         if not jax.enable_x64.value:
             run = functools.partial(call_in_x64, run)
         with jax.enable_x64(True):
-            pairs = zip(inputs, self._program.inputs, strict=True)
+            pairs = zip(inputs, self._graph.inputs, strict=True)
             arrays = [*(jnp.asarray(x, entry.dtype) for x, entry in pairs), *self._uploads.values()]
             meshes = [jax.typeof(x).sharding.mesh for x in arrays]
             explicit = next((mesh for mesh in meshes if mesh.explicit_axes), None)
@@ -42,8 +40,8 @@ class PureProgram:
                 return list(jax.sharding.auto_axes(run, out_sharding=jax.P())(*arrays))
 
     def _run(self, *arrays: Any) -> Sequence[Any]:
-        """Takes the program's inputs, then its large constants."""
-        count = len(self._program.inputs)
+        """Takes the graph's inputs, then its large constants."""
+        count = len(self._graph.inputs)
         constants = dict(zip(self._uploads, arrays[count:], strict=True))
 
         def call(piece: Piece, reads: list[Any]) -> Any:
@@ -54,8 +52,7 @@ class PureProgram:
             # The caller's `jit` would otherwise compile all the pieces as one.
             return fenced(compute, self._jitted[piece].eval_shape(*given))
 
-        outputs, flags = chained(self._program, self._pieces, call, arrays[:count])
-        if not flags:
+        outputs, flags = chained(self._graph, self._pieces, call, arrays[:count])
+        if (holds := all_of(flags)) is None:
             return list(outputs)
-        holds = all_of(flags)
         return [jnp.where(holds, y, jnp.nan) for y in outputs]

@@ -8,16 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from dispatchad.backends.jax import windows
-from dispatchad.backends.jax.forms import form_of
-from dispatchad.backends.jax.sites import site_of
-from dispatchad.backends.jax.tracing import trace
-from dispatchad.ir import Instruction, Primitive, Recording, Shape, Value
-from dispatchad.ir.instruction import concrete, held
-from dispatchad.ir.resident import Resident, is_device_array, is_within_reach
+from dispatchad.backends.jax.forms import apply, form_of
+from dispatchad.backends.jax.sites import Site
+from dispatchad.ir import Instruction, Primitive, Recording, Shape, Tape, Value
+from dispatchad.ir.devices import Resident, is_device_array, is_within_reach
+from dispatchad.ir.instruction import concrete, held, without_hints
 from dispatchad.primitives import arithmetic, indexing, layout
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.tracking.conditions import errors_raise
-from dispatchad.transforms.optimise.simplify import without_hints
 
 _UNCHANGING = (arithmetic.stop_gradient, arithmetic.with_slope_of)
 _WINDOWS: dict[Any, Callable[..., Any]] = {
@@ -32,9 +30,9 @@ class DeviceRecording(Recording):
     It is always kept, so that masks and indices are instructions, and stay on the device too.
     """
 
-    def __init__(self, inputs: Sequence[Any], backend: Any) -> None:
+    def __init__(self, site: Site) -> None:
         super().__init__(kept=True)
-        self.site = site_of(inputs, backend)
+        self.site: Site = site
         self._uploads: dict[int, tuple[Any, Any]] = {}
 
     def add_input(
@@ -96,13 +94,10 @@ class DeviceRecording(Recording):
             arrays = list(map(self._operand, operands, dtypes))
             if primitive in _WINDOWS and windows.is_window(arrays[0], params["at"]):
                 return _WINDOWS[primitive](*arrays, **params)
-            inputs = [
-                Instruction(None, None, (), {}, None, a.shape, a.dtype, False) for a in arrays
-            ]
-            entry = Instruction(None, primitive, tuple(inputs), params, None, shape, dtype, False)
-            values = dict(zip(map(id, inputs), arrays, strict=True))
-            holds = trace([entry], values)
-            result = values[id(entry)]
+            tape = Tape()
+            inputs = [tape.add_input(a.shape, a.dtype, False) for a in arrays]
+            entry = tape.append(primitive, tuple(inputs), params, shape, dtype)
+            result, holds = apply(entry, arrays)
             if holds is not None and not jax.device_get(holds):
                 return None
             if errors_raise(self) and not jax.device_get(jnp.isfinite(result).all()):

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from dispatchad.backends.choice import JaxBackend
 from dispatchad.errors import BackendError, InputError
 from dispatchad.forks import after_fork
-from dispatchad.ir.resident import is_device_array, on_host
+from dispatchad.ir.devices import is_device_array, on_host
 
 # A smaller array in `args` is not worth spreading over a mesh.
 _SMALLEST_SPREAD = 1024
@@ -135,10 +136,10 @@ def described(device: str | None, mesh: Any) -> Site:
     return on_mesh(Mesh(np.reshape([known[i] for i in ids], shape), names))
 
 
-def site_of(values: Iterable[Any], backend: Any = None) -> Site:
-    """The site that `backend` names, else that of the most firmly placed array."""
-    if (chosen := getattr(backend, "site", None)) is not None:
-        return chosen  # type: ignore[no-any-return]
+def site_of(values: Iterable[Any], choice: JaxBackend | None = None) -> Site:
+    """The site that `choice` names, else that of the most firmly placed array."""
+    if choice is not None and choice.site is not None:
+        return choice.site
     arrays = [x for x in values if is_device_array(x)]
     if not arrays:
         return _site(None, None)

@@ -15,6 +15,7 @@ import numpy as np
 from dispatchad.backends.jax.fences import fenced
 from dispatchad.backends.jax.forms import FORMS, apply
 from dispatchad.ir import Instruction, Value
+from dispatchad.ir.loop import Loop
 from dispatchad.primitives import indexing, windows
 from dispatchad.transforms.loops.saving import READS
 
@@ -35,11 +36,13 @@ def _is_small_part(part: Value, whole: Value) -> bool:
 class Updates:
     """Applies the instructions of one loop's body."""
 
-    def __init__(self, loop: Any) -> None:
-        writes = [x for x in loop.instructions if x.primitive.writes]
+    def __init__(self, loop: Loop) -> None:
+        writes = [x for x in loop.body.instructions if x.primitive.writes]
         self._written = {id(x.operands[0]) for x in writes if _is_small_part(x.operands[1], x)}
         self._written |= {id(x) for x in writes if id(x.operands[0]) in self._written}
-        readers = [x for entry in loop.instructions for x in entry.operands] + loop.outputs
+        readers = [x for entry in loop.body.instructions for x in entry.operands] + [
+            *loop.body.outputs
+        ]
         uses = Counter(map(id, readers))
         # For each addition that waits until after the loop, the position of its total.
         self.deferred = {

@@ -1,26 +1,27 @@
-"""From a program to steps over memory."""
+"""From a graph to steps over memory."""
 
 import math
 
 import numpy as np
 
+from dispatchad.backends.lowering import loops as loops  # it registers its lowering
 from dispatchad.backends.lowering.buffers import Buffer, View, constant_view, temporary, whole
-from dispatchad.backends.lowering.loops import WithLoops
+from dispatchad.backends.lowering.instructions import Lowering
 from dispatchad.backends.lowering.steps import Lowered
-from dispatchad.transforms.program import Program
+from dispatchad.ir import Graph
 
 
-def lower(program: Program, for_vectors: bool = False) -> Lowered:
+def lower(graph: Graph, for_vectors: bool = False) -> Lowered:
     """With `for_vectors`, arrays are laid out so that their innermost axis is a long one."""
-    lowering = WithLoops(program.instructions, program.outputs, for_vectors, {})
+    lowering = Lowering(graph.instructions, graph.outputs, for_vectors, {})
     inputs = [
         whole(Buffer(math.prod(x.shape), x.dtype, input=position), x.shape)
-        for position, x in enumerate(program.inputs)
+        for position, x in enumerate(graph.inputs)
     ]
-    lowering.views.update(zip(program.inputs, inputs, strict=True))
+    lowering.views.update(zip(graph.inputs, inputs, strict=True))
     lowering.run()
     outputs: list[View] = []
-    for y in map(lowering.operand, program.outputs):
+    for y in map(lowering.operand, graph.outputs):
         view = y if type(y) is View else constant_view(np.asarray(y))
         is_derivative = for_vectors and bool(outputs)
         if view.buffer.input >= 0 or (is_derivative and not _stands_alone(view, outputs)):

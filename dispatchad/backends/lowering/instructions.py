@@ -4,6 +4,7 @@ Slices, transposes and the like become views. A write happens in place unless th
 still needed; a slice that would be the only obstacle is copied out instead.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from dispatchad.backends.lowering.buffers import Buffer, View, constant_view, temporary, whole
 from dispatchad.backends.lowering.layouts import is_better_rolled, is_rolled, one_of
 from dispatchad.backends.lowering.steps import COPY, Repeat, Step
-from dispatchad.ir import Instruction, Value
+from dispatchad.ir import Compound, Instruction, Value, result
 from dispatchad.primitives import arithmetic, indexing, layout
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.region import along
@@ -22,6 +23,12 @@ from dispatchad.transforms.optimise.constants import compact
 
 _VIEWS = frozenset({indexing.read, layout.transpose, layout.broadcast, layout.reshape})
 _KEEPS_LAYOUT = frozenset({arithmetic.convert, layout.reduce_sum, indexing.take})
+
+
+@functools.singledispatch
+def lower_compound(primitive: Compound, lowering: "Lowering", time: int) -> list[View]:
+    """Add the steps for the compound at position `time`, and return where its results are."""
+    raise NotImplementedError(f"{primitive} has no lowering")
 
 
 class Lowering:
@@ -60,8 +67,22 @@ class Lowering:
             if entry.primitive.writes and type(entry.operands[0]) is Instruction:
                 self.written_at.setdefault(entry.operands[0], time)
 
-    def lower(self, entry: Instruction, time: int) -> None:
-        if entry.primitive in _VIEWS:
+    def run(self) -> None:
+        for time, entry in enumerate(self.entries):
+            if entry.primitive is not result:  # its compound has given it a view
+                self._lower(entry, time)
+            self.on_computed(entry)
+
+    def on_computed(self, y: Value) -> None:
+        """Called as soon as a value is in memory, before anything can overwrite it."""
+
+    def _lower(self, entry: Instruction, time: int) -> None:
+        if isinstance(entry.primitive, Compound):
+            results = lower_compound(entry.primitive, self, time)
+            self.views.update(
+                zip(self.entries[time + 1 : time + 1 + len(results)], results, strict=True)
+            )
+        elif entry.primitive in _VIEWS:
             self.views[entry] = self._view(entry)
         elif entry.primitive.writes:
             self.views[entry] = self._write(entry, time)
@@ -72,7 +93,7 @@ class Lowering:
         else:
             self.views[entry] = self._compute(entry)
 
-    def _fresh(
+    def fresh(
         self, entry: Instruction, like: tuple[Value, ...] = (), may_roll: bool = True
     ) -> View:
         peers = (self.views[x] for x in like if type(x) is Instruction)
@@ -81,7 +102,7 @@ class Lowering:
         self.holder[view.buffer] = entry
         return view
 
-    def _is_spare(self, entry: Instruction, position: int, time: int) -> bool:
+    def is_spare(self, entry: Instruction, position: int, time: int) -> bool:
         """Whether `entry` may overwrite one of its operands."""
         x = entry.operands[position]
         return (
@@ -92,7 +113,7 @@ class Lowering:
             and sum(other is x for other in entry.operands) == 1
         )
 
-    def _in_c_order(self, view: View) -> View:
+    def in_c_order(self, view: View) -> View:
         return view if view.is_flat else self.copy(temporary(view.shape, view.dtype), view)
 
     def operand(self, x: Value, rolled: bool = False, repeats: bool = True) -> Any:
@@ -121,7 +142,7 @@ class Lowering:
     def _compute(self, entry: Instruction) -> View:
         primitive = entry.primitive
         maps = type(primitive) is Elementwise or primitive in _KEEPS_LAYOUT
-        out = self._fresh(entry, entry.operands if maps else ())
+        out = self.fresh(entry, entry.operands if maps else ())
         # A table that is indexed along several axes at once must be stored in full.
         repeats = maps and entry.params.get("span", 1) == 1
         operands = [
@@ -135,9 +156,9 @@ class Lowering:
 
     def _read_window(self, entry: Instruction) -> View:
         x, shift = map(self.operand, entry.operands)
-        out, at = self._fresh(entry, may_roll=False), entry.params["at"]
+        out, at = self.fresh(entry, may_roll=False), entry.params["at"]
         self.steps.append(
-            Step(indexing.take, out, (self._in_c_order(x).windows(at), shift), one_of(at.shape))
+            Step(indexing.take, out, (self.in_c_order(x).windows(at), shift), one_of(at.shape))
         )
         return out
 
@@ -158,7 +179,7 @@ class Lowering:
         until = self.last_needed.get(entry, -1)
         overwritten = self.written_at.get(self.holder.get(view.buffer), until + 1)  # type: ignore[arg-type]
         if overwritten <= until and entry.primitive is indexing.read:
-            return self.copy(self._fresh(entry, entry.operands), view)
+            return self.copy(self.fresh(entry, entry.operands), view)
         # A view of this one answers for itself: it may yet be copied out.
         until = self.last_read.get(entry, -1)
         self.viewed_until[view.buffer] = max(self.viewed_until.get(view.buffer, -1), until)
@@ -168,8 +189,8 @@ class Lowering:
         base, *others = entry.operands
         out: View = self.operand(base)
         is_window = entry.primitive in WINDOWS
-        if not self._is_spare(entry, 0, time) or (is_window and not out.is_flat):
-            out = self.copy(self._fresh(entry, entry.operands, may_roll=not is_window), out)
+        if not self.is_spare(entry, 0, time) or (is_window and not out.is_flat):
+            out = self.copy(self.fresh(entry, entry.operands, may_roll=not is_window), out)
         self.holder[out.buffer] = entry
         operands = [self.operand(x, is_rolled(out)) for x in others]
         if entry.primitive is indexing.update:
@@ -186,7 +207,7 @@ class Lowering:
 
     def _join(self, entry: Instruction) -> View:
         is_output = self.last_needed.get(entry) == len(self.entries)
-        out = self._fresh(entry, entry.operands, may_roll=not is_output)
+        out = self.fresh(entry, entry.operands, may_roll=not is_output)
         for piece, part in zip(entry.operands, entry.params["parts"], strict=True):
             at = along(entry.shape, entry.params["axis"], part)
             self.copy(out.part(at), self.operand(piece, is_rolled(out)))

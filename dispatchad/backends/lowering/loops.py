@@ -1,75 +1,63 @@
 """A loop as steps that repeat, over a state that stays in one place."""
 
-from typing import Any
-
 from dispatchad.backends.lowering.buffers import View, temporary, whole
-from dispatchad.backends.lowering.instructions import Lowering
+from dispatchad.backends.lowering.instructions import Lowering, lower_compound
 from dispatchad.backends.lowering.layouts import one_of
 from dispatchad.backends.lowering.steps import Repeat, Step
-from dispatchad.ir import Instruction, Value
+from dispatchad.ir import INDEX, INPUT, Instruction, Value
+from dispatchad.ir.loop import Loop
 from dispatchad.primitives import arithmetic, indexing
-from dispatchad.tracking.conditions import INDEX
-from dispatchad.transforms.loops.instruction import is_loop, made_by
 
 
-class WithLoops(Lowering):
-    """Lowers a program, or the body of one of its loops."""
+@lower_compound.register
+def _(loop: Loop, outer: Lowering, time: int) -> list[View]:
+    entry, *results = outer.entries[time : time + 1 + len(loop.body.outputs)]
+    state = [_state(outer, time, i, final) for i, final in enumerate(results[: loop.size])]
+    stacks = [outer.fresh(stack, may_roll=False) for stack in results[loop.size :]]
+    invariants = [outer.in_c_order(outer.operand(x)) for x in entry.operands[loop.size :]]
+    counter = outer.copy(temporary((), INDEX), INDEX.type(0))
+    steps = _Body(loop, outer, counter).lowered(state, stacks, invariants)
+    changing = [view.buffer for view in (counter, *state, *stacks)]
+    outer.steps.append(Repeat(loop.count, steps, [x.buffer for x in invariants], changing))
+    return state + stacks
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        # In a body: by `id`, the stacks that a value goes to, with the view of the counter.
-        self.stacks: dict[int, list[tuple[View, View]]] = {}
 
-    def run(self) -> None:
-        for time, entry in enumerate(self.entries):
-            (self._loop if is_loop(entry) else self.lower)(entry, time)
-            for y in made_by([entry]) if self.stacks else ():
-                self._emit(y)
+def _state(outer: Lowering, time: int, position: int, final: Instruction) -> View:
+    """Where a part of a loop's state lives. It is in C order, as a computed index needs."""
+    entry = outer.entries[time]
+    view: View = outer.operand(entry.operands[position])
+    if not outer.is_spare(entry, position, time) or view != whole(view.buffer, final.shape):
+        return outer.copy(outer.fresh(final, may_roll=False), view)
+    outer.holder[view.buffer] = final
+    return view
 
-    def _loop(self, entry: Instruction, time: int) -> None:
-        loop, size = entry.primitive, len(entry.primitive.state)
-        results = [self._state(entry, position, time) for position in range(size)]
-        results += [self._fresh(stack, may_roll=False) for stack in loop.results[size:]]
-        invariants = [self._in_c_order(self.views[x]) for x in entry.operands[size:]]
-        counter = self.copy(temporary((), INDEX), INDEX.type(0))
-        body = WithLoops(loop.instructions, loop.updated, self.for_vectors, self.constants)
-        body.run_as_body(loop, counter, results, invariants)
-        changing = [view.buffer for view in (counter, *results)]
-        self.steps.append(Repeat(loop.count, body.steps, [x.buffer for x in invariants], changing))
-        self.views.update(zip(loop.results, results, strict=True))
 
-    def _state(self, entry: Instruction, position: int, time: int) -> View:
-        """Where a part of a loop's state lives. It is in C order, as a computed index needs."""
-        initial, final = entry.operands[position], entry.primitive.results[position]
-        view: View = self.operand(initial)
-        if not self._is_spare(entry, position, time) or view != whole(view.buffer, final.shape):
-            return self.copy(self._fresh(final, may_roll=False), view)
-        self.holder[view.buffer] = final
-        return view
+class _Body(Lowering):
+    def __init__(self, loop: Loop, outer: Lowering, counter: View) -> None:
+        super().__init__(loop.body.instructions, loop.updated, outer.for_vectors, outer.constants)
+        self._loop, self._counter = loop, counter
+        self._stacks: dict[int, list[View]] = {}  # those that each emitted value goes to, by `id`
 
-    def run_as_body(
-        self, loop: Any, counter: View, results: list[View], invariants: list[View]
-    ) -> None:
-        state = results[: len(loop.state)]
-        self.views.update(zip(loop.parameters, state + invariants, strict=True))
-        self.views[loop.counter] = counter
+    def lowered(
+        self, state: list[View], stacks: list[View], invariants: list[View]
+    ) -> list[Step | Repeat]:
+        loop, counter = self._loop, self._counter
+        self.views.update(zip(loop.body.inputs, [counter, *state, *invariants], strict=True))
         self.holder.update(zip([view.buffer for view in state], loop.state, strict=True))
-        for y, stack in zip(loop.emitted, results[len(state) :], strict=True):
-            self.stacks.setdefault(id(y), []).append((stack, counter))
+        for y, stack in zip(loop.emitted, stacks, strict=True):
+            self._stacks.setdefault(id(y), []).append(stack)
         for y in loop.emitted:
-            if type(y) is not Instruction or y.primitive is None:
-                self._emit(y)
+            if type(y) is not Instruction or y.primitive is INPUT:
+                self.on_computed(y)
         self.run()
         self._advance(state)
         self.steps.append(Step(arithmetic.add, counter, (counter, INDEX.type(1)), {}))
+        return self.steps
 
-    def _emit(self, y: Value) -> None:
-        """Put `y` on its stacks at once, before anything can overwrite it."""
-        for stack, counter in self.stacks.pop(id(y), ()):
-            axes = one_of(y.shape)
-            self.steps.append(
-                Step(indexing.scatter, stack, (stack, self.operand(y), counter), axes)
-            )
+    def on_computed(self, y: Value) -> None:
+        for stack in self._stacks.pop(id(y), ()):
+            operands = (stack, self.operand(y), self._counter)
+            self.steps.append(Step(indexing.scatter, stack, operands, one_of(y.shape)))
 
     def _advance(self, state: list[View]) -> None:
         """Give the state its next values, all of which are read before any is written."""

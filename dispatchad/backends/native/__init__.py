@@ -1,59 +1,73 @@
 """The native back end: LLVM IR through llvmlite, with NumPy for whatever has no IR."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from dispatchad import cpython
 from dispatchad.backends.native import host
 from dispatchad.backends.native.machine import Machine
-from dispatchad.cpython import builtin
-from dispatchad.transforms.program import Program
+from dispatchad.backends.protocol import Backend, Runner
+from dispatchad.errors import BackendError
+from dispatchad.ir import Array, Graph
 
 
-class NativeRunner:
-    def __init__(self, machine: Machine, careful: Callable[[], Machine] | None) -> None:
+class NativeRunner(Runner):
+    """`fallback` compiles the graph again without shortcuts, for the rare call that needs that."""
+
+    def __init__(
+        self, machine: Machine, fallback: Callable[[], Machine], fits: Callable[..., bool]
+    ) -> None:
         workspace, header = machine.planner.allocate(), machine.header
         calls = host.bind_all(machine.on_host, workspace, machine.updated)
         workspace[header.host_slot(0) : header.size].view(np.uintp)[:] = list(map(id, calls))
         self.outputs = [view.array(workspace) for view in machine.outputs]
         self._copies = [(view.buffer.input, view.array(workspace)) for view in machine.copied]
+        self._inputs, self._fits = machine.inputs, fits
         self._dtypes = [np.dtype(view.dtype.char) for view in machine.inputs]
-        self._enter = builtin(machine.code.addresses["entry"], workspace, (machine, calls))
-        self._careful = careful
-        self._careful_runner: NativeRunner | None = None
-        # Runs only on arguments of exactly the recorded types, and gives True only on success.
-        self.direct = None if self._copies else self._enter
-        self.fills_results = bool(machine.results)
+        self._enter = cpython.builtin(machine.code.addresses["entry"], workspace, (machine, calls))
+        self._fallback = functools.cache(lambda: NativeRunner(fallback(), fallback, fits))
+        self.run_into = self._enter if machine.results and not self._copies else None
 
-    def run(self, *inputs: Any) -> bool:
+    def run(self, *inputs: Array) -> bool:
+        status = NotImplemented if self._copies else self._enter(*inputs)
+        if status is True:
+            return True
+        if status is NotImplemented:
+            if not self._fits(inputs, self._inputs):
+                return False
+            status = self._enter(*self._prepared(inputs))
+        assert status is not NotImplemented, "the entry refuses inputs that fit"
+        return self._fall_back(inputs) if status is None else bool(status)
+
+    def _prepared(self, inputs: Sequence[Array]) -> list[Array]:
+        """Each as the entry takes it. Those that NumPy's calls read go into the workspace too."""
         for position, storage in self._copies:
             storage[...] = inputs[position]
-        status = self._enter(*inputs)
-        if status is NotImplemented:
-            inputs = tuple(
-                np.require(x, t, ("C", "A", "E")).view(t)
-                for x, t in zip(inputs, self._dtypes, strict=True)
-            )
-            status = self._enter(*inputs)
-        if status is None:
-            return self._run_carefully(inputs)
-        assert status is not NotImplemented, "the inputs do not have the recorded shapes"
-        return bool(status)
+        arrays = [np.asarray(x, order="C") for x in inputs]
+        # The entry knows a dtype by its address, and an unpickled array has a copy of its own.
+        pairs = zip(arrays, self._dtypes, strict=True)
+        return [(x if x.flags.aligned else x.copy()).view(dtype) for x, dtype in pairs]
 
-    def _run_carefully(self, inputs: tuple[Any, ...]) -> bool:
-        assert self._careful is not None
-        runner = self._careful_runner = self._careful_runner or NativeRunner(self._careful(), None)
+    def _fall_back(self, inputs: Sequence[Array]) -> bool:
+        runner = self._fallback()
         if not runner.run(*inputs):
             return False
-        for own, careful in zip(self.outputs, runner.outputs, strict=True):
+        for own, exact in zip(self.outputs, runner.outputs, strict=True):
             if own.flags.writeable:
-                own[...] = careful
+                own[...] = exact
         return True
 
 
-def build(program: Program, once: bool) -> Callable[[], NativeRunner]:
-    machine = Machine(program, careful=False)
-    careful = functools.cache(functools.partial(Machine, program, careful=True))
-    return functools.partial(NativeRunner, machine, careful)
+class NativeBackend(Backend):
+    def __init__(self) -> None:
+        if not cpython.has_known_layouts():
+            raise BackendError(
+                "the native back end does not know how this Python and NumPy lay out their "
+                "objects in memory. Pass backend='numpy' or 'jax'"
+            )
+
+    def build(self, graph: Graph, once: bool = False) -> Callable[[], Runner]:
+        fallback = functools.cache(functools.partial(Machine, graph, takes_shortcuts=False))
+        return functools.partial(NativeRunner, Machine(graph, True), fallback, self.fits)

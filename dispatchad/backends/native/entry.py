@@ -1,7 +1,7 @@
 """The way into machine code: a builtin function of CPython's own kind, which costs no conversion.
 
 It checks that each argument is a C-contiguous array (or a float) of the recorded type, and returns
-NotImplemented if not, False if a guard fails, None to ask for the careful program, else True.
+NotImplemented if not, False if a guard fails, None to ask for the fallback, else True.
 After the inputs may come an array for each block of the derivative, to be filled in place.
 """
 
@@ -111,7 +111,7 @@ def _take_input(
 def _take_results(
     f: Function, header: Header, inputs: Sequence[View], results: Sequence[View]
 ) -> None:
-    """Aim each derivative at the array given for it, or if none are given, at the workspace."""
+    """Point each derivative at the array given for it, or if none are given, at the workspace."""
     for position, view in enumerate(results, len(inputs)):
         f.store(
             "ptr", f.offset("%w", view.buffer.start), f.offset("%w", header.input_slot(position))
@@ -177,26 +177,26 @@ def entry_functions(
     results: Sequence[View],
     parts: int,
     frees_gil: bool,
-    doubt: int | None,
+    needs_fallback: int | None,
 ) -> list[str]:
-    """`doubt` is where in the workspace a flag asks for the careful program, if there is one."""
+    """`needs_fallback` is where in the workspace that flag lies, if there is one."""
     f = Function(set())
     f.lines.append(f"%w = load ptr, ptr {f.offset('%workspace', ARRAY_FIELDS['data'])}")
     _branch(f, f.pure(f"icmp sge i64 %count, {len(inputs)}"), "unfit")
     for position, view in enumerate(inputs):
         _take_input(f, position, view, header.input_slot(position))
     _take_results(f, header, inputs, results)
-    if doubt is not None:
-        f.store("i64", "0", f.offset("%w", doubt))
+    if needs_fallback is not None:
+        f.store("i64", "0", f.offset("%w", needs_fallback))
     if frees_gil:
         _release_gil(f)
     status = f.effect("call i32 @parts(ptr %w)")
     if frees_gil:
         _take_gil(f)
     result = f.select(f.pure(f"icmp eq i32 {status}, 0"), "ptr", _object(True), _object(False))
-    if doubt is not None:
-        is_doubtful = f.pure(f"icmp ne i64 {f.load('i64', f.offset('%w', doubt))}, 0")
-        result = f.select(is_doubtful, "ptr", _object(None), result)
+    if needs_fallback is not None:
+        is_raised = f.pure(f"icmp ne i64 {f.load('i64', f.offset('%w', needs_fallback))}, 0")
+        result = f.select(is_raised, "ptr", _object(None), result)
     _return(f, f.select(f.pure(f"icmp eq i32 {status}, {_RAISED}"), "ptr", "null", result))
     f.lines.append("unfit:")
     _return(f, _object(NotImplemented))

@@ -84,7 +84,7 @@ def _reporting(call: Callable[[], Any]) -> bool:
             call()
     except MemoryError:
         raise
-    except Exception:  # only the function itself can say what follows from it
+    except Exception:  # it counts as a failed guard, and the caller records again
         return False
     return True
 

@@ -1,4 +1,4 @@
-"""From a program to machine code."""
+"""From a graph to machine code."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from dispatchad.backends.native.recomputation import with_recomputation
 from dispatchad.backends.native.shortcuts import with_shortcuts
 from dispatchad.backends.native.statements import Guard, Product, Statement, translated
 from dispatchad.backends.native.threads import across_cores
-from dispatchad.transforms.program import Program
+from dispatchad.ir import Graph
 
 # Longer drivers are compiled without optimisation, which takes a tenth of the time.
 _LONGEST_OPTIMISED = 2500
@@ -87,22 +87,24 @@ def _can_fill_directly(items: list[Any], blocks: list[View]) -> bool:
 
 
 class Machine:
-    """A compiled program, and the plan of its workspace. `careful` leaves the shortcuts out."""
+    """A compiled graph, and the plan of its workspace."""
 
-    def __init__(self, program: Program, careful: bool) -> None:
-        self.inputs, steps, self.outputs = lower(program, for_vectors=True)
+    def __init__(self, graph: Graph, takes_shortcuts: bool) -> None:
+        self.inputs, steps, self.outputs = lower(graph, for_vectors=True)
         # The code holds the constants' addresses.
         buffers = (x for step in flattened(steps) for x in buffers_of(step))
         self._constants = {x for x in buffers if x.constant is not None}
         writes = Counter(step.out.buffer for step in flattened(steps))
         self.updated = {buffer for buffer, count in writes.items() if count > 1}
-        doubt = temporary((), np.dtype(np.int64))
+        needs_fallback = temporary((), np.dtype(np.int64))
         items = translated(steps)
-        items = items if careful else with_shortcuts(items, self.outputs, doubt)
+        items = with_shortcuts(items, self.outputs, needs_fallback) if takes_shortcuts else items
         items = _arranged(items, {view.buffer for view in self.outputs})
-        self._compile(items, self._plan(items, doubt), None if careful else doubt)
+        self._compile(
+            items, self._plan(items, needs_fallback), needs_fallback if takes_shortcuts else None
+        )
 
-    def _plan(self, items: list[Any], doubt: View) -> set[Buffer]:
+    def _plan(self, items: list[Any], needs_fallback: View) -> set[Buffer]:
         """Place the buffers that last for the whole run, and return them."""
         self.results = self.outputs[1:] if _can_fill_directly(items, self.outputs[1:]) else []
         on_host = [item for item in flattened(items) if type(item) is Step]
@@ -111,13 +113,13 @@ class Machine:
         # NumPy's calls are bound to the workspace, so the inputs that they read are copied there.
         read_by_numpy = {buffer for step in on_host for buffer in buffers_of(step)}
         self.copied = [view for view in self.inputs if view.buffer in read_by_numpy]
-        for view in (doubt, *self.copied, *self.results):
+        for view in (needs_fallback, *self.copied, *self.results):
             self.planner.place(view.buffer)
         for position, view in enumerate(self.results, len(self.inputs)):
             view.buffer.input = position
-        return {view.buffer for view in (doubt, *self.outputs, *self.copied)}
+        return {view.buffer for view in (needs_fallback, *self.outputs, *self.copied)}
 
-    def _compile(self, items: list[Any], kept: set[Buffer], doubt: View | None) -> None:
+    def _compile(self, items: list[Any], kept: set[Buffer], needs_fallback: View | None) -> None:
         declarations: set[str] = set()
         kernels = _kernels(list(flattened(items)), kept | _outliving(items), declarations)
         self._kernels = jit.compile_kernels([k.text for k in kernels.values()], declarations)
@@ -126,7 +128,7 @@ class Machine:
         driver.write(items, kept)
         self.on_host = driver.on_host
         frees_gil = sum(map(_work, items)) >= _WORTH_FREEING_GIL
-        flag = None if doubt is None else doubt.buffer.start
+        flag = None if needs_fallback is None else needs_fallback.buffer.start
         parts = len(driver.parts)
         entry = entry_functions(self.header, self.inputs, self.results, parts, frees_gil, flag)
         text = "\n".join([*sorted(driver.declarations), *driver.tasks, *driver.parts, *entry])

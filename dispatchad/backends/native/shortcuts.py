@@ -1,6 +1,6 @@
 """Quicker statements that are right almost always, with a flag raised when they may not be.
 
-A raised flag sends the call to a careful program, compiled without them.
+A raised flag sends the call to the fallback: the same graph, compiled without them.
 """
 
 from collections.abc import Sequence
@@ -30,18 +30,20 @@ _KEEP_NAN = frozenset(
 _BOOL = np.dtype(bool)
 
 
-def _raise_flag(doubt: View, condition: View) -> Statement:
-    return assignment("convert", doubt, condition, shape=condition.shape, combine="bitwise_or")
+def _raise_flag(needs_fallback: View, condition: View) -> Statement:
+    return assignment(
+        "convert", needs_fallback, condition, shape=condition.shape, combine="bitwise_or"
+    )
 
 
-def _near_angles(items: Sequence[Any], doubt: View) -> list[Any]:
+def _near_angles(items: Sequence[Any], needs_fallback: View) -> list[Any]:
     """Sines and cosines that vectorise, for angles that are not huge."""
     changed = []
     for item in items:
         if type(item) is Repeat:
-            body = _near_angles(item.body, doubt)
-            if any(doubt.buffer in uses(inner)[1] for inner in body):
-                item = item._replace(body=body, changing=[*item.changing, doubt.buffer])
+            body = _near_angles(item.body, needs_fallback)
+            if any(needs_fallback.buffer in uses(inner)[1] for inner in body):
+                item = item._replace(body=body, changing=[*item.changing, needs_fallback.buffer])
         elif type(item) is Statement and item.operation in ("sin", "cos") and item.size > UNROLLED:
             size, is_far = (
                 temporary(item.shape, item.out.buffer.dtype),
@@ -50,7 +52,7 @@ def _near_angles(items: Sequence[Any], doubt: View) -> list[Any]:
             changed += [
                 Statement("absolute", access(size, item.shape), item.operands, item.shape),
                 assignment("greater", is_far, size, size.dtype.type(LARGEST_ANGLE)),
-                _raise_flag(doubt, is_far),
+                _raise_flag(needs_fallback, is_far),
             ]
             item = Statement(f"near_{item.operation}", item.out, item.operands, item.shape)
         changed.append(item)
@@ -82,7 +84,9 @@ def _relaxable(items: Sequence[Any], hides_nan: set[Buffer]) -> list[Statement]:
     return found
 
 
-def _relaxed_scales(items: Sequence[Any], outputs: Sequence[View], doubt: View) -> list[Any]:
+def _relaxed_scales(
+    items: Sequence[Any], outputs: Sequence[View], needs_fallback: View
+) -> list[Any]:
     """Plain products for scalar `scale`s. They differ only by a NaN, which the outputs show."""
     relaxed = _relaxable(items, set())
     repeated = set(map(id, flattened([item for item in items if type(item) is Repeat])))
@@ -95,10 +99,12 @@ def _relaxed_scales(items: Sequence[Any], outputs: Sequence[View], doubt: View) 
     for y in outputs:
         if y.buffer.constant is None and y.dtype in (np.float64, np.float32):
             is_nan = temporary(y.shape, _BOOL)
-            checks += [assignment("isnan", is_nan, y), _raise_flag(doubt, is_nan)]
+            checks += [assignment("isnan", is_nan, y), _raise_flag(needs_fallback, is_nan)]
     return [*items, *checks]
 
 
-def with_shortcuts(items: Sequence[Any], outputs: Sequence[View], doubt: View) -> list[Any]:
-    items = _near_angles(items, doubt) if has_fused_multiply_add() else items
-    return _relaxed_scales(items, outputs, doubt)
+def with_shortcuts(
+    items: Sequence[Any], outputs: Sequence[View], needs_fallback: View
+) -> list[Any]:
+    items = _near_angles(items, needs_fallback) if has_fused_multiply_add() else items
+    return _relaxed_scales(items, outputs, needs_fallback)

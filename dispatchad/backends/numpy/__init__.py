@@ -11,12 +11,14 @@ from dispatchad.backends.lowering import lower
 from dispatchad.backends.lowering.buffers import Buffer, Planner
 from dispatchad.backends.lowering.steps import Lowered, Repeat, buffers_of, flattened
 from dispatchad.backends.numpy.forms import bind
+from dispatchad.backends.protocol import Backend, Runner
+from dispatchad.ir import Graph
 from dispatchad.primitives.arithmetic import scale
-from dispatchad.transforms.program import Program
 
 
-class NumpyRunner:
-    def __init__(self, lowered: Lowered, planner: Planner) -> None:
+class NumpyRunner(Runner):
+    def __init__(self, lowered: Lowered, planner: Planner, fits: Callable[..., bool]) -> None:
+        self._fits = fits
         workspace = planner.allocate()
         sizes = [math.prod(x.out.shape) for x in flattened(lowered.steps) if x.primitive is scale]
         scratch = np.empty(max(sizes, default=0), bool)
@@ -25,6 +27,8 @@ class NumpyRunner:
         self.outputs = [view.array(workspace) for view in lowered.outputs]
 
     def run(self, *inputs: Any) -> bool:
+        if not self._fits(inputs, self._inputs):
+            return False
         for storage, x in zip(self._inputs, inputs, strict=True):
             storage[...] = x
         try:
@@ -32,7 +36,7 @@ class NumpyRunner:
                 _repeat(1, self._calls)
         except MemoryError:
             raise
-        except Exception:  # only the function itself can say what follows from it
+        except Exception:  # it counts as a failed guard, and the caller records again
             return False
         return True
 
@@ -67,10 +71,10 @@ def _plan(steps: Sequence[Any], planner: Planner, kept: list[Buffer]) -> None:
                 planner.release(buffer)
 
 
-def build(program: Program, once: bool) -> Callable[[], NumpyRunner]:
-    lowered = lower(program)
-    planner = Planner()
-    for view in lowered.inputs:
-        planner.place(view.buffer)
-    _plan(lowered.steps, planner, [view.buffer for view in lowered.outputs])
-    return lambda: NumpyRunner(lowered, planner)
+class NumpyBackend(Backend):
+    def build(self, graph: Graph, once: bool = False) -> Callable[[], Runner]:
+        lowered, planner = lower(graph), Planner()
+        for view in lowered.inputs:
+            planner.place(view.buffer)
+        _plan(lowered.steps, planner, [view.buffer for view in lowered.outputs])
+        return functools.partial(NumpyRunner, lowered, planner, self.fits)

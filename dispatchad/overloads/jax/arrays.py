@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from dispatchad.ir import Instruction, current_recording
+from dispatchad.ir.devices import is_jax_array
 from dispatchad.primitives import layout
 from dispatchad.tracking import Tracked, TrackedArray, TrackedReal, strong_operand, wrap
-from dispatchad.tracking.immutability import is_jax_array, mark
+from dispatchad.tracking.immutability import mark
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import source
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir.devices import is_jax_array
 from dispatchad.overloads.jax import differences
 from dispatchad.overloads.jax.arrays import on_numpy, to_numpy
 from dispatchad.rewriting import see
 from dispatchad.tracking import Tracked, as_tracked_array, method
-from dispatchad.tracking.conditions import MUTABILITY_MATTERS, note
+from dispatchad.tracking.assumptions import SameMutability, assume
 from dispatchad.tracking.exits import PLAIN, no_rule, status
-from dispatchad.tracking.immutability import is_immutable, is_jax_array
+from dispatchad.tracking.immutability import is_immutable
 from dispatchad.tracking.protocols import ARITHMETIC
 
 _REFLECTED = {f"__r{name}__": f"__{name}__" for name in ARITHMETIC}
@@ -120,7 +121,7 @@ _sort_in_place = vars(Tracked)["sort"]
 @method()
 def sort(array: Any, *args: Any, **kwargs: Any) -> Any:
     """JAX's returns a new array."""
-    note(MUTABILITY_MATTERS)
+    assume(SameMutability)
     if is_immutable(array):
         return on_numpy(differences.sort, array, *args, **kwargs)
     return _sort_in_place(array, *args, **kwargs)

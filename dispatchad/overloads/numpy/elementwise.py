@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import BOOL
 from dispatchad.overloads.numpy.creation import wrap_array
 from dispatchad.overloads.numpy.support import as_array, as_inexact, as_operand, horner, through
 from dispatchad.primitives import arithmetic, ufuncs
@@ -13,7 +14,6 @@ from dispatchad.primitives.numpy_functions import frexp_exponent, integer_bessel
 from dispatchad.private_names import NO_VALUE
 from dispatchad.tracking import TrackedArray, overload, strong_operand, wrap
 from dispatchad.tracking.calls import deliver
-from dispatchad.tracking.conditions import BOOL
 from dispatchad.tracking.elementwise import apply, promoted_operands
 from dispatchad.tracking.subscripts import true_positions
 

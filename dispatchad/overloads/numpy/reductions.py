@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from dispatchad.ir import Shape, Value
+from dispatchad.ir import BOOL, Shape, Value
 from dispatchad.overloads.numpy.support import as_array
 from dispatchad.primitives import indexing, layout, reductions
 from dispatchad.primitives.arithmetic import cast, real_dtype
@@ -17,7 +17,6 @@ from dispatchad.primitives.layout import keep_axes, permute, raveled, reshape_to
 from dispatchad.private_names import NO_VALUE
 from dispatchad.tracking import overload, strong_operand, wrap
 from dispatchad.tracking.calls import deliver
-from dispatchad.tracking.conditions import BOOL
 
 
 def given(option: Any, default: Any = None) -> Any:

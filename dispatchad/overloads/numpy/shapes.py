@@ -12,7 +12,7 @@ from dispatchad.ir import Shape
 from dispatchad.overloads.numpy.support import as_array, through
 from dispatchad.primitives import layout
 from dispatchad.tracking import Tracked, TrackedArray, as_tracked_array, overload, plain
-from dispatchad.tracking.conditions import LAYOUT_MATTERS, note
+from dispatchad.tracking.assumptions import SameMemoryOrder, assume
 from dispatchad.tracking.exits import CONSTANT, status
 from dispatchad.tracking.storage import positions
 
@@ -41,7 +41,7 @@ def memory_layout(a: TrackedArray) -> Any:
 def _layout_that_matters(a: TrackedArray) -> Any:
     """For orders "A" and "K". A replay then needs inputs that are laid out as these were."""
     if sum(length > 1 for length in a.shape) > 1 and status(a) > CONSTANT:
-        note(LAYOUT_MATTERS)
+        assume(SameMemoryOrder)
     return memory_layout(a)
 
 

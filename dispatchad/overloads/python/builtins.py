@@ -20,7 +20,7 @@ from dispatchad.rewriting.source import HOOKS, rewritten_expression
 from dispatchad.rewriting.stores import set_attribute, store_item
 from dispatchad.rewriting.syntax import OPERATORS
 from dispatchad.tracking import Tracked, TrackedNumber, replaces
-from dispatchad.tracking.conditions import note_python_semantics
+from dispatchad.tracking.assumptions import SameFloatTypes, assume
 
 
 @replaces(type)
@@ -44,7 +44,7 @@ def getattr_(x: Any, name: str, /, *default: Any) -> Any:
 def hasattr_(x: Any, name: str, /) -> bool:
     if isinstance(x, Tracked):
         if type(x) is TrackedNumber and hasattr(np.float64, name) and not hasattr(float, name):
-            note_python_semantics()
+            assume(SameFloatTypes)
         return hasattr(x.outline(), name)  # code that tells scalars from arrays asks for `__len__`
     missing = object()
     return getattr_(x, name, missing) is not missing

@@ -11,7 +11,7 @@ from typing import Any
 
 from dispatchad.rewriting.callables import BOUND_METHODS
 from dispatchad.tracking import replaces
-from dispatchad.tracking.conditions import WARNINGS_RAISE, note, use_once
+from dispatchad.tracking.conditions import note_warnings_raise, use_once
 
 
 def _unrepeatable(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,7 +45,7 @@ BOUND_METHODS[type] = _class_method
 def _filtering(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         if kwargs.get("action", args[0] if args else None) == "error":
-            note(WARNINGS_RAISE)
+            note_warnings_raise()
         return function(*args, **kwargs)
 
     return call

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import INDEX
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.rewriting import see
 from dispatchad.rewriting.hooks import has_python_method, special_method
 from dispatchad.rewriting.printing import before_parsing
 from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking import Tracked, TrackedNumber, TrackedReal, plain, replaces, wrap
-from dispatchad.tracking.conditions import INDEX, needs_guard, pin
+from dispatchad.tracking.conditions import needs_guard, pin
 from dispatchad.tracking.elementwise import as_number, python_result
 
 _DOUBLE = np.dtype(float)

@@ -1,25 +1,24 @@
-"""Each operator, as sweeps over a tape."""
+"""Products with a Jacobian, and the whole of one, as sweeps over a tape."""
 
 import dataclasses
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Recording, Shape, Tape, Value
-from dispatchad.ir.instruction import concrete
+from dispatchad.ir import Array, Instruction, Shape, Tape, Value
+from dispatchad.ir.graph import graph_of
+from dispatchad.ir.walks import at_every_depth
 from dispatchad.primitives import arithmetic, indexing
-from dispatchad.primitives.arithmetic import cast, has_nan
+from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import concatenate
 from dispatchad.primitives.layout import reshape_to, swap_last, zeros
 from dispatchad.transforms.autodiff import forward, reverse
-from dispatchad.transforms.loops.instruction import at_every_depth
 from dispatchad.transforms.loops.unrolling import unrolled, unrolled_length
 from dispatchad.transforms.sparsity.colouring import Compression, compress
-from dispatchad.transforms.sparsity.patterns import TooDenseError, jacobian_pattern
+from dispatchad.transforms.sparsity.patterns import Pattern, TooDenseError, jacobian_pattern
 
 # A batch of seeds is split if one tangent or cotangent would have more elements than this.
 _LARGEST_BATCH = 1 << 24
@@ -29,26 +28,11 @@ _SHORT_TAPE = 1500  # instructions, over all the columns
 _LONGEST_UNROLLED = 50_000  # instructions, in which to look for a pattern on the off chance
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Operator:
-    """What to take of a function. Orders above the first are Jacobians of the one before."""
-
-    name: str
-    first: str  # "value", "gradient", "derivative", "jacobian", "jvp", "vjp" or "hvp"
-    order: int = 1
-    sparse: bool = False  # of the highest order
-
-
 class Sparse(NamedTuple):
     """A block of a derivative: a boolean CSR array, and the value of each entry that it stores."""
 
     entries: Value
-    pattern: Any
-
-
-def is_variable(y: Value, tape: Tape) -> bool:
-    """Whether `y` has a derivative with respect to the inputs of `tape`."""
-    return type(y) is Instruction and y.tape is tape and y.active
+    pattern: Pattern
 
 
 def _size(x: Value) -> int:
@@ -56,14 +40,16 @@ def _size(x: Value) -> int:
 
 
 @dataclasses.dataclass
-class _Differentiator:
+class Differentiator:
+    """With `numeric`, it computes on a recording's numbers. Otherwise it appends to the tape."""
+
     tape: Tape
     inputs: Sequence[Instruction]
     numeric: bool = False
     scale: Callable[..., Value] = arithmetic.scale
 
     def vjp(self, y: Value, seed: Value, batch: Shape = ()) -> list[Value]:
-        seeds = {y: cast(seed, y.dtype)} if is_variable(y, self.tape) else {}
+        seeds = {y: cast(seed, y.dtype)} if self.tape.varies(y) else {}
         return reverse(self.tape, seeds, self.inputs, batch, self.numeric, self.scale)
 
     def jvp(
@@ -74,16 +60,9 @@ class _Differentiator:
     def gradient(self, y: Value) -> list[Value]:
         return self.vjp(y, np.ones(y.shape, y.dtype) if y.shape else y.dtype.type(1))
 
-    def derivative(self, ys: Sequence[Value]) -> list[Value]:
-        """For each output and then each scalar input, the derivative in the output's shape."""
-        if len(ys) == 1 and not ys[0].shape:
-            return self.gradient(ys[0])
-        columns = [self.jvp(ys, {x: x.dtype.type(1)}) for x in self.inputs]
-        return [block for row in zip(*columns, strict=True) for block in row]
-
-    def jacobian(self, ys: Sequence[Value]) -> list[Value]:
+    def jacobian(self, ys: Sequence[Value], by_rows: bool) -> list[Value]:
         """For each output and then each input, the block of the Jacobian."""
-        if sum(map(_size, ys)) < sum(map(_size, self.inputs)):
+        if by_rows:
             return [block for y in ys for block in self._pulled(y, np.arange(_size(y)))]
         columns = [self._pushed(ys, x, np.arange(_size(x))) for x in self.inputs]
         return [swap_last(block) for row in zip(*columns, strict=True) for block in row]
@@ -91,34 +70,39 @@ class _Differentiator:
     def sparse_jacobian(self, ys: Sequence[Value]) -> list[Sparse]:
         blocks = []
         for y, x in itertools.product(ys, self.inputs):
-            pattern = jacobian_pattern(*unrolled(self.tape, y, x))
+            pattern = self._pattern(y, x)
             blocks.append(Sparse(self._entries(y, x, compress(pattern)), pattern))
         return blocks
 
-    def compressed_jacobian(self, ys: Sequence[Value]) -> list[Value]:
+    def compressed_jacobian(self, ys: Sequence[Value], by_rows: bool) -> list[Value]:
         """As `jacobian`, by way of the pattern where that saves seeds."""
         y, x = ys[0], self.inputs[0]
         seeds, size = min(_size(y), _size(x)), _size(y) * _size(x)
         if len(ys) > 1 or len(self.inputs) > 1:
-            return self.jacobian(ys)
+            return self.jacobian(ys, by_rows)
         if seeds < _MANY_SEEDS:
-            return [self._specialised(y, x)] if self._has_own_columns(y, x) else self.jacobian(ys)
+            is_special = not by_rows and self._has_own_columns(y, x)
+            return [self._specialised(y, x)] if is_special else self.jacobian(ys, by_rows)
         length = unrolled_length(self.tape.instructions)
         if length > max(_LONGEST_UNROLLED, size):
-            return self.jacobian(ys)
+            return self.jacobian(ys, by_rows)
         try:
-            pattern = jacobian_pattern(*unrolled(self.tape, y, x), budget=4 * size + 16 * length)
+            pattern = self._pattern(y, x, budget=4 * size + 16 * length)
         except TooDenseError:
-            return self.jacobian(ys)
+            return self.jacobian(ys, by_rows)
         if _WORTHWHILE_SAVING * pattern.nnz > size:
-            return self.jacobian(ys)
+            return self.jacobian(ys, by_rows)
         compression = compress(pattern)
         if _WORTHWHILE_SAVING * compression.seeds > seeds:
-            return self.jacobian(ys)
+            return self.jacobian(ys, by_rows)
         entries = self._entries(y, x, compression)
         places = np.ravel_multi_index(pattern.nonzero(), pattern.shape)
         flat = indexing.scatter(zeros((size,), entries.dtype), entries, places, span=1, after=0)
         return [reshape_to(flat, pattern.shape)]
+
+    def _pattern(self, y: Value, x: Instruction, budget: float = math.inf) -> Pattern:
+        graph = unrolled(graph_of(self.tape, [y], guards=()))
+        return jacobian_pattern(graph, self.tape.inputs.index(x), budget)
 
     def _has_own_columns(self, y: Value, x: Instruction) -> bool:
         """Whether a short tape takes a few parameters apart to make a long output, as fits do."""
@@ -149,17 +133,17 @@ class _Differentiator:
         flat = concatenate([cast(reshape_to(p, (_size(p),)), x.dtype) for p in products], -1)
         return indexing.take(flat, compression.places, span=1, after=0)
 
-    def _pulled(self, y: Value, colours: Any) -> list[Value]:
+    def _pulled(self, y: Value, colours: Array) -> list[Value]:
         """For each input, a matrix with a row for each colour of the elements of `y`."""
         parts = [self.vjp(y, seed, seed.shape[:1]) for seed in self._seeds(y, colours)]
         return [_as_matrix(pieces) for pieces in zip(*parts, strict=True)]
 
-    def _pushed(self, ys: Sequence[Value], x: Instruction, colours: Any) -> list[Value]:
+    def _pushed(self, ys: Sequence[Value], x: Instruction, colours: Array) -> list[Value]:
         """For each output, a matrix with a row for each colour of the elements of `x`."""
         parts = [self.jvp(ys, {x: seed}, seed.shape[:1]) for seed in self._seeds(x, colours)]
         return [_as_matrix(pieces) for pieces in zip(*parts, strict=True)]
 
-    def _seeds(self, like: Value, colours: Any) -> Iterator[Any]:
+    def _seeds(self, like: Value, colours: Array) -> Iterator[Array]:
         """Batches of seeds, each of which is 1 at the elements of one colour."""
         count = int(colours.max(initial=-1)) + 1
         entries = itertools.chain(self.inputs, at_every_depth(self.tape.instructions))
@@ -173,59 +157,3 @@ class _Differentiator:
 def _as_matrix(pieces: Sequence[Value]) -> Value:
     rows = [reshape_to(piece, (piece.shape[0], math.prod(piece.shape[1:]))) for piece in pieces]
     return rows[0] if len(rows) == 1 else concatenate(rows, -2)
-
-
-def _next_order(
-    wanted: Operator,
-    sweeps: _Differentiator,
-    y: Value,
-    seeds: Sequence[Value],
-    done: list[list[Value]],
-) -> list[Value]:
-    ys = done[-1] if done else [y]
-    if wanted.first == "derivative":
-        return sweeps.derivative(ys)
-    if done or wanted.first == "jacobian":
-        if wanted.sparse and len(done) + 1 == wanted.order:
-            return sweeps.sparse_jacobian(ys)
-        # Finding the pattern pays only for a tape that is compiled.
-        return (
-            sweeps.jacobian(ys)
-            if isinstance(sweeps.tape, Recording)
-            else sweeps.compressed_jacobian(ys)
-        )
-    if wanted.first == "gradient":
-        return sweeps.gradient(y)
-    if wanted.first == "vjp":
-        return sweeps.vjp(y, seeds[0])
-    if wanted.first == "hvp":
-        ys = _Differentiator(sweeps.tape, sweeps.inputs).gradient(y)
-    return sweeps.jvp(ys, dict(zip(sweeps.inputs, seeds, strict=True)))
-
-
-def entries_of(block: Value) -> Value:
-    return block.entries if type(block) is Sparse else block
-
-
-def differentiate(
-    wanted: Operator,
-    tape: Tape,
-    inputs: Sequence[Instruction],
-    y: Value,
-    seeds: Sequence[Value] = (),
-    numeric: bool = False,
-) -> list[Value]:
-    """The blocks of the derivative, order by order. With `numeric` they are plain numbers."""
-    done: list[list[Value]] = []
-    with np.errstate(all="ignore"):
-        for _ in range(wanted.order - numeric):
-            done.append(_next_order(wanted, _Differentiator(tape, inputs), y, seeds, done))
-        if not numeric or not wanted.order:
-            return [block for blocks in done for block in blocks]
-        # Zero wins only over inf and NaN. If plain products give no NaN, they gave the same.
-        last = _next_order(
-            wanted, _Differentiator(tape, inputs, True, operator.mul), y, seeds, done
-        )
-        if any(has_nan(entries_of(block)) for block in last):
-            last = _next_order(wanted, _Differentiator(tape, inputs, True), y, seeds, done)
-    return [concrete(block) for blocks in done for block in blocks] + last

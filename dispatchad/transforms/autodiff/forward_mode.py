@@ -1,33 +1,41 @@
 """The forward sweep."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Shape, Tape, Value
+from dispatchad.ir import Compound, Instruction, Operand, Shape, Tape, Value, result
+from dispatchad.ir.walks import Environment, backward_slice, last_uses
 from dispatchad.primitives import arithmetic
 from dispatchad.primitives.arithmetic import cast, with_slope_of
 from dispatchad.primitives.indexing import write
 from dispatchad.primitives.layout import broadcast_to, reshape_to
 from dispatchad.primitives.operation import Partial, Pushforward
-from dispatchad.transforms.autodiff import loops
-from dispatchad.transforms.autodiff.sweep import Sweep, or_zeros
-from dispatchad.transforms.loops.instruction import is_loop, result
+from dispatchad.transforms.autodiff.sweep import ByResult, Sweep, or_zeros
+
+
+@functools.singledispatch
+def push_compound(
+    primitive: Compound, entry: Instruction, given: Sequence[Value | None], sweep: Sweep
+) -> ByResult:
+    """The tangents of a compound's results, given those of its operands, or None for each."""
+    raise NotImplementedError(f"{primitive} has no forward rule")
 
 
 class _Forward(Sweep):
-    def run(self, entries: Sequence[Instruction], tangents: dict[Instruction, Value]) -> None:
-        last_use = {x: entry for entry in entries for x in entry.operands if type(x) is Instruction}
-        for entry in entries:
+    def run(
+        self, entries: Sequence[Instruction], outputs: Sequence[Value], tangents: Environment
+    ) -> None:
+        last_use = last_uses(entries, outputs)
+        for time, entry in enumerate(entries):
             given = [tangents.get(x) if type(x) is Instruction else None for x in entry.operands]
             moves = any(tangent is not None for tangent in given)
             if moves and (pushed := self.step(entry, given)) is not None:
                 tangents[entry] = pushed
             for x in entry.operands:
-                if type(x) is Instruction and last_use[x] is entry and x not in self.outputs:
+                if type(x) is Instruction and last_use[x] == time:
                     tangents.pop(x, None)
-
-    outputs: frozenset[Instruction]
 
     def step(self, entry: Instruction, given: list[Value]) -> Value:
         """The tangent of `entry`, or None if it is zero."""
@@ -44,10 +52,10 @@ class _Forward(Sweep):
     def _push(self, entry: Instruction, given: list[Value]) -> Value:
         if entry.primitive.linear:
             return self._push_linear(entry, given)
-        if entry.primitive is result:  # a loop's tangent is a table of its results'
-            return given[0].get(entry)
-        if is_loop(entry):
-            return loops.pushed(entry, given, self.batch, self.for_body(forward))
+        if entry.primitive is result:
+            return given[0].get(entry.params["index"])
+        if isinstance(entry.primitive, Compound):
+            return push_compound(entry.primitive, entry, given, self)
         return self._push_each(entry, given)
 
     def _push_linear(self, entry: Instruction, given: list[Value]) -> Value:
@@ -108,22 +116,18 @@ def forward(
     scale: Callable[..., Value] = arithmetic.scale,
 ) -> list[Value]:
     """The tangent of each output, given those of some inputs."""
-    sweep, tangents = _Forward(batch, numeric, scale), dict(seeds)
-    sweep.outputs = frozenset(y for y in outputs if type(y) is Instruction)
-    sweep.run(needed(tape.instructions, sweep.outputs), tangents)
+    tangents = dict(seeds)
+    _Forward(batch, numeric, scale).run(needed(tape.instructions, outputs), outputs, tangents)
     return [
         or_zeros(tangents.get(y) if type(y) is Instruction else None, batch, y) for y in outputs
     ]
 
 
-def needed(
-    instructions: Sequence[Instruction], outputs: frozenset[Instruction]
-) -> list[Instruction]:
+def needed(instructions: Sequence[Instruction], outputs: Sequence[Value]) -> list[Instruction]:
     """The instructions through which a derivative reaches the outputs."""
-    wanted, found = set(outputs), []
-    for entry in reversed(instructions):
-        if entry.active and entry in wanted:
-            found.append(entry)
-            operands = entry.operands[1:] if entry.primitive is with_slope_of else entry.operands
-            wanted.update([x for x in operands if type(x) is Instruction])
-    return found[::-1]
+    active = [entry for entry in instructions if entry.active]
+    return backward_slice(active, outputs, (), _sloping).instructions
+
+
+def _sloping(entry: Instruction) -> Sequence[Operand]:
+    return entry.operands[1:] if entry.primitive is with_slope_of else entry.operands

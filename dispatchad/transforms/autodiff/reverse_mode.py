@@ -1,23 +1,33 @@
 """The reverse sweep."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dispatchad.ir import Instruction, Shape, Tape, Value
+from dispatchad.ir import Compound, Instruction, Shape, Tape, Value, result
+from dispatchad.ir.tape import Inspector
 from dispatchad.primitives import arithmetic
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import Patch, accumulate, write
 from dispatchad.primitives.layout import sum_to, zeros
 from dispatchad.primitives.operation import Partial, Pushforward, Transpose
-from dispatchad.transforms.autodiff import loops
 from dispatchad.transforms.autodiff.stencils import is_shift, sum_of_shifts
-from dispatchad.transforms.autodiff.sweep import Sweep, or_zeros
-from dispatchad.transforms.loops.instruction import is_loop, result
+from dispatchad.transforms.autodiff.sweep import ByResult, Sweep, or_zeros
 from dispatchad.transforms.optimise.simplify import SimplifyingTape
 
 
-def _on_tape(x: Value, entry: Instruction) -> bool:
-    return type(x) is Instruction and x.tape is entry.tape and x.active
+@functools.singledispatch
+def pull_compound(
+    primitive: Compound, entry: Instruction, cotangents: ByResult, sweep: Sweep
+) -> dict[int, Value]:
+    """The cotangents of a compound's operands, by position, given those of some results."""
+    raise NotImplementedError(f"{primitive} has no reverse rule")
+
+
+def _transpose(write: Instruction, position: int) -> Callable[..., Value]:
+    rule = write.primitive.rule(position)
+    assert type(rule) is Transpose
+    return rule.pull
 
 
 class _Reverse(Sweep):
@@ -48,15 +58,14 @@ class _Reverse(Sweep):
                 self._pull_elementwise(entry, cotangent)
             elif entry.primitive.writes:
                 self._pull_write(entry, cotangent)
-            elif entry.primitive is result:  # a loop's cotangent is a table of its results'
-                totals.setdefault(entry.operands[0], {})[entry] = cotangent
-            elif is_loop(entry):
-                for x, pulled in loops.pulled(entry, cotangent, self.batch, self.for_body(reverse)):
-                    self.add(x, pulled)
+            elif entry.primitive is result:
+                totals.setdefault(entry.operands[0], {})[entry.params["index"]] = cotangent
+            elif entry.primitive.graphs:
+                self._pull_compound(entry, cotangent)
             else:
                 self._pull(entry, cotangent)
 
-    def run_inspected(self, instructions: Sequence[Instruction], inspector: Any) -> None:
+    def run_inspected(self, instructions: Sequence[Instruction], inspector: Inspector) -> None:
         self.scale = inspector.scale
         for entry in reversed(instructions):
             with inspector.sweeping(entry):
@@ -87,8 +96,14 @@ class _Reverse(Sweep):
                 self.add(x, rule.pull(cotangent, *operands, **entry.params))
             elif type(rule) is Partial:
                 self.add(x, self.times_slope(cotangent, rule.slope, entry))
-            elif rule is not None:
+            elif type(rule) is Pushforward:
                 self.add(x, self._pull_pushforward(rule, entry, position, cotangent))
+
+    def _pull_compound(self, entry: Instruction, cotangents: ByResult) -> None:
+        assert isinstance(entry.primitive, Compound)
+        for position, pulled in pull_compound(entry.primitive, entry, cotangents, self).items():
+            if entry.tape.varies(entry.operands[position]):
+                self.add(entry.operands[position], pulled)
 
     def _pull_pushforward(
         self, rule: Pushforward, entry: Instruction, position: int, cotangent: Value
@@ -103,10 +118,10 @@ class _Reverse(Sweep):
         base, new = entry.operands[:2]
         operands = self.values(entry)[1]
         params = {**entry.params, "in_place": entry in self.owned}
-        if _on_tape(new, entry):
-            self.add(new, entry.primitive.rule(1).pull(cotangent, *operands, **params))
-        if _on_tape(base, entry):
-            pulled = entry.primitive.rule(0).pull(cotangent, *operands, **params)
+        if entry.tape.varies(new):
+            self.add(new, _transpose(entry, 1)(cotangent, *operands, **params))
+        if entry.tape.varies(base):
+            pulled = _transpose(entry, 0)(cotangent, *operands, **params)
             is_new = pulled is not cotangent or params["in_place"]
             self.add(base, pulled)
             if is_new and self.totals[base] is pulled:

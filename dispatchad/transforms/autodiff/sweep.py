@@ -1,9 +1,8 @@
 """What the two sweeps share: an instruction's values, slopes and pushforward."""
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,9 +11,12 @@ from dispatchad.ir import Instruction, Shape, Tape, Value, shape_of
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import broadcast_to, zeros
 from dispatchad.primitives.operation import Pushforward
-from dispatchad.transforms.autodiff import loops
 
 _LARGE = 8192  # elements, from which an array costs more than looking for a way round it
+
+
+# The tangents or cotangents of the results of a compound, by index. One that is zero is left out.
+ByResult: TypeAlias = dict[int, Value]
 
 
 class Sweep:
@@ -22,9 +24,6 @@ class Sweep:
         self.batch = batch
         self.numeric = numeric
         self.scale = scale
-
-    def for_body(self, sweep: Callable[..., list[Value]]) -> loops.Sweep:
-        return functools.partial(sweep, batch=self.batch, numeric=False, scale=self.scale)
 
     def values(self, entry: Instruction) -> tuple[Value, Sequence[Value]]:
         """The result and operands of `entry`, as its rules take them."""

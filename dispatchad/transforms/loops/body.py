@@ -1,19 +1,18 @@
 """A repeated stretch of tape, read as the body of a loop."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Tape, Value
+from dispatchad.ir import INDEX, Graph, Instruction, Tape, Value
+from dispatchad.ir.loop import Loop
 from dispatchad.primitives import indexing
 from dispatchad.primitives.layout import zeros
-from dispatchad.tracking.conditions import INDEX
-from dispatchad.transforms.loops.instruction import item_of
-from dispatchad.transforms.loops.listing import CONSTANT, Listing
+from dispatchad.transforms.loops.encoding import CONSTANT, Encoding
 from dispatchad.transforms.loops.repeats import LONGEST_DELAY, Stretch
-from dispatchad.transforms.loops.stacks import Item, alone, pooled
+from dispatchad.transforms.loops.stacks import Item, Made, alone, item_of, pooled
 from dispatchad.transforms.loops.varying import (
     at_moving_index,
     from_table,
@@ -25,47 +24,52 @@ from dispatchad.transforms.loops.varying import (
 _LARGE_STACK = 1 << 16
 
 
-class Sketch:
-    """One iteration, on a tape of its own, in which there may be further loops to find.
+class LoopBody:
+    """Gives a `loop` and its `operands`. There may be further loops to find in its body.
 
     `values` has, by position, what stands for each earlier instruction outside the loop. An offset
     is a position within the period.
     """
 
-    def __init__(self, listing: Listing, stretch: Stretch, values: dict[int, Any]) -> None:
-        self._listing, self._stretch, self._values = listing, stretch, values
-        self.tape = Tape()
-        self.counter = self.tape.add_input((), INDEX, False)
-        self.invariants: dict[Instruction, Value] = {}
-        self.initial: dict[Instruction, Value] = {}
-        self.emitted: list[Value] = []
+    def __init__(self, encoding: Encoding, stretch: Stretch, values: dict[int, Made]) -> None:
+        self._encoding, self._stretch, self._values = encoding, stretch, values
+        self._tape = Tape()
+        self._counter = self._tape.add_input((), INDEX, False)
+        self._invariants: dict[Instruction, Value] = {}
+        self._initial: dict[Instruction, Value] = {}
+        self._emitted: list[Value] = []
         self._made: list[Value] = []  # by offset
         self._inputs: dict[Hashable, Instruction] = {}
         # What each part of the state takes next: the value at an offset, or one that exists.
         self._next: dict[Instruction, int | Instruction] = {}
         # For each position that is read after the loop: a state or an emitted value, and a row.
         self._leaving: dict[int, tuple[Instruction | int, int | None]] = {}
-        columns = iter(listing.sources_of(*stretch).T)
+        columns = iter(encoding.sources_of(*stretch).T)
         for offset in range(stretch.period):
             self._made.append(self._instruction(offset, columns))
         self._find_results()
-        self.updated = [
-            self._made[y] if type(y) is int else y for y in map(self._next.get, self.initial)
+        updated = [
+            self._made[y] if type(y) is int else y for y in map(self._next.get, self._initial)
         ]
+        inputs = (self._counter, *self._initial, *self._invariants)
+        body = Graph(inputs, tuple(self._tape.instructions), (*updated, *self._emitted))
+        self.loop = Loop(stretch.count, body, len(self._initial))
+        self.operands = [*self._initial.values(), *self._invariants.values()]
+        self._tape.release()
 
     def _instruction(self, offset: int, columns: Any) -> Value:
         start, period, _ = self._stretch
-        entries = self._listing.entries[start + offset : self._stretch.stop : period]
+        entries = self._encoding.entries[start + offset : self._stretch.stop : period]
         first, operands = entries[0], []
         for position, like in enumerate(first.operands):
             sources = next(columns)
             if sources[0] == CONSTANT:
-                operands.append(varying_constant(entries, position, self.counter))
+                operands.append(varying_constant(entries, position, self._counter))
             else:
                 operands.append(self._operand(sources, like))
         if moves(entries):
-            return at_moving_index(entries, operands, self.counter)
-        return self.tape.append(
+            return at_moving_index(entries, operands, self._counter)
+        return self._tape.append(
             first.primitive, tuple(operands), first.params, first.shape, first.dtype
         )
 
@@ -79,12 +83,12 @@ class Sketch:
         if (sources == sources[0]).all():
             return self._invariant(alone(self._values[sources[0]]))
         pool, rows = pooled([self._values[source] for source in sources.tolist()])
-        return item_of(self._invariant(pool), from_table(rows, self.counter), like.ndim)
+        return item_of(self._invariant(pool), from_table(rows, self._counter), like.ndim)
 
     def _invariant(self, x: Value) -> Instruction:
         if id(x) not in self._inputs:
-            self._inputs[id(x)] = self.tape.add_input(x.shape, x.dtype, False)
-            self.invariants[self._inputs[id(x)]] = x
+            self._inputs[id(x)] = self._tape.add_input(x.shape, x.dtype, False)
+            self._invariants[self._inputs[id(x)]] = x
         return self._inputs[id(x)]
 
     def _delayed(self, offset: int, history: list[int | None], like: Value) -> Instruction:
@@ -98,14 +102,14 @@ class Sketch:
         return self._inputs[key]
 
     def _new_state(self, like: Value, first: Value = None) -> Instruction:
-        x = self.tape.add_input(like.shape, like.dtype, False)
-        self.initial[x] = zeros(like.shape, like.dtype) if first is None else first
+        x = self._tape.add_input(like.shape, like.dtype, False)
+        self._initial[x] = zeros(like.shape, like.dtype) if first is None else first
         return x
 
     def _find_results(self) -> None:
         start, period, count = self._stretch
         stop = self._stretch.stop
-        leaves = self._listing.last_use[start:stop].reshape(count, period) >= stop
+        leaves = self._encoding.last_use[start:stop].reshape(count, period) >= stop
         for offset in np.flatnonzero(leaves.any(0)).tolist():
             rows = np.flatnonzero(leaves[:, offset]).tolist()
             positions = [start + row * period + offset for row in rows]
@@ -118,8 +122,8 @@ class Sketch:
         if 4 * len(rows) <= count and count * math.prod(value.shape) > _LARGE_STACK:
             kept = self._selection(value, rows)
             return [(kept, place) for place in range(len(rows))]
-        self.emitted.append(value)
-        return [(len(self.emitted) - 1, row) for row in rows]
+        self._emitted.append(value)
+        return [(len(self._emitted) - 1, row) for row in rows]
 
     def _final(self, offset: int, delay: int) -> Instruction:
         """A part of the state that ends as the value at `offset`, `delay` iterations ago."""
@@ -132,13 +136,13 @@ class Sketch:
         """A stack of some iterations' values. Each place is written last by its own iteration."""
         places = np.searchsorted(rows, np.arange(self._stretch.count)).astype(INDEX)
         kept = self._new_state(zeros((len(rows) + 1, *value.shape), value.dtype))
-        place = from_table(places, self.counter)
+        place = from_table(places, self._counter)
         self._next[kept] = indexing.scatter(kept, value, place, span=1, after=len(value.shape))
         return kept
 
-    def leaving(self, results: list[Value]) -> dict[int, Any]:
+    def leaving(self, results: Sequence[Value]) -> dict[int, Made]:
         """By position, what stands for each instruction that is read after the loop."""
-        made_of = dict(zip([*self.initial, *range(len(self.emitted))], results, strict=True))
+        made_of = dict(zip([*self._initial, *range(len(self._emitted))], results, strict=True))
         return {
             position: made_of[source] if row is None else Item(made_of[source], row)
             for position, (source, row) in self._leaving.items()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatchad.transforms.loops.listing import Listing
+from dispatchad.transforms.loops.encoding import Encoding
 
 # Anything shorter, in instructions or in repetitions, is better left as it is.
 SHORTEST = 160
@@ -35,16 +35,16 @@ def _is_long(length: int, period: int) -> bool:
     return length >= SHORTEST and length >= _FEWEST * period
 
 
-def find_stretches(listing: Listing) -> list[Stretch]:
+def find_stretches(encoding: Encoding) -> list[Stretch]:
     """Stretches that do not overlap, in order. The longest come first, so outer loops win."""
-    waiting = [(start - stop, period, start, stop) for start, stop, period in _runs(listing.kinds)]
+    waiting = [(start - stop, period, start, stop) for start, stop, period in _runs(encoding.kinds)]
     heapq.heapify(waiting)
     found: list[Stretch] = []
     while waiting:
         _, period, start, stop = heapq.heappop(waiting)
         gaps = list(_gaps(found, start, stop))
         if gaps == [(start, stop)]:
-            for stretch in _best_cover(listing, start, stop, period):
+            for stretch in _best_cover(encoding, start, stop, period):
                 bisect.insort(found, stretch)
             continue
         for start, stop in gaps:
@@ -95,24 +95,24 @@ def _distances_to_next(hashes: Any) -> Any:
     return distances
 
 
-def _best_cover(listing: Listing, start: int, stop: int, period: int) -> list[Stretch]:
+def _best_cover(encoding: Encoding, start: int, stop: int, period: int) -> list[Stretch]:
     best: list[Stretch] = []
     most = 0
     for multiple in _MULTIPLES:
         if _is_long(stop - start, multiple * period) and most < 0.9 * (stop - start - 4 * period):
-            cover = list(_cover(listing, start, stop, multiple * period))
+            cover = list(_cover(encoding, start, stop, multiple * period))
             saving = sum((count - 1) * own - _LOOP_COST for _, own, count in cover)
             if cover and (saving > most or not best):
                 best, most = cover, saving
     return best
 
 
-def _cover(listing: Listing, start: int, stop: int, period: int) -> Iterator[Stretch]:
+def _cover(encoding: Encoding, start: int, stop: int, period: int) -> Iterator[Stretch]:
     """The parts of a run in which the values also flow alike in each repetition."""
-    start += _narrowest_cut(listing, Stretch(start, period, (stop - start) // period))
+    start += _narrowest_cut(encoding, Stretch(start, period, (stop - start) // period))
     failures = 0
     while _is_long(stop - start, period):
-        count = _regular_count(listing, Stretch(start, period, (stop - start) // period))
+        count = _regular_count(encoding, Stretch(start, period, (stop - start) // period))
         if _is_long(count * period, period):
             yield Stretch(start, period, count)
             start, failures = start + count * period, 0
@@ -120,17 +120,17 @@ def _cover(listing: Listing, start: int, stop: int, period: int) -> Iterator[Str
             start, failures = start + period * (1 + failures**2 // 64), failures + 1
 
 
-def _narrowest_cut(listing: Listing, run: Stretch) -> int:
+def _narrowest_cut(encoding: Encoding, run: Stretch) -> int:
     """Where in its period a run should begin, so that the least passes between iterations."""
     period = run.period
     start = run.start + period * (run.count // 2)
-    before, sources = listing.sources_of(start - period, period, 2)
-    readers = np.repeat(np.arange(period), np.diff(listing.starts[start : start + period + 1]))
+    before, sources = encoding.sources_of(start - period, period, 2)
+    readers = np.repeat(np.arange(period), np.diff(encoding.starts[start : start + period + 1]))
     moves = (sources - before == period) & (sources >= run.start)
     made = sources[moves] - start
     lives = np.zeros(period, np.intp)
     np.maximum.at(lives, made % period, readers[moves] - made)
-    sizes = np.array([1 + math.prod(x.shape) for x in listing.entries[start : start + period]])
+    sizes = np.array([1 + math.prod(x.shape) for x in encoding.entries[start : start + period]])
     # Whole periods of a life cross every cut alike.
     changes, births = np.zeros(2 * period + 1, np.intp), np.arange(period) + 1
     np.add.at(changes, births, sizes)
@@ -138,12 +138,12 @@ def _narrowest_cut(listing: Listing, run: Stretch) -> int:
     return int(np.cumsum(changes)[:-1].reshape(2, period).sum(0).argmin())
 
 
-def _regular_count(listing: Listing, run: Stretch) -> int:
+def _regular_count(encoding: Encoding, run: Stretch) -> int:
     """For how many repetitions each operand comes from outside, or from a fixed way back."""
     count = 0
     while count < run.count:
         count = min(run.count, 16 * (count + 1))
-        sources = listing.sources_of(run.start, run.period, count) - run.start
+        sources = encoding.sources_of(run.start, run.period, count) - run.start
         rows, is_inside = np.arange(count)[:, None], sources >= 0
         delays = np.where(is_inside.any(0), is_inside.argmax(0), count)
         steps = sources - run.period * (rows - delays)

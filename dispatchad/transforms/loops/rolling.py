@@ -1,63 +1,57 @@
-"""Copying a flat tape, with each repeated stretch rolled up into a loop."""
+"""Copying a flat graph, with each repeated stretch rolled up into a loop."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from dispatchad.ir import Instruction, Tape, Value
+from dispatchad.ir import Graph, Tape, Value
+from dispatchad.ir.walks import apply_again
 from dispatchad.primitives import indexing
 from dispatchad.transforms.loops import repeats
-from dispatchad.transforms.loops.body import Sketch
-from dispatchad.transforms.loops.instruction import inline, looked_up
-from dispatchad.transforms.loops.listing import CONSTANT, Listing
+from dispatchad.transforms.loops.body import LoopBody
+from dispatchad.transforms.loops.encoding import CONSTANT, Encoding
 from dispatchad.transforms.loops.saving import repeat_with_checkpoints, saved_per_iteration
-from dispatchad.transforms.loops.stacks import Item, alone, joined
+from dispatchad.transforms.loops.stacks import Item, Made, alone, joined
 from dispatchad.transforms.loops.vectorising import vectorised
-from dispatchad.transforms.optimise.simplify import live, without_hints
 
 
-def rolled(
-    tape: Tape, source: Tape, inputs: dict[Instruction, Value], outputs: Sequence[Value]
-) -> list[Value]:
-    """Record on `tape` what `source` does to reach `outputs`, given a value for each input."""
-    entries = live(source.instructions, outputs)
-    listing = Listing(list(inputs), entries, outputs) if len(entries) >= repeats.SHORTEST else None
-    stretches = [] if listing is None else repeats.find_stretches(listing)
-    if listing is None or not stretches:
-        copies = dict(inputs)
-        inline(tape, entries, copies)
-        return looked_up(copies, outputs)
-    values, done = dict(enumerate(inputs.values())), len(inputs)
+def rolled(tape: Tape, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """Record on `tape` what `graph` does with these inputs, and return its outputs."""
+    graph = graph.live()
+    encoding = Encoding(graph) if len(graph.instructions) >= repeats.SHORTEST else None
+    stretches = [] if encoding is None else repeats.find_stretches(encoding)
+    if encoding is None or not stretches:
+        return graph.evaluate(inputs)
+    values: dict[int, Made] = dict(enumerate(inputs))
+    done = len(inputs)
     for stretch in stretches:
-        _copy(listing, range(done, stretch.start), values)
-        values.update(_loop(tape, Sketch(listing, stretch, values), stretch.count))
+        _copy(encoding, range(done, stretch.start), values)
+        body = LoopBody(encoding, stretch, values)
+        values.update(body.leaving(_results(tape, body)))
         done = stretch.stop
-    _copy(listing, range(done, len(listing.entries)), values)
-    return list(map(alone, _found(values, outputs, listing.outputs)))
+    _copy(encoding, range(done, len(encoding.entries)), values)
+    return list(map(alone, _found(values, graph.outputs, encoding.outputs)))
 
 
-def _found(values: dict[int, Any], operands: Sequence[Value], sources: list[int]) -> list[Any]:
+def _found(values: dict[int, Made], operands: Sequence[Value], sources: list[int]) -> list[Made]:
     return [x if at == CONSTANT else values[at] for x, at in zip(operands, sources, strict=True)]
 
 
-def _copy(listing: Listing, positions: range, values: dict[int, Any]) -> None:
+def _copy(encoding: Encoding, positions: range, values: dict[int, Made]) -> None:
     for position in positions:
-        entry = listing.entries[position]
-        operands = _found(values, entry.operands, listing.sources_of(position, 1, 1)[0].tolist())
+        entry = encoding.entries[position]
+        operands = _found(values, entry.operands, encoding.sources_of(position, 1, 1)[0].tolist())
         if entry.primitive is indexing.join and Item in map(type, operands):
             values[position] = joined(operands, **entry.params)
         else:
-            values[position] = entry.primitive(*map(alone, operands), **without_hints(entry.params))
+            values[position] = apply_again(entry, list(map(alone, operands)))
 
 
-def _loop(tape: Tape, sketch: Sketch, count: int) -> dict[int, Any]:
-    def step(body: Tape, counter: Value, state: list[Value]) -> tuple[list[Value], list[Value]]:
-        inputs = dict(zip(sketch.initial, state, strict=True))
-        inputs |= {sketch.counter: counter, **sketch.invariants}
-        outputs = rolled(body, sketch.tape, inputs, sketch.updated + sketch.emitted)
-        return outputs[: len(state)], outputs[len(state) :]
+def _results(tape: Tape, body: LoopBody) -> Sequence[Value]:
+    loop = body.loop
+    initial, invariants = body.operands[: loop.size], body.operands[loop.size :]
 
-    if (results := vectorised(sketch, count)) is not None:
-        return sketch.leaving(results)
-    saved = saved_per_iteration(sketch.tape.instructions, list(sketch.initial))
-    initial = list(sketch.initial.values())
-    return sketch.leaving(repeat_with_checkpoints(tape, count, initial, step, saved))
+    def iteration(inner: Tape, counter: Value, state: Sequence[Value]) -> list[Value]:
+        return rolled(inner, loop.body, [counter, *state, *invariants])
+
+    if (results := vectorised(loop, body.operands)) is not None:
+        return results
+    return repeat_with_checkpoints(tape, loop.count, initial, iteration, saved_per_iteration(loop))

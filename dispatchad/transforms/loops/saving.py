@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Sequence
 
 from dispatchad.ir import Instruction, Tape, Value, shape_of
+from dispatchad.ir.loop import Iteration, Loop, record_loop
+from dispatchad.ir.walks import backward_slice, forward_slice
 from dispatchad.primitives import indexing, linalg
 from dispatchad.primitives.indexing import concatenate
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.windows import read_window
-from dispatchad.transforms.loops.instruction import Step, is_loop, repeat
-from dispatchad.transforms.loops.pruning import behind
 
 # A loop that would save more bytes than this saves checkpoints instead.
 MOST_SAVED = 128 << 20
@@ -28,37 +28,33 @@ def _shrinks(entry: Instruction) -> bool:
 
 
 def _is_costly(entry: Instruction) -> bool:
-    if is_loop(entry) or entry.primitive in READS:
+    if entry.primitive.graphs or entry.primitive in READS:
         return False
     is_product = entry.primitive is linalg.matmul and math.prod(entry.operands[0].shape) >= 256
     return is_product or entry.primitive.can_fail or _shrinks(entry)
 
 
-def following(instructions: Sequence[Instruction], starts: Iterable[Value]) -> set[Instruction]:
-    """`starts`, and the instructions that depend on them."""
-    found = set(starts)
-    for entry in instructions:
-        if any(type(x) is Instruction and x in found for x in entry.operands):
-            found.add(entry)
-    return found
-
-
 def worth_saving(
+    instructions: Sequence[Instruction],
     forward: Sequence[Instruction],
     state: Sequence[Instruction],
     outputs: Sequence[Value],
     guards: Sequence[Instruction] = (),
 ) -> list[Instruction]:
-    """The values of a body's `forward` part to save, so that `outputs` can be had from them.
+    """The values to save of the `forward` part of some instructions, to get `outputs` from.
 
     Either those that are used, or the state and what is costly, whichever takes less room.
     """
-    moving = following(forward, state)
+
+    def reached(saved: set[Instruction]) -> set[Instruction]:
+        repeated = [x for x in instructions if x not in saved]
+        return backward_slice(repeated, outputs, guards).needed & saved
+
+    moving = forward_slice(forward, state)
     costly = set(filter(_is_costly, forward))
-    used = costly | {x for x in moving if not is_loop(x)}
+    used = costly | {x for x in moving if not x.primitive.graphs}
     sources = costly | {*state} | {x for x in forward if x in moving and _is_element(x)}
-    choices = [behind(outputs, guards, stops) & stops for stops in (used, sources)]
-    chosen = min(choices, key=bytes_in)
+    chosen = min(reached(used), reached(sources), key=bytes_in)
     return [x for x in (*state, *forward) if x in chosen]
 
 
@@ -66,37 +62,36 @@ def _is_element(entry: Instruction) -> bool:
     return entry.primitive in READS and _shrinks(entry)
 
 
-def saved_per_iteration(body: Sequence[Instruction], state: Sequence[Instruction]) -> int:
+def saved_per_iteration(loop: Loop) -> int:
     """An estimate in bytes, which takes every operation to need its operands."""
+    body = loop.body.instructions
     computing = [x for x in body if not (x.primitive.writes or _is_element(x))]
-    return bytes_in(worth_saving(body, state, [x for entry in computing for x in entry.operands]))
+    operands = [x for entry in computing for x in entry.operands]
+    return bytes_in(worth_saving(body, body, loop.state, operands))
 
 
 def repeat_with_checkpoints(
-    tape: Tape, count: int, initial: Sequence[Value], step: Step, saved: int
+    tape: Tape, count: int, initial: Sequence[Value], iteration: Iteration, saved: int
 ) -> list[Value]:
-    """`repeat`, as a loop of loops if `saved` bytes for each iteration would be too many.
+    """`record_loop`, as a loop of loops if `saved` bytes for each iteration would be too many.
 
     The outer loop then saves the state, from which the reverse sweep runs each block again.
     """
     size, state_bytes = len(initial), bytes_in(initial)
     block = round(math.sqrt(count * state_bytes / max(saved, 1)))
     if count * saved <= MOST_SAVED or count < _FEWEST_IN_BLOCKS or not 2 <= block <= count // 2:
-        return list(repeat(tape, count, initial, step))
+        return list(record_loop(tape, count, initial, iteration))
 
-    def run_from(first: Value) -> Step:
-        return lambda body, counter, state: step(body, counter + first, state)
+    def run_from(first: Value | int) -> Iteration:
+        return lambda inner, counter, state: iteration(inner, counter + first, state)
 
-    def run_block(
-        body: Tape, counter: Value, state: list[Value]
-    ) -> tuple[list[Value], list[Value]]:
-        results = repeat(body, block, state, run_from(counter * block))
-        return results[:size], results[size:]
+    def run_block(inner: Tape, counter: Value, state: Sequence[Value]) -> Sequence[Value]:
+        return record_loop(inner, block, state, run_from(counter * block))
 
     blocks, rest = divmod(count, block)
     results = repeat_with_checkpoints(tape, blocks, initial, run_block, state_bytes)
     stacks = [reshape_to(x, (blocks * block, *x.shape[2:])) for x in results[size:]]
     if rest:
-        results = list(repeat(tape, rest, results[:size], run_from(blocks * block)))
+        results = list(record_loop(tape, rest, results[:size], run_from(blocks * block)))
         stacks = [concatenate(p, -p[0].ndim) for p in zip(stacks, results[size:], strict=True)]
     return results[:size] + stacks

@@ -6,22 +6,15 @@ The reverse sweep of such a loop saves what enters it, and runs it again.
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Tape, Value
+from dispatchad.ir import Array, Graph, Instruction, Tape, Value
+from dispatchad.ir.graph import Part, graph_of, split
+from dispatchad.ir.loop import Loop, record_loop
+from dispatchad.ir.walks import last_uses, looked_up, with_results
 from dispatchad.primitives.indexing import part_along
 from dispatchad.transforms.loops import repeats, saving
-from dispatchad.transforms.loops.instruction import (
-    inline,
-    is_loop,
-    last_uses,
-    looked_up,
-    made_by,
-    repeat,
-)
-from dispatchad.transforms.loops.pruning import pruned
 from dispatchad.transforms.loops.saving import bytes_in, saved_per_iteration
 from dispatchad.transforms.loops.unrolling import unrolled_length
 from dispatchad.transforms.optimise.simplify import SimplifyingTape
@@ -31,57 +24,58 @@ _SELDOM = 4
 
 
 def _saved_by(entry: Instruction) -> int:
-    if not is_loop(entry):
-        return 0 if entry.primitive.writes else bytes_in([entry]) // _SELDOM
-    loop = entry.primitive
-    return int(loop.count * saved_per_iteration(loop.instructions, loop.state))
+    if isinstance(entry.primitive, Loop):
+        return entry.primitive.count * saved_per_iteration(entry.primitive)
+    return 0 if entry.primitive.writes else bytes_in([entry]) // _SELDOM
 
 
-def _cuts(entries: Sequence[Instruction], saved: Any, last_use: dict[int, int]) -> list[int]:
-    """Where segments begin and end: about evenly spaced, and where little is live."""
-    changes = np.zeros(len(entries) + 2)
-    for time, entry in enumerate(entries):
-        for x in made_by([entry]):
-            changes[time + 1] += bytes_in([x])
-            changes[last_use.get(id(x), time) + 1] -= bytes_in([x])
-    live, total = np.cumsum(changes), np.cumsum(saved)
-    count = round(math.sqrt(total[-1] / max(np.quantile(live[1:-1], 0.25), 1)))
+def _live_bytes(graph: Graph) -> Array:
+    """Before each instruction, and after the last."""
+    changes = np.zeros(len(graph.instructions) + 2)
+    last_use = last_uses(graph.instructions, graph.outputs)
+    for time, x in enumerate(graph.instructions):
+        changes[time + 1] += bytes_in([x])
+        changes[last_use.get(x, time) + 1] -= bytes_in([x])
+    return np.cumsum(changes)[:-1]
+
+
+def _runs(graph: Graph) -> list[Sequence[Instruction]]:
+    """The segments, which are about evenly spaced, and are cut where little is live."""
+    groups = with_results(graph.instructions)
+    starts = np.cumsum([0, *map(len, groups)])
+    live, total = _live_bytes(graph)[starts], np.cumsum([_saved_by(group[0]) for group in groups])
+    count = round(math.sqrt(total[-1] / max(np.quantile(live[1:], 0.25), 1)))
     marks = np.searchsorted(total, np.arange(1, 2 * count) * total[-1] / (2 * count))
     windows = zip(marks[::2], marks[1::2], strict=False)
-    return sorted({0, len(entries), *[int(a + live[a : b + 1].argmin()) for a, b in windows]})
+    cuts = sorted({0, len(groups), *[int(a + live[a : b + 1].argmin()) for a, b in windows]})
+    return [graph.instructions[start:stop] for start, stop in itertools.pairwise(starts[cuts])]
 
 
 def in_segments(tape: Tape, y: Value) -> tuple[Tape, Value]:
     """The tape and its output, or a copy in segments if a reverse sweep would save too much."""
     if sum(map(_saved_by, tape.instructions)) <= 2 * saving.MOST_SAVED:
         return tape, y
-    entries = pruned(tape.instructions, [y])
-    saved, last_use = list(map(_saved_by, entries)), last_uses(entries, [y])
-    if unrolled_length(entries) < repeats.SHORTEST or 4 * max(saved) > sum(saved):
+    graph = graph_of(tape, [y])
+    saved = [_saved_by(group[0]) for group in with_results(graph.instructions)]
+    if unrolled_length(graph.instructions) < repeats.SHORTEST or 4 * max(saved) > sum(saved):
         return tape, y
-    if not all(entry.is_pure for entry in entries):
+    if not all(entry.is_pure for entry in graph.instructions):
         return tape, y
     copy = SimplifyingTape()
-    values = {x: copy.add_input(x.shape, x.dtype, x.active) for x in tape.inputs}
-    for start, stop in itertools.pairwise(_cuts(entries, saved, last_use)):
-        leaving = [x for x in made_by(entries[start:stop]) if last_use.get(id(x), 0) >= stop]
-        values.update(zip(leaving, _once(copy, entries[start:stop], values, leaving), strict=True))
-    return copy, looked_up(values, [y])[0]
+    values = dict(zip(graph.inputs, copy.inputs_like(graph.inputs), strict=True))
+    for part in split(graph, _runs(graph)):
+        made = _as_one_iteration(copy, part, looked_up(values, part.reads))
+        values.update(zip(part.makes, made, strict=True))
+    return copy, looked_up(values, graph.outputs)[0]
 
 
-def _once(
-    tape: Tape, entries: Sequence[Instruction], values: dict[Any, Value], leaving: list[Instruction]
-) -> list[Value]:
-    made = set(made_by(entries))
-    reads = (x for entry in entries for x in entry.operands if type(x) is Instruction)
-    entering = list(dict.fromkeys(x for x in reads if x not in made))
+def _as_one_iteration(tape: Tape, part: Part, operands: list[Value]) -> list[Value]:
     # What carries a derivative enters as state, since all that follows from the rest is hoisted.
-    varying = [x for x in entering if x.active]
+    varying = [position for position, x in enumerate(part.reads) if x.active]
 
-    def step(body: Tape, _: Value, state: list[Value]) -> tuple[list[Value], list[Value]]:
-        inner = {x: values[x] for x in entering} | dict(zip(varying, state, strict=True))
-        inline(body, entries, inner)
-        return state, looked_up(inner, leaving)
+    def iteration(_: Tape, counter: Value, state: Sequence[Value]) -> list[Value]:
+        inputs = dict(enumerate(operands)) | dict(zip(varying, state, strict=True))
+        return [*state, *part.graph.evaluate(inputs.values())]
 
-    stacks = repeat(tape, 1, looked_up(values, varying), step)[len(varying) :]
+    stacks = record_loop(tape, 1, [operands[i] for i in varying], iteration)[len(varying) :]
     return [part_along(stack, -stack.ndim, 0) for stack in stacks]

@@ -3,15 +3,13 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Shape, Value
-from dispatchad.primitives.indexing import concatenate, part_along, stack
+from dispatchad.ir import INDEX, Instruction, Shape, Value
+from dispatchad.primitives.indexing import concatenate, part_along, stack, take
 from dispatchad.primitives.layout import permute, reshape_to
-from dispatchad.tracking.conditions import INDEX
-from dispatchad.transforms.loops.instruction import item_of
 
 
 class Item(NamedTuple):
@@ -23,6 +21,15 @@ class Item(NamedTuple):
     @property
     def shape(self) -> Shape:
         return self.stack.shape[1:]
+
+
+# What stands for a recorded value once the loops before it have been rolled.
+Made: TypeAlias = Value | Item
+
+
+def item_of(stack: Value, index: Value, ndim: int) -> Value:
+    """One of a stack of values that have `ndim` axes each."""
+    return take(stack, index, span=1, after=ndim)
 
 
 def alone(x: Any) -> Value:

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Value
+from dispatchad.ir import INDEX, Instruction, Primitive, Value
 from dispatchad.primitives import indexing
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.windows import WINDOWS, accumulate_window, read_window, update_window
-from dispatchad.tracking.conditions import INDEX
-from dispatchad.transforms.loops.instruction import item_of
+from dispatchad.transforms.loops.stacks import item_of
 
-_MOVING = {
+_MOVING: dict[Primitive, Primitive] = {
     indexing.read: read_window,
     indexing.update: update_window,
     indexing.accumulate: accumulate_window,

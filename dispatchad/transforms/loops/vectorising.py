@@ -6,81 +6,62 @@ iterations gets a first axis, with an entry for each.
 
 import math
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Value, require, shape_of
-from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions, ufuncs
-from dispatchad.primitives.elementwise import Elementwise
-from dispatchad.primitives.layout import broadcast_to, permute, reshape_to
+from dispatchad.ir import INDEX, Instruction, Value, require, shape_of
+from dispatchad.ir.loop import Loop
+from dispatchad.ir.walks import evaluate, forward_slice, looked_up
+from dispatchad.primitives import arithmetic, indexing, layout, ufuncs
+from dispatchad.primitives.layout import broadcast_to, permute
 from dispatchad.primitives.region import along
-from dispatchad.tracking.conditions import INDEX, every
-from dispatchad.transforms.loops.body import Sketch
-from dispatchad.transforms.loops.instruction import looked_up
-from dispatchad.transforms.loops.saving import following
-from dispatchad.transforms.optimise.simplify import live, without_hints
+from dispatchad.tracking.conditions import every
+from dispatchad.transforms.batching import Batch, NotBatchableError, as_range
 
 # In elements. A larger value fills the vector lanes as it is, and a larger stack leaves the cache.
 LARGEST_VALUE, _LARGEST_STACK = 64, 1 << 20
-_ALIGNED = frozenset({arithmetic.convert, linalg.matmul})
-# These address their operands' axes from the right, and pass any further ones through.
-_PASSING = frozenset(
-    {indexing.read, indexing.join, layout.reshape, layout.transpose, layout.broadcast, layout.copy}
-    | {layout.reduce_sum, reductions.reduce_max, reductions.reduce_min, reductions.reduce_prod}
-    | {arithmetic.stop_gradient, arithmetic.with_slope_of, arithmetic.conjugate}
-)
 
 
-class _NotIndependentError(Exception):
-    pass
-
-
-def vectorised(sketch: Sketch, count: int) -> list[Value] | None:
+def vectorised(loop: Loop, operands: Sequence[Value]) -> list[Value] | None:
     """The loop's results, or None if it must stay a loop."""
     try:
-        return _Vectoriser(sketch, count).results()
-    except _NotIndependentError:
+        return _Vectoriser(loop, operands).results()
+    except NotBatchableError:
         return None
 
 
-def _need(condition: Any) -> None:
+def _need(condition: object) -> None:
     if not condition:
-        raise _NotIndependentError
-
-
-def _as_range(indices: Any) -> range | None:
-    step = int(indices[1] - indices[0]) if indices.ndim == 1 else 0
-    is_even = step and (np.diff(indices) == step).all()
-    return range(indices[0], indices[-1] + step, step) if is_even else None
+        raise NotBatchableError
 
 
 class _Vectoriser:
-    def __init__(self, sketch: Sketch, count: int) -> None:
-        self.sketch, self.count = sketch, count
-        outputs = sketch.updated + sketch.emitted
-        self.entries = live(sketch.tape.instructions, outputs)
-        self.stateful = following(self.entries, sketch.initial)
-        self.moving = following(self.entries, [sketch.counter]) - self.stateful
+    def __init__(self, loop: Loop, operands: Sequence[Value]) -> None:
+        self.loop, self.count, self.initial = loop, loop.count, operands[: loop.size]
+        self.entries = loop.body.live().instructions
+        self.stateful = forward_slice(self.entries, loop.state)
+        self.moving = forward_slice(self.entries, [loop.counter]) - self.stateful
+        self.batch = Batch(loop.count, self.moving)
         self.uses = Counter(id(x) for entry in self.entries for x in entry.operands)
-        self.uses.update(map(id, outputs))
-        self.values = {**sketch.invariants, sketch.counter: np.arange(count, dtype=INDEX)}
+        self.uses.update(map(id, loop.body.outputs))
+        self.values = dict(zip(loop.invariants, operands[loop.size :], strict=True))
+        self.values[loop.counter] = np.arange(loop.count, dtype=INDEX)
 
     def results(self) -> list[Value]:
-        sketch = self.sketch
-        chains = [self._chain(x, y) for x, y in zip(sketch.initial, sketch.updated, strict=True)]
+        loop = self.loop
+        chains = list(map(self._chain, loop.state, loop.updated))
         _need(sum(map(len, chains)) + len(chains) == len(self.stateful))
         largest = max(math.prod(x.shape) for x in self.moving)
         _need(largest <= LARGEST_VALUE and largest * self.count <= _LARGEST_STACK)
         guards = [entry for entry in self.entries if entry.primitive is require]
-        for entry in self.entries:
-            if entry not in self.stateful and entry.primitive is not require:
-                self.values[entry] = self._apply(entry)
-        finals = list(map(self._final, sketch.initial.values(), sketch.updated, chains))
+        steps = [x for x in self.entries if x not in self.stateful and x.primitive is not require]
+        evaluate(steps, self.values, self.batch.apply)
+        finals = list(map(self._final, self.initial, loop.updated, chains))
         for guard in guards:
             holds = ufuncs.equal(self.values[guard.operands[0]], guard.params["expected"])
             require(every(holds), expected=True, line=guard.params["line"])
-        return finals + list(map(self._for_each, sketch.emitted))
+        return finals + list(map(self._for_each, loop.emitted))
 
     def _is_in(self, group: set[Instruction], x: Value) -> bool:
         return type(x) is Instruction and x in group
@@ -104,39 +85,7 @@ class _Vectoriser:
 
     def _for_each(self, x: Value) -> Value:
         """`x` in each iteration, along a first axis."""
-        (value,) = looked_up(self.values, [x])
-        return broadcast_to(value, (self.count, *x.shape))
-
-    def _aligned(self, x: Value, ndim: int) -> Value:
-        """`x`, ready to broadcast into a value of `ndim` axes in each iteration."""
-        if not self._is_in(self.moving, x):
-            return looked_up(self.values, [x])[0]
-        return reshape_to(self.values[x], (self.count, *[1] * (ndim - x.ndim), *x.shape))
-
-    def _apply(self, entry: Instruction) -> Value:
-        primitive, params = entry.primitive, without_hints(entry.params)
-        if entry not in self.moving:
-            return primitive(*looked_up(self.values, entry.operands), **params)
-        if type(primitive) is Elementwise or primitive in _ALIGNED:
-            return primitive(*[self._aligned(x, entry.ndim) for x in entry.operands], **params)
-        if primitive is indexing.take:
-            return self._take(*entry.operands, **params)
-        _need(primitive in _PASSING)
-        return primitive(*map(self._for_each, entry.operands), **params)
-
-    def _take(self, source: Value, index: Value, span: int, after: int) -> Value:
-        x, indices = looked_up(self.values, [source, index])
-        if not self._is_in(self.moving, index):
-            return indexing.take(x, indices, span=span, after=after)
-        _need(type(indices) is np.ndarray and not self._is_in(self.moving, source))
-        before, indexed, rest = indexing.split_shape(x.shape, span, after)
-        if (part := _as_range(indices)) is None:
-            taken = indexing.take(x, indices, span=span, after=after)
-        else:
-            merged = reshape_to(x, (*before, math.prod(indexed), *rest))
-            taken = indexing.part_along(merged, -1 - after, part)
-        lead = len(before)
-        return permute(taken, [lead, *range(lead), *range(lead + 1, len(taken.shape))])
+        return self.batch.spread(x, looked_up(self.values, [x])[0])
 
     def _final(self, initial: Value, y: Value, chain: list[Instruction]) -> Value:
         if not self._is_in(self.stateful, y):
@@ -153,7 +102,8 @@ class _Vectoriser:
         _need(not chain or any(self._is_in(self.moving, x) for y in chain for x in y.operands))
         for entry in chain:
             (term,) = [x for x in entry.operands if not self._is_in(self.stateful, x)]
-            terms = arithmetic.cast(self._aligned(term, entry.ndim), entry.dtype)
+            (value,) = looked_up(self.values, [term])
+            terms = arithmetic.cast(self.batch.aligned(term, value, entry.ndim), entry.dtype)
             terms = broadcast_to(terms, (self.count, *entry.shape))
             total = entry.primitive(total, layout.reduce_sum(terms, axes=(-1 - entry.ndim,)))
         return total
@@ -169,7 +119,7 @@ class _Vectoriser:
             values = self._for_each(entry.operands[1])
             lead = len(values.shape) - 1 - after
             values = permute(values, [*range(1, lead + 1), 0, *range(lead + 1, len(values.shape))])
-            if span == 1 and (part := _as_range(indices)) is not None:
+            if span == 1 and (part := as_range(indices)) is not None:
                 base = indexing.update(base, values, at=along(base.shape, -1 - after, part))
             else:
                 base = indexing.scatter(base, values, indices, span=span, after=after)

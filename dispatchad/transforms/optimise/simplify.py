@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.ir import Instruction, Tape, Value
+from dispatchad.ir.instruction import without_hints
 from dispatchad.ir.tape import ABOVE_EVERY_RECORDING
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.elementwise import Elementwise
@@ -17,13 +18,7 @@ from dispatchad.primitives.layout import broadcast, broadcast_to
 from dispatchad.transforms.optimise.constants import compact
 from dispatchad.transforms.optimise.rewrites import REWRITES
 
-# How the recording managed memory. A back end plans that afresh.
-_HINTS = ("in_place", "detach")
 _COMPARED_BY_CONTENT = 1024
-
-
-def without_hints(params: dict[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in params.items() if k not in _HINTS} if params else params
 
 
 class SimplifyingTape(Tape):
@@ -40,6 +35,10 @@ class SimplifyingTape(Tape):
             # The operands are kept too, as some are known by their id.
             found = self._known[key] = (self._simplified(primitive, operands, params), operands)
         return found[0]
+
+    def release(self) -> None:
+        super().release()
+        self._known, self._compact = {}, {}
 
     def _simplified(self, primitive: Any, operands: Sequence[Value], params: Any) -> Value:
         shape, dtype = primitive.infer(*operands, **params)
@@ -81,14 +80,3 @@ def _identity(x: Value) -> Hashable:
     if kind is not np.ndarray:
         return (kind, x, x == 0 and repr(x))  # the sign of a zero counts
     return (x.dtype, x.shape, x.tobytes()) if x.size <= _COMPARED_BY_CONTENT else id(x)
-
-
-def live(instructions: Sequence[Instruction], outputs: Sequence[Value]) -> list[Instruction]:
-    """The instructions that the outputs need, and those that may fail."""
-    wanted = {y for y in outputs if type(y) is Instruction}
-    found = []
-    for entry in reversed(instructions):
-        if entry in wanted or entry.primitive.can_fail:
-            found.append(entry)
-            wanted.update([x for x in entry.operands if type(x) is Instruction])
-    return found[::-1]

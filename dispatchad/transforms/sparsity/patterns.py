@@ -1,4 +1,4 @@
-"""Which entries of a Jacobian can be nonzero, read from the tape.
+"""Which entries of a Jacobian can be nonzero, read from a graph without loops.
 
 Each element of each value is labelled with a set: the input's elements that it depends on.
 Primitives that only move elements move the labels, by running on the arrays of labels.
@@ -6,13 +6,20 @@ Primitives that only move elements move the labels, by running on the arrays of 
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Shape, Tape, Value, shape_of
+from dispatchad.ir import Graph, Instruction, Shape, Value, shape_of
+from dispatchad.ir.walks import last_uses
 from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions
 from dispatchad.transforms.autodiff import needed
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# Which entries of a matrix can be nonzero, as a boolean CSR array.
+Pattern: TypeAlias = "csr_array"
 
 _MOVES = frozenset(
     {indexing.read, indexing.join, indexing.update, indexing.take, indexing.scatter}
@@ -224,26 +231,27 @@ def _constant_mask(entry: Instruction, position: int) -> Any:
     return None
 
 
-def jacobian_pattern(tape: Tape, y: Value, x: Instruction, budget: float = math.inf) -> Any:
-    """A boolean CSR array, true wherever `dy/dx` can be nonzero on the tape's path."""
+def jacobian_pattern(graph: Graph, position: int, budget: float = math.inf) -> Pattern:
+    """A boolean CSR array, true wherever the output's derivative in one input can be nonzero."""
+    x, (y,) = graph.inputs[position], graph.outputs
     labeller = _Labeller(_Sets(math.prod(x.shape), budget))
     labeller.labels[x] = _numbered(x.shape) + 1
-    entries = needed(tape.instructions, frozenset([y] if type(y) is Instruction else []))
-    last_use = {x: entry for entry in entries for x in entry.operands if type(x) is Instruction}
+    entries = needed(graph.instructions, [y])
+    last_use = last_uses(entries)
     # Those whose labels no other value shares, so that a write can change them in place.
     unshared: set[Instruction] = set()
-    for entry in entries:
+    for time, entry in enumerate(entries):
         given = [x for x in entry.operands if labeller.has(x)]
         if given:
             base = entry.operands[0]
-            owns_base = labeller.has(base) and base in unshared and last_use[base] is entry
+            owns_base = labeller.has(base) and base in unshared and last_use[base] == time
             labeller.labels[entry] = labeller.label(entry, owns_base)
             if entry.primitive.writes:
                 unshared.add(entry)
             elif entry.primitive not in (indexing.read, indexing.take):
                 unshared.difference_update(given)
         for operand in given:
-            if last_use[operand] is entry:
+            if last_use[operand] == time:
                 labeller.labels.pop(operand, None)
     labels = labeller.of(y).ravel()
     pattern = labeller.sets.matrix(np.arange(len(labels)), labels, len(labels))

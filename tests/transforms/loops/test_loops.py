@@ -3,15 +3,13 @@
 import jax
 import numpy as np
 import pytest
-from checks import BACKENDS, assert_close, finite_differences, nearby
+from checks import BACKENDS, assert_close, finite_differences, gradient_graph, nearby
 from scipy.special import expit
 
 import dispatchad as ad
 from dispatchad.backends.jax import tracing, updates
-from dispatchad.runtime.request import GRADIENT
+from dispatchad.ir.walks import at_every_depth
 from dispatchad.transforms.loops import saving, vectorising
-from dispatchad.transforms.loops.instruction import at_every_depth, is_loop
-from dispatchad.transforms.program import derivative_program
 
 RNG = np.random.default_rng(0)
 N = 90
@@ -219,11 +217,14 @@ each_program = pytest.mark.parametrize("f", PROGRAMS, ids=lambda f: f.__name__)
 
 def program_of(tape):
     version = tape._latest()
-    return derivative_program(GRADIENT, version.tape, version.output).instructions
+    return gradient_graph(version).instructions
 
 
 def depth(instructions):
-    return max([1 + depth(x.primitive.instructions) for x in instructions if is_loop(x)], default=0)
+    return max(
+        [1 + depth(body.instructions) for x in instructions for body in x.primitive.graphs],
+        default=0,
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -4,12 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from checks import BACKENDS, assert_close, finite_differences, nearby
+from checks import BACKENDS, assert_close, finite_differences, gradient_graph, nearby
 
 import dispatchad as ad
-from dispatchad.runtime.request import GRADIENT
-from dispatchad.transforms.loops.instruction import is_loop
-from dispatchad.transforms.program import derivative_program
 
 RNG = np.random.default_rng(0)
 N = 60
@@ -113,9 +110,9 @@ DEPENDENT = [overwritten, running_total, alternating_sign, doubled, previous_val
 def test_derivatives(f):
     tape, other = ad.GradientTape(f, X), nearby(X)
     version = tape._latest()
-    instructions = derivative_program(GRADIENT, version.tape, version.output).instructions
+    instructions = gradient_graph(version).instructions
     assert len(instructions) < len(tape)
-    assert any(map(is_loop, instructions)) == (f in DEPENDENT)
+    assert any(x.primitive.graphs for x in instructions) == (f in DEPENDENT)
     for backend in BACKENDS:
         value, gradient = ad.value_and_gradient(ad.compile(tape, backend), other)
         assert_close(value, f(other), 1e-12)

@@ -5,7 +5,7 @@ from typing import Any
 
 from dispatchad.ir import Instruction, Value
 from dispatchad.ir.instruction import concrete
-from dispatchad.ir.recording import outlived
+from dispatchad.ir.nesting import outlived
 from dispatchad.tracking import operand, plain, rng_tracking, wrap
 from dispatchad.tracking.conditions import use_once
 from dispatchad.tracking.draws import call_with, current_log

@@ -1,36 +1,34 @@
-"""`JaxBackend`, and what the layers above may do with device arrays without importing JAX."""
+"""How a user names a back end."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
-from dispatchad import trees
 from dispatchad.errors import BackendError, InputError
-from dispatchad.forks import import_whole
-from dispatchad.ir.resident import is_device_array, on_host
+from dispatchad.forks import importing
+
+if TYPE_CHECKING:
+    import jax
+
+    from dispatchad.backends.jax.sites import Site
 
 # Each back end's name, and the package that it needs.
 REQUIRES = {"native": "llvmlite", "numpy": "numpy", "jax": "jax"}
 _FORMAT = 1
-# How far to search containers for device arrays, as every call with `args` does.
-_DEEPEST, _LONGEST = 6, 2000
 
 
-def backend_module(path: str) -> Any:
-    """A back end's package, or a module within it."""
+@contextlib.contextmanager
+def loading(name: str) -> Iterator[None]:
+    """The context in which to import a back end, which is put off until its first use."""
     try:
-        return import_whole(f"dispatchad.backends.{path}")
+        with importing:
+            yield
     except ImportError as error:
-        name = path.partition(".")[0]
         raise BackendError(
             f"the {name} back end needs {REQUIRES[name]}, which failed to import ({error}). "
             "Install it, or pass backend='numpy'"
         ) from error
-
-
-def jax_part(name: str) -> Any:
-    return backend_module(f"jax.{name}")
 
 
 class JaxBackend:
@@ -42,32 +40,37 @@ class JaxBackend:
 
     __slots__ = ("_site", "_state")
 
-    def __init__(self, device: Any = None, mesh: Any = None) -> None:
+    def __init__(
+        self, device: "jax.Device | str | None" = None, mesh: "jax.sharding.Mesh | None" = None
+    ) -> None:
         if device is not None and mesh is not None:
             raise InputError("give JaxBackend a device or a mesh, not both")
-        self._site: Any = None
+        self._site: Site | None = None
         self._state: tuple[Any, Any] = (None, None)
         if device is not None or mesh is not None:
-            sites = jax_part("sites")
+            with loading("jax"):
+                from dispatchad.backends.jax import sites
             self._site = sites.on_mesh(mesh) if device is None else sites.on_device(device)
             self._state = self._site.description()
 
     @property
-    def site(self) -> Any:
+    def site(self) -> "Site | None":
         """Where it runs, or None. An opened pickle looks for its devices only now."""
         if self._site is None and self._state != (None, None):
-            self._site = jax_part("sites").described(*self._state)
+            with loading("jax"):
+                from dispatchad.backends.jax import sites
+            self._site = sites.described(*self._state)
         return self._site
 
     @property
-    def device(self) -> Any:
+    def device(self) -> "jax.Device | None":
         """The `jax.Device` that it runs on, or None."""
-        return self.site and self.site.device
+        return None if self.site is None else self.site.device
 
     @property
-    def mesh(self) -> Any:
+    def mesh(self) -> "jax.sharding.Mesh | None":
         """The mesh that it runs across, with axes of type Auto, or None."""
-        return self.site and self.site.mesh
+        return None if self.site is None else self.site.mesh
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, JaxBackend) and other._state == self._state
@@ -92,30 +95,30 @@ class JaxBackend:
 
 # Pickles name the public module, which leaves this file free to move.
 JaxBackend.__module__ = "dispatchad"
-Backend: TypeAlias = str | JaxBackend
+
+Choice: TypeAlias = str | JaxBackend
+
+_innermost: ContextVar[Choice | None] = ContextVar("dispatchad_backend", default=None)
+choice_in_context = _innermost.get
 
 
-def is_jax(backend: Backend) -> bool:
-    return type(backend) is JaxBackend or backend == "jax"
+def checked(choice: object) -> Choice:
+    if type(choice) is JaxBackend or (isinstance(choice, str) and choice in REQUIRES):
+        return choice
+    names = ", ".join(map(repr, REQUIRES))
+    raise BackendError(f"there is no back end {choice!r}; choose one of {names}, or a JaxBackend")
 
 
-def _searched(x: object) -> trees.Children | None:
-    if type(x) is np.ndarray or (isinstance(x, list | tuple | dict) and len(x) > _LONGEST):
-        return None
-    return trees.children(x)
+def chosen(keyword: Choice | None) -> Choice | None:
+    """The back end that the caller asked for, by keyword or by `use_backend`."""
+    return _innermost.get() if keyword is None else checked(keyword)
 
 
-def map_device_arrays(change: Callable[[Any], object], x: object) -> Any:
-    """`x` with `change` applied to each device array in it. Containers with none are kept."""
-    return trees.mapped(
-        lambda one: change(one) if is_device_array(one) else one, x, _searched, depth=_DEEPEST
-    )
-
-
-def device_arrays_in(x: object) -> list[Any]:
-    return list(filter(is_device_array, trees.leaves(x, _searched, _DEEPEST)))
-
-
-def fit_for_pickling(x: Any) -> Any:
-    """`x` with its 64-bit device arrays on the host, as JAX may open them in 32 bits."""
-    return map_device_arrays(lambda a: np.array(on_host(a)) if a.dtype.char in "dDlLqQ" else a, x)
+@contextlib.contextmanager
+def use_backend(name: Choice) -> Iterator[None]:
+    """Within the block, run operators on this back end unless a keyword says otherwise."""
+    token = _innermost.set(checked(name))
+    try:
+        yield
+    finally:
+        _innermost.reset(token)

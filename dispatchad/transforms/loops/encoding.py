@@ -1,4 +1,4 @@
-"""A tape as arrays of numbers, in which repetition can be found quickly."""
+"""A graph as arrays of numbers, in which repetition can be found quickly."""
 
 import functools
 import math
@@ -8,30 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Value
+from dispatchad.ir import INPUT, Graph, Instruction, Value
+from dispatchad.ir.instruction import without_hints
 from dispatchad.primitives import indexing
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.region import Region
-from dispatchad.transforms.optimise.simplify import without_hints
 
 CONSTANT = -1
 # An array is read element by element if one in this many is, and at least this many are.
 _OFTEN = 16
 
 
-class Listing:
+class Encoding:
     """The inputs and then the instructions, each at a position.
 
     Two have the same kind if they differ only in their constants, where they index, and which
     values they read. `sources` has the position of each operand, from `starts[position]` on.
     """
 
-    def __init__(
-        self,
-        inputs: Sequence[Instruction],
-        entries: Sequence[Instruction],
-        outputs: Sequence[Value],
-    ) -> None:
+    def __init__(self, graph: Graph) -> None:
+        inputs, entries, outputs = graph.inputs, graph.instructions, graph.outputs
         self.entries = list(inputs)
         self._positions = {x: i for i, x in enumerate(inputs)}
         self._elements = _shared_elements(entries)
@@ -94,7 +90,7 @@ def _shared_elements(entries: Sequence[Instruction]) -> set[Instruction]:
         x
         for x, count in Counter(entry.operands[0] for entry in elements).items()
         if id(x) not in written
-        and (x.primitive is None or count >= max(_OFTEN, math.prod(x.shape) // _OFTEN))
+        and (x.primitive is INPUT or count >= max(_OFTEN, math.prod(x.shape) // _OFTEN))
     }
     return {entry for entry in elements if entry.operands[0] in arrays}
 

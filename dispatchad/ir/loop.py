@@ -1,0 +1,125 @@
+"""The loop instruction, and how one is recorded."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dispatchad.ir.compound import Compound, Restriction
+from dispatchad.ir.graph import Graph, copied, extracted
+from dispatchad.ir.instruction import INDEX, Array, Instruction, Value
+from dispatchad.ir.primitive import Type
+from dispatchad.ir.tape import Tape
+from dispatchad.ir.walks import Apply, backward_slice, compute, with_derivative
+
+# Records one iteration, given the body's tape, the counter and the state. It returns the next state
+# and then the values to emit. Whatever depends on neither argument lands outside the loop.
+Iteration: TypeAlias = Callable[[Tape, Value, Sequence[Value]], Sequence[Value]]
+
+
+class Loop(Compound):
+    """Runs its body `count` times, at least once.
+
+    The operands are the initial state, then the invariants: values that the body only reads. The
+    results are the final state, then a stack of each value that the body emits. The body maps
+    `(counter, *state, *invariants)` to `(*updated, *emitted)`, and `size` parts make up the state.
+    """
+
+    def __init__(self, count: int, body: Graph, size: int) -> None:
+        super().__init__("loop", [body], count)
+        self.count, self.body, self.size = count, body, size
+        self.counter, self.parameters = body.inputs[0], body.inputs[1:]
+        self.state, self.invariants = self.parameters[:size], self.parameters[size:]
+        self.updated, self.emitted = body.outputs[:size], body.outputs[size:]
+        # In a nest of loops, each level would otherwise multiply the work of these two analyses.
+        self._active: dict[tuple[bool, ...], set[Instruction]] = {}
+        self._restricted: dict[tuple[frozenset[int], bool], Restriction] = {}
+
+    def __repr__(self) -> str:
+        return f"loop[count={self.count}, state={self.size}]"
+
+    def types(self) -> tuple[list[Type], list[Type]]:
+        stacks = [((self.count, *y.shape), y.dtype) for y in self.emitted]
+        return _types(self.parameters), _types(self.state) + stacks
+
+    def is_well_typed(self) -> bool:
+        has_counter = _types([self.counter]) == [((), INDEX)]
+        return self.count > 0 and has_counter and _types(self.state) == _types(self.updated)
+
+    def iterate(self, operands: Sequence[Value], apply: Apply) -> tuple[list[Any], list[list[Any]]]:
+        """Evaluate the body again and again. Returns the final state, and each stack's items."""
+        state, rows = list(operands[: self.size]), []
+        for counter in np.arange(self.count, dtype=INDEX):
+            outputs = self.body.evaluate([counter, *state, *operands[self.size :]], apply)
+            state = outputs[: self.size]
+            rows.append(outputs[self.size :])
+        return state, list(map(list, zip(*rows, strict=True)))
+
+    def compute(self, *operands: Array) -> Sequence[Array]:
+        state, stacks = self.iterate(operands, compute)
+        return [*state, *map(np.stack, stacks)]
+
+    def record_on(self, tape: Tape, operands: Sequence[Value]) -> Sequence[Value]:
+        def iteration(_: Tape, counter: Value, state: Sequence[Value]) -> list[Value]:
+            return self.body.evaluate([counter, *state, *operands[self.size :]])
+
+        return record_loop(tape, self.count, operands[: self.size], iteration)
+
+    def active_values(self, operands: Sequence[bool]) -> set[Instruction]:
+        """Those of the body that carry a derivative in any iteration."""
+        key = tuple(operands)
+        if key not in self._active:
+            starts = {x for x, is_active in zip(self.parameters, key, strict=True) if is_active}
+            while True:
+                found = with_derivative(self.body.instructions, starts)
+                pairs = zip(self.state, self.updated, strict=True)
+                reached = {x for x, y in pairs if type(y) is Instruction and y in found}
+                if reached <= starts:
+                    break
+                starts |= reached
+            self._active[key] = found
+        return self._active[key]
+
+    def active_results(self, operands: Sequence[bool]) -> Sequence[bool]:
+        active = self.active_values(operands)
+        return [type(y) is Instruction and y in active for y in self.body.outputs]
+
+    def restricted(self, results: frozenset[int], with_guards: bool) -> Restriction:
+        if (results, with_guards) not in self._restricted:
+            self._restricted[results, with_guards] = self._restriction(set(results), with_guards)
+        return self._restricted[results, with_guards]
+
+    def _restriction(self, results: set[int], with_guards: bool) -> Restriction:
+        # A part of the state that the body reads needs its own next value too.
+        while True:
+            outputs = [self.body.outputs[i] for i in sorted(results)]
+            found = backward_slice(self.body.instructions, outputs, None if with_guards else ())
+            read = {i for i, x in enumerate(self.parameters) if x in found.needed}
+            state = {i for i in read | results if i < self.size}
+            if state <= results:
+                break
+            results |= state
+        operands = sorted(state | read)
+        inputs = [self.counter, *[self.parameters[i] for i in operands]]
+        body = copied(inputs, found.instructions, outputs, found.restrictions).graph
+        return Restriction(Loop(self.count, body, len(state)), operands, sorted(results))
+
+    def with_graphs(self, graphs: Sequence[Graph]) -> "Loop":
+        return Loop(self.count, graphs[0], self.size)
+
+
+def _types(values: Sequence[Value]) -> list[Type]:
+    return [(x.shape, x.dtype) for x in values]
+
+
+def record_loop(
+    tape: Tape, count: int, initial: Sequence[Value], iteration: Iteration
+) -> list[Instruction]:
+    """Append a loop to `tape`, and return its results."""
+    inner = type(tape)(tape.level + 1)
+    counter = inner.add_input((), INDEX, False)
+    state = [inner.add_input(x.shape, x.dtype, False) for x in initial]
+    outputs = iteration(inner, counter, state)
+    body, invariants, _ = extracted(inner.inputs, inner.instructions, outputs)
+    inner.release()
+    return tape.append_compound(Loop(count, body, len(state)), [*initial, *invariants])

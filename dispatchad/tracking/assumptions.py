@@ -1,0 +1,102 @@
+"""What a recording takes for granted, beyond the shapes of its inputs and the guards on its tape.
+
+While the function runs, tracked values only say which kinds of assumption have come to matter. A
+version then makes each from the inputs that it was recorded with, and checks it before a replay.
+"""
+
+import abc
+import itertools
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from dispatchad.ir import Tape, current_recording
+from dispatchad.ir.devices import is_device_array
+
+# Either the inputs that `x` stands for, or the numbers and arrays in `args`.
+Inputs: TypeAlias = Sequence[object]
+
+
+class Assumption(abc.ABC):
+    # What follows when it fails, beyond the version being passed over for this call.
+    outdates = False  # the version will never serve again
+    forbids_tapes = False  # no recording could serve this call, so the function runs eagerly
+
+    @abc.abstractmethod
+    def holds(self, point: Inputs, free: Inputs) -> bool: ...
+
+    @abc.abstractmethod
+    def explain(self) -> str:
+        """What has changed, once it has failed."""
+
+
+class AboutInputs(Assumption):
+    """Some property of the inputs is as it was when they were recorded."""
+
+    def __init__(self, point: Inputs, free: Inputs) -> None:
+        self._recorded = self.observed(point, free)
+
+    @abc.abstractmethod
+    def observed(self, point: Inputs, free: Inputs) -> object: ...
+
+    def holds(self, point: Inputs, free: Inputs) -> bool:
+        return self.observed(point, free) == self._recorded
+
+
+class SameFloatTypes(AboutInputs):
+    """A Python float has behaved otherwise than a float64 would have."""
+
+    def observed(self, point: Inputs, free: Inputs) -> object:
+        return [type(x) for x in free if isinstance(x, float)]
+
+    def explain(self) -> str:
+        return "an argument changed between float and np.float64, which matters here"
+
+
+class SameMutability(AboutInputs):
+    """An update in place would have made a new array if an input were JAX's, or the reverse."""
+
+    def observed(self, point: Inputs, free: Inputs) -> object:
+        return [is_device_array(x) for x in (*point, *free)]
+
+    def explain(self) -> str:
+        return "an array changed between NumPy's and JAX's, on which `+=` means something else"
+
+
+class SameMemoryOrder(AboutInputs):
+    """A result has depended on whether an array is in C or Fortran order."""
+
+    def observed(self, point: Inputs, free: Inputs) -> object:
+        return [type(x) is np.ndarray and x.flags.fnc for x in (*point, *free)]
+
+    def explain(self) -> str:
+        return "an array changed between C and Fortran order, which matters here"
+
+
+class SeparateArguments(Assumption):
+    """The function writes into one of several arrays in `args`, each recorded as its own copy."""
+
+    forbids_tapes = True
+
+    def holds(self, point: Inputs, free: Inputs) -> bool:
+        arrays = [x for x in free if type(x) is np.ndarray]
+        return not any(np.may_share_memory(a, b) for a, b in itertools.combinations(arrays, 2))
+
+    def explain(self) -> str:
+        return "arrays in args overlap, and the function writes into one of them"
+
+
+class _Assumed(set[type[AboutInputs]]):
+    pass
+
+
+def assume(kind: type[AboutInputs]) -> None:
+    """Hold replays of the current recording, and of those around it, to this assumption."""
+    recording = current_recording()
+    for each in () if recording is None else recording.chain():
+        assumed(each).add(kind)
+
+
+def assumed(tape: Tape) -> set[type[AboutInputs]]:
+    return tape.states.of(_Assumed)

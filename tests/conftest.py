@@ -1,0 +1,3 @@
+from dispatchad.ir import Graph
+
+Graph.is_verifying = True
