@@ -29,8 +29,10 @@ def _differences(f: Callable[[Any], Any], x: Any) -> Any:
 
 
 def _compare(what: str, found: Any, differences: Any, precision: float) -> None:
-    expected, doubt = differences
-    allowed = precision * (abs(expected) + abs(expected).max(initial=0) / 100 + 1e-3) + 4 * doubt
+    expected, uncertainty = differences
+    allowed = (
+        precision * (abs(expected) + abs(expected).max(initial=0) / 100 + 1e-3) + 4 * uncertainty
+    )
     excess = np.nan_to_num(abs(found - expected) / allowed, nan=np.inf)
     if excess.max(initial=0) > 1:
         worst = tuple(map(int, np.unravel_index(excess.argmax(), excess.shape)))

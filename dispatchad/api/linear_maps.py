@@ -10,7 +10,7 @@ import numpy as np
 from dispatchad.api import operators
 from dispatchad.backends import backend_for
 from dispatchad.errors import NotLinearError
-from dispatchad.ir import Instruction, Recording, Value, current_recording, refuse, require
+from dispatchad.ir import Instruction, Operand, Recording, Value, current_recording, refuse, require
 from dispatchad.ir.instruction import concrete
 from dispatchad.runtime.eager import answer_from, eager_choice
 from dispatchad.runtime.inputs import check_callable, read_args, read_point
@@ -118,10 +118,12 @@ class _LinearRecording(Recording):
         self.varying.add(super().add_input(*args, **kwargs))
         return self.inputs[-1]
 
-    def record_pair(self, primitive: Any, a: Value, b: Value) -> Value:
+    def record_pair(self, primitive: Any, a: Operand, b: Operand) -> Value:
         return self.record(primitive, (a, b), {})
 
-    def record(self, primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]) -> Value:
+    def record(
+        self, primitive: Any, operands: tuple[Operand, ...], params: dict[str, Any]
+    ) -> Value:
         entry = super().record(primitive, operands, params)
         if primitive in FINITENESS_TESTS or not any(
             type(x) is Instruction and x in self.varying for x in operands

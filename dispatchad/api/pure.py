@@ -13,7 +13,7 @@ from dispatchad.ir import Instruction
 from dispatchad.ir.devices import is_tracer
 from dispatchad.runtime.arguments import split, without_free_parts
 from dispatchad.runtime.inputs import read_numbers
-from dispatchad.runtime.outline import Part, each, outline_of
+from dispatchad.runtime.outline import InputOutline, each, outline_of
 from dispatchad.runtime.replayable import Subject
 from dispatchad.runtime.request import NEW, Request
 from dispatchad.runtime.structured import Structured, answer_structured
@@ -102,7 +102,7 @@ class PureDerivative:
         function = self._function(version, outline.seedings(point[0].dtype.itemsize))
         _, *blocks = function([*point, *free, *version.captured])
 
-        def block_for(part: Part) -> object:
+        def block_for(part: InputOutline) -> object:
             dtype = point[part.position].dtype
             return backend.conformed(blocks[part.places[-1]], part.layouts[-1].table, dtype)
 

@@ -2,15 +2,12 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Array, DType, Graph, Recording, Shape, Value
-from dispatchad.ir.devices import DeviceArray, on_host
-
-# An array wherever it is, or a NumPy scalar.
-AnyArray: TypeAlias = Array | DeviceArray
+from dispatchad.ir import DType, Graph, Recording, Shape, Value
+from dispatchad.ir.devices import on_host
 
 
 class Runner(abc.ABC):

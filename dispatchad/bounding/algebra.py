@@ -134,7 +134,7 @@ def multiply(a: Any, b: Any) -> Any:
 def _gated(gate: Node, x: Node) -> Any:
     """The product, if `gate` switches on the quantity that `x` is a line in. Else None."""
     step, height, level = as_line(gate)
-    if type(step) is not curves.Step:
+    if type(step) is not curves.Heaviside:
         return None
     switch = step.inputs[0]
     (base, rate, start), (own_base, slope, shift) = as_line(switch), as_line(x)
@@ -171,7 +171,7 @@ def choose(mask: Any, a: Any, b: Any) -> Any:
 def _gap(mask: Node, a: Any, b: Any) -> Any:
     """`a - b`, in terms of the difference that `mask` tests if that is of the same pair."""
     gap, step = subtract(a, b), as_line(mask)[0]
-    if type(step) is curves.Step:
+    if type(step) is curves.Heaviside:
         tested = step.inputs[0]
         for sign in (ONE, -ONE):
             if _is_multiple(gap, sign, tested):

@@ -296,7 +296,7 @@ class Staircase(Curve):
         return cast(self._function(low), FLOAT), cast(self._function(high), FLOAT)
 
 
-class Step(Staircase):
+class Heaviside(Staircase):
     """1 where `x > 0`, else 0."""
 
     def __init__(self, x: Node, is_whole: bool = False) -> None:

@@ -10,7 +10,7 @@ from dispatchad.bounding.forms import Minorant
 from dispatchad.bounding.linear import as_interval, halves
 from dispatchad.bounding.nodes import FLOAT, Input, Interval, Node, ancestry
 from dispatchad.bounding.propagation import minorants, narrow, propagate
-from dispatchad.bounding.translation import Guard, translate
+from dispatchad.bounding.translation import BranchCondition, translate
 from dispatchad.errors import InputError
 from dispatchad.ir import Instruction, Value
 from dispatchad.ir.instruction import concrete
@@ -109,7 +109,7 @@ def _read_interval(lower: Any, upper: Any) -> Interval:
     return broadcast_to(low, shape), broadcast_to(high, shape)
 
 
-def _enclose(output: Node, guards: Sequence[Guard], method: str) -> None:
+def _enclose(output: Node, guards: Sequence[BranchCondition], method: str) -> None:
     nodes = ancestry([output, *[guard.flag for guard in guards]])
     propagate(nodes, relax=method != "interval", tighten=method in ("crown", "alpha-crown"))
     if method == "alpha-crown":

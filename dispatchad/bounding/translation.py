@@ -8,7 +8,7 @@ import numpy as np
 
 from dispatchad.bounding import algebra, curves
 from dispatchad.bounding.algebra import add, combine, complement, multiply, negative, subtract
-from dispatchad.bounding.curves import Function, Step
+from dispatchad.bounding.curves import Function, Heaviside
 from dispatchad.bounding.linear import Linear
 from dispatchad.bounding.nodes import FLOAT, ONE, ZERO, Node
 from dispatchad.errors import NoRuleError
@@ -23,7 +23,7 @@ from dispatchad.transforms.replay import replayed
 _UNIT = (-1, 1)
 
 
-class Guard(NamedTuple):
+class BranchCondition(NamedTuple):
     flag: Node
     expected: bool
     line: str
@@ -54,12 +54,12 @@ def _truth(x: Any, is_whole: bool) -> Any:
     """`x != 0`."""
     if not isinstance(x, Node):
         return cast(ufuncs.not_equal(x, 0), FLOAT)
-    return add(Step(x, is_whole), Step(negative(x), is_whole))
+    return add(Heaviside(x, is_whole), Heaviside(negative(x), is_whole))
 
 
 def _heaviside(x: Any, at_zero: Any) -> Any:
     x = algebra.as_node(x)
-    return algebra.choose(Step(x), ONE, algebra.choose(Step(negative(x)), ZERO, at_zero))
+    return algebra.choose(Heaviside(x), ONE, algebra.choose(Heaviside(negative(x)), ZERO, at_zero))
 
 
 def _product(x: Node) -> Any:
@@ -134,10 +134,10 @@ _LOGIC: dict[str, Callable[..., Any]] = {
 }
 # These take the difference of the operands, and whether it is a whole number.
 _COMPARISONS: dict[str, Callable[[Node, bool], Any]] = {
-    "greater": Step,
-    "less": lambda gap, is_whole: Step(negative(gap), is_whole),
-    "greater_equal": lambda gap, is_whole: complement(Step(negative(gap), is_whole)),
-    "less_equal": lambda gap, is_whole: complement(Step(gap, is_whole)),
+    "greater": Heaviside,
+    "less": lambda gap, is_whole: Heaviside(negative(gap), is_whole),
+    "greater_equal": lambda gap, is_whole: complement(Heaviside(negative(gap), is_whole)),
+    "less_equal": lambda gap, is_whole: complement(Heaviside(gap, is_whole)),
     "not_equal": _truth,
     "equal": lambda gap, is_whole: complement(_truth(gap, is_whole)),
 }
@@ -174,13 +174,13 @@ class _Translator:
     """Applies instructions to nodes."""
 
     def __init__(self) -> None:
-        self.guards: list[Guard] = []
+        self.guards: list[BranchCondition] = []
         # Repeats such as `x[0]` and `x[0]` must be one node, for their product to be a square.
         self._seen: dict[Any, Any] = {}
 
     def __call__(self, entry: Instruction, operands: list[Any]) -> object:
         if entry.primitive is require:
-            self.guards.append(Guard(algebra.as_node(operands[0]), **entry.params))
+            self.guards.append(BranchCondition(algebra.as_node(operands[0]), **entry.params))
             return None
         if entry.primitive is with_slope_of:
             return operands[0]
@@ -220,7 +220,7 @@ def _translated(entry: Instruction, operands: list[Any], params: dict[str, Any])
     if name in rules:
         return rules[name](*map(_as_float, operands), **params)
     node = _linear(entry.primitive, operands, params)
-    return Step(node, is_whole=True) if kind == "b" and name in _ADDING else node
+    return Heaviside(node, is_whole=True) if kind == "b" and name in _ADDING else node
 
 
 def _linear(primitive: Any, operands: list[Any], params: dict[str, Any]) -> Node:
@@ -237,7 +237,7 @@ def _linear(primitive: Any, operands: list[Any], params: dict[str, Any]) -> Node
     return Linear(primitive, floats, params)
 
 
-def translate(run: Run, inputs: Sequence[Node]) -> tuple[Node, list[Guard]]:
+def translate(run: Run, inputs: Sequence[Node]) -> tuple[Node, list[BranchCondition]]:
     """The output as a node, and the conditions under which the recording is the function."""
     if not run.tape.reusable:
         raise _no_rule(

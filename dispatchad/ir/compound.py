@@ -35,7 +35,7 @@ class Compound(Primitive, abc.ABC):
         super().__init__(name, self.compute, _tuple_type, can_fail=can_fail)
         self.graphs, self.repeats, self.differentiable = tuple(graphs), repeats, True
 
-    def __call__(self, *operands: Operand, **params: Any) -> Any:
+    def __call__(self, *operands: Any, **params: object) -> Any:
         tapes = [x.tape for x in operands if type(x) is Instruction]
         if not tapes:
             return self.evaluate(*operands)

@@ -1,7 +1,8 @@
 """A recording's plain arrays: one for each content, however often it is read."""
 
 from collections.abc import Hashable
-from typing import Any
+
+from dispatchad.ir.instruction import Array
 
 _SAMPLES = 7
 _MOST_ALIKE = 4  # contents that are remembered, of those whose samples agree
@@ -9,13 +10,13 @@ _MOST_ALIKE = 4  # contents that are remembered, of those whose samples agree
 
 class Constants:
     def __init__(self) -> None:
-        self._known: dict[Hashable, list[Any]] = {}
+        self._known: dict[Hashable, list[Array]] = {}
 
-    def _alike(self, array: Any) -> list[Any]:
+    def _alike(self, array: Array) -> list[Array]:
         sample = array.flat[:: 1 + array.size // _SAMPLES].tobytes()
         return self._known.setdefault((array.shape, array.strides, array.dtype, sample), [])
 
-    def shared(self, array: Any, copy: bool) -> tuple[Any, bool]:
+    def shared(self, array: Array, copy: bool) -> tuple[Array, bool]:
         """An earlier array with this content, or else this one or its copy, and which it is."""
         alike = self._alike(array)
         for earlier in alike:
@@ -25,7 +26,7 @@ class Constants:
         return alike[0], False
 
 
-def _same_bits(a: Any, b: Any) -> bool:
+def _same_bits(a: Array, b: Array) -> bool:
     if a.itemsize > 8:
         return bool(a.tobytes() == b.tobytes())
     return bool((a.view(f"u{a.itemsize}") == b.view(f"u{a.itemsize}")).all())

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dispatchad import trees
 from dispatchad.errors import BackendError
@@ -79,12 +80,12 @@ class Resident:
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
         self.order = tuple(range(array.ndim)) if order is None else order
 
-    def fetch(self) -> Any:
+    def fetch(self) -> NDArray[Any]:
         """A copy on the host."""
         stored = np.array(on_host(self.array).transpose(self.order), order="C")
         return stored.transpose(np.argsort(self.order))
 
-    def outline(self, longest: int | None = None) -> Any:
+    def outline(self, longest: int | None = None) -> NDArray[Any]:
         """Zeros in its layout, which take no memory until written. Axes stop at `longest`."""
         lengths = [min(self.shape[axis], longest or self.shape[axis]) for axis in self.order]
         return np.zeros(lengths, self.dtype).transpose(np.argsort(self.order))
@@ -111,6 +112,6 @@ def device_arrays_in(x: object) -> list[Any]:
     return list(filter(is_device_array, trees.leaves(x, _searched, _DEEPEST)))
 
 
-def fit_for_pickling(x: Any) -> Any:
+def fit_for_pickling(x: object) -> Any:
     """`x` with its 64-bit device arrays on the host, as JAX may open them in 32 bits."""
     return map_device_arrays(lambda a: np.array(on_host(a)) if a.dtype.char in "dDlLqQ" else a, x)

@@ -5,13 +5,12 @@ Its derivative then comes from a program, which computes them again from checkpo
 
 import math
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
 from dispatchad.cpython import other_references
 from dispatchad.ir.constants import Constants
-from dispatchad.ir.instruction import Instruction, concrete
+from dispatchad.ir.instruction import Instruction, Value, concrete
 from dispatchad.ir.walks import compute, evaluate
 
 # In bytes: how much a recording holds before it first forgets, and then between times.
@@ -78,10 +77,11 @@ class Forgetter:
             if np.ndarray in map(type, entry.operands):
                 entry.operands = tuple(map(self._shared, entry.operands))
 
-    def _shared(self, x: Any) -> Any:
+    def _shared(self, x: Value) -> Value:
         """Each iteration may bring its own copy of an array of zeros, or of indices."""
-        is_large = type(x) is np.ndarray and x.size >= _WORTH_SHARING and 0 not in x.strides
-        return self._constants.shared(x, copy=False)[0] if is_large else x
+        if type(x) is np.ndarray and x.size >= _WORTH_SHARING and 0 not in x.strides:
+            return self._constants.shared(x, copy=False)[0]
+        return x
 
 
 def recompute(inputs: list[Instruction], instructions: list[Instruction]) -> None:

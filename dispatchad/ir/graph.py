@@ -129,7 +129,7 @@ def copied(
     copies.update({x: tape.add_input(x.shape, x.dtype, x.active) for x in inputs})
     for entry in instructions:
         if entry.primitive is result:
-            copies[entry] = copies[entry.operands[0]][entry.params["index"]]
+            copies[entry] = copies[entry.source][entry.params["index"]]
         elif restrictions and (part := restrictions.get(entry)):
             operands = looked_up(copies, [entry.operands[i] for i in part.operands])
             results = tape.append_compound(part.primitive, operands)

@@ -1,7 +1,5 @@
 """The instruction that holds a replay to the path that was recorded."""
 
-from typing import Any
-
 import numpy as np
 
 from dispatchad.ir.primitive import Primitive
@@ -11,7 +9,7 @@ class GuardFailedError(Exception):
     """A replay left the recorded path. Never reaches the user."""
 
 
-def _check(flag: Any, *, expected: bool, line: str) -> np.bool_:
+def _check(flag: object, *, expected: bool, line: str) -> np.bool_:
     if bool(flag) is not expected:
         raise GuardFailedError(line)
     return np.True_

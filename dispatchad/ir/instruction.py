@@ -1,6 +1,7 @@
 """One entry of a tape."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias, final
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +16,6 @@ Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
 # An ndarray. A NumPy scalar counts as one too, as it has the same attributes and arithmetic.
 Array: TypeAlias = NDArray[Any]
-# What primitives take and give: an instruction, or numbers.
-Value: TypeAlias = Any
-# An elementwise primitive also takes a Python number, which has no dtype of its own.
-Operand: TypeAlias = Any
 Params: TypeAlias = dict[str, Any]
 
 BOOL, INDEX = np.dtype(bool), np.dtype(np.intp)
@@ -41,18 +38,19 @@ class Instruction:
         self,
         tape: "Tape",
         primitive: "Primitive",
-        operands: tuple[Value, ...],
+        operands: tuple[Any, ...],
         params: Params,
-        value: Any,
+        value: "Array | Resident | None",
         shape: Shape,
         dtype: DType,
         active: bool,
     ) -> None:
         self.tape = tape
         self.primitive = primitive
-        self.operands = operands
+        # A Python number among them is rare enough to be left out of the type: see `Operand`.
+        self.operands: tuple[Value, ...] = operands
         self.params = params
-        self.value = value
+        self.value: Any = value
         self.shape = shape
         self.dtype = dtype
         self.active = active
@@ -63,28 +61,56 @@ class Instruction:
         return getattr(self.params.get("routine"), "is_pure", True)
 
     @property
+    def source(self) -> "Instruction":
+        """The first operand, where that must be an instruction, as it is for a `result`."""
+        first = self.operands[0]
+        assert type(first) is Instruction
+        return first
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
+    if TYPE_CHECKING:  # `primitives.arithmetic` installs these
+        __add__: ClassVar["_Binary"]
+        __radd__: ClassVar["_Binary"]
+        __sub__: ClassVar["_Binary"]
+        __rsub__: ClassVar["_Binary"]
+        __mul__: ClassVar["_Binary"]
+        __rmul__: ClassVar["_Binary"]
+        __truediv__: ClassVar["_Binary"]
+        __rtruediv__: ClassVar["_Binary"]
+        __pow__: ClassVar["_Binary"]
+        __rpow__: ClassVar["_Binary"]
 
-def shape_of(value: Value) -> Shape:
+        def __neg__(self) -> "Value": ...
+
+
+# What primitives take and give: an instruction, or numbers.
+Value: TypeAlias = Instruction | Array
+# An elementwise primitive also takes a Python number, which has no dtype of its own.
+Operand: TypeAlias = Value | np.generic | complex
+_Binary: TypeAlias = Callable[[Instruction, Operand], Value]
+
+
+def shape_of(value: Operand) -> Shape:
     return getattr(value, "shape", ())
 
 
-def dtype_of(value: Value) -> np.dtype[Any]:
-    dtype: np.dtype[Any] | None = getattr(value, "dtype", None)
+def dtype_of(value: Operand) -> DType:
+    dtype: DType | None = getattr(value, "dtype", None)
     return np.dtype(type(value)) if dtype is None else dtype
 
 
-def concrete(value: Value) -> Any:
+def concrete(value: Operand) -> Array:
     """The numbers that `value` stands for, on the host."""
-    if type(value) is not Instruction:
-        return value
-    return value.value.fetch() if type(value.value) is Resident else value.value
+    found: Any = value.value if type(value) is Instruction else value
+    numbers: Array = found.fetch() if type(found) is Resident else found
+    return numbers
 
 
-def held(value: Value) -> Any:
-    """The numbers that `value` stands for, wherever they are: perhaps a `jax.Array`."""
+def held(value: object) -> object:
+    """The numbers that `value` stands for, wherever they are: perhaps a device array."""
     if type(value) is not Instruction:
         return value
     return value.value.array if type(value.value) is Resident else value.value

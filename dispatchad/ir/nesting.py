@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from dispatchad.errors import DispatchADError, StaleTapeError
-from dispatchad.ir.instruction import Instruction, Params, Value, concrete
+from dispatchad.ir.instruction import Instruction, Operand, Params, Value, concrete
 
 if TYPE_CHECKING:
     from dispatchad.ir.primitive import Primitive
@@ -67,10 +67,10 @@ def outlived(value: Value) -> Value:
 
 
 def record_across_tapes(
-    primitive: "Primitive", operands: tuple[Value, ...], params: Params
+    primitive: "Primitive", operands: tuple[Operand, ...], params: Params
 ) -> Value:
     """Record on the innermost of the operands' tapes. To it, the others' values are constants."""
-    operands = tuple(map(outlived, operands))
+    operands = tuple([outlived(x) if type(x) is Instruction else x for x in operands])
     entries = [operand for operand in operands if type(operand) is Instruction]
     if not entries:
         return primitive.evaluate(*operands, **params)

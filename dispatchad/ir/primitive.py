@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from dispatchad.ir.instruction import DType, Instruction, Operand, Shape, Value
+from dispatchad.ir.instruction import Array, DType, Instruction, Operand, Shape, Value
 from dispatchad.ir.nesting import record_across_tapes
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Primitive:
         self, name: str, evaluate: Callable[..., Any], infer: Infer, *, can_fail: bool = False
     ) -> None:
         self.name = name
-        self.evaluate = evaluate
+        self.evaluate: Callable[..., Array] = evaluate
         self.infer = infer
         self.can_fail = can_fail
         self.differentiable = False
@@ -38,7 +38,7 @@ class Primitive:
         """The derivative rule for an operand, or None."""
         return None
 
-    def __call__(self, *operands: Operand, **params: Any) -> Value:
+    def __call__(self, *operands: Operand, **params: object) -> Value:
         tape = None
         for operand in operands:
             if type(operand) is Instruction and operand.tape is not tape:

@@ -4,7 +4,6 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from dispatchad.errors import (
 )
 from dispatchad.ir.constants import Constants
 from dispatchad.ir.forgetting import Forgetter, small_bytes
-from dispatchad.ir.instruction import Instruction, Params, Value, concrete
+from dispatchad.ir.instruction import Instruction, Operand, Params, Value, concrete
 from dispatchad.ir.lines import Lines
 from dispatchad.ir.nesting import (
     as_current,
@@ -38,7 +37,7 @@ _limit = ContextVar("dispatchad_max_instructions", default=0)
 class Recording(Tape):
     """One run of a function. `kept` says that it may be replayed, and so needs guards."""
 
-    site: Any = None  # where its arrays are, if that is not on the host
+    site: object = None  # where its arrays are, if that is not on the host
 
     def __init__(self, *, kept: bool = False) -> None:
         self.parent = current_recording()
@@ -72,7 +71,7 @@ class Recording(Tape):
             forgetter.forget()
             self.count_held(forgetter.small_bytes_held - before)
 
-    def record(self, primitive: Primitive, operands: tuple[Value, ...], params: Params) -> Value:
+    def record(self, primitive: Primitive, operands: tuple[Operand, ...], params: Params) -> Value:
         active = False
         values = []
         for operand in operands:
@@ -98,7 +97,7 @@ class Recording(Tape):
             self._count_array(entry)
         return entry
 
-    def record_pair(self, primitive: Primitive, a: Value, b: Value) -> Value:
+    def record_pair(self, primitive: Primitive, a: Operand, b: Operand) -> Value:
         """`record`, spelled out for arithmetic on floats, where eager calls spend their time."""
         active, x, y = False, a, b
         if type(a) is Instruction:
@@ -120,7 +119,7 @@ class Recording(Tape):
             self._count_array(entry)
         return entry
 
-    def placed(self, x: Value) -> Any:
+    def placed(self, x: Value) -> object:
         """The numbers of `x`, where this recording keeps its arrays."""
         return concrete(x)
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
 from dispatchad.ir.compound import Compound, result
-from dispatchad.ir.instruction import DType, Instruction, Operand, Params, Shape, Value
+from dispatchad.ir.instruction import Array, DType, Instruction, Operand, Params, Shape, Value
 from dispatchad.ir.primitive import INPUT, Primitive
 
 State = TypeVar("State")
@@ -53,24 +53,26 @@ class Tape:
         self.reads_outer = False
         self.inspector: Inspector | None = None
 
-    def add_input(self, shape: Shape, dtype: DType, active: bool, value: Any = None) -> Instruction:
+    def add_input(
+        self, shape: Shape, dtype: DType, active: bool, value: Array | None = None
+    ) -> Instruction:
         self.inputs.append(Instruction(self, INPUT, (), {}, value, shape, dtype, active))
         return self.inputs[-1]
 
     def inputs_like(self, inputs: Sequence[Instruction]) -> list[Instruction]:
         return [self.add_input(x.shape, x.dtype, x.active) for x in inputs]
 
-    def record(self, primitive: Primitive, operands: tuple[Value, ...], params: Params) -> Value:
+    def record(self, primitive: Primitive, operands: tuple[Operand, ...], params: Params) -> Value:
         shape, dtype = primitive.infer(*operands, **params)
         return self.append(primitive, operands, params, shape, dtype)
 
-    def record_pair(self, primitive: Primitive, a: Value, b: Value) -> Value:
+    def record_pair(self, primitive: Primitive, a: Operand, b: Operand) -> Value:
         return self.record(primitive, (a, b), {})
 
     def append(
         self,
         primitive: Primitive,
-        operands: tuple[Value, ...],
+        operands: tuple[Operand, ...],
         params: Params,
         shape: Shape,
         dtype: DType,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import Any, NamedTuple, TypeAlias
 
 from dispatchad.ir.compound import Compound, Restriction, result
-from dispatchad.ir.instruction import Instruction, Operand, Value, without_hints
+from dispatchad.ir.instruction import Array, Instruction, Operand, Value, without_hints
 
 # Gives what an instruction stands for, from what its operands stand for. These may be numbers,
 # instructions of another tape, or a back end's own values.
@@ -20,12 +20,12 @@ class WithOuterValues(dict[Instruction, Any]):
         return x
 
 
-def apply_again(entry: Instruction, operands: list[Operand]) -> Value:
+def apply_again(entry: Instruction, operands: Sequence[Operand]) -> Value:
     """Compute on numbers, and record on the tape of any operand that is an instruction."""
     return entry.primitive(*operands, **without_hints(entry.params))
 
 
-def compute(entry: Instruction, operands: list[Operand]) -> object:
+def compute(entry: Instruction, operands: Sequence[Operand]) -> Array:
     """For numbers only. It writes in place wherever the instruction did."""
     return entry.primitive.evaluate(*operands, **entry.params)
 
@@ -96,7 +96,7 @@ def with_derivative(
         if isinstance(primitive, Compound):
             results[entry] = primitive.active_results(active)
         elif primitive is result:
-            found.update([entry] if results[entry.operands[0]][entry.params["index"]] else ())
+            found.update([entry] if results[entry.source][entry.params["index"]] else ())
         elif primitive.differentiable and entry.dtype.kind in "fc" and any(active):
             found.add(entry)
     return found
@@ -140,7 +140,7 @@ def backward_slice(
         if reads is not None:
             operands = reads(entry)
         elif primitive is result:
-            results[entry.operands[0]].add(entry.params["index"])
+            results[entry.source].add(entry.params["index"])
         elif primitive.graphs and isinstance(primitive, Compound):
             restrictions[entry] = primitive.restricted(frozenset(results[entry]), entry in guards)
             operands = [operands[position] for position in restrictions[entry].operands]

@@ -85,8 +85,8 @@ def _push_cumprod(tangent: Value, y: Value, x: Value) -> Value:
 
 def _push_prod(tangent: Value, y: Value, x: Value) -> Value:
     if x.shape[-1]:
-        before, behind = cumprod(shift(x, 1, 1)), flip(cumprod(shift(flip(x), 1, 1)))
-        tangent = scale(tangent, before * behind)
+        before, after = cumprod(shift(x, 1, 1)), flip(cumprod(shift(flip(x), 1, 1)))
+        tangent = scale(tangent, before * after)
     return reduce_sum(tangent, axes=(-1,))
 
 

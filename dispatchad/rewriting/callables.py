@@ -24,7 +24,7 @@ from dispatchad.rewriting.packages import (
     package_of,
 )
 from dispatchad.rewriting.promotion import note_fresh
-from dispatchad.rewriting.rewritten_code import TWINS, rewritten
+from dispatchad.rewriting.rewritten_code import REWRITTEN, rewritten
 from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking import calls, rng_tracking
 from dispatchad.tracking.calls import OVERLOADS, REPLACEMENTS, call_function, call_on_plain
@@ -69,7 +69,7 @@ def _stand_in(function: Any) -> Any:
     if known is not None:
         return known[1]
     kind = type(function)
-    if kind is types.FunctionType and id(function.__code__) in TWINS and is_users(function):
+    if kind is types.FunctionType and id(function.__code__) in REWRITTEN and is_users(function):
         return rewritten(function)
     if kind is types.MethodType:
         return _see_method(function)

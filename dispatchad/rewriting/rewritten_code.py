@@ -12,22 +12,22 @@ from dispatchad.tracking.exits import UNREWRITTEN
 from dispatchad.tracking.watch import watch_function
 
 # By id, as hashing a code object is slow. None says that the code runs as it is.
-TWINS: dict[int, tuple[weakref.ref[types.CodeType], types.CodeType | None]] = {}
+REWRITTEN: dict[int, tuple[weakref.ref[types.CodeType], types.CodeType | None]] = {}
 
 
-def _remember(code: types.CodeType, twin: types.CodeType | None) -> None:
+def _remember(code: types.CodeType, new_code: types.CodeType | None) -> None:
     """The entry goes when `code` does, by a callback that Ctrl-C cannot interrupt."""
-    TWINS[id(code)] = (weakref.ref(code, functools.partial(TWINS.pop, id(code))), twin)
+    REWRITTEN[id(code)] = (weakref.ref(code, functools.partial(REWRITTEN.pop, id(code))), new_code)
 
 
-def _twin_of(code: types.CodeType, namespace: dict[str, Any]) -> types.CodeType | None:
-    twin = rewritten_code(code, namespace)
-    if twin is None:
+def _rewritten_anew(code: types.CodeType, namespace: dict[str, Any]) -> types.CodeType | None:
+    new_code = rewritten_code(code, namespace)
+    if new_code is None:
         UNREWRITTEN[id(code)] = code
-    for inner in nested_code(twin) if twin else ():
+    for inner in nested_code(new_code) if new_code else ():
         _remember(inner, None)
-    _remember(code, twin)
-    return twin
+    _remember(code, new_code)
+    return new_code
 
 
 def rewritten(function: Any) -> Any:
@@ -35,12 +35,16 @@ def rewritten(function: Any) -> Any:
     if package_of(function) not in NUMERICAL:
         watch_function(function)
     code = function.__code__
-    known = TWINS.get(id(code))
-    twin = _twin_of(code, function.__globals__) if known is None else known[1]
-    if twin is None:
+    known = REWRITTEN.get(id(code))
+    new_code = _rewritten_anew(code, function.__globals__) if known is None else known[1]
+    if new_code is None:
         return function
     copy = types.FunctionType(
-        twin, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+        new_code,
+        function.__globals__,
+        function.__name__,
+        function.__defaults__,
+        function.__closure__,
     )
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy

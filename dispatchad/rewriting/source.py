@@ -1,4 +1,4 @@
-"""From a live code object to its rewritten twin, by way of its source."""
+"""From a live code object to its rewritten code, by way of its source."""
 
 import __future__
 
@@ -101,11 +101,13 @@ def _pair(live: types.CodeType, source: str, namespace: Mapping[str, Any]) -> ty
         return None
     statements = _statements_at(_parse(source, live.co_filename).body, live.co_firstlineno)
     tree = ast.fix_missing_locations(Rewriter().visit(ast.Module(copy.deepcopy(statements), [])))
-    twins = _namesakes(_compile(tree.body, live.co_filename, live.co_flags & _FUTURE_FLAGS), live)
-    if len(twins) != len(originals):
+    rewrites = _namesakes(
+        _compile(tree.body, live.co_filename, live.co_flags & _FUTURE_FLAGS), live
+    )
+    if len(rewrites) != len(originals):
         return None
-    twin = twins[originals.index(live)]
-    return with_hooks(twin) if twin.co_freevars == live.co_freevars else None
+    rewritten = rewrites[originals.index(live)]
+    return with_hooks(rewritten) if rewritten.co_freevars == live.co_freevars else None
 
 
 @functools.lru_cache(maxsize=256)
@@ -146,17 +148,17 @@ def _pair_quietly(
 
 
 def rewritten_code(live: types.CodeType, namespace: dict[str, Any]) -> types.CodeType | None:
-    """The twin of `live`, or None unless its source still compiles to exactly `live`."""
+    """The rewritten code of `live`, or None unless its source still compiles to exactly `live`."""
     tried = ""
     for _ in range(2):
         source = "".join(linecache.getlines(live.co_filename, namespace))
         if source and source != tried:
             try:
-                twin = _pair_quietly(live, source, namespace)
+                rewritten = _pair_quietly(live, source, namespace)
             except (SyntaxError, RecursionError, ValueError):
-                twin = None
-            if twin is not None:
-                return twin
+                rewritten = None
+            if rewritten is not None:
+                return rewritten
         tried = source
         linecache.checkcache(live.co_filename)  # the module may have been reloaded
     return None

@@ -17,7 +17,7 @@ from dispatchad.tracking.calls import name_of
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, status
 
 
-class Call(abc.ABC):
+class RoutineCall(abc.ABC):
     """The routine for one call. The arguments that carry a derivative are packed in its vector."""
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:

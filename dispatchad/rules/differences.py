@@ -10,7 +10,7 @@ from dispatchad.ir import Shape, Value, refuse
 from dispatchad.primitives.foreign import Routine, foreign
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.linalg import matmul
-from dispatchad.rules.calls import Call
+from dispatchad.rules.calls import RoutineCall
 from dispatchad.tracking.exits import no_rule
 
 # An entry smaller than this is stepped as if it had this size.
@@ -48,7 +48,7 @@ class _Differences:
         return times_jacobian(_Differences(self, self._columns, self._step**2), tangent, *operands)
 
 
-class DifferencedCall(Call):
+class DifferencedCall(RoutineCall):
     def record(self, anchor: Sequence[Value] = ()) -> list[Any]:
         values = super().record(anchor)
         closed = [x for x in self.result.constants if not isinstance(x, str | None)]

@@ -11,7 +11,7 @@ from dispatchad.ir import Value, current_recording
 from dispatchad.ir.nesting import suspended
 from dispatchad.primitives import arithmetic
 from dispatchad.rewriting.callables import forget_stand_in
-from dispatchad.rules.calls import Call
+from dispatchad.rules.calls import RoutineCall
 from dispatchad.rules.differences import DifferencedCall
 from dispatchad.rules.ruled import RuledCall
 from dispatchad.rules.stopping import with_leaves_stopped
@@ -133,7 +133,7 @@ def pushforward_of(g: Any) -> Callable[[Any], Any]:
     return _registering(PUSHFORWARD, g)
 
 
-class _SkippedCall(Call):
+class _SkippedCall(RoutineCall):
     is_pure = False  # it may draw random numbers, or read a file
 
     def likeness(self) -> Hashable:
@@ -160,7 +160,7 @@ class _Wrapped:
         if recording is None:
             return _call_plainly(self._function, args, kwargs)
         if self._is_differenced:
-            call: Call = DifferencedCall(self._function, args, kwargs)
+            call: RoutineCall = DifferencedCall(self._function, args, kwargs)
         else:
             call = _SkippedCall(self._function, *with_leaves_stopped((args, kwargs)))
         # With nothing tracked to tie it to the tape, it hangs on an input, so that replays run it.

@@ -24,7 +24,7 @@ from dispatchad.primitives.linalg import matmul
 from dispatchad.primitives.operation import Transpose
 from dispatchad.rewriting import see
 from dispatchad.rules.bundles import Bundle, packed, unpacked
-from dispatchad.rules.calls import Call, same_constants
+from dispatchad.rules.calls import RoutineCall, same_constants
 from dispatchad.rules.recorded import RecordedRule, record_rule, row_by_row, swept
 from dispatchad.rules.table import PULLBACK, PUSHFORWARD, Rules
 from dispatchad.tracking import strong_operand, wrap
@@ -49,7 +49,7 @@ class _Underivable:
         )
 
 
-class _Derivative(Primitive):
+class _RuleMap(Primitive):
     """The linear map at one call. It is recorded only on the small tapes that pushforwards make."""
 
     def __init__(self, call: "RuledCall") -> None:
@@ -63,7 +63,7 @@ class _Derivative(Primitive):
         return self._call.apply(PUSHFORWARD, operands[0], operands[1:])
 
 
-class RuledCall(Call):
+class RuledCall(RoutineCall):
     def __init__(self, rules: Rules, args: Any, kwargs: dict[str, Any], makes: type | None) -> None:
         """`makes` is the class, if the function is its initialiser and has been given no `self`."""
         super().__init__(rules.function, args, kwargs)
@@ -175,7 +175,7 @@ class RuledCall(Call):
         return self.result.value(values)
 
     def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:
-        return tangent.tape.record(_Derivative(self), (tangent, y, vector, *others), {})
+        return tangent.tape.record(_RuleMap(self), (tangent, y, vector, *others), {})
 
     def apply(self, kind: str, seed: Value, values: Sequence[Value]) -> Value:
         """Push or pull a seed, which may be a batch. `values` are `(y, vector, *others)`."""

@@ -12,7 +12,7 @@ from dispatchad.ir.devices import is_device_array, on_host
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.results import DiffResult
 from dispatchad.runtime.inputs import fit_seed, read_numbers
-from dispatchad.runtime.outline import Part, each, outline_of
+from dispatchad.runtime.outline import InputOutline, each, outline_of
 from dispatchad.runtime.request import JVP, NEW, Request
 from dispatchad.seeding import construct_result, seeded_reverse_pass_
 from dispatchad.seeding.checks import check_storage
@@ -56,13 +56,13 @@ class Answer:
         self._outline = outline_of(request, point, y)
         self.value = reshaped(y, self._outline.output_shape)
         self._output = fresh(on_host(self.value)) if is_constant else handle(self.value)
-        self._inputs: list[tuple[Handle, Part]] = []
+        self._inputs: list[tuple[Handle, InputOutline]] = []
         self._input = each(self._handle, self._outline.parts)
         if request.arrange is not None:
             self._input = request.arrange(self._input)
         self._is_swept = self.has_own_seeds = False
 
-    def _handle(self, part: Part) -> Handle:
+    def _handle(self, part: InputOutline) -> Handle:
         # A tangent of the output has the output's precision.
         like = self.y if self._request.operator is JVP else self.point[part.position]
         made = handle(like, part.layouts, self._nested)

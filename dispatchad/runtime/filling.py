@@ -16,7 +16,7 @@ from dispatchad.backends import Runner
 from dispatchad.ir import Array, Value
 from dispatchad.ir.devices import is_device_array
 from dispatchad.results import DiffResult
-from dispatchad.runtime.outline import Outline, Part, each
+from dispatchad.runtime.outline import InputOutline, Outline, each
 from dispatchad.runtime.request import JVP, NEW, Request
 from dispatchad.seeding import (
     construct_result,
@@ -220,7 +220,7 @@ def filler_for(
         return _refilling(result, parts, outputs, is_on_device)
     fitting: list[bool] = []
 
-    def place_of(part: Part) -> int:
+    def place_of(part: InputOutline) -> int:
         block = outputs[1 + part.places[-1]]
         like = outputs[0] if operator is JVP else point[part.position]
         fitting.append((block.shape, block.dtype) == (part.layouts[-1].table, like.dtype))
@@ -233,7 +233,7 @@ def filler_for(
 def _refilling(
     result: object, parts: object, outputs: Sequence[Value], is_on_device: bool
 ) -> Filler | None:
-    if type(parts) is Part and type(result) is not tuple:
+    if type(parts) is InputOutline and type(result) is not tuple:
         blocks = parts.places if type(result) is DiffResult else parts.places[-1:]
     elif type(parts) is tuple is type(result) and len(outputs) == 1 + len(parts):
         blocks = tuple(range(len(parts)))

@@ -61,7 +61,7 @@ class Noise:
         self._pinned = [(place, g) for place, g in enumerate(log.given) if id(g) in ambiguous]
         self._steps = _steps(log, copies)
         # Only the inputs that a draw depends on are read, as others may be large and far away.
-        needed = _behind_draws(log)
+        needed = _needed_by_draws(log)
         self._inputs = [copies[x] if x in needed else None for x in log.tape.inputs]
         captured = [x for x, _ in log.tape.states.of(Captured).values() if x in needed]
         self._fixed = {copies[x]: concrete(x) for x in captured}
@@ -94,7 +94,7 @@ class Noise:
         return drawn
 
 
-def _behind_draws(log: Log) -> set[Instruction]:
+def _needed_by_draws(log: Log) -> set[Instruction]:
     operands = [x for draw in log.draws for x in (*draw.args, *draw.kwargs.values())]
     return backward_slice(log.tape.instructions, operands, guards=()).needed
 
@@ -105,7 +105,7 @@ def _steps(log: Log, copies: dict[Instruction, Instruction]) -> list[tuple[list[
     def copied(x: Value) -> Value:
         return copies[x] if type(x) is Instruction else x
 
-    entries, needed = log.tape.instructions, _behind_draws(log)
+    entries, needed = log.tape.instructions, _needed_by_draws(log)
     steps, start = [], 0
     for draw in log.draws:
         before = [copies[x] for x in entries[start : draw.position] if x in needed]

@@ -19,7 +19,7 @@ from dispatchad.transforms.autodiff.seedings import BlockShape, Seedings, Units
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
+class InputOutline:
     """What one input handle stands for."""
 
     position: int  # of the input that its highest order is taken along
@@ -63,12 +63,12 @@ class Outline:
             for pulls in (False, True)
         ]
 
-    def _part(self, path: tuple[int, ...]) -> Part:
+    def _part(self, path: tuple[int, ...]) -> InputOutline:
         """`path` has the position of the input that each order is taken along."""
         count = len(self._xs)
         starts = itertools.accumulate((count**k for k in range(1, len(path))), initial=0)
         places = itertools.accumulate(path, lambda place, i: place * count + i)
-        return Part(path[-1], self._layouts(path), tuple(map(int.__add__, starts, places)))
+        return InputOutline(path[-1], self._layouts(path), tuple(map(int.__add__, starts, places)))
 
     def _layouts(self, path: tuple[int, ...]) -> tuple[Layout, ...]:
         layouts, natural = [], self._y

@@ -17,7 +17,7 @@ def with_args(function: Any, args: tuple[Any, ...]) -> Any:
     return lambda *variables: see(function)(*variables, *args)
 
 
-class Call:
+class SolverCall:
     """Its arguments by name. `args` are bound to the functions, and never reach the solver."""
 
     def __init__(self, solver: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

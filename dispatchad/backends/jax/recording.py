@@ -10,7 +10,7 @@ import numpy as np
 from dispatchad.backends.jax import windows
 from dispatchad.backends.jax.forms import apply, form_of
 from dispatchad.backends.jax.sites import Site
-from dispatchad.ir import Instruction, Primitive, Recording, Shape, Tape, Value
+from dispatchad.ir import Instruction, Operand, Primitive, Recording, Shape, Tape, Value
 from dispatchad.ir.devices import Resident, is_device_array, is_within_reach
 from dispatchad.ir.instruction import concrete, held, without_hints
 from dispatchad.primitives import arithmetic, indexing, layout
@@ -48,12 +48,14 @@ class DeviceRecording(Recording):
         with self.site.working():
             return self.site.put(held(x))
 
-    def record_pair(self, primitive: Any, a: Value, b: Value) -> Value:
+    def record_pair(self, primitive: Any, a: Operand, b: Operand) -> Value:
         if _is_resident(a) or _is_resident(b):
             return self.record(primitive, (a, b), {})
         return super().record_pair(primitive, a, b)
 
-    def record(self, primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]) -> Value:
+    def record(
+        self, primitive: Any, operands: tuple[Operand, ...], params: dict[str, Any]
+    ) -> Value:
         if not any(map(_is_resident, operands)):
             return super().record(primitive, operands, params)
         stand_in = Primitive(

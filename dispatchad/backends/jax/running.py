@@ -117,7 +117,7 @@ class JaxRunner(Runner):
         self._program, self._fits, self._count = program, fits, len(program.graph.outputs)
         self.outputs: Sequence[jax.Array] = ()
         self.loaded: Loaded | None = None
-        # A quicker way to run on inputs like the last, and for each, its type and sharding or dtype.
+        # A quicker way to run on inputs like the last, with each one's type and sharding or dtype.
         self._repeat: Callable[..., Sequence[jax.Array]] | None = None
         self._models: list[tuple[int, object, list[object]]] = []
 

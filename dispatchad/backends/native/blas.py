@@ -5,7 +5,7 @@ import functools
 from dispatchad.backends.lowering.buffers import View
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
 from dispatchad.backends.native.loops import NAME, Kernel
-from dispatchad.backends.native.statements import Product, is_column_major
+from dispatchad.backends.native.statements import BlasCall, is_column_major
 from dispatchad.private_names import blas_address
 
 _address = functools.cache(blas_address)
@@ -21,7 +21,7 @@ def _as_stored(matrix: View) -> tuple[str, View, int]:
     return flag, stored, stored.strides[1] if stored.shape[1] > 1 else stored.shape[0]
 
 
-def kernel_for_product(product: Product) -> Kernel:
+def kernel_for_product(product: BlasCall) -> Kernel:
     out, a, b = product
     if out.shape[0] == 1 or (out.shape[1] > 1 and not is_column_major(out)):
         out, a, b = _transposed(out), _transposed(b), _transposed(a)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from dispatchad.backends.lowering.buffers import Buffer
 from dispatchad.backends.lowering.steps import Repeat, Step, buffers_of
-from dispatchad.backends.native.statements import UNROLLED, Access, Guard, Product, Statement
+from dispatchad.backends.native.statements import UNROLLED, Access, BlasCall, Guard, Statement
 from dispatchad.ir import Shape
 
 _LARGEST_LOOP = 160  # statements; longer bodies run out of registers and compile slowly
@@ -20,7 +20,7 @@ _LARGEST_LOOP = 160  # statements; longer bodies run out of registers and compil
 _FURTHEST = 6
 
 
-class Loop:
+class FusedLoop:
     """Statements that run together, element by element."""
 
     def __init__(self, shape: Shape) -> None:
@@ -74,7 +74,7 @@ class Loop:
 class Together(NamedTuple):
     """Parts of one loop, which may run at the same time."""
 
-    loops: list[Loop]
+    loops: list[FusedLoop]
 
 
 def _are_disjoint(a: Access, b: Access, shape: Shape) -> bool:
@@ -100,7 +100,7 @@ def uses(item: Any) -> tuple[list[Buffer], list[Buffer]]:
     kind = type(item)
     if kind is Statement:
         return [x.buffer for x in item.reads], [item.out.buffer]
-    if kind is Loop:
+    if kind is FusedLoop:
         return item.buffers, list(item.written)
     if kind is Together:
         return [b for x in item.loops for b in x.buffers], [
@@ -108,7 +108,7 @@ def uses(item: Any) -> tuple[list[Buffer], list[Buffer]]:
         ]
     if kind is Guard:
         return [item.flag.buffer] if type(item.flag) is Access else [], []
-    if kind is Product:
+    if kind is BlasCall:
         return [item.a.buffer, item.b.buffer], [item.out.buffer]
     if kind is Repeat:
         return buffers_of(item), item.changing
@@ -161,7 +161,7 @@ class _Scheduler:
             if self.places[place].accepts(statement, reads):
                 self.places[place].add(statement, reads)
                 return place
-        loop = Loop(statement.shape)
+        loop = FusedLoop(statement.shape)
         loop.add(statement, reads)
         loops.append(len(self.places))
         self.places += [loop, []]
@@ -179,7 +179,7 @@ def schedule(items: Iterable[Any]) -> list[Any]:
         scheduler.add(item)
     ordered = items[: looped[0]]
     for place in reversed(scheduler.places):
-        if type(place) is Loop:
+        if type(place) is FusedLoop:
             place.statements.reverse()
         ordered += place[::-1] if type(place) is list else [place]
     return ordered

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dispatchad.backends.lowering.buffers import Buffer
 from dispatchad.backends.native import vector_math
-from dispatchad.backends.native.fusion import Loop
+from dispatchad.backends.native.fusion import FusedLoop
 from dispatchad.backends.native.ir import TYPES, Function, literal
 from dispatchad.backends.native.operations import OPERATIONS, convert
 from dispatchad.backends.native.statements import Access, Statement, dtype_in
@@ -30,7 +30,7 @@ def compute(f: Function, statement: Statement, values: Sequence[str]) -> str:
     return OPERATIONS[kind][statement.operation](f, kind, *values)
 
 
-def _loop_axes(loop: Loop, accesses: list[Access]) -> list[tuple[int, list[int]]]:
+def _loop_axes(loop: FusedLoop, accesses: list[Access]) -> list[tuple[int, list[int]]]:
     """The length of each loop, outermost first, with every access's stride along it."""
     axes = [(n, [x.strides[axis] for x in accesses]) for axis, n in enumerate(loop.shape) if n > 1]
     # Of several writes to one element the last must win, so such a loop keeps its order.
@@ -55,7 +55,7 @@ def _cost_as_innermost(length: int, strides: list[int], gathers: list[bool]) -> 
 
 class _Writer:
     def __init__(
-        self, loop: Loop, private: Container[Buffer], general: bool, declarations: set[str]
+        self, loop: FusedLoop, private: Container[Buffer], general: bool, declarations: set[str]
     ) -> None:
         self.loop, self.private, self.general = loop, private, general
         self.f = Function(declarations)
@@ -150,7 +150,7 @@ class _Writer:
 
 
 def kernel_for(
-    loop: Loop, private: Container[Buffer], general: bool, declarations: set[str]
+    loop: FusedLoop, private: Container[Buffer], general: bool, declarations: set[str]
 ) -> Kernel:
     """`private` buffers live in registers. With `general`, lengths and strides are parameters."""
     return _Writer(loop, private, general, declarations).write()

@@ -13,12 +13,12 @@ from dispatchad.backends.native import jit
 from dispatchad.backends.native.blas import kernel_for_product
 from dispatchad.backends.native.driver import Driver
 from dispatchad.backends.native.entry import Header, entry_functions
-from dispatchad.backends.native.fusion import Loop, Together, schedule, uses
+from dispatchad.backends.native.fusion import FusedLoop, Together, schedule, uses
 from dispatchad.backends.native.ir import TYPES
 from dispatchad.backends.native.loops import Kernel, kernel_for
 from dispatchad.backends.native.recomputation import with_recomputation
 from dispatchad.backends.native.shortcuts import with_shortcuts
-from dispatchad.backends.native.statements import Guard, Product, Statement, translated
+from dispatchad.backends.native.statements import BlasCall, Guard, Statement, translated
 from dispatchad.backends.native.threads import across_cores
 from dispatchad.ir import Graph
 
@@ -32,8 +32,8 @@ _WORTH_FREEING_GIL = 20_000
 _MOST_FILLED_DIRECTLY = 2000
 
 
-def _loops_in(item: Any) -> list[Loop]:
-    return item.loops if type(item) is Together else [item] if type(item) is Loop else []
+def _loops_in(item: Any) -> list[FusedLoop]:
+    return item.loops if type(item) is Together else [item] if type(item) is FusedLoop else []
 
 
 def _outliving(items: Sequence[Any]) -> set[Buffer]:
@@ -44,7 +44,7 @@ def _outliving(items: Sequence[Any]) -> set[Buffer]:
 
 def _kernels(items: list[Any], kept: set[Buffer], declarations: set[str]) -> dict[int, Kernel]:
     """The kernel for each loop and product, by its id."""
-    products = {id(item): kernel_for_product(item) for item in items if type(item) is Product}
+    products = {id(item): kernel_for_product(item) for item in items if type(item) is BlasCall}
     loops = [loop for item in items for loop in _loops_in(item)]
     if not loops:
         return products
@@ -72,7 +72,7 @@ def _work(item: Any) -> int:
     if type(item) is Statement:
         return item.size
     in_loops = sum(statement.size for loop in _loops_in(item) for statement in loop.statements)
-    return _WORTH_FREEING_GIL if type(item) is Product else in_loops
+    return _WORTH_FREEING_GIL if type(item) is BlasCall else in_loops
 
 
 def _can_fill_directly(items: list[Any], blocks: list[View]) -> bool:

@@ -14,7 +14,7 @@ from dispatchad.backends.native.fusion import is_unrolled, uses
 from dispatchad.backends.native.jit import has_fused_multiply_add
 from dispatchad.backends.native.statements import (
     UNROLLED,
-    Product,
+    BlasCall,
     Statement,
     access,
     assignment,
@@ -61,7 +61,7 @@ def _near_angles(items: Sequence[Any], needs_fallback: View) -> list[Any]:
 
 def _keeps_nan(item: Any) -> bool:
     if type(item) is not Statement:
-        return type(item) is Product
+        return type(item) is BlasCall
     is_sum = item.operation == "convert" and item.combine == "accumulate"
     return is_sum or item.operation in _KEEP_NAN
 

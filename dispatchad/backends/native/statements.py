@@ -198,10 +198,10 @@ def _blas_product(step: Step) -> list[Any] | None:
             copies.append(assignment("copy", operands[-1], x))
         else:
             operands.append(x)
-    return [*copies, Product(step.out, *operands)]
+    return [*copies, BlasCall(step.out, *operands)]
 
 
-class Product(NamedTuple):
+class BlasCall(NamedTuple):
     """A matrix product for BLAS."""
 
     out: View

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dispatchad.backends.lowering.buffers import Buffer
-from dispatchad.backends.native.fusion import Loop, Together
+from dispatchad.backends.native.fusion import FusedLoop, Together
 from dispatchad.backends.native.ir import Function, address
 from dispatchad.backends.native.statements import Access, Statement
 
@@ -38,7 +38,7 @@ def _is_total(statement: Statement) -> bool:
     return is_foldable and not any(statement.out.strides)
 
 
-def _axis_to_split(loop: Loop, count: int) -> int | None:
+def _axis_to_split(loop: FusedLoop, count: int) -> int | None:
     """The outermost axis along which no two parts would write one element."""
     outs = [statement.out for statement in loop.statements if not _is_total(statement)]
     if any(out.by is not None for out in outs):
@@ -57,12 +57,12 @@ def _moved(x: Any, axis: int, start: int) -> Any:
     return x._replace(offset=x.offset + start * x.strides[axis], by=_moved(x.by, axis, start))
 
 
-def _split(loop: Loop, axis: int, count: int) -> list[Any]:
+def _split(loop: FusedLoop, axis: int, count: int) -> list[Any]:
     before, parts, after = [], [], []
     length = -(-loop.shape[axis] // count)
     for start in range(0, loop.shape[axis], length):
         shape = (*loop.shape[:axis], min(length, loop.shape[axis] - start), *loop.shape[axis + 1 :])
-        parts.append(Loop(shape))
+        parts.append(FusedLoop(shape))
         for statement in loop.statements:
             out = _moved(statement.out, axis, start)
             if _is_total(statement):
@@ -82,7 +82,7 @@ def across_cores(items: Sequence[Any]) -> list[Any]:
     for item in items:
         work = (
             sum(s.size * _COSTLY.get(s.operation, 1) for s in item.statements)
-            if type(item) is Loop
+            if type(item) is FusedLoop
             else 0
         )
         count = min(most, work // _WORK_PER_THREAD)

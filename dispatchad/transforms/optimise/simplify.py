@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Tape, Value
+from dispatchad.ir import Instruction, Operand, Tape, Value
 from dispatchad.ir.instruction import without_hints
 from dispatchad.ir.tape import ABOVE_EVERY_RECORDING
 from dispatchad.primitives.arithmetic import cast
@@ -27,7 +27,9 @@ class SimplifyingTape(Tape):
         self._known: dict[Hashable, Value] = {}
         self._compact: dict[int, tuple[Any, Any]] = {}
 
-    def record(self, primitive: Any, operands: tuple[Value, ...], params: dict[str, Any]) -> Value:
+    def record(
+        self, primitive: Any, operands: tuple[Operand, ...], params: dict[str, Any]
+    ) -> Value:
         params = without_hints(params)
         key = (primitive, *map(_identity, operands), *params.items())
         found = self._known.get(key)

@@ -12,7 +12,7 @@ from dispatchad.ir import Value
 from dispatchad.ir.instruction import concrete
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.rewriting import see
-from dispatchad.solvers.calling import Call, with_args
+from dispatchad.solvers.calling import SolverCall, with_args
 from dispatchad.solvers.formulas import packed
 from dispatchad.solvers.inner import (
     Field,
@@ -147,7 +147,7 @@ class _Trajectory:
 
 @replaces(integrate.odeint)
 def odeint(*args: Any, **kwargs: Any) -> Any:
-    call = Call(integrate.odeint, args, kwargs)
+    call = SolverCall(integrate.odeint, args, kwargs)
     function = call.function()
     in_time = function if call.get("tfirst") else lambda t, y: function(y, t)
     with contextlib.suppress(TrackedValuesReachedError):
@@ -214,7 +214,7 @@ def _event_time(event: Any, dense: _DenseOutput, time: float) -> Any:
     return root
 
 
-def _track_events(call: Call, result: Any, dense: _DenseOutput) -> Any:
+def _track_events(call: SolverCall, result: Any, dense: _DenseOutput) -> Any:
     """Give the events their derivatives, and return the time of the one that ended the solve."""
     events = [call["events"]] if callable(call["events"]) else call["events"]
     end = None
@@ -236,7 +236,7 @@ def _as_columns(function: Any) -> Any:
     return lambda t, y: function(t, y[:, None])
 
 
-def _tracked_times(call: Call, result: Any, last_event: Any) -> Any:
+def _tracked_times(call: SolverCall, result: Any, last_event: Any) -> Any:
     """The times of the result. Those that the solver chose count as constants."""
     if call.get("t_eval") is not None:
         return see(np.array)(call["t_eval"], float)[: len(result.t)]
@@ -250,7 +250,7 @@ def _tracked_times(call: Call, result: Any, last_event: Any) -> Any:
 
 @replaces(integrate.solve_ivp)
 def solve_ivp(*args: Any, **kwargs: Any) -> Any:
-    call = Call(integrate.solve_ivp, args, kwargs)
+    call = SolverCall(integrate.solve_ivp, args, kwargs)
     with contextlib.suppress(TrackedValuesReachedError):
         return call.untracked()
     (t0, t1), t_eval, function = call["t_span"], call.get("t_eval"), call.function()

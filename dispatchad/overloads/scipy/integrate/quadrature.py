@@ -12,7 +12,7 @@ from dispatchad.ir.instruction import concrete
 from dispatchad.primitives.arithmetic import cast, stop_gradient
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.rewriting import see
-from dispatchad.solvers.calling import Call, with_args
+from dispatchad.solvers.calling import SolverCall, with_args
 from dispatchad.solvers.formulas import FLOAT, piece
 from dispatchad.solvers.inner import (
     Field,
@@ -30,7 +30,7 @@ from dispatchad.tracking.exits import ACTIVE, map_tracked, no_rule, status
 _DEFAULT_TOLERANCE = 1.49e-8
 
 
-def _refine(call: Call, function: Any, a: Any, b: Any, size: int) -> Any:
+def _refine(call: SolverCall, function: Any, a: Any, b: Any, size: int) -> Any:
     """Integrate each derivative by itself, so that a small one is as accurate as a large one."""
     options = {k: call[k] for k in ("points", "weight", "wvar") if call.get(k) is not None}
     for name in ("epsabs", "epsrel"):
@@ -48,7 +48,7 @@ def _refine(call: Call, function: Any, a: Any, b: Any, size: int) -> Any:
     return integrals
 
 
-def _integral(call: Call, function: Any) -> tuple[Any, Any, Any]:
+def _integral(call: SolverCall, function: Any) -> tuple[Any, Any, Any]:
     """The tracked value and error estimate, and the rest of what the solver returns."""
     limits = [reshape_to(cast(strong_operand(call[name]), FLOAT), ()) for name in "ab"]
     limits_move = status((call["a"], call["b"])) is ACTIVE
@@ -92,7 +92,7 @@ def _integral(call: Call, function: Any) -> tuple[Any, Any, Any]:
 
 @replaces(integrate.quad)
 def quad(*args: Any, **kwargs: Any) -> Any:
-    call = Call(integrate.quad, args, kwargs)
+    call = SolverCall(integrate.quad, args, kwargs)
     with contextlib.suppress(TrackedValuesReachedError):
         return call.untracked()
     function = call.function()
@@ -108,7 +108,7 @@ def quad(*args: Any, **kwargs: Any) -> Any:
 
 @replaces(integrate.quad_vec)
 def quad_vec(*args: Any, **kwargs: Any) -> Any:
-    call = Call(integrate.quad_vec, args, kwargs)
+    call = SolverCall(integrate.quad_vec, args, kwargs)
     with contextlib.suppress(TrackedValuesReachedError):
         return call.untracked()
     value, error, rest = _integral(call, call.function())

@@ -11,7 +11,7 @@ from scipy import optimize
 from dispatchad.errors import StaleTapeError
 from dispatchad.ir import current_recording
 from dispatchad.rewriting import see
-from dispatchad.solvers.calling import Call
+from dispatchad.solvers.calling import SolverCall
 from dispatchad.solvers.inner import TrackedValuesReachedError
 from dispatchad.solvers.roots import Found, tracked_root
 from dispatchad.tracking import plain, replaces
@@ -20,12 +20,14 @@ from dispatchad.tracking.elementwise import as_number
 _TOLERANCES = ("xtol", "rtol", "tol")
 
 
-def _root_finder(*solvers: Any) -> Callable[[Callable[[Call], Any]], Callable[[Call], Any]]:
+def _root_finder(
+    *solvers: Any,
+) -> Callable[[Callable[[SolverCall], Any]], Callable[[SolverCall], Any]]:
     """Register how to treat a solver once a tracked value has turned out to take part."""
 
-    def register(on_tape: Callable[[Call], Any]) -> Callable[[Call], Any]:
+    def register(on_tape: Callable[[SolverCall], Any]) -> Callable[[SolverCall], Any]:
         def stand_in(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
-            call = Call(solver, args, kwargs)
+            call = SolverCall(solver, args, kwargs)
             with contextlib.suppress(TrackedValuesReachedError):
                 return call.untracked()
             return on_tape(call)
@@ -38,7 +40,7 @@ def _root_finder(*solvers: Any) -> Callable[[Callable[[Call], Any]], Callable[[C
 
 
 def _solve(
-    call: Call, starts: list[str], shape: Any, read: Any, function: Any = None, **changes: Any
+    call: SolverCall, starts: list[str], shape: Any, read: Any, function: Any = None, **changes: Any
 ) -> tuple[Any, Any]:
     """The tracked root and the solver's report. `read` takes `(x, converged)` from a report."""
     starts = [name for name in starts if call.get(name) is not None]
@@ -80,19 +82,19 @@ def _read_pair(report: Any) -> tuple[Any, bool]:
     return report[0], report[1].converged
 
 
-def _scalar_result(call: Call, root: Any, report: Any) -> Any:
+def _scalar_result(call: SolverCall, root: Any, report: Any) -> Any:
     report[1].root = root
     return (root, report[1]) if call.get("full_output") else root
 
 
 @_root_finder(optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748)
-def bracketed(call: Call) -> Any:
+def bracketed(call: SolverCall) -> Any:
     root, report = _solve(call, ["a", "b"], float, _read_pair, full_output=True)
     return _scalar_result(call, as_number(root) if type(report[0]) is float else root, report)
 
 
 @_root_finder(optimize.newton)
-def newton(call: Call) -> Any:
+def newton(call: SolverCall) -> Any:
     slopes, shape = call.steering("fprime", "fprime2"), see(np.shape)(call["x0"])
     if see(np.size)(call["x0"]) == 1:
         found = _solve(call, ["x0", "x1"], shape, _read_pair, full_output=True, **slopes)
@@ -104,7 +106,7 @@ def newton(call: Call) -> Any:
 
 
 @_root_finder(optimize.root_scalar)
-def root_scalar(call: Call) -> Any:
+def root_scalar(call: SolverCall) -> Any:
     function, slopes = call.function(), call.steering("fprime", "fprime2")
     if any(call.get(name) is True for name in ("fprime", "fprime2")):
         for order, name in enumerate(("fprime", "fprime2")[: 1 + bool(call.get("fprime2"))], 1):
@@ -122,7 +124,7 @@ def _flattened(function: Any) -> Any:
 
 
 @_root_finder(optimize.fsolve)
-def fsolve(call: Call) -> Any:
+def fsolve(call: SolverCall) -> Any:
     full, shape = call.get("full_output"), (see(np.size)(call["x0"]),)
     read = (lambda r: (r[0], r[2] == 1)) if full else (lambda x: (x, True))
     root, report = _solve(call, ["x0"], shape, read, **call.steering("fprime"))
@@ -133,7 +135,7 @@ def fsolve(call: Call) -> Any:
 
 
 @_root_finder(optimize.root)
-def root(call: Call) -> Any:
+def root(call: SolverCall) -> Any:
     function, changes = call.function(), call.steering("jac")
     if call.get("jac") and not callable(call["jac"]):
         function, changes = _first(function), {"jac": call.steering_part(1)}
@@ -145,7 +147,7 @@ def root(call: Call) -> Any:
 
 
 @_root_finder(optimize.fixed_point)
-def fixed_point(call: Call) -> Any:
+def fixed_point(call: SolverCall) -> Any:
     function, shape = call.function(), see(np.shape)(call["x0"])
 
     def search(residual: Any, values: list[Any]) -> Found:
