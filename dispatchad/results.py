@@ -1,13 +1,16 @@
 """Storage for a value together with its derivatives."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dispatchad.backends import owner_of
 from dispatchad.errors import InputError
+from dispatchad.ir import Array
 from dispatchad.ir.devices import (
+    DeviceArray,
     device_arrays_in,
     fit_for_pickling,
     map_device_arrays,
@@ -40,7 +43,7 @@ class DiffResult:
             )
         return self.derivs[order - 1]
 
-    def _set_order(self, order: int, new: Any) -> None:
+    def _set_order(self, order: int, new: object) -> None:
         self._order(order)
         self.derivs = (*self.derivs[: order - 1], new, *self.derivs[order:])
 
@@ -110,7 +113,7 @@ def _equal(a: Any, b: Any) -> bool:
     return bool(np.array_equal(a, b))
 
 
-def _zeros(x: Any, shape: tuple[int, ...] | None = None) -> Any:
+def _zeros(x: Any, shape: tuple[int, ...] | None = None) -> object:
     """Zeros in the precision of `x`, by default in its shape too."""
     example = x if hasattr(x, "dtype") and hasattr(x, "shape") else np.asarray(x)
     if example.dtype.kind not in "biuf":
@@ -120,12 +123,12 @@ def _zeros(x: Any, shape: tuple[int, ...] | None = None) -> Any:
     return owner_of(x).zeros(shape, dtype, beside=x)
 
 
-def _zero_value(x: Any) -> Any:
+def _zero_value(x: object) -> object:
     arrays = device_arrays_in(x)
     return _zeros(arrays[0], ()) if arrays else np.float64(0)
 
 
-def _each(x: Any, make: Any) -> Any:
+def _each(x: object, make: Callable[[Any], object]) -> object:
     """A result for each input. A structure counts as the vector of its floats."""
     if type(x) is tuple:
         return tuple(_each(one, make) for one in x)
@@ -135,17 +138,17 @@ def _each(x: Any, make: Any) -> Any:
     return make(_beside(vector, x))
 
 
-def _blank(array: Any) -> Any:
+def _blank(array: DeviceArray) -> Array:
     return np.zeros(array.shape, array.dtype)
 
 
-def _beside(zeros: Any, x: Any) -> Any:
+def _beside(zeros: Array, x: object) -> object:
     """Zeros on the device of `x`, if it has one."""
     arrays = device_arrays_in(x)
     return owner_of(*arrays).place(zeros, arrays[0]) if arrays else zeros
 
 
-def _zero_gradient(x: Any) -> Any:
+def _zero_gradient(x: object) -> object:
     if type(x) is tuple:
         return tuple(map(_zero_gradient, x))
     if not is_structure(x):
@@ -156,7 +159,7 @@ def _zero_gradient(x: Any) -> Any:
     return tangent_from(treedef, (_beside(np.zeros(s.shape, s.dtype), x) for s in slots(treedef)))
 
 
-def GradientResult(x: Any) -> DiffResult:
+def GradientResult(x: object) -> DiffResult:
     """A result for the value and gradient of a function of inputs like `x`."""
     return DiffResult(_zero_value(x), _zero_gradient(x))
 
@@ -167,7 +170,7 @@ def JacobianResult(y: Any, x: Any = None) -> DiffResult:
     return DiffResult(_zeros(y), _each(x, lambda one: _zeros(one, (np.size(y), np.size(one)))))
 
 
-def HessianResult(x: Any) -> DiffResult:
+def HessianResult(x: object) -> DiffResult:
     """A result for the value, gradient and Hessian of a function of inputs like `x`."""
     blocks = _each(x, lambda a: _each(x, lambda b: _zeros(b, (np.size(a), np.size(b)))))
     return DiffResult(_zero_value(x), _each(x, _zeros), blocks)

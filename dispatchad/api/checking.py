@@ -1,22 +1,23 @@
 """Checking a function's derivatives against finite differences."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from dispatchad.api import operators
-from dispatchad.api.compiled import compile
-from dispatchad.api.tapes import HessianTape, JacobianTape
+from dispatchad.api.compiled import CompiledTape, compile
+from dispatchad.api.tapes import HessianTape, JacobianTape, RecordedTape
 from dispatchad.backends import available_backends
 from dispatchad.errors import BackendError, InputError
+from dispatchad.ir import Array
 from dispatchad.rewriting import see
 from dispatchad.runtime.inputs import read_args, read_output
 from dispatchad.structures import flatten
 from dispatchad.tracking import wrap
 
 
-def _differences(f: Callable[[Any], Any], x: Any) -> Any:
+def _differences(f: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
     """The Jacobian by central differences, and how much a longer step changes it."""
     steps = np.finfo(x.dtype).eps ** (1 / 3) * np.where(x == 0, 1, np.clip(abs(x), 1e-3, None))
     short, long = (
@@ -28,7 +29,7 @@ def _differences(f: Callable[[Any], Any], x: Any) -> Any:
     return short, abs(long - short)
 
 
-def _compare(what: str, found: Any, differences: Any, precision: float) -> None:
+def _compare(what: str, found: Array, differences: tuple[Array, Array], precision: float) -> None:
     expected, uncertainty = differences
     allowed = (
         precision * (abs(expected) + abs(expected).max(initial=0) / 100 + 1e-3) + 4 * uncertainty
@@ -42,7 +43,7 @@ def _compare(what: str, found: Any, differences: Any, precision: float) -> None:
         )
 
 
-def _compiled(tape: Any) -> Any:
+def _compiled(tape: RecordedTape) -> Iterator[tuple[str, CompiledTape]]:
     for name in available_backends():
         try:
             yield name, compile(tape, name)
@@ -50,7 +51,9 @@ def _compiled(tape: Any) -> Any:
             continue
 
 
-def check_derivatives(f: Callable[..., Any], x: Any, order: int = 2, *, args: Any = None) -> None:
+def check_derivatives(
+    f: Callable[..., Any], x: object, order: int = 2, *, args: object = None
+) -> None:
     """Raise AssertionError, with the worst entry, unless each mode and back end is right.
 
     The reference is central differences at `x`. `order` is 1 for the Jacobian alone, or 2 for
@@ -79,7 +82,7 @@ def check_derivatives(f: Callable[..., Any], x: Any, order: int = 2, *, args: An
         _check_hessian(flat, point, 1 / (1 + np.arange(len(rows))), precision)
 
 
-def _check_hessian(f: Callable[[Any], Any], point: Any, weights: Any, precision: float) -> None:
+def _check_hessian(f: Callable[[Any], Any], point: Array, weights: Array, precision: float) -> None:
     def total(vector: Any) -> Any:
         return np.sum(weights * f(vector))
 

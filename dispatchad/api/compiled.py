@@ -113,7 +113,7 @@ class CompiledTape(Replayable):
         backend = call.backend if call.backend.has_device else host
         run = record_once(request, self._function(request.x), call.args, backend)
         try:
-            fresh = [concrete(run.output)]
+            fresh: list[Any] = [concrete(run.output)]
             if fresh[0].shape == replayed[0].shape:
                 given = seeds if run.is_on_device else list(map(on_host, seeds))
                 fresh += blocks_of(run, seedings, given, host)

@@ -3,23 +3,38 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dispatchad.api import operators
-from dispatchad.backends import backend_for
+from dispatchad.api.signatures import Function
+from dispatchad.backends import Choice, backend_for
 from dispatchad.errors import NotLinearError
-from dispatchad.ir import Instruction, Operand, Recording, Value, current_recording, refuse, require
+from dispatchad.ir import (
+    Array,
+    Instruction,
+    Operand,
+    Params,
+    Primitive,
+    Recording,
+    Value,
+    current_recording,
+    refuse,
+    require,
+)
 from dispatchad.ir.instruction import concrete
 from dispatchad.runtime.eager import answer_from, eager_choice
 from dispatchad.runtime.inputs import check_callable, read_args, read_point
 from dispatchad.runtime.replayable import Replayable
-from dispatchad.runtime.request import JVP, NEW, VALUE, VJP, Request
+from dispatchad.runtime.request import JVP, NEW, VALUE, VJP, Operator, Request
 from dispatchad.runtime.run import Run, add_input, call
 from dispatchad.runtime.structured import Structured, answer_structured, unpack
 from dispatchad.structures import flatten, is_structure
 from dispatchad.transforms.autodiff.linearity import FINITENESS_TESTS, fault_of
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
 
 # By name, as a pickled product holds a copy of its operator.
 _PRODUCTS = {"jvp": JVP, "vjp": VJP}
@@ -28,7 +43,9 @@ _PRODUCTS = {"jvp": JVP, "vjp": VJP}
 class LinearMap:
     """The Jacobian of a function at one point: `J(v)`, `J.T(w)` and `J.as_operator()`."""
 
-    def __init__(self, f: Any, x: Any, args: Any, backend: Any, run: Run | None) -> None:
+    def __init__(
+        self, f: Function, x: object, args: object, backend: Choice | None, run: Run | None
+    ) -> None:
         self._f, self._x, self._args, self._backend, self._run = f, x, args, backend, run
 
     def __getstate__(self) -> dict[str, object]:
@@ -38,7 +55,7 @@ class LinearMap:
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, _run=None)
 
-    def _product(self, operator: Any, seed: Any) -> Any:
+    def _product(self, operator: Operator, seed: object) -> Any:
         if self._run is None or current_recording() is not None:
             afresh = operators.jvp if operator.name == "jvp" else operators.vjp
             return afresh(self._f, self._x, seed, args=self._args, backend=self._backend)[1]
@@ -48,7 +65,7 @@ class LinearMap:
             return answer_structured(request, lambda plain, _: answer_from(run, plain, backend))[1]
         return answer_from(run, request, backend)[1]
 
-    def __call__(self, v: Any) -> Any:
+    def __call__(self, v: object) -> Any:
         """`J v`, for `v` shaped like `x`."""
         return self._product(JVP, v)
 
@@ -57,23 +74,29 @@ class LinearMap:
         """The function `w -> Jᵀ w`, for `w` shaped like `y`."""
         return functools.partial(self._product, VJP)
 
-    def as_operator(self) -> Any:
+    def as_operator(self) -> "LinearOperator":
         """This map between flat vectors, as a `scipy.sparse.linalg.LinearOperator`."""
         from scipy.sparse.linalg import LinearOperator
 
         vector, rebuild = flatten(self._x)
 
-        def times(v: Any) -> Any:
+        def times(v: Array) -> Array:
             return np.ravel(self(np.ravel(v) if is_structure(self._x) else rebuild(np.ravel(v))))
 
-        def transposed_times(w: Any) -> Any:
-            return flatten(self.T(np.ravel(w)))[0]
+        def transposed_times(w: Array) -> Array:
+            return np.asarray(flatten(self.T(np.ravel(w)))[0])
 
         shape = (len(times(np.zeros_like(vector))), len(vector))
         return LinearOperator(shape, times, transposed_times, dtype=vector.dtype)
 
 
-def _record(recording: Recording, f: Any, x: Any, args: Any, like: Any = None) -> Run:
+def _record(
+    recording: Recording,
+    f: Callable[..., object],
+    x: object,
+    args: object,
+    like: Callable[[Value], Value] | None = None,
+) -> Run:
     """`like` makes the point to record at from `x`."""
     check_callable(f)
     args = read_args(args)
@@ -89,7 +112,9 @@ def _record(recording: Recording, f: Any, x: Any, args: Any, like: Any = None) -
     return run
 
 
-def linearize(f: Any, x: Any, *, args: Any = None, backend: Any = None) -> tuple[Any, LinearMap]:
+def linearize(
+    f: Function, x: object, *, args: object = None, backend: Choice | None = None
+) -> tuple[Any, LinearMap]:
     """`(y, J)`: the value of `f` at `x`, and its derivative there. `f` runs once.
 
     `J(v)` and `J.T(w)` are its products with vectors, and `J.as_operator()` is a SciPy
@@ -118,13 +143,12 @@ class _LinearRecording(Recording):
         self.varying.add(super().add_input(*args, **kwargs))
         return self.inputs[-1]
 
-    def record_pair(self, primitive: Any, a: Operand, b: Operand) -> Value:
+    def record_pair(self, primitive: Primitive, a: Operand, b: Operand) -> Value:
         return self.record(primitive, (a, b), {})
 
-    def record(
-        self, primitive: Any, operands: tuple[Operand, ...], params: dict[str, Any]
-    ) -> Value:
+    def record(self, primitive: Primitive, operands: tuple[Operand, ...], params: Params) -> Value:
         entry = super().record(primitive, operands, params)
+        assert type(entry) is Instruction
         if primitive in FINITENESS_TESTS or not any(
             type(x) is Instruction and x in self.varying for x in operands
         ):
@@ -144,7 +168,7 @@ def _not_linear(what: str, fault: str) -> NotLinearError:
     )
 
 
-def linear_transpose(f: Callable[..., Any], x: Any, args: Any = ()) -> Callable[[Any], Any]:
+def linear_transpose(f: Callable[..., Any], x: object, args: object = ()) -> Callable[[Any], Any]:
     """The transpose of the linear function `f`, as a function. `x` gives only the shapes.
 
     An operation that is not linear in `x`, or a branch on `x`, raises NotLinearError.

@@ -6,12 +6,13 @@ import importlib
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, overload
 
 import numpy as np
 
 from dispatchad.api.compiled import CompiledTape, by_plan
-from dispatchad.api.selection import Form, Rearranged, Selection
+from dispatchad.api.selection import Form, Rearranged, Selection, Wrt
+from dispatchad.api.signatures import AnArray, Floats, Other, Real
 from dispatchad.backends import Choice
 from dispatchad.backends.choice import checked
 from dispatchad.errors import InputError
@@ -39,10 +40,17 @@ from dispatchad.structures import is_structure
 _FORMAT = 1
 
 
+class _Options(TypedDict):
+    wrt: Wrt
+    backend: Choice | None
+    sparse: bool
+    check: bool
+
+
 class PreparedFunction:
     """What `prepare` returns. Each method compiles at its first use, and returns fresh arrays."""
 
-    def __init__(self, f: Callable[..., Any], options: dict[str, Any]) -> None:
+    def __init__(self, f: Callable[..., Any], options: _Options) -> None:
         functools.update_wrapper(self, f, updated=())
         self._f, self._options = f, options
         self._function: Callable[[], Any] = lambda: f
@@ -56,7 +64,7 @@ class PreparedFunction:
             raise AttributeError(name)
         return getattr(self._f, name)  # such as the `errordef` that iminuit reads
 
-    def __get__(self, instance: Any, owner: Any = None) -> "PreparedFunction":
+    def __get__(self, instance: object, owner: object = None) -> "PreparedFunction":
         if instance is None or not isinstance(self._f, types.FunctionType):
             return self
         method = types.MethodType(self._f, instance)
@@ -88,37 +96,37 @@ class PreparedFunction:
         for template in list(self._bound.values()):
             template.reset()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         if current_recording() is not None:
             return see(self._f)(*args, **kwargs)
         return self._answer(VALUE, args, kwargs)
 
-    def value_and_gradient(self, /, *args: Any, **kwargs: Any) -> Any:
+    def value_and_gradient(self, /, *args: object, **kwargs: object) -> Any:
         """`(y, gradient)`, as `minimize(..., jac=True)` takes them."""
         return self._answer(VALUE_AND_GRADIENT, args, kwargs)
 
-    def derivative(self, /, *args: Any, **kwargs: Any) -> Any:
+    def derivative(self, /, *args: object, **kwargs: object) -> Any:
         """The derivative with respect to a scalar argument."""
         return self._answer(DERIVATIVE, args, kwargs)
 
-    def gradient(self, /, *args: Any, **kwargs: Any) -> Any:
+    def gradient(self, /, *args: object, **kwargs: object) -> Any:
         """The gradient, as the `jac` of `minimize`."""
         return self._answer(GRADIENT, args, kwargs)
 
-    def jacobian(self, /, *args: Any, **kwargs: Any) -> Any:
+    def jacobian(self, /, *args: object, **kwargs: object) -> Any:
         """The Jacobian, as the `jac` of `least_squares`, `root` or `solve_ivp`."""
         return self._answer(variant(JACOBIAN, sparse=self._options["sparse"]), args, kwargs)
 
-    def hessian(self, /, *args: Any, **kwargs: Any) -> Any:
+    def hessian(self, /, *args: object, **kwargs: object) -> Any:
         """The Hessian, as the `hess` of `minimize`."""
         return self._answer(variant(HESSIAN, sparse=self._options["sparse"]), args, kwargs)
 
-    def hvp(self, x: Any, v: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def hvp(self, x: object, v: object, /, *args: object, **kwargs: object) -> Any:
         """The Hessian times `v`, as SciPy's `hessp`. `args` are the other arguments."""
         form, x, others = self._selection.arrange(self._selection.with_variables(x, args), kwargs)
         return self._ask(HVP, form, x, others, v)
 
-    def weighted_hessian(self, x: Any, v: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def weighted_hessian(self, x: object, v: object, /, *args: object, **kwargs: object) -> Any:
         """The Hessian of `v @ f(x)`, as the `hess` of SciPy's `NonlinearConstraint`."""
         form, x, others = self._selection.arrange(self._selection.with_variables(x, args), kwargs)
         others = (v if hasattr(v, "dtype") else np.asarray(v, float), *others)
@@ -165,7 +173,9 @@ class PreparedFunction:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state, _FORMAT)
-        options = {name: state[name] for name in ("wrt", "backend", "sparse", "check")}
+        options = _Options(
+            wrt=state["wrt"], backend=state["backend"], sparse=state["sparse"], check=state["check"]
+        )
         PreparedFunction.__init__(self, state["f"], options)
 
     def __repr__(self) -> str:
@@ -187,9 +197,71 @@ def _is_published_as(prepared: PreparedFunction) -> bool:
 PreparedFunction.__module__ = "dispatchad"
 
 
+if TYPE_CHECKING:
+
+    class PreparedInFirst(PreparedFunction):
+        """What a type checker sees if the first argument is the one that is differentiated."""
+
+        @overload
+        def gradient(self, x: float, /, *args: object, **kwargs: object) -> Real: ...
+        @overload
+        def gradient(self, x: AnArray, /, *args: object, **kwargs: object) -> Floats: ...
+        @overload
+        def gradient(self, /, *args: Other, **kwargs: object) -> Any: ...
+        def gradient(self, /, *args: object, **kwargs: object) -> Any: ...
+
+        @overload
+        def value_and_gradient(
+            self, x: float, /, *args: object, **kwargs: object
+        ) -> tuple[Real, Real]: ...
+        @overload
+        def value_and_gradient(
+            self, x: AnArray, /, *args: object, **kwargs: object
+        ) -> tuple[Real, Floats]: ...
+        @overload
+        def value_and_gradient(self, /, *args: Other, **kwargs: object) -> Any: ...
+        def value_and_gradient(self, /, *args: object, **kwargs: object) -> Any: ...
+
+        @overload
+        def jacobian(self, x: float, /, *args: object, **kwargs: object) -> Floats: ...
+        @overload
+        def jacobian(self, x: AnArray, /, *args: object, **kwargs: object) -> Floats: ...
+        @overload
+        def jacobian(self, /, *args: Other, **kwargs: object) -> Any: ...
+        def jacobian(self, /, *args: object, **kwargs: object) -> Any: ...
+
+        @overload
+        def hessian(self, x: float, /, *args: object, **kwargs: object) -> Floats: ...
+        @overload
+        def hessian(self, x: AnArray, /, *args: object, **kwargs: object) -> Floats: ...
+        @overload
+        def hessian(self, /, *args: Other, **kwargs: object) -> Any: ...
+        def hessian(self, /, *args: object, **kwargs: object) -> Any: ...
+
+
+@overload
+def prepare(
+    f: Callable[..., object], *, backend: Choice | None = None, check: bool = False
+) -> "PreparedInFirst": ...
+@overload
+def prepare(
+    f: Callable[..., object],
+    wrt: Wrt = 0,
+    backend: Choice | None = None,
+    sparse: bool = False,
+    check: bool = False,
+) -> PreparedFunction: ...
+@overload
+def prepare(
+    f: None = None,
+    wrt: Wrt = 0,
+    backend: Choice | None = None,
+    sparse: bool = False,
+    check: bool = False,
+) -> Callable[[Callable[..., object]], PreparedFunction]: ...
 def prepare(
     f: Callable[..., Any] | None = None,
-    wrt: Any = 0,
+    wrt: Wrt = 0,
     backend: Choice | None = None,
     sparse: bool = False,
     check: bool = False,

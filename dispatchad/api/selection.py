@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from dispatchad.rewriting import see
 from dispatchad.tracking.exits import PLAIN, status
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+Wrt: TypeAlias = int | str | slice | tuple[int | str, ...]
 
 
 class Form(NamedTuple):
@@ -33,7 +36,7 @@ class Rearranged:
     def __init__(self, function: Callable[[], Any], form: Form) -> None:
         self._function, self._form = function, form
 
-    def __call__(self, *given: Any) -> Any:
+    def __call__(self, *given: Any) -> object:
         form, rest = self._form, list(given)
         variables = list(rest.pop(0)) if form.as_vector else [rest.pop(0) for _ in form.variables]
         weights = rest.pop(0) if form.weighted else None
@@ -46,14 +49,14 @@ class Rearranged:
         return y if weights is None else _weighted_sum(weights, y)
 
 
-def _weighted_sum(weights: Any, y: Any) -> Any:
+def _weighted_sum(weights: Any, y: Any) -> object:
     weights, y = (np.ravel(see(np.asarray)(one)) for one in (weights, y))
     if weights.shape != y.shape:
         raise InputError(f"v has {weights.size} entries, but the function has {y.size} outputs")
     return np.sum(weights * y)
 
 
-def _stacked(scalars: list[Any]) -> Any:
+def _stacked(scalars: list[Any]) -> object:
     if any(map(is_device_array, scalars)) and status(scalars) is PLAIN:
         return owner_of(*scalars).joined(scalars)
     return see(np.array)(scalars)
@@ -62,7 +65,7 @@ def _stacked(scalars: list[Any]) -> Any:
 class Selection:
     """Tells the arguments that `wrt` selects from the others."""
 
-    def __init__(self, f: Callable[..., Any], wrt: Any) -> None:
+    def __init__(self, f: Callable[..., Any], wrt: Wrt) -> None:
         self._wrt = wrt
         self._forms: dict[tuple[int, tuple[str, ...]], Form] = {}
         self.signature: Any = None
@@ -71,8 +74,8 @@ class Selection:
         self._declared = list(self.signature.parameters.values()) if self.signature else None
 
     def arrange(
-        self, args: Any, kwargs: dict[str, Any], may_stack: bool = True
-    ) -> tuple[Form, Any, Any]:
+        self, args: tuple[object, ...], kwargs: dict[str, Any], may_stack: bool = True
+    ) -> tuple[Form, object, tuple[object, ...]]:
         """The form of a call, its `x`, and its other arguments."""
         key = (len(args), tuple(kwargs))
         form = self._forms.get(key)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dispatchad.errors import InputError
+from dispatchad.ir import Array
 from dispatchad.ir.devices import fit_for_pickling, map_device_arrays
 from dispatchad.results import check_format
 from dispatchad.runtime.inputs import check_callable, check_writable_output, read_args
@@ -25,7 +26,9 @@ _FORMAT = 1
 _OPERATORS = {operator.name: operator for operator in (DERIVATIVE, GRADIENT, JACOBIAN, HESSIAN)}
 
 
-def _subject(f: Any, x: Any, args: tuple[Any, ...], operator: Operator, y: Any) -> Subject:
+def _subject(
+    f: Callable[..., object], x: object, args: tuple[Any, ...], operator: Operator, y: Array | None
+) -> Subject:
     if is_structure(x):
         x, packing = unpack(x, as_vectors=operator.name != "gradient")
         f, args = Structured(f, skip=y is not None), (packing, *args)
@@ -55,11 +58,16 @@ class RecordedTape(Replayable):
 
     _operator: ClassVar[Operator]
 
-    def __init__(self, f: Callable[..., Any], x: Any, *, args: Any = ()) -> None:
+    def __init__(self, f: Callable[..., Any], x: object, *, args: object = ()) -> None:
         self._start(f, x, args)
 
     def _start(
-        self, f: Callable[..., Any], x: Any, args: Any, y: Any = None, sparse: bool = False
+        self,
+        f: Callable[..., Any],
+        x: object,
+        args: object,
+        y: Array | None = None,
+        sparse: bool = False,
     ) -> None:
         if isinstance(f, Replayable):
             raise InputError("this is a tape already; record the function that it was made from")
@@ -96,7 +104,9 @@ class HessianTape(RecordedTape):
 
     _operator = HESSIAN
 
-    def __init__(self, f: Callable[..., Any], x: Any, *, args: Any = (), sparse: bool = False):
+    def __init__(
+        self, f: Callable[..., Any], x: object, *, args: object = (), sparse: bool = False
+    ):
         self._start(f, x, args, sparse=sparse)
 
 
@@ -106,13 +116,18 @@ class JacobianTape(RecordedTape):
     _operator = JACOBIAN
 
     def __init__(
-        self, f: Callable[..., Any], *y_x: Any, x: Any = None, args: Any = (), sparse: bool = False
+        self,
+        f: Callable[..., Any],
+        *y_x: object,
+        x: object = None,
+        args: object = (),
+        sparse: bool = False,
     ) -> None:
         y, x = split_y_x(y_x, x)
         self._start(f, x, args, None if y is None else np.array(y), sparse)
 
 
-def split_y_x(positional: tuple[Any, ...], x: Any) -> tuple[Any, Any]:
+def split_y_x(positional: tuple[Any, ...], x: object) -> tuple[Any, Any]:
     """Tell `(x)` from `(y, x)`."""
     given = positional if x is None else (*positional, x)
     if len(given) not in (1, 2):

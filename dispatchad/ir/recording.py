@@ -4,6 +4,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
@@ -119,7 +120,7 @@ class Recording(Tape):
             self._count_array(entry)
         return entry
 
-    def placed(self, x: Value) -> object:
+    def placed(self, x: Value) -> Any:
         """The numbers of `x`, where this recording keeps its arrays."""
         return concrete(x)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeGuard, TypeVar
 
 from dispatchad.ir.compound import Compound, result
 from dispatchad.ir.instruction import Array, DType, Instruction, Operand, Params, Shape, Value
@@ -120,7 +120,7 @@ class Tape:
             results[-1].active = active[index]
         return list(results)
 
-    def varies(self, x: Operand) -> bool:
+    def varies(self, x: Operand) -> TypeGuard[Instruction]:
         """Whether `x` has a derivative with respect to this tape's inputs."""
         return type(x) is Instruction and x.tape is self and x.active
 

@@ -142,7 +142,7 @@ def swept(
     """The blocks for the caller: tracked by an outer recording, on the device, or on the host."""
     if not _is_nested(run, seeds):
         blocks = blocks_of(run, seedings, seeds, backend)
-        return list(map(run.tape.placed if stays else on_host, blocks))
+        return [run.tape.placed(entries_of(one)) if stays else on_host(one) for one in blocks]
     inputs = [add_input(run, seed, active=False) for seed in seeds]
     blocks = differentiate(seedings, run.tape, run.variables, run.output, inputs)
     return [run.lifted(entries_of(block)) for block in blocks]

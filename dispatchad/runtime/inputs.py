@@ -3,6 +3,7 @@
 import inspect
 import math
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def tracer_refused(what: str) -> InputError:
     )
 
 
-def _not_numbers(x: Any, what: str, error: Exception) -> InputError:
+def _not_numbers(x: object, what: str, error: Exception) -> InputError:
     message = (
         f"{what} must be a number, an array, a rectangular list of numbers, or a dict or "
         f"dataclass of these, not this {type(x).__name__}"
@@ -49,17 +50,20 @@ def read_numbers(x: Any, what: str, backend: Backend | None = None) -> Value:
         return x
     if type(x) is TrackedReal and x.node.dtype is FLOAT:
         return outlived(x.node)
+    value: Value
     if backend is not None and backend.owns(x) and x.dtype.kind != "c":
-        return backend.conformed(x, x.shape, x.dtype if x.dtype.kind == "f" else FLOAT)
+        on_device: Value = backend.conformed(x, x.shape, x.dtype if x.dtype.kind == "f" else FLOAT)
+        return on_device
     if is_tracer(x):
         raise tracer_refused(what)
     if "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
         raise InputError(f"{what} has masked entries; fill or drop them first")
     try:
-        is_plain = status(x) is PLAIN
-        value = np.asarray(on_host(x)) if is_plain else None
-        if value is None or value.dtype.kind == "O":
-            value = outlived(strong_operand(x if value is None else value))
+        array = np.asarray(on_host(x)) if status(x) is PLAIN else None
+        if array is None or array.dtype.kind == "O":
+            value = outlived(strong_operand(x if array is None else array))
+        else:
+            value = array
     except (TypeError, ValueError, OverflowError) as error:
         raise _not_numbers(x, what, error) from None
     if value.dtype.kind == "c":
@@ -72,7 +76,7 @@ def read_numbers(x: Any, what: str, backend: Backend | None = None) -> Value:
     return cast(value, np.dtype(value.dtype.char) if value.dtype.kind == "f" else FLOAT)
 
 
-def read_point(x: Any, backend: Backend | None = None) -> list[Value]:
+def read_point(x: object, backend: Backend | None = None) -> list[Value]:
     """One value for each input that `x` stands for."""
     if type(x) is not tuple:
         return [read_numbers(x, "x", backend)]
@@ -87,10 +91,11 @@ def fit_seed(seed: Value, shape: Shape, dtype: DType, name: str) -> Value:
         raise InputError(f"{name} has shape {seed.shape}, but it must have shape {shape}")
     if type(seed) is Instruction:
         return reshape_to(cast(seed, dtype), shape)
-    return owner_of(seed).conformed(seed, shape, dtype)
+    fitted: Value = owner_of(seed).conformed(seed, shape, dtype)
+    return fitted
 
 
-def read_output(y: Any) -> Value:
+def read_output(y: object) -> Value:
     if y is None:
         raise InputError(
             "the function returned None. Return its value, or if it writes into an array `y`, "
@@ -101,12 +106,14 @@ def read_output(y: Any) -> Value:
     return read_numbers(y, _OUTPUT)
 
 
-def read_args(args: Any) -> tuple[Any, ...]:
+def read_args(args: object) -> tuple[Any, ...]:
     """As in SciPy, anything but a tuple is a single argument."""
     return args if isinstance(args, tuple) else () if args is None else (args,)
 
 
-def explain_arity(error: TypeError, f: Any, inputs: int, extras: int, is_tuple: bool) -> None:
+def explain_arity(
+    error: TypeError, f: Callable[..., object], inputs: int, extras: int, is_tuple: bool
+) -> None:
     """Explain an error from calling `f`, if the number of arguments is its cause."""
     try:
         signature = inspect.signature(f)
@@ -126,7 +133,7 @@ def explain_arity(error: TypeError, f: Any, inputs: int, extras: int, is_tuple: 
         )
 
 
-def check_callable(f: Any) -> None:
+def check_callable(f: object) -> None:
     if not callable(f):
         raise InputError(
             f"f must be a function, a tape or a compiled tape, not this {type(f).__name__}. Pass "
@@ -134,7 +141,7 @@ def check_callable(f: Any) -> None:
         )
 
 
-def check_writable_output(y: Any) -> None:
+def check_writable_output(y: object) -> None:
     if not isinstance(y, np.ndarray) or y.dtype.kind != "f" or not y.flags.writeable:
         raise InputError(
             "in the form (f_, y, x), y must be a writeable array of floats. To pass further "

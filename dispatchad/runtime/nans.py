@@ -11,7 +11,7 @@ import numpy as np
 
 from dispatchad.cpython import Line, innermost_frame, module_of
 from dispatchad.errors import NotANumberError, is_users
-from dispatchad.ir import Instruction, Value, refuse
+from dispatchad.ir import Array, Instruction, Operand, Value, refuse
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.lines import Lines
 from dispatchad.primitives import arithmetic
@@ -47,7 +47,7 @@ def _name(entry: Instruction) -> str:
     return str(getattr(entry.params.get("routine"), "name", entry.primitive))
 
 
-def _nans(x: Value) -> Any:
+def _nans(x: Value) -> Array | np.bool_:
     numbers = np.asarray(concrete(x))
     return np.isnan(numbers) if numbers.dtype.kind in "fc" else np.False_
 
@@ -142,12 +142,12 @@ class NanFinder(Lines):
         finally:
             self._swept = None
 
-    def check_derivative(self, derivative: Value, of: Instruction) -> None:
+    def check_derivative(self, derivative: Value | None, of: Instruction) -> None:
         """Where the value is NaN too, it has been reported or is masked later."""
         if derivative is not None and (_nans(derivative) & ~_nans(of)).any():
             self._stop("the derivative of {} made a NaN, though its value is a number")
 
-    def scale(self, seed: Value, slope: Value) -> Value:
+    def scale(self, seed: Value, slope: Operand) -> Value:
         a, b = concrete(seed), concrete(slope)
         if np.any(((a == 0) & np.isinf(b)) | (np.isinf(a) & (b == 0))):
             self._stop(

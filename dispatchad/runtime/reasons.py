@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction
+from dispatchad.ir import DType, Instruction, Operand, Shape
 from dispatchad.ir.instruction import without_hints
 from dispatchad.ir.lines import quoted
 from dispatchad.runtime.arguments import CallInputs
@@ -49,11 +49,11 @@ def _is_alike(a: Instruction, b: Instruction) -> bool:
     return all(map(_is_same_operand, a.operands, b.operands))
 
 
-def _is_same_operand(x: Any, y: Any) -> bool:
+def _is_same_operand(x: Operand, y: Operand) -> bool:
     if type(x) is not type(y):
         return False
     if type(x) is np.ndarray:
-        return np.array_equal(x, y, equal_nan=True)
+        return np.array_equal(x, np.asarray(y), equal_nan=True)
     return type(x) is Instruction or bool(x == y or (x != x and y != y))
 
 
@@ -70,7 +70,7 @@ def _changed_inputs(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
     return f"args[{place}] changed" + (f" from {a} to {b}" if a and b and a != b else "")
 
 
-def _array(shape: Any, dtype: Any) -> str:
+def _array(shape: Shape, dtype: DType) -> str:
     return f"{dtype}{list(shape)}"
 
 
@@ -79,7 +79,7 @@ def _point(signature: tuple[Any, ...]) -> str:
     return f"({arrays})" if signature[0] else arrays
 
 
-def _argument(signature: Any) -> str | None:
+def _argument(signature: object) -> str | None:
     """An argument, if its signature is that of a plain value or an array."""
     match signature:
         case (type(), int() | str() | bytes() | range() | None as value):

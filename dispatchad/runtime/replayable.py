@@ -8,7 +8,7 @@ import numpy as np
 
 from dispatchad.backends import Backend, Choice, backend_for, owner_of
 from dispatchad.errors import InputError
-from dispatchad.ir import current_recording
+from dispatchad.ir import Array, current_recording
 from dispatchad.ir.devices import is_device_array
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.listing import annotated
@@ -25,7 +25,7 @@ from dispatchad.runtime.structured import Structured, answer_structured
 from dispatchad.runtime.version import Version, record
 from dispatchad.runtime.versions import Versions
 from dispatchad.structures import is_structure
-from dispatchad.tracking import as_tracked_array
+from dispatchad.tracking import Tracked, as_tracked_array
 from dispatchad.tracking.exits import ACTIVE, status
 
 
@@ -37,7 +37,7 @@ class Subject:
     x: Any
     args: tuple[Any, ...]
     operator: Operator
-    y: Any = None  # in the writing form, the content of the array that `f` writes into
+    y: Array | None = None  # in the writing form, the content of the array that `f` writes into
 
 
 class Writing:
@@ -46,7 +46,7 @@ class Writing:
     def __init__(self, f_: Callable[..., Any], inputs: int) -> None:
         self.f_, self.inputs = f_, inputs
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> object:
         given = as_tracked_array(arguments[self.inputs])
         y = given.copy()
         returned = see(self.f_)(y, *arguments[: self.inputs], *arguments[self.inputs + 1 :])
@@ -59,11 +59,11 @@ class Writing:
         return y
 
 
-def _is_unwritten(y: Any, given: Any) -> bool:
+def _is_unwritten(y: Tracked, given: Tracked) -> bool:
     return status(y) is not ACTIVE and np.array_equal(y.peek(), given.peek(), equal_nan=True)
 
 
-def writing(f_: Callable[..., Any], x: Any) -> Writing:
+def writing(f_: Callable[..., Any], x: object) -> Writing:
     return Writing(f_, len(x) if type(x) is tuple else 1)
 
 
@@ -117,10 +117,10 @@ class Replayable:
     def _read(self, x: object, args: tuple[object, ...], keyword: Choice | None) -> CallInputs:
         return CallInputs(x, args, backend_for(self._choice(keyword, x, args)))
 
-    def _function(self, x: Any) -> Callable[..., Any]:
+    def _function(self, x: object) -> Callable[..., Any]:
         return self._subject.f if self._subject.y is None else writing(self._subject.f, x)
 
-    def _arguments(self, args: Any, y: Any) -> tuple[Any, ...]:
+    def _arguments(self, args: object, y: Array | None) -> tuple[Any, ...]:
         subject = self._subject
         if y is not None and subject.y is None:
             raise InputError("this tape was recorded from f(x), so it takes no `y` to write into")
@@ -228,7 +228,7 @@ class Replayable:
             run.tape.release()
 
 
-def example_of(x: Any) -> Any:
+def example_of(x: object) -> object:
     """A plain copy of `x`, from which to record. A device array needs no copy."""
     point = read_point(x, owner_of(*(x if type(x) is tuple else (x,))))
     point = [one if is_device_array(one) else np.array(concrete(one))[()] for one in point]

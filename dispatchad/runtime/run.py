@@ -80,7 +80,7 @@ def start(
 
 
 def add_input(run: Run, x: Value, active: bool) -> Instruction:
-    numbers = held(x)
+    numbers: Any = held(x)
     if not (run.is_on_device and run.backend.owns(numbers)):
         # A copy, as the function may reach the caller's array by another way and change it.
         numbers = np.array(on_host(concrete(x)), order="A")[()]
@@ -91,7 +91,7 @@ def add_input(run: Run, x: Value, active: bool) -> Instruction:
     return entry
 
 
-def mark_point(run: Run, x: Any) -> None:
+def mark_point(run: Run, x: object) -> None:
     """Note which inputs came as device arrays, as they may have left their device since."""
     if can_exist():
         for entry, given in zip(run.variables, x if type(x) is tuple else (x,), strict=True):
@@ -122,16 +122,16 @@ def call(
         run.output = np.array(run.output)[()]
 
 
-def _split_aux(returned: Any) -> tuple[Any, Any]:
+def _split_aux(returned: object) -> tuple[object, object]:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise InputError("with has_aux=True the function must return a pair, (y, aux)")
     return returned[0], returned[1]
 
 
-def untracked_aux(run: Run, lift: Callable[[Value], Any]) -> Any:
+def untracked_aux(run: Run, lift: Callable[[Value], Any]) -> object:
     """The auxiliary output, with this run's tracking taken off."""
 
-    def change(tracked: Any) -> Any:
+    def change(tracked: Tracked) -> object:
         lifted = lift(tracked.node)
         return as_number(lifted) if type(tracked) is TrackedNumber else lifted
 

@@ -1,5 +1,6 @@
 """One recording of a function, in the form in which a tape keeps it."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from dispatchad.backends import Backend
 from dispatchad.forks import new_lock
-from dispatchad.ir import Instruction, Operand, Recording, Value, require
+from dispatchad.ir import Instruction, Recording, Value, require
 from dispatchad.ir.graph import copied
 from dispatchad.ir.instruction import held
 from dispatchad.ir.lines import Lines
@@ -151,13 +152,13 @@ class Version:
         return run
 
     def _replayed_on(self, tape: Recording, apply: Apply) -> Value:
-        if not self._is_heavy:
-            return self.graph.evaluate(tape.inputs, apply)[0]
-        tape.allow_forgetting()
-        with tape.running():
-            return self.graph.evaluate(tape.inputs, apply, sparingly=True)[0]
+        if self._is_heavy:
+            tape.allow_forgetting()
+        with tape.running() if self._is_heavy else contextlib.nullcontext():
+            y: Value = self.graph.evaluate(tape.inputs, apply, sparingly=self._is_heavy)[0]
+        return y
 
 
-def unguarded(entry: Instruction, operands: list[Operand]) -> object:
+def unguarded(entry: Instruction, operands: list[Value]) -> object:
     """For a replay along a path that is known to be the right one."""
     return None if entry.primitive is require else replayed(entry, operands)

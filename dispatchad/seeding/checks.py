@@ -14,7 +14,7 @@ from dispatchad.tables import built_in, resolved, table
 from dispatchad.tracking.exits import ACTIVE, status
 
 
-def is_exact_fit(storage: Any, content: Any) -> bool:
+def is_exact_fit(storage: object, content: Any) -> bool:
     """The common case, which needs no other check: two arrays of one shape and dtype."""
     return (
         type(storage) is np.ndarray is type(content)
@@ -54,7 +54,7 @@ def _check_array(storage: Any, content: Any, what: str) -> None:
         )
 
 
-def unfit_type(result: Any, what: str = "result") -> InputError:
+def unfit_type(result: object, what: str = "result") -> InputError:
     return InputError(
         f"the {what} is a {type(result).__name__}, which cannot be filled. Pass an array, a "
         "DiffResult or a tuple of these, or add a method to dispatchad.seeding.extract_result_"
@@ -71,30 +71,30 @@ def of_order(input: Any, order: int, field: str, depth: int = 0) -> Any:
     return tuple(of_order(one, order, field, depth + 1) for one in input)
 
 
-def check_result(result: Any, output: Any, input: Any) -> None:
+def check_result(result: object, output: object, input: object) -> None:
     """Raise if any part of `result` does not fit."""
     resolved(_check_result, result)(result, output=output, input=input)
 
 
 @table
-def _check_result(result: Any, *, output: Any, input: Any) -> Any:
+def _check_result(result: object, *, output: object, input: object) -> None:
     """The methods behind `check_result`."""
 
 
 @built_in(_check_result)
-def _(result: Any, *, output: Any, input: Any) -> Any:
+def _(result: object, *, output: object, input: object) -> None:
     """A type of the user's own, whose methods know what fits."""
 
 
 @built_in(_check_result)
-def _(result: Storage, *, output: Any, input: Any) -> Any:
+def _(result: Storage, *, output: object, input: Any) -> None:
     if type(input) is tuple:
         check_count(result, input)
     check_storage(result, input.layouts[-1], of_order(input, -1, "derivs"))
 
 
 @built_in(_check_result)
-def _(result: DiffResult, *, output: Any, input: Any) -> Any:
+def _(result: DiffResult, *, output: object, input: Any) -> None:
     first = input
     while type(first) is tuple:
         first = first[0]
@@ -110,7 +110,7 @@ def _(result: DiffResult, *, output: Any, input: Any) -> Any:
 
 
 @built_in(_check_result)
-def _(result: Tuple, *, output: Any, input: Any) -> Any:
+def _(result: Tuple, *, output: object, input: Any) -> None:
     check_count(result, input)
     for one, one_input in zip(result, input, strict=True):
         check_result(one, output, one_input)
@@ -125,7 +125,7 @@ def _check_each(storage: Any, layouts: Any, contents: Any) -> None:
         _check_each(*parts)
 
 
-def check_count(result: Any, inputs: Any) -> None:
+def check_count(result: object, inputs: object) -> None:
     if type(inputs) is not tuple:
         raise InputError("the result is a tuple, but x is not; pass one array or DiffResult")
     if type(result) is not tuple or len(result) != len(inputs):

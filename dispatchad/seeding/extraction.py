@@ -17,7 +17,7 @@ from dispatchad.tracking import as_tracked_array
 
 
 @table
-def construct_result(*output_and_input: Any) -> Any:
+def construct_result(*output_and_input: object) -> Any:
     """`(input)`: storage for a gradient. `(output, input)`: storage for a Jacobian."""
 
 
@@ -35,12 +35,12 @@ def _(output: Any, input: Any) -> Any:
 
 
 @built_in(construct_result)
-def _(input: Tuple) -> Any:
+def _(input: Tuple) -> Tuple:
     return tuple([resolved(construct_result, one)(one) for one in input])
 
 
 @built_in(construct_result)
-def _(output: Any, input: Tuple) -> Any:
+def _(output: object, input: Tuple) -> Tuple:
     return tuple([resolved(construct_result, output, one)(output, one) for one in input])
 
 
@@ -56,12 +56,12 @@ def _allocate(shape: tuple[int, ...], input: Any) -> Any:
 
 
 @table
-def extract_result_(result: Any, output: Any, *input: Any) -> Any:
+def extract_result_(result: object, output: object, *input: object) -> Any:
     """Fill `result` from the swept `input` and return it. Without `input`, `output` is constant."""
 
 
 @built_in(extract_result_)
-def _(result: Storage, output: Any, input: Handle) -> Any:
+def _(result: Storage, output: object, input: Handle) -> object:
     swept(input)
     content = of_order(input, -1, "derivs")
     if type(result) is np.ndarray and is_exact_fit(result, content):
@@ -72,7 +72,7 @@ def _(result: Storage, output: Any, input: Handle) -> Any:
 
 
 @built_in(extract_result_)
-def fill_diff_result(result: DiffResult, output: Any, input: Handle | Tuple) -> Any:
+def fill_diff_result(result: DiffResult, output: object, input: Handle | Tuple) -> object:
     """Every order that it has room for, and the value too."""
     swept(input)
     check_result(result, output, input)
@@ -81,20 +81,20 @@ def fill_diff_result(result: DiffResult, output: Any, input: Handle | Tuple) -> 
     return with_value(result, output)
 
 
-def with_value(result: object, output: object) -> Any:
+def with_value(result: object, output: object) -> object:
     """Store the value. A method of the user's that fills `result` need not return it."""
     filled = resolved(extract_result_value_, result, output)(result, output)
     return result if filled is None else filled
 
 
 @built_in(extract_result_)
-def _(result: Tuple, output: Any, input: Tuple) -> Any:
+def _(result: Tuple, output: object, input: Tuple) -> Tuple:
     check_result(result, output, input)
     return tuple(extract_result_(r, output, one) for r, one in zip(result, input, strict=True))
 
 
 @built_in(extract_result_)
-def _(result: Storage, output: Any) -> Any:
+def _(result: Storage, output: object) -> object:
     if isinstance(result, CsrArray):
         result.data[...] = 0
         return result
@@ -104,33 +104,33 @@ def _(result: Storage, output: Any) -> Any:
 
 
 @built_in(extract_result_)
-def zero_diff_result(result: DiffResult, output: Any) -> Any:
+def zero_diff_result(result: DiffResult, output: object) -> object:
     result.derivs = resolved(extract_result_, result.derivs, output)(result.derivs, output)
     return with_value(result, output)
 
 
 @built_in(extract_result_)
-def _(result: Tuple, output: Any) -> Any:
+def _(result: Tuple, output: object) -> Tuple:
     return tuple(extract_result_(one, output) for one in result)
 
 
 @built_in(extract_result_, FALLBACK)
-def refuse_result(result: Any, output: Any, *input: Any) -> Any:
+def refuse_result(result: object, output: object, *input: object) -> object:
     raise unfit_type(result)
 
 
 @table
-def extract_result_value_(result: Any, output: Any) -> Any:
+def extract_result_value_(result: object, output: object) -> Any:
     """Store the function's value in `result`, if it has a place for one, and return it."""
 
 
 @built_in(extract_result_value_, FALLBACK)
-def _(result: Any, output: Any) -> Any:
+def _(result: object, output: object) -> object:
     return result
 
 
 @built_in(extract_result_value_)
-def _(result: DiffResult, output: Any) -> Any:
+def _(result: DiffResult, output: object) -> object:
     content = content_of(output)
     if result.derivs and type(result.derivs[0]) is np.ndarray:
         content = on_host(content)  # a number goes where the arrays beside it are
@@ -139,5 +139,5 @@ def _(result: DiffResult, output: Any) -> Any:
 
 
 @built_in(extract_result_value_)
-def _(result: Tuple, output: Any) -> Any:
+def _(result: Tuple, output: object) -> Tuple:
     return tuple(extract_result_value_(one, output) for one in result)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dispatchad.errors import InputError
-from dispatchad.ir import Instruction, Shape
+from dispatchad.ir import DType, Instruction, Shape
 from dispatchad.ir.devices import is_device_array, on_host
 from dispatchad.primitives.arithmetic import stop_gradient
 from dispatchad.structures.containers import members
@@ -49,14 +49,14 @@ class Handle:
         self.layouts = layouts
         self.nested = nested
         self.shape = content.shape
-        self._dtype = content.dtype
+        self._dtype: DType = content.dtype
 
     @property
     def node(self) -> Any:
         return self.content.node if isinstance(self.content, Tracked) else on_host(self.content)[()]
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> DType:
         return self._dtype
 
     def peek(self) -> Any:
@@ -85,7 +85,7 @@ def handle(content: Any, layouts: tuple[Layout, ...] = (), nested: bool = False)
     return (ArrayHandle if content.shape else RealHandle)(content, layouts, nested)
 
 
-def content_of(output: Any) -> Any:
+def content_of(output: object) -> Any:
     """The numbers of an output, which is plain if it is constant."""
     return output.content if isinstance(output, Handle) else np.asarray(output)
 
@@ -97,7 +97,7 @@ def fresh(content: Any) -> Any:
     return content.copy() if content.shape else content[()]
 
 
-def value(tracked: Any) -> Any:
+def value(tracked: object) -> Any:
     """The value of a `TrackedReal` or `TrackedArray`, without its derivative.
 
     Anything else is returned as it is, but for the tracked values inside containers, dataclasses
@@ -106,7 +106,7 @@ def value(tracked: Any) -> Any:
     return map_tracked(_value, with_charts_at_origin(tracked), members)
 
 
-def _value(tracked: Any) -> Any:
+def _value(tracked: Tracked) -> object:
     if isinstance(tracked, Handle):
         return tracked.content if type(tracked.content) is float else fresh(tracked.content)
     node = source(tracked)

@@ -1,11 +1,17 @@
 """A sparse derivative on its way into a CSR array."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dispatchad.ir import Array, DType
+from dispatchad.transforms.sparsity.patterns import Pattern
 
-def empty_csr(shape: tuple[int, ...], dtype: Any) -> Any:
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+def empty_csr(shape: tuple[int, ...], dtype: DType) -> "csr_array":
     from scipy import sparse  # slow to import, and most callers never need it
 
     return sparse.csr_array(shape, dtype=dtype)
@@ -14,11 +20,11 @@ def empty_csr(shape: tuple[int, ...], dtype: Any) -> Any:
 class SparseContent:
     """The values of the entries that a boolean CSR array stores."""
 
-    def __init__(self, entries: Any, pattern: Any) -> None:
+    def __init__(self, entries: Any, pattern: Pattern) -> None:
         self.entries, self.pattern = entries, pattern
         self.shape, self.dtype = pattern.shape, entries.dtype
 
-    def into(self, matrix: Any) -> Any:
+    def into(self, matrix: "csr_array") -> "csr_array":
         """Fill `matrix`: in place if it has this pattern, else by giving it new arrays."""
         pattern = self.pattern
         if _same(matrix.indices, pattern.indices) and _same(matrix.indptr, pattern.indptr):
@@ -29,12 +35,12 @@ class SparseContent:
             matrix.has_canonical_format = True
         return matrix
 
-    def copy(self) -> Any:
+    def copy(self) -> "csr_array":
         return self.into(empty_csr(self.shape, self.dtype))
 
-    def toarray(self) -> Any:
-        return self.copy().toarray()
+    def toarray(self) -> Array:
+        return np.asarray(self.copy().toarray())
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: Array, b: Array) -> bool:
     return a.shape == b.shape and bool(np.equal(a, b).all())

@@ -36,18 +36,18 @@ def is_numeric(x: Any) -> bool:
     )
 
 
-def holds_floats(x: Any) -> bool:
+def holds_floats(x: object) -> bool:
     return is_numeric(x) and np.dtype(getattr(x, "dtype", type(x))).kind in "fc"
 
 
-def _reruns_initialiser(kind: Any) -> bool:
+def _reruns_initialiser(kind: type[Any]) -> bool:
     """Whether `__post_init__` can be run again from the fields alone."""
     ordinary = {field.name for field in dataclasses.fields(kind)}
     others = [f for f in kind.__dataclass_fields__.values() if f.name not in ordinary]
     return hasattr(kind, "__post_init__") and not any("InitVar" in repr(f.type) for f in others)
 
 
-def is_constant_field(x: Any, name: Any) -> bool:
+def is_constant_field(x: Any, name: object) -> bool:
     """Whether `name` is not one of the free parameters of a dataclass."""
     if not is_dataclass(x):
         return False
@@ -86,7 +86,7 @@ def members(x: Any) -> trees.Children | None:
     return inside or None
 
 
-def _as_annotated(value: Any, hint: Any) -> Any:
+def _as_annotated(value: object, hint: object) -> object:
     is_float = hint is float or getattr(hint, "__forward_arg__", hint) == "float"
     return float(value) if is_float and type(value) is int else value
 
@@ -107,7 +107,7 @@ def refreshed(record: Any, check: bool = False) -> Any:
     return record
 
 
-def _check_unchanged(record: Any, name: str, new: Any) -> None:
+def _check_unchanged(record: object, name: str, new: Any) -> None:
     old = getattr(record, name, new)
     if holds_floats(old) and holds_floats(new):
         a, b = (x.peek() if isinstance(x, Tracked) else x for x in (old, new))
@@ -138,10 +138,10 @@ class Tangent:
     __array_ufunc__ = None  # so that `np.float64(2) * tangent` reaches `__rmul__`
     _of: type
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: object) -> Any:
         return _map(operator.add, self, other) if type(other) is type(self) else NotImplemented
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: object) -> Any:
         return _map(operator.sub, self, other) if type(other) is type(self) else NotImplemented
 
     def __neg__(self) -> Any:
@@ -163,7 +163,7 @@ class Tangent:
         _map(lambda a, b: verdicts.append(np.array_equal(a, b)), self, other)
         return all(verdicts)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return Tangent.make, (self._of, vars(self))
 
     @staticmethod
@@ -173,7 +173,7 @@ class Tangent:
 
 
 @functools.cache
-def _tangent_class(of: type, names: tuple[str, ...]) -> Any:
+def _tangent_class(of: type, names: tuple[str, ...]) -> type[Any]:
     kind = dataclasses.make_dataclass(f"{of.__name__}Tangent", names, bases=(Tangent,), eq=False)
     kind._of = of  # type: ignore[attr-defined]
     return kind
@@ -190,7 +190,7 @@ def _map(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     return rebuilt(first, {key: _map(function, inside[key], *pairs[key]) for key in inside})
 
 
-def tangent_like(x: Any, parts: Mapping[Any, Any]) -> Any:
+def tangent_like(x: object, parts: Mapping[Any, Any]) -> Any:
     """The tangent of a container or object, from those of its entries. None if it has none."""
     if all(part is None for part in parts.values()):
         return None

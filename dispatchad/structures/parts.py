@@ -36,11 +36,11 @@ class Slot:
 class _Chart:
     """Where a value with tangents of its own was. Its floats are those of a step away from it."""
 
-    origin: Any
-    step: Any
+    origin: object
+    step: object
 
 
-def is_structure(x: Any) -> bool:
+def is_structure(x: object) -> bool:
     """Whether `x` is more than a number, an array, a list of numbers or a plain tuple of these."""
     if type(x) is np.ndarray or type(x) is float or isinstance(x, Tracked):
         return False
@@ -57,7 +57,7 @@ def slot_of(x: Any) -> Slot:
     return Slot(np.shape(x), np.dtype(getattr(x, "dtype", type(x))).char)
 
 
-def take_apart(x: Any, leaves: list[Any]) -> Any:
+def take_apart(x: object, leaves: list[Any]) -> object:
     """The treedef of `x`. Its floats are appended to `leaves`."""
     if type(x) is not np.ndarray and not isinstance(x, Tracked) and has_own_tangents(x):
         return _Chart(x, take_apart(_as_floats(zero_tangent(x)), leaves))
@@ -84,7 +84,7 @@ def _as_floats(x: Any) -> Any:
     return (array if array.dtype.kind in "fc" else array.astype(float))[()]
 
 
-def treedef_of(x: Any) -> tuple[Any, list[Any]]:
+def treedef_of(x: object) -> tuple[Any, list[Any]]:
     """The treedef of an operator's input, and its floats."""
     leaves: list[Any] = []
     treedef = take_apart(_as_floats(x), leaves)
@@ -145,7 +145,7 @@ def tangent_from(treedef: object, leaves: Iterator[Any]) -> Any:
     return trees.fold(treedef, leaf, tangent_like, _inside)
 
 
-def leaves_of(treedef: Any, tangent: Any, what: str) -> list[Any]:
+def leaves_of(treedef: object, tangent: object, what: str) -> list[Any]:
     """The entry of `tangent` for each slot of `treedef`. None stands for zero."""
     if type(treedef) is Slot:
         return [tangent]
@@ -173,7 +173,7 @@ def pieces(vector: Any, of: Sequence[Any]) -> Iterator[Any]:
         start += size
 
 
-def flatten(x: Any) -> tuple[Any, Callable[[Any], Any]]:
+def flatten(x: object) -> tuple[Any, Callable[[Any], Any]]:
     """All the floats of `x` as one vector, and the function that makes an `x` of such a vector.
 
     A value with tangents of its own contributes a zero step, and is rebuilt by `move`.

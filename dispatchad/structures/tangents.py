@@ -15,7 +15,7 @@ from dispatchad.structures.containers import (
     refreshed,
     tangent_like,
 )
-from dispatchad.tables import FALLBACK, built_in, resolved, table
+from dispatchad.tables import FALLBACK, Table, built_in, resolved, table
 from dispatchad.tracking import replaces
 from dispatchad.trees import attributes, is_dataclass, rebuilt
 
@@ -34,7 +34,7 @@ def move(x: Any, by: Any) -> Any:
     """
 
 
-def _seen(function: Any, *args: Any) -> Any:
+def _seen(function: Table, *args: object) -> Any:
     """Call the method that plum chooses, with its calls rewritten."""
     return see(resolved(function, *args))(*args)
 
@@ -44,7 +44,7 @@ for _function in (zero_tangent, move):
 seen_move = functools.partial(_seen, move)
 
 
-def has_own_tangents(x: Any) -> bool:
+def has_own_tangents(x: object) -> bool:
     return resolved(zero_tangent, x) is not _zero
 
 
@@ -80,7 +80,7 @@ def _zeros_within(x: Any, inside: dict[Any, Any] | None) -> Any:
     return see(np.zeros)(np.shape(x), dtype) if np.ndim(x) else dtype.type(0)
 
 
-def _zero_of_entry(x: Any) -> Any:
+def _zero_of_entry(x: object) -> Any:
     return _seen(zero_tangent, x) if has_own_tangents(x) else _zeros_within(x, entries(x))
 
 

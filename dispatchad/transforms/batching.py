@@ -56,7 +56,7 @@ class Batch:
         if type(primitive) is Elementwise or primitive in _ALIGNED:
             return apply_again(entry, [self.aligned(*pair, entry.ndim) for pair in pairs])
         if primitive is indexing.take and not self.has(entry.operands[0]):
-            return _taken(*operands, **entry.params)
+            return _taken(operands[0], operands[1], **entry.params)
         if primitive not in _PASSING:
             raise NotBatchableError
         return apply_again(entry, [self.spread(*pair) for pair in pairs])

@@ -1,7 +1,7 @@
 """From a function's graph to what a back end compiles: the derivative, with nothing to spare."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def without_markers(graph: Graph) -> Graph:
         return graph
     tape = Tape()
 
-    def copy(entry: Instruction, operands: list[Any]) -> object:
+    def copy(entry: Instruction, operands: list[Value]) -> object:
         primitive = entry.primitive
         if primitive is result:
             return result(*operands, **entry.params)

@@ -1,10 +1,10 @@
 """Applying a recording's instructions again, with its writes still in place."""
 
-from dispatchad.ir import Instruction, Operand
+from dispatchad.ir import Instruction, Value
 from dispatchad.primitives.indexing import write
 
 
-def replayed(entry: Instruction, operands: list[Operand]) -> object:
+def replayed(entry: Instruction, operands: list[Value]) -> Value:
     if not entry.params.get("in_place"):
         return entry.primitive(*operands, **entry.params)
     params = {key: value for key, value in entry.params.items() if key != "in_place"}

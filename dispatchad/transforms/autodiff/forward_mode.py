@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -37,8 +38,8 @@ class _Forward(Sweep):
                 if type(x) is Instruction and last_use[x] == time:
                     tangents.pop(x, None)
 
-    def step(self, entry: Instruction, given: list[Value]) -> Value:
-        """The tangent of `entry`, or None if it is zero."""
+    def step(self, entry: Instruction, given: list[Any]) -> Any:
+        """The tangent of `entry`, or None if it is zero. That of a compound is `ByResult`."""
         inspector = entry.tape.inspector
         if inspector is None:
             pushed = self._push(entry, given)
@@ -49,7 +50,7 @@ class _Forward(Sweep):
             inspector.check_derivative(pushed, entry)
         return pushed
 
-    def _push(self, entry: Instruction, given: list[Value]) -> Value:
+    def _push(self, entry: Instruction, given: list[Any]) -> Any:
         if entry.primitive.linear:
             return self._push_linear(entry, given)
         if entry.primitive is result:
@@ -58,7 +59,7 @@ class _Forward(Sweep):
             return push_compound(entry.primitive, entry, given, self)
         return self._push_each(entry, given)
 
-    def _push_linear(self, entry: Instruction, given: list[Value]) -> Value:
+    def _push_linear(self, entry: Instruction, given: list[Value | None]) -> Value:
         primitive = entry.primitive
         operands = [
             x if primitive.rule(position) is None else or_zeros(given[position], self.batch, x)
@@ -71,7 +72,7 @@ class _Forward(Sweep):
         owned = params.pop("in_place", False) and given[0] is not None
         return write(primitive, *operands, owned=owned, **params)
 
-    def _push_each(self, entry: Instruction, given: list[Value]) -> Value:
+    def _push_each(self, entry: Instruction, given: list[Value | None]) -> Value | None:
         total = None
         for position, tangent in enumerate(given):
             rule = entry.primitive.rule(position)

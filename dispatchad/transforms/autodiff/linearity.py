@@ -1,17 +1,16 @@
 """Whether an instruction is linear in the operands that vary."""
 
 from collections.abc import Container
-from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction
+from dispatchad.ir import Instruction, Primitive
 from dispatchad.ir.instruction import concrete
 from dispatchad.primitives import arithmetic, ufuncs
 from dispatchad.primitives.operation import Transpose
 
 # For each primitive, the groups of operands in which it is linear, taken together.
-_GROUPS: dict[Any, tuple[set[int], ...]] = {
+_GROUPS: dict[Primitive, tuple[set[int], ...]] = {
     **dict.fromkeys([arithmetic.add, arithmetic.subtract], ({0, 1},)),
     **dict.fromkeys([arithmetic.multiply, arithmetic.scale], ({0}, {1})),
     **dict.fromkeys(

@@ -113,7 +113,7 @@ def _(loop: Loop, entry: Instruction, cotangents: ByResult, sweep: Sweep) -> dic
 def _summed(tape: Tape, seeded: list[tuple[Value, Instruction]]) -> dict[Instruction, Value]:
     seeds: dict[Instruction, Value] = {}
     for y, seed in seeded:
-        if type(y) is Instruction and tape.varies(y):
+        if tape.varies(y):
             seeds[y] = seeds[y] + seed if y in seeds else seed
     return seeds
 

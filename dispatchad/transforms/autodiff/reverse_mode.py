@@ -6,6 +6,7 @@ from typing import Any
 
 from dispatchad.ir import Compound, Instruction, Shape, Tape, Value, result
 from dispatchad.ir.tape import Inspector
+from dispatchad.ir.walks import Environment
 from dispatchad.primitives import arithmetic
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import Patch, accumulate, write
@@ -33,13 +34,13 @@ def _transpose(write: Instruction, position: int) -> Callable[..., Value]:
 class _Reverse(Sweep):
     def __init__(self, batch: Shape, numeric: bool, scale: Callable[..., Value]) -> None:
         super().__init__(batch, numeric, scale)
-        self.totals: dict[Instruction, Value] = {}
+        self.totals: Environment = {}  # the cotangents, of which a compound's is `ByResult`
         # Those whose total nothing else refers to, so that it can be updated in place.
         self.owned: set[Instruction] = set()
         # For a tape to be compiled: the cotangents of shifted slices, to be summed in one go.
         self.shifts: dict[Instruction, list[tuple[Value, range]]] = {}
 
-    def take_total(self, x: Instruction) -> Value:
+    def take_total(self, x: Instruction) -> Any:
         if x in self.shifts:
             terms = self.shifts.pop(x)
             if x in self.totals:
@@ -59,7 +60,7 @@ class _Reverse(Sweep):
             elif entry.primitive.writes:
                 self._pull_write(entry, cotangent)
             elif entry.primitive is result:
-                totals.setdefault(entry.operands[0], {})[entry.params["index"]] = cotangent
+                totals.setdefault(entry.source, {})[entry.params["index"]] = cotangent
             elif entry.primitive.graphs:
                 self._pull_compound(entry, cotangent)
             else:
@@ -102,15 +103,16 @@ class _Reverse(Sweep):
     def _pull_compound(self, entry: Instruction, cotangents: ByResult) -> None:
         assert isinstance(entry.primitive, Compound)
         for position, pulled in pull_compound(entry.primitive, entry, cotangents, self).items():
-            if entry.tape.varies(entry.operands[position]):
-                self.add(entry.operands[position], pulled)
+            if entry.tape.varies(x := entry.operands[position]):
+                self.add(x, pulled)
 
     def _pull_pushforward(
         self, rule: Pushforward, entry: Instruction, position: int, cotangent: Value
     ) -> Value:
         linear, pushed = self.through_pushforward(rule, entry, position)
-        seed = {pushed: sum_to(cast(cotangent, pushed.dtype), entry.shape, pushed.shape)}
-        (pulled,) = reverse(linear, seed, linear.inputs, self.batch, False, self.scale)
+        seed = sum_to(cast(cotangent, pushed.dtype), entry.shape, pushed.shape)
+        seeds = {pushed: seed} if type(pushed) is Instruction else {}
+        (pulled,) = reverse(linear, seeds, linear.inputs, self.batch, False, self.scale)
         linear.release()
         return pulled
 
@@ -127,9 +129,9 @@ class _Reverse(Sweep):
             if is_new and self.totals[base] is pulled:
                 self.owned.add(base)
 
-    def add(self, x: Instruction, cotangent: Value) -> None:
-        if type(cotangent) is Patch:
-            self._add_patch(x, *cotangent)
+    def add(self, x: Instruction, cotangent: Value | Patch) -> None:
+        if isinstance(cotangent, Patch):
+            self._add_patch(x, cotangent)
             return
         total = self.totals.get(x)
         if cotangent.shape != self.batch + x.shape:
@@ -139,8 +141,8 @@ class _Reverse(Sweep):
         self.totals[x] = cotangent if total is None else total + cotangent
         self.owned.discard(x)
 
-    def _add_patch(self, x: Instruction, primitive: Any, operands: Any, params: Any) -> None:
-        is_owned = x in self.owned
+    def _add_patch(self, x: Instruction, patch: Patch) -> None:
+        (primitive, operands, params), is_owned = patch, x in self.owned
         if is_owned and self.numeric:
             primitive.evaluate(self.totals[x], *operands, in_place=True, **params)
         elif (

@@ -9,7 +9,6 @@ import functools
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 from dispatchad.ir import Instruction, Shape, Value, shape_of
 from dispatchad.primitives import arithmetic, indexing, layout
@@ -36,7 +35,7 @@ def is_shift(shape: Shape, at: Region) -> bool:
     return at.axes[0].step == 1 and len(at.axes[0]) >= shape[0] - _WIDEST_EDGE
 
 
-def _part(x: Value, part: range, depth: int, known: dict[Any, Value]) -> Value:
+def _part(x: Value, part: range, depth: int, known: dict[tuple[int, range], Value]) -> Value:
     if shape_of(x)[-1:] in ((), (1,)):
         return x
     if (id(x), part) not in known:
@@ -52,7 +51,7 @@ def sum_of_shifts(terms: Sequence[tuple[Value, range]], shape: Shape) -> Value:
     """An array of `shape`: the sum of the terms, each along its part of the last axis."""
     cuts = sorted({0, shape[-1]}.union(*[(at.start, at.stop) for _, at in terms]))
     pieces = []
-    known: dict[Any, Value] = {}
+    known: dict[tuple[int, range], Value] = {}
     for start, stop in itertools.pairwise(cuts):
         covering = [
             _part(term, range(start - at.start, stop - at.start), _DEEPEST, known)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dispatchad.cpython import is_unshared
-from dispatchad.ir import Instruction, Shape, Tape, Value, shape_of
+from dispatchad.ir import Array, DType, Instruction, Shape, Tape, Value, shape_of
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import broadcast_to, zeros
 from dispatchad.primitives.operation import Pushforward
@@ -38,6 +38,7 @@ class Sweep:
         """The result, then the operands in its precision."""
         numeric, dtype = self.numeric, entry.dtype
         arguments = [entry.value if numeric else entry]
+        x: Any
         for x in entry.operands:
             if numeric and type(x) is Instruction:
                 x = x.value
@@ -45,7 +46,9 @@ class Sweep:
             arguments.append(x if is_fit else _widened(x, dtype))
         return arguments
 
-    def times_slope(self, seed: Value, slope: Any, entry: Instruction) -> Value:
+    def times_slope(
+        self, seed: Value, slope: float | Callable[..., Value], entry: Instruction
+    ) -> Value:
         if callable(slope):
             box = [slope(*self.slope_arguments(entry), **entry.params)]
             if type(seed) is np.ndarray and seed.size >= _LARGE and self.scale is operator.mul:
@@ -63,21 +66,21 @@ class Sweep:
         return linear, rule.push(tangent, y, *operands, **entry.params)
 
 
-def _large_product(seed: Any, box: list[Any]) -> Any:
+def _large_product(seed: Array, box: list[Any]) -> Value:
     """`seed` times the slope in `box`, without a new array where none is needed."""
     if not shape_of(box[0]) and not any(seed.strides):
         return broadcast_to(seed.flat[0] * box[0], seed.shape)
     is_spare = type(box[0]) is np.ndarray and box[0].flags.owndata and is_unshared(box)
-    if is_spare and (box[0].shape, box[0].dtype) == (seed.shape, seed.dtype):
-        return np.multiply(seed, box[0], box[0])
-    return seed * box[0]
+    fits = is_spare and (box[0].shape, box[0].dtype) == (seed.shape, seed.dtype)
+    product: Value = np.multiply(seed, box[0], box[0]) if fits else seed * box[0]
+    return product
 
 
-def _widened(x: Value, dtype: np.dtype[Any]) -> Value:
+def _widened(x: Value, dtype: DType) -> Value:
     """An operand in the result's precision, so that a slope is neither rounded nor an integer."""
     own = getattr(x, "dtype", None)
     return x if own is None or (own.kind == "c" and dtype.kind != "c") else cast(x, dtype)
 
 
-def or_zeros(found: Value, batch: Shape, like: Value) -> Value:
+def or_zeros(found: Value | None, batch: Shape, like: Value) -> Value:
     return zeros(batch + like.shape, like.dtype) if found is None else found

@@ -1,12 +1,11 @@
 """A repeated stretch of tape, read as the body of a loop."""
 
 import math
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from dispatchad.ir import INDEX, Graph, Instruction, Tape, Value
+from dispatchad.ir import INDEX, Array, Graph, Instruction, Tape, Value
 from dispatchad.ir.loop import Loop
 from dispatchad.primitives import indexing
 from dispatchad.primitives.layout import zeros
@@ -41,23 +40,22 @@ class LoopBody:
         self._made: list[Value] = []  # by offset
         self._inputs: dict[Hashable, Instruction] = {}
         # What each part of the state takes next: the value at an offset, or one that exists.
-        self._next: dict[Instruction, int | Instruction] = {}
+        self._next: dict[Instruction, int | Value] = {}
         # For each position that is read after the loop: a state or an emitted value, and a row.
         self._leaving: dict[int, tuple[Instruction | int, int | None]] = {}
         columns = iter(encoding.sources_of(*stretch).T)
         for offset in range(stretch.period):
             self._made.append(self._instruction(offset, columns))
         self._find_results()
-        updated = [
-            self._made[y] if type(y) is int else y for y in map(self._next.get, self._initial)
-        ]
+        following = map(self._next.__getitem__, self._initial)
+        updated = [self._made[y] if isinstance(y, int) else y for y in following]
         inputs = (self._counter, *self._initial, *self._invariants)
         body = Graph(inputs, tuple(self._tape.instructions), (*updated, *self._emitted))
         self.loop = Loop(stretch.count, body, len(self._initial))
         self.operands = [*self._initial.values(), *self._invariants.values()]
         self._tape.release()
 
-    def _instruction(self, offset: int, columns: Any) -> Value:
+    def _instruction(self, offset: int, columns: Iterator[Array]) -> Value:
         start, period, _ = self._stretch
         entries = self._encoding.entries[start + offset : self._stretch.stop : period]
         first, operands = entries[0], []
@@ -73,10 +71,10 @@ class LoopBody:
             first.primitive, tuple(operands), first.params, first.shape, first.dtype
         )
 
-    def _operand(self, sources: Any, like: Instruction) -> Value:
+    def _operand(self, sources: Array, like: Value) -> Value:
         start = self._stretch.start
         if sources[0] >= start:
-            return self._made[sources[0] - start]
+            return self._made[int(sources[0]) - start]
         if sources[-1] >= start:
             delay = int((sources >= start).argmax())
             return self._delayed(int(sources[delay]) - start, sources[:delay][::-1].tolist(), like)
@@ -101,7 +99,7 @@ class LoopBody:
             self._next[self._inputs[key]] = later
         return self._inputs[key]
 
-    def _new_state(self, like: Value, first: Value = None) -> Instruction:
+    def _new_state(self, like: Value, first: Value | None = None) -> Instruction:
         x = self._tape.add_input(like.shape, like.dtype, False)
         self._initial[x] = zeros(like.shape, like.dtype) if first is None else first
         return x

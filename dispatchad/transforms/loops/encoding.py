@@ -4,11 +4,10 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import INPUT, Graph, Instruction, Value
+from dispatchad.ir import INPUT, Array, Graph, Instruction, Operand, Params, Primitive, Value
 from dispatchad.ir.instruction import without_hints
 from dispatchad.primitives import indexing
 from dispatchad.primitives.elementwise import Elementwise
@@ -64,14 +63,14 @@ class Encoding:
         self.entries.append(entry)
         return len(self.entries) - 1
 
-    def _last_uses(self) -> Any:
+    def _last_uses(self) -> Array:
         count = len(self.entries)
         last = np.zeros(count + 1, np.intp)  # the spare place takes the constants
         np.maximum.at(last, self.sources, np.repeat(np.arange(count), np.diff(self.starts)))
         last[self.outputs] = count
         return last[:count]
 
-    def sources_of(self, start: int, period: int, count: int) -> Any:
+    def sources_of(self, start: int, period: int, count: int) -> Array:
         """The sources in `count` repetitions of a stretch, as a row for each."""
         return self.sources[self.starts[start] : self.starts[start + period * count]].reshape(
             count, -1
@@ -88,14 +87,14 @@ def _shared_elements(entries: Sequence[Instruction]) -> set[Instruction]:
     written = {id(entry.operands[0]) for entry in entries if entry.primitive.writes}
     arrays = {
         x
-        for x, count in Counter(entry.operands[0] for entry in elements).items()
+        for x, count in Counter(entry.source for entry in elements).items()
         if id(x) not in written
         and (x.primitive is INPUT or count >= max(_OFTEN, math.prod(x.shape) // _OFTEN))
     }
     return {entry for entry in elements if entry.operands[0] in arrays}
 
 
-def _params_kind(params: dict[str, Any]) -> Hashable:
+def _params_kind(params: Params) -> Hashable:
     if "at" in params:
         return _region_kind(params["at"])
     if hasattr(params.get("routine"), "likeness"):  # each call has a routine of its own
@@ -108,14 +107,14 @@ def _region_kind(at: Region) -> Hashable:
     return tuple([(len(x), len(x) > 1 and x.step) if type(x) is range else None for x in at.axes])
 
 
-def _constant_kind(x: Any, primitive: Any) -> Hashable:
-    kind: Any = type(x)
-    if kind is np.ndarray:
+def _constant_kind(x: Operand, primitive: Primitive) -> Hashable:
+    kind: type = type(x)
+    if type(x) is np.ndarray:
         return (x.shape, x.dtype)
     # A Python number has no dtype of its own, and only an elementwise primitive says which it gets.
     is_typed = hasattr(x, "dtype") or (type(primitive) is Elementwise and _fits(x))
     return kind if is_typed else (kind, repr(x))
 
 
-def _fits(number: Any) -> bool:
+def _fits(number: Operand) -> bool:
     return type(number) is not int or abs(number) < 2**63

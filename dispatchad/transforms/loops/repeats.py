@@ -4,10 +4,11 @@ import bisect
 import heapq
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from dispatchad.ir import Array
 from dispatchad.transforms.loops.encoding import Encoding
 
 # Anything shorter, in instructions or in repetitions, is better left as it is.
@@ -62,7 +63,7 @@ def _gaps(taken: list[Stretch], start: int, stop: int) -> Iterator[tuple[int, in
     yield start, stop
 
 
-def _runs(kinds: Any) -> set[tuple[int, int, int]]:
+def _runs(kinds: Array) -> set[tuple[int, int, int]]:
     """The start, stop and period of each run over which the kinds repeat.
 
     A window that is long enough to occur once in a period recurs exactly one period later.
@@ -84,7 +85,7 @@ def _runs(kinds: Any) -> set[tuple[int, int, int]]:
     return {(a, b, p) for a, b, p in runs if np.array_equal(kinds[a : b - p], kinds[a + p : b])}
 
 
-def _distances_to_next(hashes: Any) -> Any:
+def _distances_to_next(hashes: Array) -> Array:
     """For each position, how far it is to the next equal hash, or 0."""
     bits = np.uint64(len(hashes).bit_length())
     ordered = np.sort(hashes >> bits << bits | np.arange(len(hashes), dtype=np.uint64))

@@ -12,7 +12,7 @@ import numpy as np
 from dispatchad.ir import Array, Graph, Instruction, Tape, Value
 from dispatchad.ir.graph import Part, graph_of, split
 from dispatchad.ir.loop import Loop, record_loop
-from dispatchad.ir.walks import last_uses, looked_up, with_results
+from dispatchad.ir.walks import Environment, last_uses, looked_up, with_results
 from dispatchad.primitives.indexing import part_along
 from dispatchad.transforms.loops import repeats, saving
 from dispatchad.transforms.loops.saving import bytes_in, saved_per_iteration
@@ -62,7 +62,7 @@ def in_segments(tape: Tape, y: Value) -> tuple[Tape, Value]:
     if not all(entry.is_pure for entry in graph.instructions):
         return tape, y
     copy = SimplifyingTape()
-    values = dict(zip(graph.inputs, copy.inputs_like(graph.inputs), strict=True))
+    values: Environment = dict(zip(graph.inputs, copy.inputs_like(graph.inputs), strict=True))
     for part in split(graph, _runs(graph)):
         made = _as_one_iteration(copy, part, looked_up(values, part.reads))
         values.update(zip(part.makes, made, strict=True))

@@ -3,19 +3,20 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, final
 
 import numpy as np
 
-from dispatchad.ir import INDEX, Instruction, Shape, Value
+from dispatchad.ir import INDEX, Array, Shape, Value
 from dispatchad.primitives.indexing import concatenate, part_along, stack, take
 from dispatchad.primitives.layout import permute, reshape_to
 
 
+@final
 class Item(NamedTuple):
     """One row of a stack, which is read only if something needs it alone."""
 
-    stack: Instruction
+    stack: Value
     row: int
 
     @property
@@ -32,11 +33,11 @@ def item_of(stack: Value, index: Value, ndim: int) -> Value:
     return take(stack, index, span=1, after=ndim)
 
 
-def alone(x: Any) -> Value:
+def alone(x: Made) -> Value:
     return part_along(x.stack, -len(x.stack.shape), x.row) if type(x) is Item else x
 
 
-def pooled(values: Sequence[Any]) -> tuple[Value, Any]:
+def pooled(values: Sequence[Made]) -> tuple[Value, Array]:
     """A stack that holds all of some values of one shape, and the row of each."""
     stacks = {id(x.stack): x.stack for x in values if type(x) is Item}
     singles = {id(x): x for x in values if type(x) is not Item}
@@ -48,7 +49,7 @@ def pooled(values: Sequence[Any]) -> tuple[Value, Any]:
     return pieces[0] if len(pieces) == 1 else concatenate(pieces, axis), np.array(rows, INDEX)
 
 
-def _stacked(values: Sequence[Any], axis: int) -> Value:
+def _stacked(values: Sequence[Made], axis: int) -> Value:
     """The values along a new negative axis."""
     pool, rows = pooled(values)
     ndim = len(pool.shape)
@@ -61,7 +62,7 @@ def _stacked(values: Sequence[Any], axis: int) -> Value:
     return permute(picked, order)
 
 
-def joined(pieces: Sequence[Any], axis: int, parts: Sequence[int | range]) -> Value:
+def joined(pieces: Sequence[Made], axis: int, parts: Sequence[int | range]) -> Value:
     """What the `join` primitive gives, in a few instructions however many the pieces are."""
     if not isinstance(parts[0], range):
         return _stacked(pieces, axis)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dispatchad.ir import Compound, Graph, Instruction, Operand, Tape
+from dispatchad.ir import Compound, Graph, Instruction, Tape, Value
 from dispatchad.ir.graph import finished
 from dispatchad.ir.loop import Loop
 from dispatchad.ir.walks import apply_again, compute
@@ -24,7 +24,7 @@ def unrolled(graph: Graph) -> Graph:
     return finished(tape, graph.evaluate(tape.inputs_like(graph.inputs), _written_out))
 
 
-def _written_out(entry: Instruction, operands: list[Operand]) -> object:
+def _written_out(entry: Instruction, operands: list[Value]) -> object:
     if isinstance(entry.primitive, Loop):
         state, stacks = entry.primitive.iterate(operands, _written_out)
         return state + [stack(items, -1 - len(items[0].shape)) for items in stacks]

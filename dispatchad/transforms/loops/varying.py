@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import INDEX, Instruction, Primitive, Value
+from dispatchad.ir import INDEX, Array, Instruction, Primitive, Value
 from dispatchad.primitives import indexing
+from dispatchad.primitives.arithmetic import add
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.windows import WINDOWS, accumulate_window, read_window, update_window
 from dispatchad.transforms.loops.stacks import item_of
@@ -19,17 +20,17 @@ _MOVING: dict[Primitive, Primitive] = {
 _LARGE = 256  # elements
 
 
-def from_table(table: Any, counter: Value) -> Value:
+def from_table(table: Array, counter: Value) -> Value:
     """Row `counter` of `table`."""
     if table.dtype == INDEX and table.ndim == 1 and not np.diff(table, 2).any():
-        return counter * (table[1] - table[0]) + table[0]
+        return add(counter * (table[1] - table[0]), table[0])
     return item_of(table, counter, table.ndim - 1)
 
 
 def varying_constant(entries: Sequence[Instruction], position: int, counter: Value) -> Value:
     """One operand of an instruction, given that instruction in each iteration."""
-    constants = [entry.operands[position] for entry in entries]
-    first, primitive = constants[0], entries[0].primitive
+    constants: list[Any] = [entry.operands[position] for entry in entries]
+    first, primitive = entries[0].operands[position], entries[0].primitive
     distinct = {id(x): x for x in constants}
     if type(first) is np.ndarray and first.size >= _LARGE and len(distinct) > 1:
         return _varying_array(constants, distinct, counter)
@@ -41,7 +42,7 @@ def varying_constant(entries: Sequence[Instruction], position: int, counter: Val
     return from_table(table, counter)
 
 
-def _varying_array(arrays: Sequence[Any], distinct: dict[int, Any], counter: Value) -> Value:
+def _varying_array(arrays: Sequence[Array], distinct: dict[int, Array], counter: Value) -> Value:
     content = arrays[0].tobytes()
     if all(x.tobytes() == content for x in distinct.values()):
         return arrays[0]

@@ -59,7 +59,7 @@ class _Vectoriser:
         evaluate(steps, self.values, self.batch.apply)
         finals = list(map(self._final, self.initial, loop.updated, chains))
         for guard in guards:
-            holds = ufuncs.equal(self.values[guard.operands[0]], guard.params["expected"])
+            holds = ufuncs.equal(self.values[guard.source], guard.params["expected"])
             require(every(holds), expected=True, line=guard.params["line"])
         return finals + list(map(self._for_each, loop.emitted))
 
@@ -73,6 +73,7 @@ class _Vectoriser:
             return []
         chain = []
         while y is not x:
+            assert type(y) is Instruction  # since it follows from the state
             _need(self.uses[id(y)] == 1 and (y.shape, y.dtype) == (x.shape, x.dtype))
             earlier = [one for one in y.operands if self._is_in(self.stateful, one)]
             _need(
@@ -111,8 +112,9 @@ class _Vectoriser:
     def _written(self, base: Value, chain: list[Instruction]) -> Value:
         _need(not any(shape_of(entry.operands[2]) for entry in chain))
         _need(len({(entry.params["span"], entry.params["after"]) for entry in chain}) == 1)
-        tables = [self._for_each(entry.operands[2]) for entry in chain]
-        _need(all(type(indices) is np.ndarray for indices in tables))
+        found = [self._for_each(entry.operands[2]) for entry in chain]
+        tables = [indices for indices in found if type(indices) is np.ndarray]
+        _need(len(tables) == len(chain))
         _need(len(np.unique(tables)) == np.size(tables))  # so that their order does not matter
         for entry, indices in zip(chain, tables, strict=True):
             span, after = entry.params["span"], entry.params["after"]

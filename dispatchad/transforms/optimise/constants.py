@@ -1,11 +1,11 @@
 """Constants that repeat themselves."""
 
-from typing import Any
-
 import numpy as np
 
+from dispatchad.ir import Array
 
-def compact(array: Any) -> Any:
+
+def compact(array: Array) -> Array:
     """A constant, cut to length 1 along each axis along which it does not vary."""
     for axis, length in enumerate(array.shape):
         if length > 1 and array.size:
@@ -15,7 +15,7 @@ def compact(array: Any) -> Any:
     return array.reshape(())[()] if array.size == 1 else array
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: Array, b: Array) -> bool:
     if not (a == b).all():
         return False
     return a.dtype.kind not in "fc" or bool((np.signbit(a.real) == np.signbit(b.real)).all())

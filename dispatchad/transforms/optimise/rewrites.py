@@ -2,24 +2,24 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Shape, Value
+from dispatchad.ir import DType, Instruction, Primitive, Shape, Value
 from dispatchad.primitives import arithmetic, indexing, layout, linalg, ufuncs
 from dispatchad.primitives.arithmetic import divide, multiply, negative, scale
 from dispatchad.primitives.layout import reshape_to, zeros
 from dispatchad.primitives.region import Region
 from dispatchad.transforms.optimise.constants import compact
 
-Rewrite = Callable[..., Value]
-REWRITES: dict[Any, list[Rewrite]] = {}
+Rewrite = Callable[..., Value | None]
+REWRITES: dict[Primitive, list[Rewrite]] = {}
 _LARGEST_EXPANDED_POWER = 16
 _SMALLEST_FACTORED = 16  # a smaller product is cheap as it is
 
 
-def rewrites(*primitives: Any) -> Callable[[Rewrite], Rewrite]:
+def rewrites(*primitives: Primitive) -> Callable[[Rewrite], Rewrite]:
     def register(rewrite: Rewrite) -> Rewrite:
         for primitive in primitives:
             REWRITES.setdefault(primitive, []).append(rewrite)
@@ -32,44 +32,44 @@ def _is(x: Value, number: float) -> bool:
     return isinstance(x, np.generic) and bool(x == number)
 
 
-def made_by(x: Value, primitive: Any) -> bool:
+def made_by(x: Value, primitive: Primitive) -> TypeGuard[Instruction]:
     return type(x) is Instruction and x.primitive is primitive
 
 
 @rewrites(layout.copy, ufuncs.positive)
-def _nothing_to_do(x: Value, **_: Any) -> Value:
+def _nothing_to_do(x: Value, **_: object) -> Value | None:
     return x
 
 
 @rewrites(arithmetic.convert)
-def _same_dtype(x: Value, dtype: np.dtype[Any]) -> Value:
+def _same_dtype(x: Value, dtype: DType) -> Value | None:
     return x if x.dtype == dtype else None
 
 
 @rewrites(multiply)
-def _times_one(a: Value, b: Value) -> Value:
+def _times_one(a: Value, b: Value) -> Value | None:
     return b if _is(a, 1) else a if _is(b, 1) else None
 
 
 @rewrites(negative)
-def _double_negative(x: Value) -> Value:
+def _double_negative(x: Value) -> Value | None:
     return x.operands[0] if made_by(x, negative) else None
 
 
 @rewrites(arithmetic.add)
-def _add_negative(a: Value, b: Value) -> Value:
+def _add_negative(a: Value, b: Value) -> Value | None:
     if made_by(b, negative):
         return a - b.operands[0]
     return b - a.operands[0] if made_by(a, negative) else None
 
 
 @rewrites(scale)
-def _ordinary_product(a: Value, b: Value) -> Value:
+def _ordinary_product(a: Value, b: Value) -> Value | None:
     """Zero has nothing to win over if a factor is a finite constant without zeros."""
     for factor in (a, b):
         if _is(factor, 0):
             return factor
-        if type(factor) is np.float64 and math.isfinite(factor):
+        if isinstance(factor, np.float64) and math.isfinite(factor):
             return multiply(a, b)
         if type(factor) is not Instruction and np.isfinite(factor).all() and factor.all():
             return multiply(a, b)
@@ -77,12 +77,12 @@ def _ordinary_product(a: Value, b: Value) -> Value:
 
 
 @rewrites(ufuncs.square)
-def _square(x: Value) -> Value:
+def _square(x: Value) -> Value | None:
     return x * x
 
 
 @rewrites(arithmetic.power)
-def _small_power(x: Value, exponent: Value) -> Value:
+def _small_power(x: Value, exponent: Value) -> Value | None:
     if not isinstance(exponent, np.floating):
         return None
     if exponent == 0.5 and x.shape:  # as NumPy does for arrays; the two differ at -inf
@@ -101,14 +101,14 @@ def _repeated(x: Value, count: int) -> Value:
 
 
 @rewrites(layout.reshape)
-def _reshape_once(x: Value, old: Shape, new: Shape) -> Value:
+def _reshape_once(x: Value, old: Shape, new: Shape) -> Value | None:
     if made_by(x, layout.reshape):
         return reshape_to(x.operands[0], layout.leading(x.shape, len(old)) + new)
     return x if old == new else None
 
 
 @rewrites(layout.transpose)
-def _transpose_once(x: Value, order: Shape) -> Value:
+def _transpose_once(x: Value, order: Shape) -> Value | None:
     if not made_by(x, layout.transpose):
         return None
     first, second = (layout.full_order(o, x.ndim) for o in (x.params["order"], order))
@@ -116,7 +116,7 @@ def _transpose_once(x: Value, order: Shape) -> Value:
 
 
 @rewrites(indexing.read)
-def _read_from_source(x: Value, at: Region) -> Value:
+def _read_from_source(x: Value, at: Region) -> Value | None:
     if at.covers(x.shape):
         return x
     if made_by(x, indexing.update) and x.params["at"] == at:
@@ -124,12 +124,12 @@ def _read_from_source(x: Value, at: Region) -> Value:
     if made_by(x, indexing.join) and len(at.axes) == -x.params["axis"]:
         parts, rest = x.params["parts"], x.shape[x.ndim + x.params["axis"] + 1 :]
         if len(parts) < 64 and at.axes[0] in parts and at.axes[1:] == tuple(map(range, rest)):
-            return x.operands[parts.index(at.axes[0])]
+            return x.operands[int(parts.index(at.axes[0]))]
     return None
 
 
 @rewrites(indexing.take)
-def _take_once(x: Value, index: Value, span: int, after: int) -> Value:
+def _take_once(x: Value, index: Value, span: int, after: int) -> Value | None:
     """An entry of a row of a table, without the row being copied first."""
     if not made_by(x, indexing.take) or index.shape or x.params["after"] != span + after:
         return None
@@ -141,17 +141,17 @@ def _take_once(x: Value, index: Value, span: int, after: int) -> Value:
 
 
 @rewrites(layout.reduce_sum)
-def _sum_of_one(x: Value, axes: Shape) -> Value:
+def _sum_of_one(x: Value, axes: Shape) -> Value | None:
     if all(x.shape[axis] == 1 for axis in axes):
         return reshape_to(x, layout.without_axes(x.shape, axes))
     return None
 
 
 @rewrites(linalg.matmul)
-def _outer_product(a: Value, b: Value) -> Value:
+def _outer_product(a: Value, b: Value) -> Value | None:
     if a.shape[-1] == 0:
         return zeros((), np.result_type(a.dtype, b.dtype))
-    return a * b if a.shape[-1] == 1 else None
+    return multiply(a, b) if a.shape[-1] == 1 else None
 
 
 def _repeats_along(x: Value, axis: int) -> bool:
@@ -165,7 +165,7 @@ def _repeats_along(x: Value, axis: int) -> bool:
 
 
 @rewrites(linalg.matmul)
-def _equal_rows_or_columns(a: Value, b: Value) -> Value:
+def _equal_rows_or_columns(a: Value, b: Value) -> Value | None:
     """The cotangent of a sum repeats one row, so the product needs only that row."""
     if _repeats_along(a, -2):
         return linalg.matmul(indexing.part_along(a, -2, range(1)), b)
@@ -177,7 +177,7 @@ def _is_large_product(x: Value) -> bool:
 
 
 @rewrites(layout.reduce_sum)
-def _sum_before_multiplying(x: Value, axes: Shape) -> Value:
+def _sum_before_multiplying(x: Value, axes: Shape) -> Value | None:
     if not {-2, -1} & set(axes) or type(x) is not Instruction:
         return None
     if x.primitive in (arithmetic.add, arithmetic.subtract) and any(
@@ -197,7 +197,7 @@ def _sum_before_multiplying(x: Value, axes: Shape) -> Value:
 
 
 @rewrites(linalg.matmul)
-def _one_large_product(a: Value, b: Value) -> Value:
+def _one_large_product(a: Value, b: Value) -> Value | None:
     """A stack of matrices, or of columns, against one matrix."""
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*stack, a.shape[-2], b.shape[-1])

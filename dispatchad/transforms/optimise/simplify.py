@@ -4,12 +4,12 @@ Its instructions are also in a normal form for the back ends. Every constant has
 operands of an elementwise primitive have the dtypes that it computes in.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Operand, Tape, Value
+from dispatchad.ir import Array, DType, Instruction, Operand, Params, Primitive, Tape, Value
 from dispatchad.ir.instruction import without_hints
 from dispatchad.ir.tape import ABOVE_EVERY_RECORDING
 from dispatchad.primitives.arithmetic import cast
@@ -24,12 +24,10 @@ _COMPARED_BY_CONTENT = 1024
 class SimplifyingTape(Tape):
     def __init__(self, level: int = ABOVE_EVERY_RECORDING) -> None:
         super().__init__(level)
-        self._known: dict[Hashable, Value] = {}
-        self._compact: dict[int, tuple[Any, Any]] = {}
+        self._known: dict[tuple[object, ...], tuple[Value, object]] = {}
+        self._compact: dict[int, tuple[Array, Array]] = {}
 
-    def record(
-        self, primitive: Any, operands: tuple[Operand, ...], params: dict[str, Any]
-    ) -> Value:
+    def record(self, primitive: Primitive, operands: tuple[Operand, ...], params: Params) -> Value:
         params = without_hints(params)
         key = (primitive, *map(_identity, operands), *params.items())
         found = self._known.get(key)
@@ -42,7 +40,7 @@ class SimplifyingTape(Tape):
         super().release()
         self._known, self._compact = {}, {}
 
-    def _simplified(self, primitive: Any, operands: Sequence[Value], params: Any) -> Value:
+    def _simplified(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Value:
         shape, dtype = primitive.infer(*operands, **params)
         if type(primitive) is Elementwise and not _is_normal(operands, dtype):
             dtypes = primitive.dtypes(operands)
@@ -54,7 +52,7 @@ class SimplifyingTape(Tape):
                 return broadcast_to(simpler, shape)
         return self.append(primitive, tuple(operands), params, shape, dtype)
 
-    def _unrepeated(self, x: Value, dtype: np.dtype[Any]) -> Value:
+    def _unrepeated(self, x: Value, dtype: DType) -> Value:
         """`x` in `dtype`, without the repetition that broadcasting would restore."""
         if type(x) is Instruction:
             return cast(x.operands[0] if x.primitive is broadcast else x, dtype)
@@ -65,7 +63,7 @@ class SimplifyingTape(Tape):
         return cast(x, dtype)
 
 
-def _is_normal(operands: Sequence[Value], dtype: np.dtype[Any]) -> bool:
+def _is_normal(operands: Sequence[Value], dtype: DType) -> bool:
     """The common case, told quickly: operands in the result's dtype, none of them repeated."""
     for x in operands:
         if getattr(x, "dtype", None) is not dtype or type(x) is np.ndarray:
@@ -75,10 +73,9 @@ def _is_normal(operands: Sequence[Value], dtype: np.dtype[Any]) -> bool:
     return True
 
 
-def _identity(x: Value) -> Hashable:
-    kind: Any = type(x)
-    if kind is Instruction:
-        return x  # type: ignore[no-any-return]
-    if kind is not np.ndarray:
-        return (kind, x, x == 0 and repr(x))  # the sign of a zero counts
-    return (x.dtype, x.shape, x.tobytes()) if x.size <= _COMPARED_BY_CONTENT else id(x)
+def _identity(x: Operand) -> object:
+    if type(x) is Instruction:
+        return x
+    if type(x) is np.ndarray:
+        return (x.dtype, x.shape, x.tobytes()) if x.size <= _COMPARED_BY_CONTENT else id(x)
+    return (type(x), x, x == 0 and repr(x))  # the sign of a zero counts

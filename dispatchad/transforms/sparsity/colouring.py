@@ -1,9 +1,12 @@
 """Seeds that recover a sparse Jacobian from a few products, and where each entry then lies."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from dispatchad.ir import Array
+from dispatchad.transforms.sparsity.patterns import Pattern
 
 
 class Compression(NamedTuple):
@@ -13,16 +16,16 @@ class Compression(NamedTuple):
     forward products, flattened, followed by the reverse products, flattened.
     """
 
-    column_colours: Any
-    row_colours: Any
-    places: Any
+    column_colours: Array
+    row_colours: Array
+    places: Array
 
     @property
     def seeds(self) -> int:
         return int(self.column_colours.max(initial=-1) + self.row_colours.max(initial=-1) + 2)
 
 
-def _greedy(pattern: Any) -> Any:
+def _greedy(pattern: Pattern) -> Array:
     """A colour for each row of a CSR array, such that rows of one colour share no column."""
     taken = [0] * pattern.shape[1]  # for each column, a bit for each colour that has it
     colours = []
@@ -38,7 +41,7 @@ def _greedy(pattern: Any) -> Any:
     return np.array(colours, np.intp)
 
 
-def _rows_for_reverse_mode(pattern: Any) -> Any:
+def _rows_for_reverse_mode(pattern: Pattern) -> Array:
     """The dense rows, each of which would force as many colours as it has entries."""
     lengths = np.diff(pattern.indptr)
     longest_left = np.append(np.sort(lengths)[::-1], 0)
@@ -47,11 +50,11 @@ def _rows_for_reverse_mode(pattern: Any) -> Any:
     if 2 * seeds[taken_out] > seeds[0]:  # too little gain to pay for a second sweep
         taken_out = 0
     if np.bincount(pattern.indices).max(initial=0) < seeds[taken_out]:
-        return lengths > 0
-    return lengths > longest_left[taken_out]
+        return np.asarray(lengths > 0)
+    return np.asarray(lengths > longest_left[taken_out])
 
 
-def _only_rows(pattern: Any, chosen: Any) -> Any:
+def _only_rows(pattern: Pattern, chosen: Array) -> Pattern:
     if chosen.all():
         return pattern
     lengths = np.diff(pattern.indptr)
@@ -60,7 +63,7 @@ def _only_rows(pattern: Any, chosen: Any) -> Any:
     return type(pattern)((pattern.data[keep], pattern.indices[keep], starts), pattern.shape)
 
 
-def compress(pattern: Any) -> Compression:
+def compress(pattern: Pattern) -> Compression:
     height, width = pattern.shape
     in_reverse = _rows_for_reverse_mode(pattern)
     column_colours, row_colours = np.full(width, -1), np.full(height, -1)

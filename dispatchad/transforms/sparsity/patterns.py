@@ -6,11 +6,11 @@ Primitives that only move elements move the labels, by running on the arrays of 
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 import numpy as np
 
-from dispatchad.ir import Graph, Instruction, Shape, Value, shape_of
+from dispatchad.ir import Array, Graph, Instruction, Shape, Value, shape_of
 from dispatchad.ir.walks import last_uses
 from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions
 from dispatchad.transforms.autodiff import needed
@@ -43,7 +43,7 @@ class _Sets:
         self.starts = np.concatenate([[0], np.arange(columns + 1)])
         self.members = np.arange(columns, dtype=np.int32)
 
-    def _append(self, sizes: Any, members: Any) -> Any:
+    def _append(self, sizes: Array | list[int], members: Array) -> Array:
         used = self.starts[self.count]
         if used + len(members) > self.budget:
             raise TooDenseError
@@ -54,7 +54,7 @@ class _Sets:
         self.count += len(sizes)
         return np.arange(self.count - len(sizes), self.count)
 
-    def matrix(self, groups: Any, labels: Any, count: int) -> Any:
+    def matrix(self, groups: Array, labels: Array, count: int) -> Pattern:
         """A boolean CSR array whose row `g` is the union of the sets labelled in group `g`."""
         from scipy import sparse
 
@@ -73,7 +73,7 @@ class _Sets:
         )
         return chooser @ rows
 
-    def union(self, groups: Any, labels: Any, count: int) -> Any:
+    def union(self, groups: Array, labels: Array, count: int) -> Array:
         """For each of `count` groups, the label of the union of its sets."""
         keep = labels != _EMPTY
         groups, labels = groups[keep], labels[keep]
@@ -91,20 +91,20 @@ class _Sets:
             found[is_mixed] = self._append(np.diff(merged.indptr), merged.indices)
         return found
 
-    def across(self, labels: Any, axes: Shape) -> Any:
+    def across(self, labels: Array, axes: Shape) -> Array:
         """The unions along negative `axes`, which are kept with length 1."""
         shape = layout.with_unit_axes(labels.shape, axes)
         groups = np.broadcast_to(_numbered(shape), labels.shape)
         return self.union(groups.ravel(), labels.ravel(), math.prod(shape)).reshape(shape)
 
-    def either(self, terms: Sequence[Any], shape: Shape) -> Any:
+    def either(self, terms: Sequence[Array], shape: Shape) -> Array:
         terms = [term if term.shape == shape else np.broadcast_to(term, shape) for term in terms]
         if len(terms) < 2:
             return terms[0] if terms else np.zeros(shape, np.intp)
         return self.across(np.stack(terms, -1), (-1,))[..., 0]
 
 
-def _with_room(array: Any, size: int) -> Any:
+def _with_room(array: Array, size: int) -> Array:
     if size <= len(array):
         return array
     larger = np.empty(max(size, len(array) * 3 // 2), array.dtype)
@@ -112,23 +112,23 @@ def _with_room(array: Any, size: int) -> Any:
     return larger
 
 
-def _numbered(shape: Shape) -> Any:
+def _numbered(shape: Shape) -> Array:
     return np.arange(math.prod(shape)).reshape(shape)
 
 
 class _Labeller:
     def __init__(self, sets: _Sets) -> None:
         self.sets = sets
-        self.labels: dict[Instruction, Any] = {}
+        self.labels: dict[Instruction, Array] = {}
 
-    def of(self, x: Value) -> Any:
+    def of(self, x: Value) -> Array:
         found = self.labels.get(x) if type(x) is Instruction else None
         return np.broadcast_to(np.intp(_EMPTY), shape_of(x)) if found is None else found
 
-    def has(self, x: Value) -> bool:
+    def has(self, x: Value) -> TypeGuard[Instruction]:
         return type(x) is Instruction and x in self.labels
 
-    def label(self, entry: Instruction, owns_base: bool) -> Any:
+    def label(self, entry: Instruction, owns_base: bool) -> Array:
         primitive, operands = entry.primitive, entry.operands
         if primitive.slopes:
             return self._elementwise(entry)
@@ -151,7 +151,7 @@ class _Labeller:
         everything = np.concatenate([self.of(x).ravel() for x in operands if self.has(x)])
         return np.broadcast_to(self.sets.across(everything, (-1,))[0], entry.shape)
 
-    def _elementwise(self, entry: Instruction) -> Any:
+    def _elementwise(self, entry: Instruction) -> Array:
         terms = []
         for position, x in enumerate(entry.operands):
             if self.has(x) and entry.primitive.rule(position) is not None:
@@ -161,7 +161,7 @@ class _Labeller:
                 )
         return self.sets.either(terms, entry.shape)
 
-    def _moved(self, entry: Instruction, owns_base: bool) -> Any:
+    def _moved(self, entry: Instruction, owns_base: bool) -> Array:
         primitive = entry.primitive
         operands = [
             x if primitive.rule(i) is None else self.of(x) for i, x in enumerate(entry.operands)
@@ -172,7 +172,7 @@ class _Labeller:
         moved = np.asarray(primitive.evaluate(*operands, **params))
         return moved.copy() if primitive is indexing.read else moved
 
-    def _added(self, entry: Instruction, owns_base: bool) -> Any:
+    def _added(self, entry: Instruction, owns_base: bool) -> Array:
         base, new, *indices = entry.operands
         total = self.of(base) if owns_base else np.array(self.of(base), order="C")
         if not indices:
@@ -180,14 +180,14 @@ class _Labeller:
             part[...] = self.sets.either([part, self.of(new)], part.shape)
             return total
         axes = {key: entry.params[key] for key in ("span", "after")}
-        places = np.ravel(indexing.take(_numbered(total.shape), *indices, **axes))
+        places = np.ravel(indexing.take.evaluate(_numbered(total.shape), *indices, **axes))
         touched, groups = np.unique(places, return_inverse=True)
         groups = np.concatenate([groups, np.arange(len(touched))])
         labels = np.concatenate([self.of(new).ravel(), total.flat[touched]])
         total.flat[touched] = self.sets.union(groups, labels, len(touched))
         return total
 
-    def _computed_index(self, entry: Instruction) -> Any:
+    def _computed_index(self, entry: Instruction) -> Array:
         """The pattern must hold whatever the index is."""
         span, after = entry.params["span"], entry.params["after"]
         *arrays, indices = entry.operands
@@ -197,7 +197,7 @@ class _Labeller:
         mixed = mixed.reshape(before + (1,) * spread + rest)
         return self.sets.either([mixed, *map(self.of, arrays[:-1])], entry.shape)
 
-    def _product(self, entry: Instruction) -> Any:
+    def _product(self, entry: Instruction) -> Array:
         a, b = entry.operands
         terms = []
         if self.has(b):
@@ -207,7 +207,7 @@ class _Labeller:
             terms.append(self._left_product(left, self.labels[a].swapaxes(-1, -2)).swapaxes(-1, -2))
         return self.sets.either(terms, entry.shape)
 
-    def _left_product(self, matrix: Value, labels: Any) -> Any:
+    def _left_product(self, matrix: Value, labels: Array) -> Array:
         if type(matrix) is Instruction or math.prod(matrix.shape[:-2]) != 1 or matrix.all():
             return self.sets.across(labels, (-2,))
         rows, inner = np.nonzero(matrix.reshape(matrix.shape[-2:]))
@@ -220,7 +220,7 @@ class _Labeller:
         )
 
 
-def _constant_mask(entry: Instruction, position: int) -> Any:
+def _constant_mask(entry: Instruction, position: int) -> Array | None:
     """Where an operand counts, if a constant settles that."""
     operands = entry.operands
     if entry.primitive is arithmetic.where and type(operands[0]) is not Instruction:
