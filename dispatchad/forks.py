@@ -5,12 +5,12 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
-_locks: weakref.WeakSet[Any] = weakref.WeakSet()
+_locks: "weakref.WeakSet[threading.Lock]" = weakref.WeakSet()
 
 
-def after_fork(in_child: Callable[[], Any]) -> None:
+def after_fork(in_child: Callable[[], object]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=in_child)
 
@@ -31,7 +31,7 @@ def _free_locks() -> None:
 after_fork(_free_locks)
 
 
-def lock_against_forks() -> Any:
+def lock_against_forks() -> "threading.RLock":
     """A re-entrant lock that a fork waits for. It suits work that cannot be left half done."""
     lock = threading.RLock()
     if hasattr(os, "register_at_fork"):
@@ -45,6 +45,6 @@ def lock_against_forks() -> Any:
 importing = lock_against_forks()
 
 
-def import_whole(name: str) -> Any:
+def import_whole(name: str) -> ModuleType:
     with importing:
         return importlib.import_module(name)

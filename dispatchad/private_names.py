@@ -19,7 +19,7 @@ error_state_token: Callable[[], object] = importlib.import_module(
 NO_VALUE: object = vars(np)["_NoValue"]
 
 
-def python_implementation(function: object) -> Any:
+def python_implementation(function: object) -> Callable[..., Any] | None:
     """The function behind NumPy's `__array_function__` dispatcher, or None."""
     return getattr(function, "_implementation", None)
 
@@ -46,7 +46,7 @@ def dispose_pass_manager(passes: Any) -> None:
     passes.detach()
 
 
-def scipy_apply_where() -> Any:
+def scipy_apply_where() -> Callable[..., Any] | None:
     """The helper with which SciPy's distributions choose between two formulas, or None."""
     distributions = importlib.import_module("scipy.stats._continuous_distns")
     return getattr(getattr(distributions, "xpx", None), "apply_where", None)
@@ -58,17 +58,17 @@ def interpolation_kind(interpolator: Any) -> Any:
     return interpolator._kind if spline is None else spline.k
 
 
-def set_coefficients(polynomial: np.poly1d, coefficients: Any) -> None:
+def set_coefficients(polynomial: np.poly1d, coefficients: object) -> None:
     """Put `coefficients` in as they are. The constructor would convert them to a plain array."""
     vars(polynomial)["coeffs"] = coefficients
 
 
-def distribution_hook(dist: Any, name: str) -> Any:
+def distribution_hook(dist: object, name: str) -> Any:
     """The method by which a SciPy distribution, or its class, defines `name`: `_pdf` for "pdf"."""
     return getattr(dist, f"_{name}")
 
 
-def own_distribution_hook(dist: Any, name: str) -> Any:
+def own_distribution_hook(dist: object, name: str) -> Callable[..., Any] | None:
     """As a function, or None if `dist` is an instance whose class only inherits it."""
     if isinstance(dist, type):
         return getattr(dist, f"_{name}", None)

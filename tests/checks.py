@@ -4,7 +4,7 @@ import numpy as np
 
 import dispatchad as ad
 from dispatchad.transforms.autodiff.seedings import BlockShape, Units
-from dispatchad.transforms.program import derivative_of
+from dispatchad.transforms.pipeline import derivative_of
 
 BACKENDS = ["numpy", "native", "jax"]
 

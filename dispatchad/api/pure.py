@@ -21,7 +21,7 @@ from dispatchad.runtime.version import Version
 from dispatchad.structures import is_structure
 from dispatchad.tracking.assumptions import SameMemoryOrder
 from dispatchad.transforms.autodiff.seedings import Seedings
-from dispatchad.transforms.program import derivative_of
+from dispatchad.transforms.pipeline import derivative_of
 
 _X64_ADVICE = (
     ". Without x64, jax.jit rounds its arguments to 32 bits: call it under `with "

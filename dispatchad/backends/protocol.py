@@ -25,7 +25,10 @@ class Runner(abc.ABC):
 
 
 class Backend(abc.ABC):
-    """These methods serve a back end that works on the host. One with a device overrides them."""
+    """These methods serve a back end that works on the host. One with a device overrides them.
+
+    `Any` stands for the class of its arrays, which only the back end knows.
+    """
 
     has_device = False
 

@@ -7,10 +7,10 @@ since an enclosing tape may be replayed with another.
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias, TypeVar, overload
 
 from dispatchad.bounding import curves
-from dispatchad.bounding.curves import Function
+from dispatchad.bounding.curves import Univariate
 from dispatchad.bounding.linear import Linear
 from dispatchad.bounding.nodes import (
     FLOAT,
@@ -21,23 +21,28 @@ from dispatchad.bounding.nodes import (
     Narrowed,
     Node,
     Product,
+    Quantity,
     plus,
     times,
 )
 from dispatchad.errors import InputError
-from dispatchad.ir import Shape, Value, shape_of
+from dispatchad.ir import Operand, Shape, Value, shape_of
 from dispatchad.primitives import arithmetic, layout, ufuncs
 from dispatchad.primitives.arithmetic import cast, where
-from dispatchad.primitives.elementwise import broadcast_shapes
+from dispatchad.primitives.elementwise import Elementwise, broadcast_shapes
 from dispatchad.primitives.indexing import join, read
 from dispatchad.primitives.region import along
 from dispatchad.primitives.ufuncs import equal, greater, less, logical_and, logical_not
 from dispatchad.tracking.conditions import decide, every, insist
 
+_Term: TypeAlias = tuple[Value, Quantity]  # a weight, and what it multiplies
+# A result of this type is a node if the argument of this type is one.
+Q = TypeVar("Q", Node, Quantity)
+
 POSITIVE = (0, math.inf)
-_EXP = Function.of(ufuncs.exp)
-_SOFTPLUS = Function.of(ufuncs.logaddexp, ZERO)
-_LOGISTIC = Function(_SOFTPLUS.slope, lambda x: _SOFTPLUS.slope(x) * _SOFTPLUS.slope(-x))
+_EXP = Univariate.of(ufuncs.exp)
+_SOFTPLUS = Univariate.of(ufuncs.logaddexp, ZERO)
+_LOGISTIC = Univariate(_SOFTPLUS.slope, lambda x: _SOFTPLUS.slope(x) * _SOFTPLUS.slope(-x))
 
 
 def _always(mask: Value) -> bool:
@@ -51,10 +56,16 @@ def as_line(x: Node) -> tuple[Node, Value, Value]:
     return x, ONE, ZERO
 
 
-def combine(*terms: tuple[Value, Any]) -> Any:
+@overload
+def combine(first: tuple[Value, Node], /, *others: _Term) -> Node: ...
+@overload
+def combine(first: _Term, second: tuple[Value, Node], /) -> Node: ...
+@overload
+def combine(*terms: _Term) -> Quantity: ...
+def combine(*terms: _Term) -> Quantity:
     """The sum of weights times nodes or constants. A constant, if there are no nodes."""
     weights: dict[Node, Value] = {}
-    shift, shape = ZERO, broadcast_shapes(*[shape_of(part) for term in terms for part in term])
+    shift, shape = ZERO, broadcast_shapes(*[part.shape for term in terms for part in term])
     for weight, x in terms:
         if isinstance(x, Node):
             base, slope, x = as_line(x)
@@ -63,31 +74,31 @@ def combine(*terms: tuple[Value, Any]) -> Any:
     return Combination(weights, shift, shape) if weights else layout.broadcast_to(shift, shape)
 
 
-def add(a: Any, b: Any) -> Any:
+def add(a: Quantity, b: Q) -> Q:
     return combine((ONE, a), (ONE, b))
 
 
-def subtract(a: Any, b: Any) -> Any:
+def subtract(a: Quantity, b: Q) -> Q:
     return combine((ONE, a), (-ONE, b))
 
 
-def negative(x: Any) -> Any:
+def negative(x: Q) -> Q:
     return combine((-ONE, x))
 
 
-def complement(mask: Any) -> Any:
+def complement(mask: Q) -> Q:
     return subtract(ONE, mask)
 
 
-def _ends(x: Any) -> Interval:
+def _ends(x: Quantity) -> Interval:
     return (x.lower, x.upper) if isinstance(x, Node) else (x, x)
 
 
-def _narrowed(formula: Node, rule: Callable[[], Interval], *reads: Any) -> Node:
+def _narrowed(formula: Node, rule: Callable[[], Interval], *reads: Quantity) -> Node:
     return Narrowed(formula, rule, [x for x in reads if isinstance(x, Node)])
 
 
-def _rising_in_both(formula: Node, primitive: Any, a: Any, b: Any) -> Node:
+def _rising_in_both(formula: Node, primitive: Elementwise, a: Quantity, b: Quantity) -> Node:
     def rule() -> Interval:
         lower, upper = map(primitive, _ends(a), _ends(b))
         return lower, upper
@@ -104,7 +115,7 @@ def maximum(a: Any, b: Any) -> Node:
     return _rising_in_both(add(b, curves.Rectifier(subtract(a, b), ZERO)), ufuncs.maximum, a, b)
 
 
-def minimum(a: Any, b: Any) -> Any:
+def minimum(a: Quantity, b: Quantity) -> Node:
     return negative(maximum(negative(a), negative(b)))
 
 
@@ -117,11 +128,11 @@ def absolute(x: Node) -> Node:
 
 
 # Products and choices.
-def square(x: Any) -> Any:
-    return curves.Valley(x, Function.of(ufuncs.square)) if isinstance(x, Node) else x * x
+def square(x: Q) -> Q:
+    return curves.Valley(x, Univariate.of(ufuncs.square)) if isinstance(x, Node) else x * x
 
 
-def multiply(a: Any, b: Any) -> Any:
+def multiply(a: Q, b: Quantity) -> Q:
     if not isinstance(a, Node):
         return combine((a, b))
     if not isinstance(b, Node):
@@ -132,7 +143,7 @@ def multiply(a: Any, b: Any) -> Any:
 
 
 def _gated(gate: Node, x: Node) -> Any:
-    """The product, if `gate` switches on the quantity that `x` is a line in. Else None."""
+    """The product, if `gate` is a step in the node of which `x` is an affine function."""
     step, height, level = as_line(gate)
     if type(step) is not curves.Heaviside:
         return None
@@ -148,7 +159,7 @@ def _gated(gate: Node, x: Node) -> Any:
     return combine((height * ratio, ramp), (height * jump, step), (level, x))
 
 
-def choose(mask: Any, a: Any, b: Any) -> Any:
+def choose(mask: Quantity, a: Quantity, b: Quantity) -> Any:
     """`np.where`, for a mask of zeros and ones."""
     if not isinstance(mask, Node):
         return combine((mask, a), (1 - mask, b))
@@ -168,7 +179,7 @@ def choose(mask: Any, a: Any, b: Any) -> Any:
     return _narrowed(add(multiply(mask, a), multiply(complement(mask), b)), rule, mask)
 
 
-def _gap(mask: Node, a: Any, b: Any) -> Any:
+def _gap(mask: Node, a: Quantity, b: Quantity) -> Quantity:
     """`a - b`, in terms of the difference that `mask` tests if that is of the same pair."""
     gap, step = subtract(a, b), as_line(mask)[0]
     if type(step) is curves.Heaviside:
@@ -179,7 +190,7 @@ def _gap(mask: Node, a: Any, b: Any) -> Any:
     return gap
 
 
-def _is_multiple(x: Any, factor: Value, other: Any) -> bool:
+def _is_multiple(x: Any, factor: Value, other: Node) -> bool:
     if type(other) is not Combination or set(x.inputs) != set(other.inputs):
         return False
     if len(x.inputs) < 2 or x.shape != other.shape:
@@ -209,17 +220,17 @@ def _one_plus_exp(x: Node) -> tuple[Value, Node] | None:
         return None
     if not _always(logical_and(greater(slope, 0), greater(shift, 0))):
         return None
-    return shift, add(base.inputs[0], arithmetic.log(slope / shift))
+    return shift, add(arithmetic.log(slope / shift), base.inputs[0])
 
 
-def log(x: Node) -> Any:
+def log(x: Node) -> Node:
     if (found := _one_plus_exp(x)) is not None:
-        return add(softplus(found[1]), arithmetic.log(found[0]))
-    return curves.Concave(x, Function.of(arithmetic.log), name="a logarithm", domain=POSITIVE)
+        return add(arithmetic.log(found[0]), softplus(found[1]))
+    return curves.Concave(x, Univariate.of(arithmetic.log), name="a logarithm", domain=POSITIVE)
 
 
 def sqrt(x: Node) -> Node:
-    return curves.Concave(x, Function.of(ufuncs.sqrt), name="a square root", domain=POSITIVE)
+    return curves.Concave(x, Univariate.of(ufuncs.sqrt), name="a square root", domain=POSITIVE)
 
 
 def logaddexp(a: Any, b: Any) -> Node:
@@ -228,13 +239,13 @@ def logaddexp(a: Any, b: Any) -> Node:
     return _rising_in_both(add(b, softplus(subtract(a, b))), ufuncs.logaddexp, a, b)
 
 
-def reciprocal(x: Node) -> Any:
+def reciprocal(x: Node) -> Node:
     if (found := _one_plus_exp(x)) is not None:
         return combine((1 / found[0], logistic(negative(found[1]))))
     return curves.Reciprocal(x)
 
 
-def divide(a: Any, b: Any) -> Any:
+def divide(a: Quantity, b: Quantity) -> Any:
     if not isinstance(b, Node):
         return combine((1 / b, a))
     if isinstance(a, Node) and as_line(a)[0] is as_line(b)[0] and _one_plus_exp(b):
@@ -244,11 +255,11 @@ def divide(a: Any, b: Any) -> Any:
 
 
 # Powers.
-def power(x: Any, exponent: Any) -> Any:
+def power(x: Any, exponent: Quantity) -> Quantity:
     if not isinstance(exponent, Node):
         is_negative = less(exponent, 0)
         if not _always(logical_not(is_negative)):
-            inverse = reciprocal(_only(is_negative, x))
+            inverse = reciprocal(_masked(is_negative, x))
             x = inverse if _always(is_negative) else choose(cast(is_negative, FLOAT), inverse, x)
         return _positive_power(x, where(is_negative, -exponent, exponent))
     if isinstance(x, Node):
@@ -257,12 +268,12 @@ def power(x: Any, exponent: Any) -> Any:
     return exp(multiply(exponent, arithmetic.log(x)))
 
 
-def _only(mask: Value, x: Node) -> Any:
+def _masked(mask: Value, x: Node) -> Node:
     """`x`, with a harmless 1 outside the mask."""
     return choose(cast(mask, FLOAT), x, ONE) if shape_of(mask) else x
 
 
-def _positive_power(x: Node, exponent: Value) -> Any:
+def _positive_power(x: Node, exponent: Value) -> Quantity:
     parity = ufuncs.remainder(exponent, 2)
     is_even, is_odd = equal(parity, 0), equal(parity, 1)
     is_fraction = logical_not(ufuncs.logical_or(is_even, is_odd))
@@ -276,9 +287,9 @@ def _positive_power(x: Node, exponent: Value) -> Any:
     terms = []
     for mask, kind, domain in kinds:
         if not _always(logical_not(mask)):
-            function = Function.of(arithmetic.power, exponent)
+            function = Univariate.of(arithmetic.power, exponent)
             curve = kind(
-                _only(mask, x), function, exponent, name="a fractional power", domain=domain
+                _masked(mask, x), function, exponent, name="a fractional power", domain=domain
             )
             terms.append((cast(mask, FLOAT), curve))
     return combine(*terms) if terms else multiply(x, exponent)  # an empty exponent
@@ -322,5 +333,5 @@ def matmul(a: Node, b: Node) -> Node:
     return Linear(layout.reduce_sum, [multiply(left, right)], {"axes": (-2,)})
 
 
-def as_node(x: Any) -> Node:
+def as_node(x: Node | Operand) -> Node:
     return x if isinstance(x, Node) else Combination({}, cast(x, FLOAT), shape_of(x))

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from dispatchad.bounding.nodes import FLOAT, ONE, ZERO, Interval, Node, Pulled, by_sign, row_sums
 from dispatchad.errors import InputError
-from dispatchad.ir import Value, shape_of
+from dispatchad.ir import Primitive, Value, shape_of
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, scale, where
-from dispatchad.primitives.elementwise import broadcast_shapes
+from dispatchad.primitives.elementwise import Elementwise, broadcast_shapes
 from dispatchad.primitives.ufuncs import (
     absolute,
     greater,
@@ -33,24 +33,26 @@ _NARROW = 1e-8
 _TURN = 2 * math.pi
 
 
-class Function(NamedTuple):
+class Univariate(NamedTuple):
+    """A function of one variable, with its derivative."""
+
     value: Callable[[Value], Value]
     slope: Callable[[Value], Value]
 
     @classmethod
-    def of(cls, primitive: Any, *constants: Value) -> "Function":
+    def of(cls, primitive: Primitive, *constants: Value) -> "Univariate":
         """An elementwise primitive as a function of its first operand."""
         return cls(
             lambda x: primitive(x, *constants),
             lambda x: ONE * primitive.slopes[0](primitive(x, *constants), x, *constants),
         )
 
-    def negated(self) -> "Function":
-        return Function(lambda x: -self.value(x), lambda x: -self.slope(x))
+    def negated(self) -> "Univariate":
+        return Univariate(lambda x: -self.value(x), lambda x: -self.slope(x))
 
-    def rotated(self) -> "Function":
+    def rotated(self) -> "Univariate":
         """Its graph turned half way round the origin."""
-        return Function(lambda x: -self.value(-x), lambda x: self.slope(-x))
+        return Univariate(lambda x: -self.value(-x), lambda x: self.slope(-x))
 
     def tangent(self, at: Value) -> Line:
         slope = self.slope(at)
@@ -139,7 +141,7 @@ class Smooth(Curve):
     def __init__(
         self,
         x: Node,
-        function: Function,
+        function: Univariate,
         *constants: Value,
         name: str = "",
         domain: tuple[float, float] | None = None,
@@ -186,7 +188,7 @@ class Concave(Smooth):
         return (-slope, -intercept), self.function.tangent((low + high) / 2)
 
 
-def _above_sigmoid(function: Function, low: Value, high: Value) -> Line:
+def _above_sigmoid(function: Univariate, low: Value, high: Value) -> Line:
     """For a function that is convex left of zero and concave right of it.
 
     A tangent on the concave side serves if it clears the left end. Of those, this takes the
@@ -207,7 +209,7 @@ def _above_sigmoid(function: Function, low: Value, high: Value) -> Line:
     return _either(has_tangent, function.tangent(touch), function.chord(low, high))
 
 
-def _around_sigmoid(function: Function, low: Value, high: Value) -> tuple[Line, Line]:
+def _around_sigmoid(function: Univariate, low: Value, high: Value) -> tuple[Line, Line]:
     slope, intercept = _above_sigmoid(function.rotated(), -high, -low)
     return (slope, -intercept), _above_sigmoid(function, low, high)
 
@@ -241,7 +243,7 @@ class Reciprocal(Curve):
 
     def lines(self, low: Value, high: Value) -> tuple[Line, Line]:
         is_right, is_left = self._sides()
-        tangent = Function.of(ufuncs.reciprocal).tangent((low + high) / 2)
+        tangent = Univariate.of(ufuncs.reciprocal).tangent((low + high) / 2)
         chord = -1 / (low * high), 1 / low + 1 / high
         return (
             _either(is_right, tangent, _either(is_left, chord, (ZERO, self.lower))),
@@ -252,11 +254,11 @@ class Reciprocal(Curve):
 class Wave(Curve):
     """The sine or cosine, which has a crest at `crest`. Its lines are parallel to the chord."""
 
-    def __init__(self, x: Node, function: Function, crest: float) -> None:
+    def __init__(self, x: Node, function: Univariate, crest: float) -> None:
         super().__init__(x)
         self.function, self._crest = function, crest
 
-    def _turns(self, phase: Value) -> Interval:
+    def _turns(self, phase: Value | float) -> Interval:
         """The first and last of the points `phase + 2 pi k` in the interval, if there are any."""
         low, high = self.ends
         first = phase + _TURN * ufuncs.ceil((low - phase) / _TURN)
@@ -274,7 +276,7 @@ class Wave(Curve):
         slope = minimum(maximum(self.function.mean_slope(low, high), -steepest), steepest)
         lag = ufuncs.arcsin(slope)
 
-        def extreme(choose: Any, phase: Value) -> Value:
+        def extreme(choose: Elementwise, phase: Value) -> Value:
             """Of the gap between wave and line: at an end, or where their slopes agree."""
             inside = [minimum(maximum(at, low), high) for at in self._turns(phase)]
             a, b, c, d = (self.function.value(at) - slope * at for at in (low, high, *inside))

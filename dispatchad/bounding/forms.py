@@ -1,15 +1,15 @@
 """CROWN's backward pass, and the search for the best lower slopes that makes it alpha-CROWN."""
 
 import heapq
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from dispatchad.bounding.curves import Rectifier
 from dispatchad.bounding.linear import added, least
 from dispatchad.bounding.nodes import FLOAT, ZERO, Input, Node, plus
-from dispatchad.ir import Instruction, Tape, Value
+from dispatchad.ir import Array, Instruction, Tape, Value
 from dispatchad.ir.graph import copied
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.primitives.layout import broadcast_to, reshape_to
@@ -32,11 +32,12 @@ class Minorant(NamedTuple):
         return sum((least(form, node) for node, form in self.forms.items()), self.offset)
 
 
-def carry_back(target: Node, form: Any, slopes: dict[Rectifier, Value]) -> Minorant:
+def carry_back(target: Node, form: Array, slopes: Mapping[Rectifier, Value]) -> Minorant:
     """What lies below `form` of `target` throughout the box."""
     rows = len(form)
-    forms, pending = {target: form}, [(-target.serial, target)]
-    offset = np.zeros(rows)
+    forms: dict[Node, Value] = {target: form}
+    pending = [(-target.serial, target)]
+    offset: Value = np.zeros(rows)
     while pending:
         node = heapq.heappop(pending)[1]
         if type(node) is Input:
@@ -56,15 +57,17 @@ def carry_back(target: Node, form: Any, slopes: dict[Rectifier, Value]) -> Minor
 class _Objective:
     """The bounds and their gradients, as a function of the slopes: a tape that is made once."""
 
-    def __init__(self, target: Node, form: Any, rectifiers: Sequence[Rectifier]) -> None:
+    def __init__(self, target: Node, form: Array, rectifiers: Sequence[Rectifier]) -> None:
         rows, self._tape = len(form), Tape()
         slopes = {r: self._tape.add_input((rows, *r.shape), FLOAT, True) for r in rectifiers}
         bound = carry_back(target, form, slopes).least()
-        seeds = {bound: np.ones(rows)} if type(bound) is Instruction else {}
+        seeds: dict[Instruction, Value] = (
+            {bound: np.ones(rows)} if type(bound) is Instruction else {}
+        )
         results = [bound, *reverse(self._tape, seeds, self._tape.inputs, (), False)]
         self._graph, outer, _ = copied(self._tape.inputs, self._tape.instructions, results)
         # An enclosing recording that will never be replayed has no use for the search.
-        self._outer = [x if x.tape.kept else x.value for x in outer]
+        self._outer = list(map(_unless_replayed, outer))
 
     def __call__(self, slopes: Sequence[Value]) -> list[Value]:
         return self._graph.evaluate([*slopes, *self._outer], replayed)
@@ -87,7 +90,9 @@ def _unless_replayed(x: Value) -> Value:
     return x.value if type(x) is Instruction and not x.tape.kept else x
 
 
-def best_slopes(target: Node, form: Any, rectifiers: Sequence[Rectifier]) -> dict[Rectifier, Value]:
+def best_slopes(
+    target: Node, form: Array, rectifiers: Sequence[Rectifier]
+) -> dict[Rectifier, Value]:
     """Lower slopes for each row, found by projected ascent from CROWN's.
 
     Steps follow only the gradient's signs. So the slopes are piecewise constant in the box and in

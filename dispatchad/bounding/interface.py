@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dispatchad.bounding.forms import Minorant
 from dispatchad.bounding.linear import as_interval, halves
@@ -12,7 +13,7 @@ from dispatchad.bounding.nodes import FLOAT, Input, Interval, Node, ancestry
 from dispatchad.bounding.propagation import minorants, narrow, propagate
 from dispatchad.bounding.translation import BranchCondition, translate
 from dispatchad.errors import InputError
-from dispatchad.ir import Instruction, Value
+from dispatchad.ir import Array, Instruction, Value
 from dispatchad.ir.instruction import concrete
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, where, with_slope_of
@@ -34,8 +35,8 @@ class Bounds:
     `matrix` is a tuple with one matrix for each.
     """
 
-    lower: Any
-    upper: Any
+    lower: Array
+    upper: Array
     linear_lower: Any = None
     linear_upper: Any = None
 
@@ -91,7 +92,7 @@ def _read_box(lower: Any, upper: Any) -> list[Interval]:
     return list(map(_read_interval, lower, upper))
 
 
-def _read_interval(lower: Any, upper: Any) -> Interval:
+def _read_interval(lower: ArrayLike, upper: ArrayLike) -> Interval:
     low, high = read_numbers(lower, "lower"), read_numbers(upper, "upper")
     try:
         shape = np.broadcast_shapes(low.shape, high.shape)

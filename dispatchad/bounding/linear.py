@@ -1,12 +1,21 @@
 """A linear instruction as a node. Its transpose rule is all that it needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatchad.bounding.nodes import FLOAT, ZERO, Interval, Node, Pulled, by_sign, plus, row_sums
-from dispatchad.ir import Shape, Value
+from dispatchad.bounding.nodes import (
+    FLOAT,
+    ZERO,
+    Interval,
+    Node,
+    Pulled,
+    by_sign,
+    plus,
+    row_sums,
+)
+from dispatchad.ir import Array, Params, Primitive, Shape, Value
 from dispatchad.primitives import indexing, layout
 from dispatchad.primitives.arithmetic import scale
 from dispatchad.primitives.correlation import sliding_dot
@@ -38,7 +47,7 @@ _BATCH_ENTRIES = 1 << 22
 class Linear(Node):
     """A primitive that is linear in those of its operands that are nodes."""
 
-    def __init__(self, primitive: Any, operands: Sequence[Any], params: dict[str, Any]) -> None:
+    def __init__(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> None:
         self.primitive, self.params = primitive, params
         self._places = [place for place, x in enumerate(operands) if isinstance(x, Node)]
         self._at_zero = [zeros(x.shape, FLOAT) if isinstance(x, Node) else x for x in operands]
@@ -53,7 +62,7 @@ class Linear(Node):
         )
         self._shift = primitive(*self._at_zero, **params) if has_constant_term else ZERO
 
-    def _applied(self, values: Sequence[Value], factor: Value = None) -> Value:
+    def _applied(self, values: Sequence[Value], factor: Value | None = None) -> Value:
         operands = list(self._at_zero) if factor is None else [factor, factor]
         for place, value in zip(self._places, values, strict=True):
             operands[place] = value
@@ -72,21 +81,21 @@ class Linear(Node):
         batches = signed_rows(self, max(x.size for x in self.inputs))
         return as_interval([self._least(form) for form in batches], self.shape)
 
-    def _least(self, form: Value) -> Value:
+    def _least(self, form: Array) -> Value:
         forms, total = self.pull(form)
         for node, pulled in zip(self.inputs, forms, strict=True):
             total = plus(total, least(added(None, pulled, node, len(form)), node))
         return total
 
     def pull(self, form: Value) -> Pulled:
-        rules = map(self.primitive.rule, self._places)
+        rules: Iterator[Any] = map(self.primitive.rule, self._places)
         forms = [rule.pull(form, *self._at_zero, **self.params) for rule in rules]
         return forms, ZERO if self._shift is ZERO else row_sums(scale(form, self._shift))
 
 
-def added(total: Value, form: Any, node: Node, rows: int) -> Value:
+def added(total: Value | None, form: Value | Patch, node: Node, rows: int) -> Value:
     """`total`, a form of `node` or None, plus what a rule has passed back to that node."""
-    if type(form) is Patch:
+    if isinstance(form, Patch):
         base = zeros((rows, *node.shape), FLOAT) if total is None else total
         return write(form.primitive, base, *form.operands, owned=False, **form.params)
     form = sum_to(form, form.shape[1:], node.shape)
@@ -101,7 +110,7 @@ def least(form: Value, node: Node) -> Value:
     return reshape_to(matmul(positive, lower) + matmul(negative, upper), (rows,))
 
 
-def signed_rows(node: Node, width: int) -> Any:
+def signed_rows(node: Node, width: int) -> Iterator[Array]:
     """The forms that pick each entry of `node`, then minus each, in batches of a modest size."""
     count = 2 * node.size
     step = max(1, _BATCH_ENTRIES // max(width, node.size, 1))

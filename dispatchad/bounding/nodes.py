@@ -10,22 +10,25 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from dispatchad.ir import Shape, Value, shape_of
 from dispatchad.primitives.arithmetic import scale, where
 from dispatchad.primitives.elementwise import broadcast_shapes
+from dispatchad.primitives.indexing import Patch
 from dispatchad.primitives.layout import reduce_sum
 from dispatchad.primitives.ufuncs import greater_equal, isfinite, maximum, minimum
 
 FLOAT = np.dtype(float)
-ZERO, ONE = np.float64(0), np.float64(1)
+# NumPy scalars. Arithmetic that meets these very objects is skipped.
+ZERO: Value = np.zeros(())[()]
+ONE: Value = np.ones(())[()]
 
 Interval: TypeAlias = tuple[Value, Value]
 # One form for each input of a node, and what is added to each row.
-Pulled: TypeAlias = tuple[Sequence[Any], Value]
+Pulled: TypeAlias = tuple[Sequence[Value | Patch], Value]
 
 _serial = itertools.count()
 
@@ -33,8 +36,8 @@ _serial = itertools.count()
 class Node:
     """An array of floats that depends on `x`. Masks and counts are held as floats too."""
 
-    lower: Value = None
-    upper: Value = None
+    lower: Value = -np.inf * ONE
+    upper: Value = np.inf * ONE
     # Whether its rules gain from the tightest intervals of its inputs.
     is_nonlinear = False
     # Whether a backward pass could add nothing to its interval.
@@ -58,6 +61,10 @@ class Node:
     def pull(self, form: Value) -> Pulled:
         """Forms of the inputs, and an offset, that together never exceed `form` of this node."""
         raise NotImplementedError
+
+
+# A node, or a constant: a value that does not depend on `x`.
+Quantity: TypeAlias = Node | Value
 
 
 def ancestry(roots: Iterable[Node]) -> list[Node]:

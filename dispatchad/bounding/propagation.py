@@ -2,25 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from dispatchad.bounding.curves import Rectifier
 from dispatchad.bounding.forms import Minorant, best_slopes, carry_back
 from dispatchad.bounding.linear import as_interval, signed_rows
-from dispatchad.bounding.nodes import Combination, Interval, Node, ancestry, intersection
+from dispatchad.bounding.nodes import ZERO, Combination, Interval, Node, ancestry, intersection
 from dispatchad.ir import Value
 from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.layout import broadcast_to
 from dispatchad.primitives.ufuncs import absolute, isfinite
 
-_EVERYTHING = (np.float64(-np.inf), np.float64(np.inf))
 # Where two quantities are equal, rounding in a backward pass must not decide which is greater:
 # a mask or a branch would turn that error into a large one.
 _MARGIN = 1e-12
 
 
 def narrow(node: Node, interval: Interval) -> None:
-    known = _EVERYTHING if node.lower is None else (node.lower, node.upper)
+    known = node.lower, node.upper
     node.lower, node.upper = (broadcast_to(x, node.shape) for x in intersection(interval, known))
 
 
@@ -43,7 +40,7 @@ def _size_of_terms(node: Node) -> Value:
     if type(node) is not Combination:
         return _magnitude((node.lower, node.upper))
     terms = zip(node.weights, node.inputs, strict=True)
-    return sum(_magnitude((weight * x.lower, weight * x.upper)) for weight, x in terms)
+    return sum((_magnitude((weight * x.lower, weight * x.upper)) for weight, x in terms), ZERO)
 
 
 def _tighten(node: Node, optimise: bool, done: set[Node]) -> None:

@@ -8,14 +8,15 @@ import numpy as np
 
 from dispatchad.bounding import algebra, curves
 from dispatchad.bounding.algebra import add, combine, complement, multiply, negative, subtract
-from dispatchad.bounding.curves import Function, Heaviside
+from dispatchad.bounding.curves import Heaviside, Univariate
 from dispatchad.bounding.linear import Linear
-from dispatchad.bounding.nodes import FLOAT, ONE, ZERO, Node
+from dispatchad.bounding.nodes import FLOAT, ONE, ZERO, Node, Quantity
 from dispatchad.errors import NoRuleError
-from dispatchad.ir import Instruction, Operand, dtype_of, require
+from dispatchad.ir import DType, Instruction, Operand, Params, Primitive, dtype_of, require
 from dispatchad.ir.walks import WithOuterValues, backward_slice, evaluate, looked_up
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, with_slope_of
+from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.operation import OPERATIONS, Transpose
 from dispatchad.runtime.run import Run
 from dispatchad.transforms.replay import replayed
@@ -29,47 +30,49 @@ class BranchCondition(NamedTuple):
     line: str
 
 
-def _smooth(kind: type[curves.Smooth], name: str, domain: Any = None) -> Callable[[Node], Node]:
+def _smooth(
+    kind: type[curves.Smooth], name: str, domain: tuple[float, float] | None = None
+) -> Callable[[Node], Node]:
     # Looked up late, as SciPy's special functions are only declared once the user imports them.
-    return lambda x: kind(x, Function.of(OPERATIONS[name]), name=name, domain=domain)
+    return lambda x: kind(x, Univariate.of(OPERATIONS[name]), name=name, domain=domain)
 
 
-def _scaled(factor: float) -> Callable[[Any], Any]:
+def _scaled(factor: float) -> Callable[[Node], Node]:
     return lambda x: combine((ONE * factor, x))
 
 
-def _stairs(primitive: Any) -> Callable[[Node], Node]:
+def _stairs(primitive: Elementwise) -> Callable[[Node], Node]:
     return lambda x: curves.Staircase(x, primitive)
 
 
-def _same(x: Any) -> Any:
+def _same(x: Quantity) -> Quantity:
     return x
 
 
-def _either(a: Any, b: Any) -> Any:
+def _either(a: Quantity, b: Quantity) -> Quantity:
     return complement(multiply(complement(a), complement(b)))
 
 
-def _truth(x: Any, is_whole: bool) -> Any:
+def _truth(x: Quantity, is_whole: bool) -> Quantity:
     """`x != 0`."""
     if not isinstance(x, Node):
         return cast(ufuncs.not_equal(x, 0), FLOAT)
     return add(Heaviside(x, is_whole), Heaviside(negative(x), is_whole))
 
 
-def _heaviside(x: Any, at_zero: Any) -> Any:
+def _heaviside(x: Quantity, at_zero: Quantity) -> Any:
     x = algebra.as_node(x)
     return algebra.choose(Heaviside(x), ONE, algebra.choose(Heaviside(negative(x)), ZERO, at_zero))
 
 
-def _product(x: Node) -> Any:
+def _product(x: Node) -> Quantity:
     if x.shape[-1]:
         return algebra.fold(multiply, x, (-1,))
     return algebra.as_node(np.ones(x.shape[:-1])[()])
 
 
 # By the primitive's name. These hold for floats, integers and masks alike.
-_EXACT_RULES: dict[str, Callable[..., Any]] = {
+_EXACT_RULES: dict[str, Callable[..., Quantity]] = {
     "add": add,
     "subtract": subtract,
     "multiply": multiply,
@@ -91,7 +94,7 @@ _EXACT_RULES: dict[str, Callable[..., Any]] = {
     "trunc": _stairs(ufuncs.trunc),
     "rint": _stairs(ufuncs.rint),
 }
-_FLOAT_RULES: dict[str, Callable[..., Any]] = {
+_FLOAT_RULES: dict[str, Callable[..., Quantity]] = {
     **_EXACT_RULES,
     "divide": algebra.divide,
     "reciprocal": algebra.reciprocal,
@@ -111,12 +114,12 @@ _FLOAT_RULES: dict[str, Callable[..., Any]] = {
     "log": algebra.log,
     "log2": lambda x: _scaled(1 / ufuncs.LN2)(algebra.log(x)),
     "log10": lambda x: _scaled(1 / ufuncs.LN10)(algebra.log(x)),
-    "log1p": lambda x: algebra.log(add(x, ONE)),
+    "log1p": lambda x: algebra.log(add(ONE, x)),
     "logaddexp": algebra.logaddexp,
     "expit": algebra.logistic,
     "log_expit": lambda x: negative(algebra.softplus(negative(x))),
-    "sin": lambda x: curves.Wave(x, Function.of(ufuncs.sin), math.pi / 2),
-    "cos": lambda x: curves.Wave(x, Function.of(ufuncs.cos), 0),
+    "sin": lambda x: curves.Wave(x, Univariate.of(ufuncs.sin), math.pi / 2),
+    "cos": lambda x: curves.Wave(x, Univariate.of(ufuncs.cos), 0),
     "cosh": _smooth(curves.Valley, "cosh"),
     "sinh": _smooth(curves.Cubic, "sinh"),
     "arcsin": _smooth(curves.Cubic, "arcsin", _UNIT),
@@ -126,14 +129,14 @@ _FLOAT_RULES: dict[str, Callable[..., Any]] = {
     },
 }
 # These take masks.
-_LOGIC: dict[str, Callable[..., Any]] = {
+_LOGIC: dict[str, Callable[..., Quantity]] = {
     **dict.fromkeys(["logical_not", "invert"], complement),
     **dict.fromkeys(["logical_and", "bitwise_and", "multiply", "minimum"], multiply),
     **dict.fromkeys(["logical_or", "bitwise_or", "add", "maximum"], _either),
     **dict.fromkeys(["logical_xor", "bitwise_xor"], lambda a, b: _truth(subtract(a, b), True)),
 }
 # These take the difference of the operands, and whether it is a whole number.
-_COMPARISONS: dict[str, Callable[[Node, bool], Any]] = {
+_COMPARISONS: dict[str, Callable[..., Quantity]] = {
     "greater": Heaviside,
     "less": lambda gap, is_whole: Heaviside(negative(gap), is_whole),
     "greater_equal": lambda gap, is_whole: complement(Heaviside(negative(gap), is_whole)),
@@ -152,7 +155,7 @@ def _no_rule(what: str) -> NoRuleError:
     )
 
 
-def _as_float(x: Any) -> Any:
+def _as_float(x: Node | Operand) -> Quantity:
     if isinstance(x, Node):
         return x
     if dtype_of(x).kind == "c":
@@ -160,11 +163,11 @@ def _as_float(x: Any) -> Any:
     return ZERO if type(x) in (int, float) and x == 0 else cast(x, FLOAT)
 
 
-def _as_mask(x: Any, dtype: np.dtype[Any]) -> Any:
+def _as_mask(x: Quantity, dtype: DType) -> Quantity:
     return x if dtype.kind == "b" else _truth(x, dtype.kind != "f")
 
 
-def _converted(x: Node, old: np.dtype[Any], new: np.dtype[Any]) -> Any:
+def _converted(x: Node, old: DType, new: DType) -> Quantity:
     if new.kind == "b":
         return _as_mask(x, old)
     return curves.Staircase(x, ufuncs.trunc) if (old.kind, new.kind) == ("f", "i") else x
@@ -176,7 +179,7 @@ class _Translator:
     def __init__(self) -> None:
         self.guards: list[BranchCondition] = []
         # Repeats such as `x[0]` and `x[0]` must be one node, for their product to be a square.
-        self._seen: dict[Any, Any] = {}
+        self._seen: dict[tuple[object, ...], Quantity] = {}
 
     def __call__(self, entry: Instruction, operands: list[Any]) -> object:
         if entry.primitive is require:
@@ -194,12 +197,12 @@ class _Translator:
         return self._seen[key]
 
 
-def _valued(entry: Instruction) -> Sequence[Operand]:
+def _value_operands(entry: Instruction) -> Sequence[Operand]:
     """The operands that the value depends on."""
     return entry.operands[:1] if entry.primitive is with_slope_of else entry.operands
 
 
-def _translated(entry: Instruction, operands: list[Any], params: dict[str, Any]) -> Any:
+def _translated(entry: Instruction, operands: list[Any], params: Params) -> Quantity:
     name, kind = entry.primitive.name, entry.dtype.kind
     dtypes = [dtype_of(x) for x in entry.operands]
     if kind == "c":
@@ -223,7 +226,7 @@ def _translated(entry: Instruction, operands: list[Any], params: dict[str, Any])
     return Heaviside(node, is_whole=True) if kind == "b" and name in _ADDING else node
 
 
-def _linear(primitive: Any, operands: list[Any], params: dict[str, Any]) -> Node:
+def _linear(primitive: Primitive, operands: list[Any], params: Params) -> Node:
     rules = [primitive.rule(i) if primitive.differentiable else None for i in range(len(operands))]
     varying = [rule for rule, x in zip(rules, operands, strict=True) if isinstance(x, Node)]
     if primitive.name == "matmul" and len(varying) == 2:
@@ -245,7 +248,9 @@ def translate(run: Run, inputs: Sequence[Node]) -> tuple[Node, list[BranchCondit
             "exception, draws random numbers or reads the clock"
         )
     guards = [entry for entry in run.tape.instructions if entry.primitive is require]
-    relevant = backward_slice(run.tape.instructions, [run.output], guards, _valued).instructions
+    relevant = backward_slice(
+        run.tape.instructions, [run.output], guards, _value_operands
+    ).instructions
     translator, values = _Translator(), WithOuterValues(zip(run.variables, inputs, strict=True))
     evaluate(relevant, values, translator)
     return algebra.as_node(looked_up(values, [run.output])[0]), translator.guards

@@ -1,6 +1,6 @@
 """Dropping the arrays of a long recording that the function can no longer reach.
 
-Its derivative then comes from a program, which computes them again from checkpoints.
+Its derivative then comes from a compiled graph, which computes them again from checkpoints.
 """
 
 import math
@@ -15,7 +15,7 @@ from dispatchad.ir.walks import compute, evaluate
 
 # In bytes: how much a recording holds before it first forgets, and then between times.
 MOST_HELD, _BETWEEN_TIMES = 256 << 20, 64 << 20
-# A shorter tape has no loop to checkpoint, so its program would need the same arrays again.
+# A shorter tape has no loop to checkpoint, so its graph would need the same arrays again.
 SHORTEST = 200
 _WORTH_SHARING = 64  # elements
 # Arrays up to this size count towards the limit while held, so that an endless loop meets it.

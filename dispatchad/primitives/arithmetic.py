@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from dispatchad.ir import Instruction, Value, dtype_of, shape_of
+from dispatchad.ir import Array, DType, Instruction, Operand, Value, dtype_of, shape_of
 from dispatchad.primitives.elementwise import (
     UFUNCS,
     Elementwise,
@@ -14,23 +15,32 @@ from dispatchad.primitives.elementwise import (
     elementwise,
     signature_of,
 )
-from dispatchad.primitives.operation import Operation, Partial, Transpose, draw, sample
+from dispatchad.primitives.operation import (
+    Operation,
+    Partial,
+    Sample,
+    Transpose,
+    complex_draw,
+    draw,
+    like_first,
+    sample,
+)
 
 POSITIVE = (0.3, 2.0)
 
 
-def _divide(a: Any, b: Any) -> Any:
+def _divide(a: Array | complex, b: Array | complex) -> Array | complex:
     try:
         return a / b
     except ZeroDivisionError:  # two Python numbers
         return np.divide(a, b)
 
 
-def _power(a: Any, b: Any) -> Any:
+def _power(a: Array | complex, b: Array | complex) -> Array | complex:
     return a**b if isinstance(a, np.ndarray | np.generic) else np.power(a, b)
 
 
-def has_nan(array: Any) -> bool:
+def has_nan(array: Array) -> bool:
     """Whether an array holds a NaN, found without a temporary array."""
     if array.size == 0:
         return False
@@ -51,17 +61,17 @@ def _scale(a: Any, b: Any) -> Any:
     return product
 
 
-def _where(condition: Any, a: Any, b: Any) -> Any:
+def _where(condition: ArrayLike, a: ArrayLike, b: ArrayLike) -> Any:
     return np.asarray(np.where(condition, a, b))[()]
 
 
-def _slope_in_base(y: Value, a: Value, b: Value) -> Value:
+def _slope_in_base(y: Value, a: Value, b: Value | complex) -> Operand:
     if type(b) is not Instruction and not shape_of(b) and b in (1, 2):
         return 1 if b == 1 else 2 * a
     return scale(b, power(a, b - 1))
 
 
-def _common_signature(*types: Any) -> tuple[np.dtype[Any], ...]:
+def _common_signature(*types: DType | type) -> tuple[DType, ...]:
     dtype = np.result_type(*(t() if isinstance(t, type) else t for t in types))
     return (dtype,) * (len(types) + 1)
 
@@ -101,7 +111,7 @@ where = Elementwise(
 )
 
 
-def _convert(x: Any, *, dtype: np.dtype[Any]) -> Any:
+def _convert(x: ArrayLike, *, dtype: DType) -> Any:
     array = np.asarray(x)
     if array.dtype.kind == "c" and dtype.kind in "fiu":
         array = array.real
@@ -115,32 +125,32 @@ convert = Operation(
     [Partial(1)],
     lambda: [
         sample(draw(5, 7), dtype=np.dtype(complex)),
-        sample(draw(3) + 1j * draw(3, seed=1), dtype=np.dtype(float)),
+        sample(complex_draw(3), dtype=np.dtype(float)),
         sample(4 * draw(5, 7), dtype=np.dtype(int)),
     ],
     broadcasts=True,
 )
 
 
-def cast(x: Value, dtype: np.dtype[Any]) -> Value:
+def cast(x: Operand, dtype: DType) -> Value:
     """`x` in `dtype`. A complex number that becomes real loses its imaginary part."""
     if getattr(x, "dtype", None) is dtype:
-        return x
+        return x  # type: ignore[return-value]  # a Python number has no dtype
     return (
         dtype.type(x) if type(x) in (float, int) and dtype.kind == "f" else convert(x, dtype=dtype)
     )
 
 
-def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def real_dtype(dtype: DType) -> DType:
     return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
 
 
-def real(x: Value) -> Value:
+def real(x: Operand) -> Value:
     return cast(x, real_dtype(dtype_of(x)))
 
 
-def _complex_samples() -> list[Any]:
-    return [sample(draw(3) + 1j * draw(3, seed=1))]
+def _complex_samples() -> list[Sample]:
+    return [sample(complex_draw(3))]
 
 
 imag = Elementwise(
@@ -150,7 +160,7 @@ imag = Elementwise(
 conjugate = Operation(
     "conjugate",
     np.conjugate,
-    lambda x: (x.shape, x.dtype),
+    like_first,
     [Transpose(lambda cotangent, x: conj(cotangent))],
     _complex_samples,
     linear=True,
@@ -164,7 +174,7 @@ def conj(x: Value) -> Value:
 stop_gradient = Operation(
     "stop_gradient",
     lambda x: x,
-    lambda x: (x.shape, x.dtype),
+    like_first,
     [None],
     lambda: [sample(np.arange(3))],
 )
@@ -173,7 +183,7 @@ stop_gradient = Operation(
 with_slope_of = Operation(
     "with_slope_of",
     lambda value, formula: value,
-    lambda value, formula: (value.shape, value.dtype),
+    like_first,
     [None, Partial(1)],
     lambda: [sample(*[draw(3)] * 2)],
     broadcasts=True,
@@ -194,4 +204,4 @@ for _name, _ufunc in [
     ("pow", np.power),
 ]:
     _install_operator(_name, UFUNCS[_ufunc])
-Instruction.__neg__ = lambda self: negative(self)  # type: ignore[operator]
+Instruction.__neg__ = lambda self: negative(self)  # type: ignore[method-assign]

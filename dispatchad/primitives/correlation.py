@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dispatchad.ir import Shape, Value
+from dispatchad.ir import Array, Value
+from dispatchad.ir.primitive import Type
 from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.indexing import concatenate
 from dispatchad.primitives.layout import zeros
-from dispatchad.primitives.operation import Operation, Transpose, draw, sample
+from dispatchad.primitives.operation import Operation, Transpose, complex_draw, draw, sample
 from dispatchad.primitives.reductions import flip
 
 
@@ -20,13 +21,13 @@ def zero_padded(x: Value, before: int, after: int) -> Value:
     return concatenate([first, x, last], -1)
 
 
-def _sliding_dot(signal: Any, kernel: Any) -> Any:
+def _sliding_dot(signal: Array, kernel: Array) -> Any:
     if signal.ndim == 1 == kernel.ndim:
         return np.correlate(signal, kernel.conj())
     return np.einsum("...ij,...j->...i", sliding_window_view(signal, kernel.shape[-1], -1), kernel)
 
 
-def _infer(signal: Value, kernel: Value) -> tuple[Shape, np.dtype[Any]]:
+def _infer(signal: Value, kernel: Value) -> Type:
     stack = broadcast_shapes(signal.shape[:-1], kernel.shape[:-1])
     length = signal.shape[-1] - kernel.shape[-1] + 1
     return (*stack, length), np.result_type(signal.dtype, kernel.dtype)
@@ -51,7 +52,7 @@ sliding_dot: Operation = Operation(
     lambda: [
         sample(draw(7), draw(3)),
         sample(draw(2, 1, 5), draw(2, 4)),
-        sample(draw(4) + 1j * draw(4, seed=1), draw(2) + 1j * draw(2, seed=1)),
+        sample(complex_draw(4), complex_draw(2)),
     ],
     broadcasts=True,
 )

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Shape, Value, shape_of
-from dispatchad.primitives.operation import Operation, Partial, Sample, draw, sample
+from dispatchad.ir import DType, Operand, Shape, shape_of
+from dispatchad.ir.primitive import Type
+from dispatchad.primitives.operation import Operation, Partial, Sample, Slope, draw, sample
 
 # The primitive that stands for each ufunc.
-UFUNCS: dict[Any, "Elementwise"] = {}
+UFUNCS: dict[np.ufunc, "Elementwise"] = {}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -18,7 +19,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return np.broadcast_shapes(*shapes)
 
 
-def _promotion_type(value: Value) -> Any:
+def _promotion_type(value: Any) -> DType | type:
     """A dtype, or for a Python number its type, which NumPy promotes weakly."""
     kind = type(value)
     if kind is bool:
@@ -36,10 +37,10 @@ class Elementwise(Operation):
         self,
         name: str,
         evaluate: Callable[..., Any],
-        signature: Callable[..., tuple[np.dtype[Any], ...]],
-        partials: Sequence[Any],
+        signature: Callable[..., tuple[DType, ...]],
+        partials: Sequence[Slope | None],
         samples: Callable[[], Sequence[Sample]],
-        ufunc: Any = None,
+        ufunc: np.ufunc | None = None,
     ) -> None:
         rules = [None if slope is None else Partial(slope) for slope in partials]
         super().__init__(name, evaluate, self._infer, rules, samples, broadcasts=True)
@@ -47,14 +48,14 @@ class Elementwise(Operation):
         # `typed` keeps Python's float apart from float64, which compare equal.
         self._signature = functools.lru_cache(maxsize=None, typed=True)(signature)
 
-    def dtypes(self, operands: Sequence[Value]) -> tuple[np.dtype[Any], ...]:
+    def dtypes(self, operands: Sequence[Operand]) -> tuple[DType, ...]:
         return self._signature(*map(_promotion_type, operands))
 
-    def _infer(self, *operands: Value, **params: Any) -> tuple[Shape, np.dtype[Any]]:
+    def _infer(self, *operands: Operand, **params: object) -> Type:
         return broadcast_shapes(*map(shape_of, operands)), self.dtypes(operands)[-1]
 
 
-def signature_of(ufunc: Any) -> Callable[..., tuple[np.dtype[Any], ...]]:
+def signature_of(ufunc: np.ufunc) -> Callable[..., tuple[DType, ...]]:
     return lambda *types: ufunc.resolve_dtypes((*types, None))
 
 
@@ -70,8 +71,8 @@ def broadcasting_samples(
 
 
 def elementwise(
-    ufunc: Any,
-    *partials: Any,
+    ufunc: np.ufunc,
+    *partials: Slope | None,
     domain: tuple[float, float] = (-1.5, 1.5),
     evaluate: Callable[..., Any] | None = None,
     samples: Callable[[], Sequence[Sample]] | None = None,

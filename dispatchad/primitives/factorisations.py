@@ -11,21 +11,30 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from dispatchad.ir import Shape, Value
+from dispatchad.ir import Array, DType, Shape, Value
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, conj, imag, real, where, with_slope_of
 from dispatchad.primitives.indexing import concatenate, part_along
 from dispatchad.primitives.layout import reduce_sum, reshape_to, swap_last
 from dispatchad.primitives.linalg import adjoint, matmul, solve, solve_triangular
-from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
+from dispatchad.primitives.operation import (
+    Operation,
+    Pushforward,
+    Sample,
+    Transpose,
+    draw,
+    like_first,
+    sample,
+)
 from dispatchad.primitives.reductions import argmax, reduce_max
 
 # Values closer than this many roundings of the largest count as repeated.
 _ROUNDINGS = 64
 
 
-def matrix_samples(rows: int, columns: int, **params: Any) -> list[Sample]:
+def matrix_samples(rows: int, columns: int, **params: object) -> list[Sample]:
     """A stack of real matrices, and a complex one."""
     stack = draw(2, rows, columns) + np.eye(rows, columns) * (2 + 2 * np.arange(columns))
     return [sample(stack, **params), sample(stack[0] + 0.5j * draw(rows, columns), **params)]
@@ -60,7 +69,13 @@ def _column_sums(a: Value) -> Value:
     return as_row(reduce_sum(a, axes=(-2,)))
 
 
-def _library_call(*operands: Any, function: Any, options: Any, shape: Shape, dtype: Any) -> Any:
+def _library_call(
+    *operands: Array,
+    function: Callable[..., Any],
+    options: tuple[tuple[str, object], ...],
+    shape: Shape,
+    dtype: DType,
+) -> Array:
     return np.asarray(function(*operands, **dict(options)), dtype).reshape(shape)[()]
 
 
@@ -76,7 +91,11 @@ library_call = Operation(
 
 
 def chosen_by(
-    function: Callable[..., Any], *operands: Value, shape: Shape, dtype: Any, **options: Any
+    function: Callable[..., Any],
+    *operands: Value,
+    shape: Shape,
+    dtype: DTypeLike,
+    **options: object,
 ) -> Value:
     return library_call(
         *operands,
@@ -91,7 +110,7 @@ def chosen_by(
 spoil: Operation = Operation(
     "spoil",
     lambda x, mask: np.where(mask, x.dtype.type(np.nan), x)[()],
-    lambda x, mask: (x.shape, x.dtype),
+    like_first,
     [Transpose(lambda cotangent, x, mask: spoil(cotangent, mask)), None],
     lambda: [sample(draw(2, 3), np.zeros((1, 3), bool))],
     linear=True,
@@ -190,7 +209,7 @@ def eigh_factors(a: Value, lower: bool) -> tuple[Value, Vectors]:
     return _eigh_parts(eigh(a, lower=lower))
 
 
-def _complex_dtype(a: Value) -> np.dtype[Any]:
+def _complex_dtype(a: Value) -> DType:
     return np.result_type(a.dtype, np.complex64)
 
 
@@ -212,7 +231,7 @@ def _push_eig(tangent: Value, y: Value, a: Value) -> Value:
 
 eig = Operation(
     "eig",
-    lambda a: _pack_eigen(*np.linalg.eig(a)).astype(_complex_dtype(a)),
+    lambda a: np.asarray(_pack_eigen(*np.linalg.eig(a)), _complex_dtype(a)),
     lambda a: (_eigen_shape(a), _complex_dtype(a)),
     [Pushforward(_push_eig)],
     lambda: [*matrix_samples(3, 3), sample(np.array([[0.3, -2.0], [1.0, 0.1]]))],
@@ -230,7 +249,7 @@ def _pack_svd(u: Value, s: Value, v: Value) -> Value:
     return _pack_eigen(s, concatenate([u, v], -2))
 
 
-def _svd(a: Any) -> Any:
+def _svd(a: Array) -> Value:
     u, s, vh = np.linalg.svd(a, full_matrices=False)
     return _pack_svd(u, s, adjoint(vh))
 

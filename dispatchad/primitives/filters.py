@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Shape, Value
+from dispatchad.ir import Array, Value
+from dispatchad.ir.primitive import Type
 from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.indexing import part_along
 from dispatchad.primitives.layout import leading
@@ -17,14 +18,14 @@ def flipped(x: Value, rank: int) -> Value:
     return x
 
 
-def _convolved_type(a: Value, b: Value, *, rank: int, valid: bool) -> tuple[Shape, np.dtype[Any]]:
+def _convolved_type(a: Value, b: Value, *, rank: int, valid: bool) -> Type:
     stack = broadcast_shapes(leading(a.shape, rank), leading(b.shape, rank))
     pairs = zip(a.shape[-rank:], b.shape[-rank:], strict=True)
     lengths = [n - k + 1 if valid else n + k - 1 for n, k in pairs]
     return (*stack, *lengths), np.result_type(a.dtype, b.dtype)
 
 
-def _convolve(a: Any, b: Any, *, rank: int, valid: bool) -> Any:
+def _convolve(a: Array, b: Array, *, rank: int, valid: bool) -> Array:
     from scipy import signal  # slow to import, and most functions never need it
 
     result = np.empty(*_convolved_type(a, b, rank=rank, valid=valid))
@@ -64,7 +65,7 @@ convolution = Operation(
 )
 
 
-def _recur(a: Any, x: Any) -> Any:
+def _recur(a: Array, x: Array) -> Any:
     from scipy import signal
 
     dtype = np.result_type(a, x)

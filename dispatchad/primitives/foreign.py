@@ -1,10 +1,10 @@
 """A call of code that the tape cannot see into."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from dispatchad.ir import Shape, Value
+from dispatchad.ir import Array, DType, Shape, Value
 from dispatchad.primitives.operation import Operation, Pushforward, draw, sample
 
 
@@ -15,9 +15,9 @@ class Routine(Protocol):
     def shape(self) -> Shape: ...
 
     @property
-    def dtype(self) -> np.dtype[Any]: ...
+    def dtype(self) -> DType: ...
 
-    def run(self, vector: Any, *others: Any) -> Any: ...
+    def run(self, vector: Array, *others: Array) -> Array: ...
 
     def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:
         """The pushforward, in terms of primitives."""
@@ -26,7 +26,7 @@ class Routine(Protocol):
 class Answered:
     """Stands for a routine with no derivative that has run, and must not run again."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Array) -> None:
         self.shape, self.dtype, self.run = value.shape, value.dtype, lambda *_: value
 
 
@@ -35,7 +35,7 @@ class _Squares:
 
     shape, dtype = (3,), np.dtype(float)
 
-    def run(self, vector: Any, *others: Any) -> Any:
+    def run(self, vector: Array, *others: Array) -> Array:
         return vector**2
 
     def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:

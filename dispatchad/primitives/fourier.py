@@ -4,19 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Value
+from dispatchad.ir import Array, DType, Value
 from dispatchad.primitives.arithmetic import conj, real_dtype
-from dispatchad.primitives.operation import Operation, Transpose, draw, sample
+from dispatchad.primitives.operation import (
+    Operation,
+    Transpose,
+    complex_draw,
+    draw,
+    like_first,
+    sample,
+)
 
 # The type of the cosine or sine transform that undoes each.
 INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
 
 
-def _complex_draw(*shape: int) -> Any:
-    return draw(*shape) + 1j * draw(*shape, seed=1)
-
-
-def _multiplicity(n: int, dtype: np.dtype[Any]) -> Any:
+def _multiplicity(n: int, dtype: DType) -> Array:
     """How many times each term of a half spectrum occurs in the whole."""
     return np.where(2 * np.arange(n // 2 + 1) % n == 0, 1, 2).astype(real_dtype(dtype))
 
@@ -32,9 +35,9 @@ def _pull_irfft(cotangent: Value, x: Value, *, n: int) -> Value:
 fft: Operation = Operation(
     "fft",
     lambda x, inverse: np.fft.ifft(x, norm="forward") if inverse else np.fft.fft(x),
-    lambda x, inverse: (x.shape, x.dtype),
+    like_first,
     [Transpose(lambda cotangent, x, inverse: fft(cotangent, inverse=inverse))],
-    lambda: [sample(_complex_draw(2, 3), inverse=inverse) for inverse in (False, True)],
+    lambda: [sample(complex_draw(2, 3), inverse=inverse) for inverse in (False, True)],
     linear=True,
 )
 rfft = Operation(
@@ -50,12 +53,12 @@ irfft = Operation(
     lambda x, n: np.fft.irfft(x, n, norm="forward"),
     lambda x, n: ((*x.shape[:-1], n), real_dtype(x.dtype)),
     [Transpose(_pull_irfft)],
-    lambda: [sample(_complex_draw(2, 3), n=n) for n in (4, 5)],
+    lambda: [sample(complex_draw(2, 3), n=n) for n in (4, 5)],
     linear=True,
 )
 
 
-def _trigonometric(x: Any, *, sine: bool, type: int) -> Any:
+def _trigonometric(x: Array, *, sine: bool, type: int) -> Any:
     import scipy.fft  # slow to import, and most functions never need it
 
     return (scipy.fft.dst if sine else scipy.fft.dct)(x, type, norm="ortho")
@@ -69,7 +72,7 @@ def _pull_trigonometric(cotangent: Value, x: Value, *, sine: bool, type: int) ->
 trigonometric = Operation(
     "trigonometric_transform",
     _trigonometric,
-    lambda x, sine, type: (x.shape, x.dtype),
+    like_first,
     [Transpose(_pull_trigonometric)],
     lambda: [sample(draw(2, 4), sine=type % 2 == 0, type=type) for type in INVERSE_TYPE],
     linear=True,

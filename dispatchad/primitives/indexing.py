@@ -6,15 +6,16 @@ that promise reads parts of the array with `detach=True`, so that no view of it 
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Primitive, Shape, Value, dtype_of, shape_of
+from dispatchad.ir import Array, Instruction, Params, Primitive, Shape, Value, dtype_of, shape_of
+from dispatchad.ir.primitive import Type
 from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.layout import leading, reshape_to, zeros
-from dispatchad.primitives.operation import Operation, Sample, Transpose, draw, sample
+from dispatchad.primitives.operation import Operation, Sample, Transpose, draw, like_first, sample
 from dispatchad.primitives.region import Region, along, region
 
 
@@ -23,10 +24,12 @@ class Patch(NamedTuple):
 
     primitive: Operation
     operands: tuple[Value, ...]
-    params: dict[str, Any]
+    params: Params
 
 
-def write(primitive: Primitive, base: Value, *operands: Value, owned: bool, **params: Any) -> Value:
+def write(
+    primitive: Primitive, base: Value, *operands: Value, owned: bool, **params: object
+) -> Value:
     """Apply a write, in place if `base` is `owned` and no tape holds it as a constant."""
     if owned:
         tape = base.tape if type(base) is Instruction else None
@@ -36,31 +39,27 @@ def write(primitive: Primitive, base: Value, *operands: Value, owned: bool, **pa
     return primitive(base, *operands, in_place=owned, **params)
 
 
-def _writable(base: Any, in_place: bool) -> Any:
+def _writable(base: Array, in_place: bool) -> Array:
     if in_place:
         return base
     return np.array(base, order="C" if 0 in base.strides else "K")
 
 
-def _like_base(base: Value, *operands: Value, **params: Any) -> tuple[Shape, np.dtype[Any]]:
-    return base.shape, base.dtype
-
-
 # Basic indexing.
-def _read(x: Any, *, at: Region, detach: bool = False) -> Any:
+def _read(x: Array, *, at: Region, detach: bool = False) -> Any:
     part = x[at.key]
     if not part.ndim:
         return part[()]
     return part.copy("K") if detach else part
 
 
-def _update(base: Any, value: Any, *, at: Region, in_place: bool = False) -> Any:
+def _update(base: Array, value: Array, *, at: Region, in_place: bool = False) -> Array:
     base = _writable(base, in_place)
     base[at.key] = value
     return base
 
 
-def _accumulate(base: Any, value: Any, *, at: Region, in_place: bool = False) -> Any:
+def _accumulate(base: Array, value: Array, *, at: Region, in_place: bool = False) -> Array:
     base = _writable(base, in_place)
     if base.ndim == len(at.axes) and not at.shape:
         base[at.axes] += value
@@ -97,7 +96,7 @@ read = Operation(
 update = Operation(
     "update",
     _update,
-    _like_base,
+    like_first,
     [Transpose(_pull_update_base), Transpose(_pull_written_part)],
     _write_samples,
     linear=True,
@@ -106,7 +105,7 @@ update = Operation(
 accumulate: Operation = Operation(
     "accumulate",
     _accumulate,
-    _like_base,
+    like_first,
     [Transpose(lambda cotangent, *_, **__: cotangent), Transpose(_pull_written_part)],
     _write_samples,
     linear=True,
@@ -126,7 +125,7 @@ def split_shape(shape: Shape, span: int, after: int) -> tuple[Shape, Shape, Shap
     return shape[: stop - span], shape[stop - span : stop], shape[stop:]
 
 
-def _fancy_key(shape: Shape, indices: Any, span: int, after: int) -> tuple[Any, ...]:
+def _fancy_key(shape: Shape, indices: Array, span: int, after: int) -> tuple[Any, ...]:
     indexed = split_shape(shape, span, after)[1]
     if span > 1:
         coordinates = np.unravel_index(np.ravel(indices), indexed)
@@ -134,25 +133,31 @@ def _fancy_key(shape: Shape, indices: Any, span: int, after: int) -> tuple[Any, 
     return (..., indices, *[slice(None)] * after)
 
 
-def _merged(x: Any, span: int, after: int) -> Any:
+def _merged(x: Array, span: int, after: int) -> Array:
     before, indexed, rest = split_shape(x.shape, span, after)
     return x.reshape((*before, math.prod(indexed), *rest))
 
 
-def _take(x: Any, indices: Any, *, span: int, after: int) -> Any:
+def _take(x: Array, indices: Array, *, span: int, after: int) -> Array:
     if x.flags.c_contiguous:
         return _merged(x, span, after).take(indices, -1 - after)
     return np.array(x[_fancy_key(x.shape, indices, span, after)], order="C")[()]
 
 
-def _taken(x: Value, indices: Value, *, span: int, after: int) -> tuple[Shape, np.dtype[Any]]:
+def _taken(x: Value, indices: Value, *, span: int, after: int) -> Type:
     before, _, rest = split_shape(x.shape, span, after)
     return before + shape_of(indices) + rest, x.dtype
 
 
 def _scatter(
-    assign: Any, base: Any, value: Any, indices: Any, span: int, after: int, in_place: bool = False
-) -> Any:
+    assign: Callable[..., None],
+    base: Array,
+    value: Array,
+    indices: Array,
+    span: int,
+    after: int,
+    in_place: bool = False,
+) -> Array:
     base = _writable(base, in_place)
     target = base
     if base.flags.c_contiguous:
@@ -162,14 +167,14 @@ def _scatter(
     return base
 
 
-def _assign_in_order(target: Any, key: Any, value: Any) -> None:
+def _assign_in_order(target: Array, key: Array | tuple[Any, ...], value: Array) -> None:
     # NumPy lets the last of several writes win only if it walks them in C order.
     parts = key if isinstance(key, tuple) else (key,)
     ordered = tuple(np.array(p, order="C") if isinstance(p, np.ndarray) else p for p in parts)
     target[ordered] = np.array(value, order="C")
 
 
-def _last_writes(indices: Any) -> Any:
+def _last_writes(indices: Array) -> Array:
     flat = np.ravel(indices)
     survives = np.zeros(flat.size, bool)
     survives[flat.size - 1 - np.unique(flat[::-1], return_index=True)[1]] = True
@@ -186,7 +191,9 @@ def _pull_last_scattered(
     cotangent: Value, base: Value, value: Value, indices: Value, in_place: bool = False, **axes: int
 ) -> Value:
     taken = take(cotangent, indices, **axes)
-    survives = last_writes(indices) if shape_of(indices) else np.True_
+    if not shape_of(indices):
+        return taken
+    survives = last_writes(indices)
     if type(survives) is not Instruction and survives.all():
         return taken
     return where(reshape_to(survives, survives.shape + (1,) * axes["after"]), taken, 0)
@@ -225,7 +232,7 @@ take = Operation(
 scatter = Operation(
     "scatter",
     functools.partial(_scatter, _assign_in_order),
-    _like_base,
+    like_first,
     [Transpose(_pull_scatter_base), Transpose(_pull_last_scattered), None],
     _scatter_samples,
     linear=True,
@@ -234,7 +241,7 @@ scatter = Operation(
 scatter_add: Operation = Operation(
     "scatter_add",
     functools.partial(_scatter, np.add.at),
-    _like_base,
+    like_first,
     [Transpose(lambda cotangent, *_, **__: cotangent), Transpose(_pull_scattered), None],
     _scatter_samples,
     linear=True,
@@ -242,7 +249,7 @@ scatter_add: Operation = Operation(
 )
 
 
-def _nonzero(mask: Any, *, count: int) -> Any:
+def _nonzero(mask: Array, *, count: int) -> Array:
     found = np.flatnonzero(mask)
     # Another count means that a guard fails; until it is checked, stay in range.
     return found if found.size == count else np.zeros(count, np.intp)
@@ -273,14 +280,14 @@ def _own_part(position: int) -> Transpose:
     return Transpose(pull)
 
 
-def _join(*pieces: Any, axis: int, parts: Sequence[int | range]) -> Any:
+def _join(*pieces: Array, axis: int, parts: Sequence[int | range]) -> Array:
     if isinstance(parts[0], range):
         return np.concatenate(pieces, axis)
     stacked = np.array(pieces)
     return stacked if axis == -stacked.ndim else np.moveaxis(stacked, 0, axis).copy()
 
 
-def _joined(*pieces: Value, axis: int, parts: Sequence[int | range]) -> tuple[Shape, np.dtype[Any]]:
+def _joined(*pieces: Value, axis: int, parts: Sequence[int | range]) -> Type:
     shape, last = list(shape_of(pieces[0])), parts[-1]
     if isinstance(last, range):
         shape[axis] = last.stop

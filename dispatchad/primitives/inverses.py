@@ -1,10 +1,11 @@
 """Inverses and determinants of stacks of matrices."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Shape, Value
+from dispatchad.ir import Array, Value
 from dispatchad.primitives.arithmetic import cast, conj, imag, real, scale, where
 from dispatchad.primitives.factorisations import (
     adjoint_product,
@@ -17,25 +18,21 @@ from dispatchad.primitives.factorisations import (
 from dispatchad.primitives.indexing import part_along, stack
 from dispatchad.primitives.layout import reduce_sum, reshape_to, swap_last
 from dispatchad.primitives.linalg import adjoint, matmul
-from dispatchad.primitives.operation import Operation, Pushforward, sample
-from dispatchad.primitives.reductions import cumprod, flip, shift
+from dispatchad.primitives.operation import Operation, Pushforward, like_first, sample
+from dispatchad.primitives.reductions import products_of_others
 
 
-def _like_matrix(a: Value, **params: Any) -> tuple[Shape, np.dtype[Any]]:
-    return a.shape, a.dtype
-
-
-def _inverse_or_nan(a: Any) -> Any:
+def _inverse_or_nan(a: Array) -> Array:
     try:
         return np.linalg.inv(a)
     except np.linalg.LinAlgError:
         return np.full_like(a, np.nan) if a.ndim == 2 else np.array([*map(_inverse_or_nan, a)])
 
 
-def _inverse(name: str, evaluate: Any, can_fail: bool) -> Operation:
+def _inverse(name: str, evaluate: Callable[[Array], Array], can_fail: bool) -> Operation:
     rule = Pushforward(lambda tangent, y, a: -matmul(y, matmul(tangent, y)))
     return Operation(
-        name, evaluate, _like_matrix, [rule], lambda: matrix_samples(3, 3), can_fail=can_fail
+        name, evaluate, like_first, [rule], lambda: matrix_samples(3, 3), can_fail=can_fail
     )
 
 
@@ -44,12 +41,7 @@ inverse = _inverse("inverse", np.linalg.inv, can_fail=True)
 inverse_or_nan = _inverse("inverse_or_nan", _inverse_or_nan, can_fail=False)
 
 
-def _products_of_others(x: Value) -> Value:
-    """Along the last axis, and without division."""
-    return cumprod(shift(x, 1, 1)) * flip(cumprod(shift(flip(x), 1, 1)))
-
-
-def _cofactors(a: Any) -> Any:
+def _cofactors(a: Array) -> Any:
     with np.errstate(all="ignore"):
         determinant = np.linalg.det(a)
         found = determinant[..., None, None] * swap_last(_inverse_or_nan(a))
@@ -58,7 +50,7 @@ def _cofactors(a: Any) -> Any:
         if failed.any():
             u, s, vh = np.linalg.svd(a[failed])
             turn = (np.linalg.det(u) * np.linalg.det(vh))[:, None, None]
-            found[failed] = turn * conj((u * as_row(_products_of_others(s))) @ vh)
+            found[failed] = turn * conj((u * as_row(products_of_others(s))) @ vh)
     return found
 
 
@@ -68,7 +60,7 @@ def _push_cofactors(tangent: Value, y: Value, a: Value) -> Value:
         return tangent
     u, s, vh = svd_factors(a)
     on_diagonal = np.eye(a.shape[-1], dtype=bool)
-    minors = where(on_diagonal, 0, _products_of_others(where(on_diagonal, 1, as_row(s))))
+    minors = where(on_diagonal, 0, products_of_others(where(on_diagonal, 1, as_row(s))))
     change = matmul(adjoint_product(u, tangent), adjoint(vh))
     along = reduce_sum(minors * as_row(diagonal_of(change)), axes=(-1,))
     inner = where(on_diagonal, as_column(along), 0) - minors * swap_last(change)
@@ -79,7 +71,7 @@ def _push_cofactors(tangent: Value, y: Value, a: Value) -> Value:
 cofactors = Operation(
     "cofactors",
     _cofactors,
-    _like_matrix,
+    like_first,
     [Pushforward(_push_cofactors)],
     lambda: matrix_samples(3, 3),
 )

@@ -3,12 +3,12 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Shape, Value, shape_of
-from dispatchad.primitives.operation import Operation, Transpose, draw, sample
+from dispatchad.ir import Array, DType, Shape, Value, shape_of
+from dispatchad.ir.primitive import Type
+from dispatchad.primitives.operation import Operation, Transpose, draw, like_first, sample
 
 # Below this size it is quicker to fill an array than to build a broadcast view.
 _SMALL = 128
@@ -19,11 +19,11 @@ def leading(shape: Shape, trailing: int) -> Shape:
     return shape[: len(shape) - trailing]
 
 
-def _replace_trailing(x: Value, *, old: Shape, new: Shape) -> tuple[Shape, np.dtype[Any]]:
+def _replace_trailing(x: Value, *, old: Shape, new: Shape) -> Type:
     return leading(x.shape, len(old)) + new, x.dtype
 
 
-def _reshape(x: Any, *, old: Shape, new: Shape) -> Any:
+def _reshape(x: Array, *, old: Shape, new: Shape) -> Array:
     x = np.asarray(x)
     x = x.reshape(new if x.ndim == len(old) else leading(x.shape, len(old)) + new)
     return x if x.ndim else x[()]
@@ -73,7 +73,7 @@ def swap_last(x: Value) -> Value:
     return transpose(x, order=(1, 0))
 
 
-def _broadcast(x: Any, *, old: Shape, new: Shape) -> Any:
+def _broadcast(x: Array, *, old: Shape, new: Shape) -> Array:
     shape = leading(x.shape, len(old)) + new
     if math.prod(shape) > _SMALL:
         if x.size == 1:  # the same view, made more quickly
@@ -110,7 +110,7 @@ def broadcast_to(x: Value, shape: Shape) -> Value:
     return expand(x, shape_of(x), shape)
 
 
-def zeros(shape: Shape, dtype: np.dtype[Any]) -> Any:
+def zeros(shape: Shape, dtype: DType) -> Array:
     """Zeros that may share one element, so they must not be written to."""
     if math.prod(shape) > _SMALL:
         return np.ndarray(shape, dtype, bytes(dtype.itemsize), 0, (0,) * len(shape))
@@ -127,7 +127,7 @@ def with_unit_axes(shape: Shape, axes: Shape) -> Shape:
     return tuple(1 if axis in axes else n for axis, n in enumerate(shape, -len(shape)))
 
 
-def reduced(x: Value, *, axes: Shape) -> tuple[Shape, np.dtype[Any]]:
+def reduced(x: Value, *, axes: Shape) -> Type:
     return without_axes(x.shape, axes), x.dtype
 
 
@@ -166,7 +166,7 @@ def sum_to(x: Value, old: Shape, new: Shape) -> Value:
 copy = Operation(
     "copy",
     lambda x, order: np.array(x, order=order),
-    lambda x, order: (x.shape, x.dtype),
+    like_first,
     [Transpose(lambda cotangent, x, order: cotangent)],
     lambda: [sample(draw(4, 6), order="F")],
     linear=True,

@@ -2,15 +2,25 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Shape, Value
+from dispatchad.ir import Array, DType, Value
+from dispatchad.ir.primitive import Type
 from dispatchad.primitives.arithmetic import conj, where
 from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.layout import swap_last
-from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
+from dispatchad.primitives.operation import (
+    Operation,
+    Pushforward,
+    Sample,
+    Transpose,
+    draw,
+    like_first,
+    sample,
+)
 
 _SMALLEST_SPLIT = 32
 
@@ -19,12 +29,12 @@ def adjoint(a: Value) -> Value:
     return conj(swap_last(a))
 
 
-def _product_type(a: Value, b: Value, **params: Any) -> tuple[Shape, np.dtype[Any]]:
+def _product_type(a: Value, b: Value, **params: object) -> Type:
     stack = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return (*stack, a.shape[-2], b.shape[-1]), np.result_type(a.dtype, b.dtype)
 
 
-def _matmul(a: Any, b: Any) -> Any:
+def _matmul(a: Array, b: Array) -> Array:
     if a.shape[-1] == 1 == b.shape[-2]:
         return a * b
     # A stack against one matrix is one large product, not many small ones.
@@ -60,7 +70,7 @@ matmul: Operation = Operation(
 )
 
 
-def _by_columns(solver: Any, a: Any, b: Any) -> Any:
+def _by_columns(solver: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
     """Solve a stack of right-hand sides against one matrix with one factorisation."""
     if a.ndim > 2 or b.ndim == 2 or not b.size:
         return solver(a, b)
@@ -69,7 +79,7 @@ def _by_columns(solver: Any, a: Any, b: Any) -> Any:
     return np.moveaxis(solved.reshape(columns.shape), 0, -2)
 
 
-def _system_samples(**params: Any) -> list[Sample]:
+def _system_samples(**params: object) -> list[Sample]:
     dominant = draw(2, 3, 3) + 4 * np.eye(3)
     return [sample(dominant[0], draw(3, 2), **params), sample(dominant, draw(3, 1), **params)]
 
@@ -89,12 +99,12 @@ solve: Operation = Operation(
 
 
 @functools.lru_cache(maxsize=8)
-def _lower_mask(size: int) -> Any:
+def _lower_mask(size: int) -> Array:
     return np.tri(size, dtype=bool)
 
 
 @functools.lru_cache(maxsize=2)
-def _lower_half(size: int, dtype: np.dtype[Any]) -> Any:
+def _lower_half(size: int, dtype: DType) -> Array:
     return (np.tri(size) - 0.5 * np.eye(size)).astype(dtype)
 
 
@@ -103,11 +113,11 @@ def triangle(a: Value, lower: bool) -> Value:
     return where(mask if lower else mask.T, a, 0)
 
 
-def _substitute(a: Any, b: Any, lower: bool) -> Any:
+def _substitute(a: Array, b: Array, lower: bool) -> Array:
     """By halves, in NumPy: SciPy's routine would set its BLAS threads against NumPy's."""
     size = a.shape[-1]
     if size <= _SMALLEST_SPLIT:
-        block = triangle(a, lower)
+        block: Any = triangle(a, lower)  # an array, since `a` is one
         return np.linalg.inv(block) @ b if b.shape[-1] > 4 * size else np.linalg.solve(block, b)
     first, second = (slice(size // 2), slice(size // 2, size))[:: 1 if lower else -1]
     known = _substitute(a[..., first, first], b[..., first, :], lower)
@@ -117,7 +127,7 @@ def _substitute(a: Any, b: Any, lower: bool) -> Any:
     return np.concatenate([known, rest] if lower else [rest, known], -2)
 
 
-def _solve_triangular(a: Any, b: Any, *, lower: bool) -> Any:
+def _solve_triangular(a: Array, b: Array, *, lower: bool) -> Array:
     return _by_columns(functools.partial(_substitute, lower=lower), a, b)
 
 
@@ -152,7 +162,7 @@ def _push_cholesky(tangent: Value, factor: Value, a: Value) -> Value:
 cholesky = Operation(
     "cholesky",
     np.linalg.cholesky,
-    lambda a: (a.shape, a.dtype),
+    like_first,
     [Pushforward(_push_cholesky)],
     lambda: [sample(s.operands[0]) for s in _system_samples()],
     can_fail=True,

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatchad.ir import Shape, Value
+from dispatchad.ir import Array, Value
+from dispatchad.ir.primitive import Type
 from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.factorisations import chosen_by, matrix_samples
@@ -22,12 +23,12 @@ def _scipy(name: str) -> Any:
     return getattr(linalg, name)
 
 
-def _like_last(*operands: Value, **params: Any) -> tuple[Shape, np.dtype[Any]]:
+def _like_last(*operands: Value, **params: object) -> Type:
     stack = broadcast_shapes(*(x.shape[:-2] for x in operands))
     return stack + operands[-1].shape[-2:], np.result_type(*(x.dtype for x in operands))
 
 
-def _each(function: Callable[..., Any], *operands: Any) -> Any:
+def _each(function: Callable[..., Array], *operands: Array) -> Array:
     """Apply a function of matrices to stacks of them."""
     result = np.empty(*_like_last(*operands))
     stack = result.shape[:-2]
@@ -56,7 +57,7 @@ def _corner(a: Value) -> Value:
     return part_along(part_along(a, -2, range(half)), -1, range(half, 2 * half))
 
 
-def _frechet(a: Any, direction: Any, *, name: str) -> Any:
+def _frechet(a: Array, direction: Array, *, name: str) -> Any:
     # The direction is scaled, so that its size does not affect the accuracy.
     size = np.abs(direction).max((-2, -1), keepdims=True, initial=0)
     usable = np.isfinite(size) & (size > 0)
@@ -103,7 +104,7 @@ matrix_function = Operation(
 )
 
 
-def _sylvester(a: Any, b: Any, c: Any) -> Any:
+def _sylvester(a: Array, b: Array, c: Array) -> Any:
     if not all(np.isfinite(x).all() for x in (a, b, c)):
         return np.full(c.shape, np.nan)
     return _scipy("solve_sylvester")(a, b, c)
@@ -125,16 +126,16 @@ sylvester: Operation = Operation(
 )
 
 
-def _getrf(a: Any) -> Any:
+def _getrf(a: Array) -> Any:
     """Unlike `lu_factor`, it does not warn of a singular matrix."""
     return _scipy("get_lapack_funcs")("getrf", (a,))(a)
 
 
-def _pivots(a: Any) -> Any:
+def _pivots(a: Array) -> Any:
     return _getrf(a)[1]
 
 
-def _order_of_rows(pivots: Any, *, rows: int) -> Any:
+def _order_of_rows(pivots: Array, *, rows: int) -> list[int]:
     order = list(range(rows))
     for i, j in enumerate(pivots.tolist()):
         order[i], order[j] = order[j], order[i]
@@ -142,8 +143,8 @@ def _order_of_rows(pivots: Any, *, rows: int) -> Any:
 
 
 class PivotChoices(NamedTuple):
-    exchanges: Callable[..., Any]
-    order: Callable[..., Any]
+    exchanges: Callable[[Array], Array]
+    order: Callable[..., list[int]]
 
 
 # A back end that has its own form of `lu` must make these choices too.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Value
+from dispatchad.ir import Array, Value
 from dispatchad.primitives.elementwise import Elementwise, signature_of
 from dispatchad.primitives.operation import draw, sample
 
@@ -17,7 +17,7 @@ frexp_exponent = Elementwise(
 )
 
 
-def _bessel(x: Any, *, order: int) -> Any:
+def _bessel(x: Array, *, order: int) -> Any:
     if order == 0:
         return np.i0(x)[()]
     from scipy.special import iv  # slow to import, and only derivatives need it

@@ -12,25 +12,28 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dispatchad.ir import Primitive, Value
-from dispatchad.ir.primitive import Infer
+from dispatchad.ir import Array, Operand, Params, Primitive, Value
+from dispatchad.ir.primitive import Infer, Type
+
+Slope: TypeAlias = complex | Callable[..., Operand]
 
 
 @dataclass(frozen=True, slots=True)
 class Partial:
     """An elementwise slope: a number, or `slope(y, *operands, **params)`."""
 
-    slope: Any
+    slope: Slope
 
 
 @dataclass(frozen=True, slots=True)
 class Transpose:
     """For an operand in which the primitive is linear: `pull(cotangent, *operands, **params)`.
 
-    Of operands that are linear together, `pull` may use the shapes but not the values.
+    Of operands that are linear together, `pull` may use the shapes but not the values. It gives a
+    `Value`, or an `indexing.Patch` if the primitive reads only a part of the operand.
     """
 
-    pull: Callable[..., Value]
+    pull: Callable[..., Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,16 +50,25 @@ class Sample(NamedTuple):
     """Arguments on which the tester checks a primitive. It varies the floating-point arrays."""
 
     operands: tuple[Any, ...]
-    params: dict[str, Any]
+    params: Params
 
 
-def sample(*operands: Any, **params: Any) -> Sample:
+def sample(*operands: Operand, **params: object) -> Sample:
     return Sample(operands, params)
 
 
-def draw(*shape: int, low: float = -1.5, high: float = 1.5, seed: int = 0) -> Any:
+def draw(*shape: int, low: float = -1.5, high: float = 1.5, seed: int = 0) -> Array:
     """A repeatable random array for samples."""
     return np.random.default_rng([seed, *shape]).uniform(low, high, shape)
+
+
+def complex_draw(*shape: int) -> Array:
+    return draw(*shape) + 1j * draw(*shape, seed=1)
+
+
+def like_first(x: Value, *others: Value, **params: object) -> Type:
+    """`infer`, for a result with the shape and dtype of the first operand."""
+    return x.shape, x.dtype
 
 
 OPERATIONS: dict[str, "Operation"] = {}

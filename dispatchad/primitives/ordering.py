@@ -1,15 +1,12 @@
 """Positions in sorted order. They are recorded, so a tape follows a new order on replay."""
 
-from typing import Any
-
 import numpy as np
 
+from dispatchad.ir import INDEX, Array
 from dispatchad.primitives.operation import Operation, draw, sample
 
-_INDEX = np.dtype(np.intp)
 
-
-def _partition_order(x: Any, *, kth: tuple[int, ...]) -> Any:
+def _partition_order(x: Array, *, kth: tuple[int, ...]) -> Array:
     """Where each element of `np.partition(x, kth)` comes from."""
     ranks = np.partition(x, kth, -1).argsort(-1, "stable").argsort(-1)
     return np.take_along_axis(x.argsort(-1, "stable"), ranks, -1)
@@ -18,14 +15,14 @@ def _partition_order(x: Any, *, kth: tuple[int, ...]) -> Any:
 argsort = Operation(
     "argsort",
     lambda x, kind: np.argsort(x, -1, kind),
-    lambda x, kind: (x.shape, _INDEX),
+    lambda x, kind: (x.shape, INDEX),
     [None],
     lambda: [sample(draw(3, 4), kind="stable"), sample(draw(5), kind=None)],
 )
 argpartition = Operation(
     "argpartition",
     lambda x, kth: np.argpartition(x, kth, -1),
-    lambda x, kth: (x.shape, _INDEX),
+    lambda x, kth: (x.shape, INDEX),
     [None],
     lambda: [sample(draw(3, 4), kth=(1,))],
 )
@@ -35,7 +32,7 @@ partition_order = Operation(
 searchsorted = Operation(
     "searchsorted",
     lambda table, x, side: np.searchsorted(table, x, side),
-    lambda table, x, side: (x.shape, _INDEX),
+    lambda table, x, side: (x.shape, INDEX),
     [None],
     lambda: [
         sample(np.sort(draw(5)), draw(2, 3), side="left"),

@@ -1,19 +1,23 @@
 """Extremes, products and running totals. The plain sum is in `layout`."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from dispatchad.ir import Shape, Value
+from dispatchad.ir import Array, Shape, Value
 from dispatchad.primitives.arithmetic import cast, divide, scale
 from dispatchad.primitives.indexing import concatenate, part_along
 from dispatchad.primitives.layout import keep_axes, reduce_sum, reduced, without_axes, zeros
-from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
+from dispatchad.primitives.operation import (
+    Operation,
+    Pushforward,
+    Sample,
+    Transpose,
+    draw,
+    like_first,
+    sample,
+)
 from dispatchad.primitives.ufuncs import equal
-
-
-def _unchanged(x: Value, **params: Any) -> tuple[Shape, np.dtype[Any]]:
-    return x.shape, x.dtype
 
 
 def _last_axis_samples() -> list[Sample]:
@@ -49,7 +53,7 @@ def _extreme(name: str, ufunc: np.ufunc) -> Operation:
     )
 
 
-def _position(name: str, find: Any) -> Operation:
+def _position(name: str, find: Callable[[Array, int], Array]) -> Operation:
     return Operation(
         name,
         lambda x: find(x, -1),
@@ -66,7 +70,7 @@ argmax, argmin = _position("argmax", np.argmax), _position("argmin", np.argmin)
 cumsum: Operation = Operation(
     "cumsum",
     lambda x: np.add.accumulate(x, -1, x.dtype),
-    _unchanged,
+    like_first,
     [Transpose(lambda cotangent, x: flip(cumsum(flip(cotangent))))],
     _last_axis_samples,
     linear=True,
@@ -83,17 +87,21 @@ def _push_cumprod(tangent: Value, y: Value, x: Value) -> Value:
     return tangent
 
 
+def products_of_others(x: Value) -> Value:
+    """For each entry, the product of the others along the last axis. It does not divide."""
+    return cumprod(shift(x, 1, 1)) * flip(cumprod(shift(flip(x), 1, 1)))
+
+
 def _push_prod(tangent: Value, y: Value, x: Value) -> Value:
     if x.shape[-1]:
-        before, after = cumprod(shift(x, 1, 1)), flip(cumprod(shift(flip(x), 1, 1)))
-        tangent = scale(tangent, before * after)
+        tangent = scale(tangent, products_of_others(x))
     return reduce_sum(tangent, axes=(-1,))
 
 
 cumprod = Operation(
     "cumprod",
     lambda x: np.multiply.accumulate(x, -1, x.dtype),
-    _unchanged,
+    like_first,
     [Pushforward(_push_cumprod)],
     _last_axis_samples,
 )

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, SupportsInt
 
 from dispatchad.ir import Shape
 
@@ -40,7 +40,7 @@ class Region:
         """The shape of the smallest block that holds it."""
         return tuple(1 if isinstance(a, int) else abs(a[-1] - a[0]) + 1 for a in self.axes)
 
-    def moved(self, by: Iterable[Any]) -> "Region":
+    def moved(self, by: Iterable[SupportsInt]) -> "Region":
         pairs = zip(self.axes, map(int, by), strict=True)
         return region(
             *[

@@ -4,8 +4,9 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from dispatchad.ir import Shape, Value
+from dispatchad.ir import Array, DType, Shape, Value
 from dispatchad.primitives.factorisations import as_column
 from dispatchad.primitives.indexing import scatter_add, take
 from dispatchad.primitives.layout import zeros
@@ -20,12 +21,12 @@ class Pattern(NamedTuple):
     shape: Shape
 
     @classmethod
-    def of(cls, rows: Any, columns: Any, shape: Shape) -> "Pattern":
+    def of(cls, rows: ArrayLike, columns: ArrayLike, shape: Shape) -> "Pattern":
         return cls(
             np.asarray(rows, np.intp).tobytes(), np.asarray(columns, np.intp).tobytes(), shape
         )
 
-    def places(self, transposed: bool = False) -> tuple[Any, Any]:
+    def places(self, transposed: bool = False) -> tuple[Array, Array]:
         rows, columns = (np.frombuffer(packed, np.intp) for packed in self[:2])
         return (columns, rows) if transposed else (rows, columns)
 
@@ -33,7 +34,7 @@ class Pattern(NamedTuple):
         return f"Pattern{self.shape}"
 
 
-def product(data: Value, rows: Any, columns: Any, height: int, x: Value) -> Value:
+def product(data: Value, rows: Value, columns: Value, height: int, x: Value) -> Value:
     """A sparse matrix times a dense one."""
     terms = as_column(data) * take(x, columns, span=1, after=1)
     return scatter_add(zeros((height, x.shape[-1]), terms.dtype), terms, rows, span=1, after=1)
@@ -41,7 +42,7 @@ def product(data: Value, rows: Any, columns: Any, height: int, x: Value) -> Valu
 
 # The value and the sweeps solve with the same matrix, as do the steps of a simulation.
 @functools.lru_cache(maxsize=2)
-def _factor(pattern: Pattern, data: bytes, dtype: np.dtype[Any]) -> Any:
+def _factor(pattern: Pattern, data: bytes, dtype: DType) -> Any:
     from scipy.sparse import csc_array, linalg  # slow to import
 
     matrix = csc_array((np.frombuffer(data, dtype), pattern.places()), pattern.shape)
@@ -52,13 +53,13 @@ def _factor(pattern: Pattern, data: bytes, dtype: np.dtype[Any]) -> Any:
         return None
 
 
-def _solve_factored(b: Any, *, factor: Any, transposed: bool) -> Any:
+def _solve_factored(b: Array, *, factor: Any, transposed: bool) -> Array:
     columns = np.moveaxis(b, -2, 0)
-    solved = factor.solve(columns.reshape(len(columns), -1), "T" if transposed else "N")
+    solved: Array = factor.solve(columns.reshape(len(columns), -1), "T" if transposed else "N")
     return np.moveaxis(solved.reshape(columns.shape), 0, -2)
 
 
-def _solve(data: Any, b: Any, *, pattern: Pattern, transposed: bool) -> Any:
+def _solve(data: Array, b: Array, *, pattern: Pattern, transposed: bool) -> Array:
     factor = _factor(pattern, data.tobytes(), data.dtype)
     if factor is None:
         return np.full(b.shape, np.nan, b.dtype)

@@ -2,25 +2,25 @@
 
 import math
 import operator
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from dispatchad.ir import Value
 from dispatchad.primitives.arithmetic import POSITIVE, cast, conj, divide, scale, where
 from dispatchad.primitives.elementwise import Elementwise, elementwise
-from dispatchad.primitives.operation import Sample, draw, sample
+from dispatchad.primitives.operation import Sample, complex_draw, draw, sample
 
 UNIT = (-0.8, 0.8)
 LN2, LN10 = math.log(2), math.log(10)
 
 
-def _integers(count: int) -> Any:
+def _integers(count: int) -> Callable[[], list[Sample]]:
     return lambda: [sample(*[np.arange(1, 21) // (i + 1) + 1 for i in range(count)])]
 
 
 def _real_and_complex() -> list[Sample]:
-    return [sample(draw()), sample(draw(5, 7)), sample(draw(3) + 1j * draw(3, seed=1))]
+    return [sample(draw()), sample(draw(5, 7)), sample(complex_draw(3))]
 
 
 # Piecewise constant.

@@ -16,7 +16,7 @@ from dispatchad.primitives.operation import Operation, Sample, Transpose, draw, 
 from dispatchad.primitives.region import Region, region
 
 
-def _in_place_of(fixed: Operation, x: Value, *operands: Any, at: Region, **hints: bool) -> Value:
+def _at_shift(fixed: Operation, x: Value, *operands: Any, at: Region, **hints: bool) -> Value:
     """Apply the primitive for a fixed region. With a plain shift, this can also record."""
     *values, shift = operands
     return fixed(
@@ -42,7 +42,7 @@ def _samples() -> list[Sample]:
 
 read_window: Operation = Operation(
     "read_window",
-    functools.partial(_in_place_of, indexing.read, detach=True),
+    functools.partial(_at_shift, indexing.read, detach=True),
     lambda x, shift, at: indexing.read.infer(x, at),
     [Transpose(lambda dy, x, shift, at: Patch(accumulate_window, (dy, shift), {"at": at})), None],
     lambda: [sample(s.operands[0], s.operands[2], **s.params) for s in _samples()],
@@ -50,7 +50,7 @@ read_window: Operation = Operation(
 )
 update_window: Operation = Operation(
     "update_window",
-    functools.partial(_in_place_of, indexing.update),
+    functools.partial(_at_shift, indexing.update),
     indexing.update.infer,
     [Transpose(_pull_base), Transpose(_pull_written), None],
     _samples,
@@ -59,7 +59,7 @@ update_window: Operation = Operation(
 )
 accumulate_window: Operation = Operation(
     "accumulate_window",
-    functools.partial(_in_place_of, indexing.accumulate),
+    functools.partial(_at_shift, indexing.accumulate),
     indexing.accumulate.infer,
     [Transpose(lambda cotangent, *_, **__: cotangent), Transpose(_pull_written), None],
     _samples,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import NoRuleError
-from dispatchad.ir import Shape, Value, refuse
+from dispatchad.ir import Array, Shape, Value, refuse
 from dispatchad.primitives.foreign import Routine, foreign
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.linalg import matmul
@@ -33,7 +33,7 @@ class _Differences:
         self.shape: Shape = (of.shape[0] * columns,)
         self.dtype = of.dtype
 
-    def run(self, vector: Any, *others: Any) -> Any:
+    def run(self, vector: Array, *others: Array) -> Array:
         matrix = np.zeros((self._of.shape[0], self._columns), self.dtype)
         for column in range(self._columns - 1):  # the last element is the spare one
             up, down = vector.copy(), vector.copy()

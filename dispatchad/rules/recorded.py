@@ -1,13 +1,14 @@
 """A rule as instructions, and ways to apply it to a batch of seeds."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dispatchad.ir import Array, Graph, Instruction, Shape, Tape, Value
+from dispatchad.ir import Array, Graph, Instruction, Tape, Value
 from dispatchad.ir.graph import copied
 from dispatchad.ir.nesting import suspended
+from dispatchad.ir.primitive import Type
 from dispatchad.ir.walks import backward_slice, forward_slice
 from dispatchad.primitives.indexing import part_along, stack
 from dispatchad.primitives.layout import zeros
@@ -22,7 +23,8 @@ class RecordedRule(NamedTuple):
     is_linear: bool  # in the seed
 
     def __call__(self, *operands: Value) -> Value:
-        return self.graph.evaluate(operands)[0]
+        outputs: list[Value] = self.graph.evaluate(operands)
+        return outputs[0]
 
 
 def record_rule(rule: Callable[..., object], examples: Sequence[Array]) -> RecordedRule | None:
@@ -54,12 +56,13 @@ def swept(recorded: RecordedRule, as_written: bool, seed: Value, values: Sequenc
     y = recorded(x, *values)
     if as_written:
         return forward(linear, {x: seed}, [y], batch, False)[0]
-    return reverse(
-        linear, {y: seed} if getattr(y, "tape", None) is linear else {}, [x], batch, False
-    )[0]
+    seeds = {y: seed} if type(y) is Instruction and y.tape is linear else {}
+    return reverse(linear, seeds, [x], batch, False)[0]
 
 
-def row_by_row(once: Any, seed: Value, values: Sequence[Value], kind: tuple[Shape, Any]) -> Value:
+def row_by_row(
+    once: Callable[..., Value], seed: Value, values: Sequence[Value], kind: Type
+) -> Value:
     if len(seed.shape) == 1:
         return once(seed, *values)
     axis = -len(seed.shape)

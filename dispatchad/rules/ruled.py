@@ -59,7 +59,7 @@ class _RuleMap(Primitive):
     def rule(self, position: int) -> Transpose:
         return Transpose(lambda seed, _, *values: self._call.apply(PULLBACK, seed, values))
 
-    def __call__(self, *operands: Value, **params: Any) -> Value:
+    def __call__(self, *operands: Any, **params: object) -> Value:
         return self._call.apply(PUSHFORWARD, operands[0], operands[1:])
 
 
@@ -175,6 +175,7 @@ class RuledCall(RoutineCall):
         return self.result.value(values)
 
     def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:
+        assert type(tangent) is Instruction
         return tangent.tape.record(_RuleMap(self), (tangent, y, vector, *others), {})
 
     def apply(self, kind: str, seed: Value, values: Sequence[Value]) -> Value:
@@ -199,15 +200,16 @@ class RuledCall(RoutineCall):
             return self.shape, self.dtype
         return self.example[0].shape, self.vector_dtype
 
-    def _plainly(self, kind: str, *values: Any) -> Any:
+    def _plainly(self, kind: str, *values: Value) -> Value:
         with suspended():
-            return self._call_rule(kind, *values)
+            found: Value = self._call_rule(kind, *values)
+        return found
 
     def _each(self, kind: str, recorded: RecordedRule | None, seed: Value, values: Any) -> Value:
         """The rule as it is written, on each seed of a batch."""
         shape, dtype = self._type_of(kind)
         if recorded is not None:
-            return row_by_row(recorded, seed, values, (shape, dtype))
+            return row_by_row(recorded.__call__, seed, values, (shape, dtype))
 
         def run(_: Any, seed: Any, *values: Any) -> Any:
             return row_by_row(functools.partial(self._plainly, kind), seed, values, (shape, dtype))

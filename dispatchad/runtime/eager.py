@@ -37,7 +37,7 @@ from dispatchad.transforms.autodiff.seedings import (
     differentiate,
     entries_of,
 )
-from dispatchad.transforms.program import derivative_of
+from dispatchad.transforms.pipeline import derivative_of
 
 # A recording frees all of its arrays at once, and glibc hands so much back to the system that the
 # next call faults every page in again. It stops doing so once it has seen one large block freed.

@@ -34,7 +34,7 @@ from dispatchad.seeding import (
 )
 from dispatchad.seeding.passes import completed
 from dispatchad.transforms.autodiff.seedings import Seedings
-from dispatchad.transforms.program import derivative_of
+from dispatchad.transforms.pipeline import derivative_of
 
 # What a plan or a replay gives if it cannot answer a call. It has then written nothing.
 MISSED: Any = object()

@@ -73,7 +73,7 @@ class RealHandle(Handle, TrackedReal):  # type: ignore[override]
     pass
 
 
-class ArrayHandle(Handle, TrackedArray):  # type: ignore[override]
+class ArrayHandle(Handle, TrackedArray):
     steps, writeable = (), False
 
     @property

@@ -38,8 +38,9 @@ def _inputs_like(tape: Tape, operands: Sequence[Value], varied: int | None) -> l
     return [tape.add_input(x.shape, x.dtype, i == varied) for i, x in enumerate(operands)]
 
 
-def _moved(tape: Tape, y: Value, operands: Sequence[Value]) -> Value:
-    return finished(tape, [y]).live().evaluate(operands)[0]
+def _applied(tape: Tape, y: Value, operands: Sequence[Value]) -> Value:
+    outputs: list[Value] = finished(tape, [y]).live().evaluate(operands)
+    return outputs[0]
 
 
 def jacobian(varied: int, formula: Formula, *operands: Value) -> Value:
@@ -49,7 +50,7 @@ def jacobian(varied: int, formula: Formula, *operands: Value) -> Value:
     x, y = inputs[varied], formula(*inputs)
     with np.errstate(all="ignore"):
         (matrix,) = Differentiator(tape, [x]).compressed_jacobian([y], y.shape[0] < x.shape[0])
-    return raveled(swap_last(_moved(tape, matrix, operands)))
+    return raveled(swap_last(_applied(tape, matrix, operands)))
 
 
 def with_sensitivities(size: int, forced: bool, formula: Formula, u: Value, *data: Value) -> Value:
@@ -63,7 +64,7 @@ def with_sensitivities(size: int, forced: bool, formula: Formula, u: Value, *dat
     tape = Tape()
     *inputs, seed = _inputs_like(tape, (*operands, seeds), VARIABLES)
     (pushed,) = forward(tape, {inputs[0]: seed}, [formula(*inputs)], (rows,), False)
-    rates = raveled(_moved(tape, pushed, (*operands, seeds)))
+    rates = raveled(_applied(tape, pushed, (*operands, seeds)))
     if forced:
         rates = rates + jacobian(PARAMETERS, formula, *operands)
     return packed([formula(*operands), rates])

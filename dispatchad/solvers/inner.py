@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from dispatchad.errors import NoRuleError
-from dispatchad.ir import INPUT, Instruction, Recording, Shape, Value, current_recording
+from dispatchad.ir import INPUT, Array, Instruction, Recording, Shape, Value, current_recording
 from dispatchad.ir.graph import copied
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.nesting import outlived
@@ -24,6 +24,9 @@ from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.values import constant
 
 Result = TypeVar("Result")
+UserFunction: TypeAlias = Callable[..., Any]
+# A field with its data bound: a function of the vector of variables alone.
+Evaluate: TypeAlias = Callable[[Array], Array]
 # While the function is at hand, recording it again is quicker than trying more paths than this.
 _MOST_TRIED = 8
 _MOST_KEPT = 512
@@ -43,7 +46,7 @@ def own_copies(arguments: Sequence[Any]) -> list[Any]:
     return [constant(x.copy()) if type(x) is np.ndarray else x for x in arguments]
 
 
-def watched(function: Any) -> Any:
+def watched(function: UserFunction) -> UserFunction:
     """`function`, for a solve on plain numbers that is given up if a tracked value has a part."""
     tapes = _enclosing()
 
@@ -57,7 +60,7 @@ def watched(function: Any) -> Any:
     return watching if callable(function) else function
 
 
-def by_value(function: Any) -> Any:
+def by_value(function: UserFunction) -> UserFunction:
     """`function` with plain results, for one that only steers a solver."""
 
     def steering(*arguments: Any) -> Any:
@@ -75,7 +78,7 @@ class Variable(NamedTuple):
     is_state: bool = True
     is_python: bool = False
 
-    def tracked(self, entry: Instruction) -> Any:
+    def tracked(self, entry: Instruction) -> TrackedArray | TrackedNumber | TrackedReal:
         if self.shape:
             return TrackedArray(Storage(entry), (), self.shape)
         return TrackedNumber(entry) if self.is_python else TrackedReal(entry)
@@ -84,7 +87,7 @@ class Variable(NamedTuple):
 class InnerFunction:
     """Records `function` at each point that no earlier path covers, until it is closed."""
 
-    def __init__(self, name: str, function: Any, variables: Sequence[Variable]) -> None:
+    def __init__(self, name: str, function: UserFunction, variables: Sequence[Variable]) -> None:
         self.name = name
         self.paths: list[Path] = []
         self.output_shape: Shape = ()
@@ -116,7 +119,7 @@ class InnerFunction:
             with contextlib.suppress(TrackedValuesReachedError):
                 return attempt(self._recorder.captures.operands())
 
-    def evaluate(self, field: "Field", operands: Sequence[Any]) -> tuple[Path, list[Any]]:
+    def evaluate(self, field: "Field", operands: Sequence[Array]) -> tuple[Path, list[Array]]:
         point = operands[0][: field.base_size]
         paths = self.paths
         for path in paths[:_MOST_TRIED] if self.is_open else paths:
@@ -132,7 +135,7 @@ class InnerFunction:
         path = self._new_path(point)
         return path, field.on_path(path, operands)
 
-    def _new_path(self, point: Any) -> Path:
+    def _new_path(self, point: Array) -> Path:
         if self._recorder is None:
             raise NoRuleError(
                 f"this derivative of {self.name} needs its function on a branch that the solver "
@@ -151,7 +154,7 @@ class InnerFunction:
 class _Recorder:
     """All runs share one tape, so that a work array can pass from each to the next."""
 
-    def __init__(self, name: str, function: Any, variables: Sequence[Variable]) -> None:
+    def __init__(self, name: str, function: UserFunction, variables: Sequence[Variable]) -> None:
         self.name, self.function, self.variables = name, function, variables
         self.captures = Captures()
         self.tape = Recording(kept=True)
@@ -159,7 +162,7 @@ class _Recorder:
         # The order of what the function has computed, also from its parameters alone.
         self._order: dict[Instruction, tuple[int, int]] = {}
 
-    def record(self, point: Any) -> tuple[Path, Shape]:
+    def record(self, point: Array) -> tuple[Path, Shape]:
         tape, inputs, start = self.tape, [], 0
         for variable in self.variables:
             value = np.array(formulas.piece(point, start, variable.shape))[()]
@@ -216,9 +219,9 @@ class Field:
         transforms: tuple[Callable[..., Value], ...] = (),
     ) -> None:
         self.inner, self.base_size, self.transforms = inner, base_size, transforms
-        self._derived: dict[Any, Field] = {}
+        self._derived: dict[Hashable, Field] = {}
 
-    def derived(self, transform: Callable[..., Value], *options: Any) -> "Field":
+    def derived(self, transform: Callable[..., Value], *options: Hashable) -> "Field":
         if (transform, options) not in self._derived:
             transforms: Any = (*self.transforms, functools.partial(transform, *options))
             self._derived[transform, options] = Field(self.inner, self.base_size, transforms)
@@ -232,7 +235,7 @@ class Field:
     def in_parameters(self) -> "Field":
         return self.derived(formulas.jacobian, PARAMETERS)
 
-    def on_path(self, path: Path, operands: Sequence[Any]) -> list[Any]:
+    def on_path(self, path: Path, operands: Sequence[Array]) -> list[Array]:
         key = (self, len(operands[0]))
         if key not in path.simplified:
             formula: Formula = path
@@ -242,5 +245,5 @@ class Field:
             path.simplified[key] = simplified(outputs, operands)
         return path.simplified[key].evaluate(operands, compute)
 
-    def __call__(self, *operands: Any) -> Any:
+    def __call__(self, *operands: Array) -> Array:
         return np.array(self.inner.evaluate(self, operands)[1][0])

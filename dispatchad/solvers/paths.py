@@ -4,8 +4,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from dispatchad.ir import Graph, Instruction, Tape, Value
+from dispatchad.ir import Graph, Instruction, Tape, Value, dtype_of
 from dispatchad.ir.graph import finished
 from dispatchad.ir.instruction import without_hints
 from dispatchad.primitives import layout
@@ -85,9 +86,9 @@ class Path:
             if not any(type(x) is Instruction and x in moved for x in operands):
                 continue
             if name in _STEPS or (entry.dtype.kind in "biu" and name not in _NO_BOUNDARY):
-                if all(_dtype(x).kind != "c" for x in operands):
+                if all(dtype_of(x).kind != "c" for x in operands):
                     switches[names[entry]] = entry
-            elif name in _KINKS and all(_dtype(x).kind != "c" for x in operands):
+            elif name in _KINKS and all(dtype_of(x).kind != "c" for x in operands):
                 switches[names[entry]] = _KINKS[name](*operands)
             if entry.active:
                 moved.add(entry)
@@ -109,11 +110,7 @@ class Path:
         return [packed([y]), *switches]
 
 
-def _dtype(x: Value) -> np.dtype[Any]:
-    return np.result_type(getattr(x, "dtype", x))
-
-
-def _constant_name(x: Any) -> int:
+def _constant_name(x: ArrayLike) -> int:
     return hash(np.asarray(x).tobytes()[:256])
 
 

@@ -5,13 +5,14 @@ Operands are a problem's own, then the field's: the parameters `p` and any fixed
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dispatchad.errors import NoRuleError
-from dispatchad.ir import GuardFailedError, Instruction, Shape, Value
+from dispatchad.ir import Array, GuardFailedError, Instruction, Shape, Value
 from dispatchad.ir.instruction import concrete
 from dispatchad.primitives import linalg
 from dispatchad.primitives.arithmetic import scale
@@ -19,7 +20,7 @@ from dispatchad.primitives.indexing import concatenate, part_along
 from dispatchad.primitives.layout import raveled, reduce_sum, reshape_to, swap_last
 from dispatchad.primitives.solution import Problem
 from dispatchad.solvers.formulas import packed, with_sensitivities
-from dispatchad.solvers.inner import Field
+from dispatchad.solvers.inner import Evaluate, Field
 from dispatchad.solvers.switches import SMOOTH, Watched
 
 Derived = TypeVar("Derived", bound=Problem)
@@ -42,15 +43,15 @@ class FieldProblem(Problem):
     def __init__(self, field: Field, size: int) -> None:
         self.field, self.size = field, size
         self.smoothness = SMOOTH
-        self._derived: dict[Any, Any] = {}
+        self._derived: dict[Hashable, Any] = {}
 
-    def derived(self, key: Any, make: Callable[[], Derived]) -> Derived:
+    def derived(self, key: Hashable, make: Callable[[], Derived]) -> Derived:
         """A further problem, made once, so that it can remember its solution."""
         if key not in self._derived:
             self._derived[key] = make()
         return self._derived[key]  # type: ignore[no-any-return]
 
-    def values(self, key: Any, field: Field, size: int, points: Value, *data: Value) -> Value:
+    def values(self, key: Hashable, field: Field, size: int, points: Value, *data: Value) -> Value:
         return self.derived(key, lambda: Values(field, size))(points, *data)
 
     def insist_on_smoothness(self) -> None:
@@ -62,7 +63,7 @@ class FieldProblem(Problem):
                 "on from it in separate calls, or smooth it"
             )
 
-    def record(self, y: Any, *operands: Value) -> Value:
+    def record(self, y: ArrayLike, *operands: Value) -> Value:
         """Put the solution `y` on the tape. It must be called while the function is at hand."""
         numbers = [concrete(x) for x in operands]
         self.remember(y, *numbers)
@@ -81,10 +82,10 @@ class Values(FieldProblem):
     def shape(self, *operands: Value) -> Shape:
         return (operands[0].shape[0], self.size)
 
-    def solve(self, *operands: Any) -> Any:
+    def solve(self, *operands: Array) -> ArrayLike:
         return [self._at(u, operands[1:]) for u in operands[0]]
 
-    def _at(self, u: Any, data: Sequence[Any]) -> Any:
+    def _at(self, u: Array, data: Sequence[Array]) -> Array:
         if np.isinf(u[0]):
             return np.zeros(self.size)  # an infinite limit does not move
         try:
@@ -101,7 +102,13 @@ class Values(FieldProblem):
 class Root(FieldProblem):
     """Where the field is zero. `search(function, start)` gives that, or None if it fails."""
 
-    def __init__(self, field: Field, size: int, search: Any, accuracy: float) -> None:
+    def __init__(
+        self,
+        field: Field,
+        size: int,
+        search: Callable[[Evaluate, Array], Array | None],
+        accuracy: float,
+    ) -> None:
         super().__init__(field, size)
         self.search, self.accuracy = search, accuracy
         self.is_found = True
@@ -109,14 +116,14 @@ class Root(FieldProblem):
     def shape(self, *operands: Value) -> Shape:
         return (self.size,)
 
-    def solve(self, *operands: Any) -> Any:
+    def solve(self, *operands: Array) -> ArrayLike:
         start, *data = operands
         x = self.search(lambda u: self.field(u, *data), start)
         if x is None or not self.holds_at(x, *data):
             raise GuardFailedError(self.field.inner.name)
         return x
 
-    def holds_at(self, x: Any, *data: Any) -> bool:
+    def holds_at(self, x: Array, *data: Array) -> bool:
         """Whether `x` is near a simple root. Solvers also stop at poles, jumps and minima."""
         slopes = self.field.in_variables(x, *data).reshape(self.size, self.size)
         try:
@@ -138,13 +145,21 @@ class Root(FieldProblem):
 class Accumulation(FieldProblem):
     """A problem that sums the field up. Its own `solver` gives values, `refiner` derivatives."""
 
-    def __init__(self, field: Field, size: int, solver: Any, refiner: Any) -> None:
+    def __init__(
+        self,
+        field: Field,
+        size: int,
+        solver: Callable[..., ArrayLike | None],
+        refiner: Callable[..., ArrayLike],
+    ) -> None:
         super().__init__(field, size)
         self.solver, self.refiner = solver, refiner
 
-    def run(self, data: Sequence[Any], solve: Callable[[Any], Any]) -> Any:
+    def run(
+        self, data: Sequence[Array], solve: Callable[[Evaluate], ArrayLike | None]
+    ) -> ArrayLike:
         if self.field.transforms:
-            return solve(lambda u: self.field(u, *data))
+            return solve(lambda u: self.field(u, *data))  # type: ignore[return-value]
         watched = Watched(self.field, data)
         y = solve(watched)
         if y is None or (watched.crossings and self.smoothness == SMOOTH):
@@ -166,7 +181,7 @@ class _EndOfInterval(Problem):
     def shape(self, *operands: Value) -> Shape:
         return ()
 
-    def solve(self, *operands: Any) -> Any:
+    def solve(self, *operands: Array) -> ArrayLike:
         limit, other, *data = operands
         inside = limit + np.sign(other - limit) * 8 * max(abs(np.spacing(limit)), 1e-300)
         watched = Watched(self.integrand, data)
@@ -187,7 +202,7 @@ class Integral(Accumulation):
     def shape(self, *operands: Value) -> Shape:
         return (self.size + self.extra,)
 
-    def solve(self, *operands: Any) -> Any:
+    def solve(self, *operands: Array) -> ArrayLike:
         a, b, *data = operands
         return self.run(data, lambda function: self.solver(function, a, b, self.size))
 
@@ -219,12 +234,12 @@ class Flow(Accumulation):
     The initial state is `y0` and then `tail`, the constant start of any sensitivities.
     """
 
-    tail: Any = np.zeros(0)
+    tail: Array = np.zeros(0)
 
     def shape(self, *operands: Value) -> Shape:
         return (operands[1].shape[0], self.size)
 
-    def solve(self, *operands: Any) -> Any:
+    def solve(self, *operands: Array) -> ArrayLike:
         t0, times, y0, *data = operands
         start = np.concatenate([y0, self.tail])
         return self.run(data, lambda function: self.solver(function, t0, times, start, data))
@@ -248,7 +263,7 @@ class Flow(Accumulation):
         slopes = part_along(states, -1, range(self.size, flow.size))
         return _combined(tangent, slopes, self.size)
 
-    def _with_sensitivities(self, count: int, forced: bool, tail: Any) -> "Flow":
+    def _with_sensitivities(self, count: int, forced: bool, tail: Array) -> "Flow":
         field = self.field.derived(with_sensitivities, self.size, forced)
         flow = Flow(field, self.size * (1 + count), self.refiner, self.refiner)
         start = np.zeros((count, self.size)) if forced else np.eye(count, self.size)

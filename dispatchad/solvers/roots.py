@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from dispatchad.ir import Value
+from dispatchad.ir import Array, Value
 from dispatchad.ir.instruction import concrete
 from dispatchad.primitives.arithmetic import stop_gradient
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.solvers.formulas import packed, piece
-from dispatchad.solvers.inner import Field, InnerFunction, Variable
+from dispatchad.solvers.inner import Evaluate, Field, InnerFunction, UserFunction, Variable
 from dispatchad.solvers.problems import Root
 from dispatchad.tracking import strong_operand, wrap
 from dispatchad.tracking.conditions import use_once
@@ -25,10 +26,10 @@ class Found(NamedTuple):
 
 def tracked_root(
     name: str,
-    function: Any,
+    function: UserFunction,
     shape: Any,
     starts: Sequence[Any],
-    search: Callable[[Any, list[Any]], Found],
+    search: Callable[[UserFunction, list[Any]], Found],
     accuracy: float,
 ) -> tuple[Any, Any]:
     """The root of `function` that `search(residual, starts)` finds, and that search's report.
@@ -45,8 +46,8 @@ def tracked_root(
     shapes = [x.shape for x in guesses]
     start = stop_gradient(packed(guesses))
 
-    def search_from(evaluate: Any, start: Any) -> Found:
-        def residual(x: Any) -> Any:
+    def search_from(evaluate: Evaluate, start: Array) -> Found:
+        def residual(x: ArrayLike) -> Any:
             return evaluate(np.array(x, float).ravel()).reshape(inner.output_shape)[()]
 
         offsets = np.cumsum([0, *map(np.prod, shapes)]).astype(int).tolist()
@@ -54,7 +55,7 @@ def tracked_root(
         found = search(residual, values)
         return found._replace(x=np.array(found.x, float))
 
-    def search_again(evaluate: Any, start: Any) -> Any:
+    def search_again(evaluate: Evaluate, start: Array) -> Array | None:
         found = search_from(evaluate, start)
         return found.x.ravel() if found.converged else None
 

@@ -4,11 +4,11 @@ Differentiating under the integral sign misses what the movement of a jump contr
 is a jump in the first derivative. So integrals and ODEs watch for both, and refuse those orders.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from dispatchad.ir import Array
 from dispatchad.solvers.inner import Field
 
 SMOOTH = 1 << 30
@@ -19,16 +19,16 @@ _HALVINGS = 52
 class Watched:
     """Evaluates a field, and notes pairs of points that lie on different sides of a switch."""
 
-    def __init__(self, field: Field, data: Sequence[Any]) -> None:
+    def __init__(self, field: Field, data: Sequence[Array]) -> None:
         self.field, self.data = field, data
-        self.crossings: dict[Any, tuple[Any, Any]] = {}
-        self._latest: dict[Any, tuple[bytes, Any]] = {}
+        self.crossings: dict[tuple[Hashable, frozenset[bytes]], tuple[Array, Array]] = {}
+        self._latest: dict[Hashable, tuple[bytes, Array]] = {}
 
-    def _evaluate(self, u: Any) -> tuple[Any, dict[Any, bytes]]:
+    def _evaluate(self, u: Array) -> tuple[Array, dict[Hashable, bytes]]:
         path, (y, *sides) = self.field.inner.evaluate(self.field, (u, *self.data))
         return np.array(y), {k: v.tobytes() for k, v in zip(path.switches, sides, strict=True)}
 
-    def __call__(self, u: Any) -> Any:
+    def __call__(self, u: Array) -> Array:
         y, sides = self._evaluate(u)
         for switch, side in sides.items():
             before, point = self._latest.get(switch, (side, u))
@@ -47,7 +47,7 @@ class Watched:
             (self._smoothness_at(switch, *pair) for switch, pair in examined), default=SMOOTH
         )
 
-    def _smoothness_at(self, switch: Any, a: Any, b: Any) -> int:
+    def _smoothness_at(self, switch: Hashable, a: Array, b: Array) -> int:
         side, low, high = self._evaluate(a)[1].get(switch), a, b
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
@@ -62,6 +62,6 @@ class Watched:
         return 2
 
 
-def _jumps(far_below: Any, far_above: Any, below: Any, above: Any) -> bool:
+def _jumps(far_below: Array, far_above: Array, below: Array, above: Array) -> bool:
     scale = np.fmax(np.fmax(abs(far_below), abs(far_above)), abs(below))
     return bool(np.any(abs(above - below) > 1e-5 * scale))

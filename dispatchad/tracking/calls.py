@@ -3,14 +3,15 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from dispatchad.cpython import is_unshared
 from dispatchad.forks import import_whole
-from dispatchad.ir import BOOL
+from dispatchad.ir import BOOL, Array
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.private_names import python_implementation
 from dispatchad.tracking.elementwise import apply, on_operands
@@ -31,7 +32,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Overload(NamedTuple):
-    target: Any  # kept alive, as the table goes by id
+    target: Callable[..., Any]  # kept alive, as the table goes by id
     function: Callable[..., Any]
     on_constants: bool
 
@@ -48,7 +49,9 @@ DEFERRED: dict[str, str] = {}
 RECORD_THROUGH: list[Callable[[Any], Any]] = []
 
 
-def overload(*targets: Any, on_constants: bool = False) -> Callable[[Function], Function]:
+def overload(
+    *targets: Callable[..., Any], on_constants: bool = False
+) -> Callable[[Function], Function]:
     """Run the decorated function in place of each target when an argument is on the tape.
 
     With `on_constants` it also runs for tracked arrays that are still constant, which a function
@@ -63,7 +66,7 @@ def overload(*targets: Any, on_constants: bool = False) -> Callable[[Function], 
     return register
 
 
-def replaces(*targets: Any) -> Callable[[Function], Function]:
+def replaces(*targets: Callable[..., Any]) -> Callable[[Function], Function]:
     """Run the decorated function in place of each target in rewritten code, on any arguments."""
 
     def register(function: Function) -> Function:
@@ -95,7 +98,7 @@ def adapter(*types: type) -> Callable[[Function], Function]:
     return register
 
 
-def adapted(x: Any) -> Any:
+def adapted(x: object) -> Any:
     load_deferred()
     return next((ADAPTERS[kind](x) for kind in type(x).__mro__ if kind in ADAPTERS), x)
 
@@ -108,13 +111,13 @@ def load_deferred() -> None:
             DEFERRED.pop(package, None)
 
 
-def name_of(function: Any) -> str:
+def name_of(function: object) -> str:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
     module = getattr(function, "__module__", None)
     return f"{module}.{name}" if module else str(name)
 
 
-def call_on_plain(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def call_on_plain(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call code that cannot follow derivatives. What it makes afresh can take tracked stores."""
     use = f"passing it to {name_of(function)}"
     given = (*args, *kwargs.values())
@@ -128,7 +131,7 @@ def call_on_plain(function: Callable[..., Any], args: Any, kwargs: dict[str, Any
     return constant(box.pop()) if is_unshared(box) else box[0]
 
 
-def _is_same_view(a: Any, b: Any) -> bool:
+def _is_same_view(a: Array, b: Array) -> bool:
     return a is b or bool(b.base is not None and a.__array_interface__ == b.__array_interface__)
 
 
@@ -156,7 +159,7 @@ def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
     return out
 
 
-def _run_overload(entry: Overload, args: Any, kwargs: dict[str, Any]) -> Any:
+def _run_overload(entry: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if "out" in kwargs and "out" not in inspect.signature(entry.function).parameters:
         kwargs = dict(kwargs)
         out = kwargs.pop("out")
@@ -172,7 +175,7 @@ def _run_overload(entry: Overload, args: Any, kwargs: dict[str, Any]) -> Any:
     return call_on_plain(entry.target, args, kwargs)
 
 
-def _takeover(args: Any) -> Callable[[Any, Any, dict[str, Any]], Any] | None:
+def _takeover(args: Sequence[object]) -> Callable[[Any, Any, dict[str, Any]], Any] | None:
     for types, call in TAKEOVERS.items():
         for x in args:
             if issubclass(type(x), types):
@@ -180,7 +183,7 @@ def _takeover(args: Any) -> Callable[[Any, Any, dict[str, Any]], Any] | None:
     return None
 
 
-def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_function(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a library's function on arguments that may be tracked."""
     level = status((args, kwargs) if kwargs else args)
     if level is PLAIN:
@@ -198,14 +201,14 @@ def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return RECORD_THROUGH[0](implementation)(*args, **kwargs)
 
 
-def _ufunc_function(ufunc: Any) -> Callable[..., Any] | None:
+def _ufunc_function(ufunc: np.ufunc) -> Callable[..., Any] | None:
     if id(ufunc) in OVERLOADS:
         return OVERLOADS[id(ufunc)].function
     primitive = on_operands(ufunc)
     return None if primitive is None else functools.partial(apply, primitive)
 
 
-def call_ufunc(ufunc: Any, how: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_ufunc(ufunc: np.ufunc, how: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a ufunc, or its method `how`, on arguments of which some are tracked."""
     level = status((inputs, kwargs) if kwargs else inputs)
     if TAKEOVERS and level > CONSTANT and (call := _takeover(inputs)):
@@ -225,14 +228,14 @@ def call_ufunc(ufunc: Any, how: str, inputs: tuple[Any, ...], kwargs: dict[str, 
 
 
 def _with_keywords(
-    ufunc: Any,
+    ufunc: np.ufunc,
     function: Callable[..., Any],
     inputs: tuple[Any, ...],
     /,
     out: Any = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Any = "same_kind",
-    order: Any = "K",
+    order: str = "K",
     subok: bool = True,
     **rest: Any,
 ) -> Any:
@@ -254,7 +257,7 @@ def _with_keywords(
     return tuple(delivered) if ufunc.nout > 1 else delivered[0]
 
 
-def _masked(result: Any, out: Any, mask: Any) -> Any:
+def _masked(result: object, out: object, mask: object) -> Any:
     if mask is True:
         return result
     new = strong_operand(result)

@@ -1,13 +1,12 @@
 """Guards: what a replay must find again wherever Python itself has consumed a value."""
 
-from typing import Any
-
 import numpy as np
 
 from dispatchad.errors import user_line
 from dispatchad.ir import (
     BOOL,
     INDEX,
+    Array,
     Instruction,
     Tape,
     Value,
@@ -42,7 +41,7 @@ def decide(flag: Value) -> bool:
     return truth
 
 
-def pin(value: Value) -> Any:
+def pin(value: Value) -> Array:
     """The numbers in `value`, which a replay must repeat."""
     numbers = concrete(outlived(value))
     if needs_guard(value):

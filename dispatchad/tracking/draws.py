@@ -1,12 +1,12 @@
 """The draws of a run that will be replayed.
 
-Each becomes a further input of the tape, which a replay fills by drawing again. So programs stay
+Each becomes a further input of the tape, which a replay fills by drawing again. So graphs stay
 pure: transforms and back ends may drop, reorder or repeat whatever they like.
 """
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,16 +16,18 @@ from dispatchad.ir.instruction import concrete
 from dispatchad.tracking import rng_tracking
 
 Generator: TypeAlias = np.random.Generator | np.random.RandomState
+_State: TypeAlias = Mapping[str, Any]
 REPLAYED = (np.random.Generator, np.random.RandomState)
 
 
-def state_of(generator: Any) -> Any:
-    is_legacy = type(generator) is np.random.RandomState
-    return generator.get_state(False) if is_legacy else generator.bit_generator.state
+def state_of(generator: Generator) -> _State:
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(False)
+    return generator.bit_generator.state
 
 
-def set_state(generator: Any, state: Any) -> None:
-    if type(generator) is np.random.RandomState:
+def set_state(generator: Generator, state: Any) -> None:
+    if isinstance(generator, np.random.RandomState):
         generator.set_state(state)
     else:
         generator.bit_generator.state = state
@@ -35,11 +37,11 @@ def set_state(generator: Any, state: Any) -> None:
 class Source:
     """A generator, with its state when it was first met and after the last logged draw."""
 
-    generator: Any
-    first: Any
-    last: Any
+    generator: Generator
+    first: _State
+    last: _State
     # For one that the function has seeded: a copy, from which each replay starts.
-    seeded: Any = None
+    seeded: Generator | None = None
 
     def is_disturbed(self) -> bool:
         return bool(rng_tracking.flat(state_of(self.generator)) != rng_tracking.flat(self.last))
@@ -59,21 +61,21 @@ class Draw(NamedTuple):
 class Log:
     """It enters itself among the states of the recording that it logs."""
 
-    def __init__(self, tape: Recording, given: Sequence[Any]) -> None:
+    def __init__(self, tape: Recording, given: Sequence[Generator]) -> None:
         self.tape, self.given, tape.states[Log] = tape, given, self
         self.sources: dict[int, Source] = {}
         self.draws: list[Draw] = []
         for generator in given:
             self._source(generator)
 
-    def _source(self, generator: Any) -> Source:
+    def _source(self, generator: Generator) -> Source:
         if id(generator) not in self.sources:
             state = state_of(generator)
             seeded = copy.deepcopy(generator) if rng_tracking.is_fixed(generator) else None
             self.sources[id(generator)] = Source(generator, state, state, seeded)
         return self.sources[id(generator)]
 
-    def takes(self, generator: Any, operands: Sequence[Value]) -> bool:
+    def takes(self, generator: Generator, operands: Sequence[Value]) -> bool:
         """Whether a replay can repeat this draw, and has to."""
         tapes = {x.tape for x in operands if type(x) is Instruction}
         if type(generator) not in REPLAYED or tapes - {self.tape}:
@@ -83,7 +85,9 @@ class Log:
             return bool(tapes) or not is_fixed
         return is_fixed == (source.seeded is not None) and not source.is_disturbed()
 
-    def draw(self, generator: Any, method: str, args: Any, kwargs: dict[str, Value]) -> Any:
+    def draw(
+        self, generator: Generator, method: str, args: tuple[Value, ...], kwargs: dict[str, Value]
+    ) -> tuple[Any, Instruction]:
         """What NumPy returns, and the input that stands for it."""
         source = self._source(generator)
         try:
@@ -103,7 +107,13 @@ class Log:
             set_state(source.generator, source.first)
 
 
-def call_with(read: Any, generator: Any, method: str, args: Any, kwargs: dict[str, Value]) -> Any:
+def call_with(
+    read: Callable[[Value], object],
+    generator: Generator,
+    method: str,
+    args: tuple[Value, ...],
+    kwargs: dict[str, Value],
+) -> Any:
     return getattr(generator, method)(*map(read, args), **{k: read(x) for k, x in kwargs.items()})
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import INDEX, Instruction, Value, dtype_of
+from dispatchad.ir import INDEX, DType, Instruction, Operand, Primitive, Value, dtype_of
 from dispatchad.primitives import arithmetic, ufuncs
 from dispatchad.primitives.arithmetic import cast, conj, real, with_slope_of
 from dispatchad.primitives.elementwise import UFUNCS
@@ -14,7 +14,7 @@ from dispatchad.tracking.conditions import decide, expect_finite, insist, pin, u
 from dispatchad.tracking.tracked import Tracked, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import PYTHON_NUMBERS, operand, strong_operand, wrap
 
-COMPARISONS: dict[str, Any] = {
+COMPARISONS: dict[str, np.ufunc] = {
     "lt": np.less,
     "le": np.less_equal,
     "gt": np.greater,
@@ -23,7 +23,7 @@ COMPARISONS: dict[str, Any] = {
     "ne": np.not_equal,
 }
 # What lies under each kind of root. Its square is smooth at zero, where the root is not.
-_RADICANDS: dict[Any, Callable[..., Value]] = {
+_RADICANDS: dict[Primitive, Callable[..., Value]] = {
     ufuncs.sqrt: lambda u: u,
     ufuncs.hypot: lambda a, b: a * a + b * b,
     ufuncs.absolute: lambda x: real(x * conj(x)),
@@ -31,7 +31,7 @@ _RADICANDS: dict[Any, Callable[..., Value]] = {
 }
 
 
-def _even_power_of_root(result: Value, root: Value, exponent: Any) -> Value:
+def _even_power_of_root(result: Value, root: Value, exponent: Operand) -> Value:
     if type(root) is not Instruction or root.primitive not in _RADICANDS or not root.active:
         return result
     if type(result) is not Instruction or not isinstance(exponent, int | float | np.number):
@@ -49,7 +49,7 @@ def _multiply(a: Value, b: Value) -> Value:
     return _even_power_of_root(product, a, 2) if a is b else product
 
 
-def _comparable(x: Value, other: Value) -> Value:
+def _comparable(x: Operand, other: Operand) -> Operand:
     """NumPy compares an integer array with any Python int, even one that its dtype cannot hold."""
     if type(x) is not int or 0 <= x < 128 or dtype_of(other).kind not in "iu":
         return x
@@ -57,10 +57,10 @@ def _comparable(x: Value, other: Value) -> Value:
     return np.inf if x > limits.max else -np.inf if x < limits.min else x
 
 
-def _comparison(ufunc: Any) -> Callable[[Value, Value], Value]:
+def _comparison(ufunc: np.ufunc) -> Callable[[Operand, Operand], Value]:
     compare = UFUNCS[ufunc].pair
 
-    def apply(a: Value, b: Value) -> Value:
+    def apply(a: Operand, b: Operand) -> Value:
         if type(a) is int or type(b) is int:
             return compare(_comparable(a, b), _comparable(b, a))
         return compare(a, b)
@@ -69,7 +69,7 @@ def _comparison(ufunc: Any) -> Callable[[Value, Value], Value]:
 
 
 # The ufuncs that take more than applying their primitive to the operands.
-_SPECIAL: dict[Any, Callable[..., Value]] = {
+_SPECIAL: dict[np.ufunc, Callable[..., Value]] = {
     np.multiply: _multiply,
     np.power: lambda a, b: _even_power_of_root(arithmetic.power.pair(a, b), a, b),
     np.square: lambda a: _even_power_of_root(ufuncs.square(a), a, 2),
@@ -77,14 +77,14 @@ _SPECIAL: dict[Any, Callable[..., Value]] = {
 }
 
 
-def on_operands(ufunc: Any) -> Callable[..., Value] | None:
+def on_operands(ufunc: np.ufunc) -> Callable[..., Value] | None:
     """The function that applies `ufunc` to operands, if it is a primitive."""
     if ufunc in _SPECIAL or ufunc not in UFUNCS:
         return _SPECIAL.get(ufunc)
     return UFUNCS[ufunc].pair if ufunc.nin == 2 else UFUNCS[ufunc]
 
 
-def _weakly_cast(number: Value, dtype: np.dtype[Any]) -> Value:
+def _weakly_cast(number: Value, dtype: DType) -> Value | int:
     """A Python int that `dtype` cannot hold must not wrap: NumPy gets it as it is."""
     if dtype.kind in "iu" and not np.can_cast(dtype_of(number), dtype):
         low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, np.iinfo(INDEX).max)
@@ -95,9 +95,9 @@ def _weakly_cast(number: Value, dtype: np.dtype[Any]) -> Value:
     return cast(number, dtype)
 
 
-def promoted_operands(inputs: tuple[Any, ...]) -> list[Value]:
+def promoted_operands(inputs: tuple[Any, ...]) -> list[Operand]:
     """Operands of one elementwise call. A tracked Python number yields to the others' dtype."""
-    values = [operand(x) for x in inputs]
+    values: list[Any] = [operand(x) for x in inputs]
     if TrackedNumber in map(type, inputs):
         pairs = list(zip(inputs, values, strict=True))
         weak = [x.peek() if type(x) is TrackedNumber else getattr(v, "dtype", v) for x, v in pairs]
@@ -110,7 +110,7 @@ def promoted_operands(inputs: tuple[Any, ...]) -> list[Value]:
     return values
 
 
-def apply(function: Callable[..., Value], *inputs: Any) -> Any:
+def apply(function: Callable[..., Value], *inputs: object) -> Any:
     """Call an elementwise primitive on the user's values."""
     return wrap(function(*promoted_operands(inputs)))
 
@@ -127,11 +127,11 @@ def as_number(x: Any) -> Any:
     return TrackedNumber(node) if type(node) is Instruction else node.item()
 
 
-def is_number(x: Any) -> bool:
+def is_number(x: object) -> bool:
     return type(x) in PYTHON_NUMBERS or type(x) is TrackedNumber
 
 
-def python_result(function: Callable[..., Any], *numbers: Any) -> Any:
+def python_result(function: Callable[..., Any], *numbers: object) -> Any:
     """What `function` gives, or raises, on the plain values of its arguments."""
     try:
         return function(*[x.peek() if isinstance(x, Tracked) else x for x in numbers])
@@ -144,7 +144,7 @@ def python_result(function: Callable[..., Any], *numbers: Any) -> Any:
 _DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder})
 
 
-def _may_outgrow_64_bits(ufunc: Any, numbers: tuple[Any, ...], result: Any) -> bool:
+def _may_outgrow_64_bits(ufunc: np.ufunc, numbers: tuple[Any, ...], result: object) -> bool:
     """Python's integers have no limit, so such results are computed from pinned operands."""
     if not isinstance(result, int) or not all(isinstance(x, int) for x in numbers):
         return False
@@ -152,7 +152,7 @@ def _may_outgrow_64_bits(ufunc: Any, numbers: tuple[Any, ...], result: Any) -> b
     return ufunc in (np.power, np.left_shift) or max(sizes) >= 2**31
 
 
-def python_arithmetic(function: Callable[..., Any], ufunc: Any, *numbers: Any) -> Any:
+def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *numbers: object) -> Any:
     """An operator between Python numbers, of which some are tracked."""
     expected = python_result(function, *numbers)
     if type(expected) is int and any(
@@ -175,7 +175,9 @@ def python_arithmetic(function: Callable[..., Any], ufunc: Any, *numbers: Any) -
     return as_number(wrap(result) if type(result) is Instruction else result)
 
 
-def scalar_operator(function: Callable[..., Value], general: Callable[..., Any], swap: bool) -> Any:
+def scalar_operator(
+    function: Callable[..., Value], general: Callable[..., Any], swap: bool
+) -> Callable[[TrackedReal, Any], Any]:
     """A binary operator of TrackedReal, with a short cut past NumPy's dispatch."""
 
     def forward(self: TrackedReal, other: Any) -> Any:

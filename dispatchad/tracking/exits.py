@@ -36,7 +36,7 @@ class Status(enum.IntEnum):
 PLAIN, CONSTANT, VARIABLE, ACTIVE = Status
 
 
-def _parts(x: Any) -> trees.Children | None:
+def _parts(x: object) -> trees.Children | None:
     """Opens what NumPy's functions may find numbers in: containers, slices and object arrays."""
     if type(x) is np.ndarray:
         return dict(enumerate(x.flat)) if x.dtype.kind == "O" else None
@@ -63,7 +63,7 @@ def status(x: Any) -> Status:
     return _highest(inside.values()) if inside else PLAIN
 
 
-def _highest(items: Iterable[Any]) -> Status:
+def _highest(items: Iterable[object]) -> Status:
     highest = PLAIN
     for item in items:
         found = status(item)
@@ -74,7 +74,7 @@ def _highest(items: Iterable[Any]) -> Status:
     return highest
 
 
-def reaches_active(x: Any, budget: int = 400) -> bool:
+def reaches_active(x: object, budget: int = 400) -> bool:
     """Whether a derivative lies near `x`, within attributes and closures too.
 
     The search is bounded. Missing one costs a clear error later, never a wrong result.
@@ -92,7 +92,7 @@ def reaches_active(x: Any, budget: int = 400) -> bool:
     return False
 
 
-def _referents(x: Any) -> Iterable[Any]:
+def _referents(x: object) -> Iterable[object]:
     if (inside := trees.items(x)) is not None:
         return [*inside.values(), *trees.other_state(x).values()]
     if isinstance(x, types.FunctionType):
@@ -125,7 +125,7 @@ def map_tracked(
     return trees.mapped(lambda one: change(one) if isinstance(one, Tracked) else one, x, opener)
 
 
-def plain(x: Any, use: str = "this conversion") -> Any:
+def plain(x: object, use: str = "this conversion") -> Any:
     """`x` without tracking. A replay is held to the same numbers, and a derivative raises."""
     return map_tracked(functools.partial(_plain, use=use), x)
 

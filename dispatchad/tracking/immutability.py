@@ -5,6 +5,7 @@ with the two libraries' operators, and that is worked out only when an update as
 """
 
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,8 @@ def has_immutables(tape: Tape) -> bool:
     return _Marks in tape.states
 
 
-def mark(entry: Instruction, immutable: bool) -> Instruction:
+def mark(entry: Value, immutable: bool) -> Instruction:
+    assert type(entry) is Instruction
     entry.tape.states.of(_Marks)[id(entry)] = immutable
     return entry
 
@@ -57,7 +59,7 @@ def _known(entry: Value) -> bool | None:
     )
 
 
-def is_immutable(x: Any) -> bool:
+def is_immutable(x: object) -> bool:
     return isinstance(x, Tracked) and _descends_from_jax(source(x))
 
 
@@ -65,7 +67,7 @@ def _descends_from_jax(value: Value) -> bool:
     pending = [value]
     while pending:
         entry = pending.pop()
-        if _known(entry) is None:
+        if type(entry) is Instruction and _known(entry) is None:
             found = [_known(operand) for operand in entry.operands]
             if True in found or None not in found:
                 mark(entry, True in found)
@@ -74,7 +76,7 @@ def _descends_from_jax(value: Value) -> bool:
     return bool(_known(value))
 
 
-def update_rebinds(x: Any) -> bool:
+def update_rebinds(x: object) -> bool:
     """Whether the running `x op= ...` makes a new array. NumPy and SciPy convert JAX's first."""
     recording = current_recording()
     if type(x) is not TrackedArray or recording is None:
@@ -106,7 +108,9 @@ def as_mutable(value: Value) -> Value:
     return mark(layout.copy(value, order="K"), False)
 
 
-def call_giving_mutable(name: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_giving_mutable(
+    name: str, function: Callable[..., Any], /, *args: object, **kwargs: object
+) -> Any:
     """Call the stand-in for a function that returns NumPy's arrays or Python's numbers."""
     result = function(*args, **kwargs)
     if name in _DELEGATED:

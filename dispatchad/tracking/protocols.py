@@ -1,12 +1,13 @@
 """Python's and NumPy's protocols on tracked values."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from dispatchad.ir import INDEX, Instruction
+from dispatchad.ir import INDEX, Array, Instruction, Value
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.tracking.calls import adapted, call_function, call_ufunc, deliver, method
@@ -24,7 +25,7 @@ from dispatchad.tracking.subscripts import get_item, set_item
 from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import PYTHON_NUMBERS, as_tracked_array, operand, wrap
 
-ARITHMETIC: dict[str, Any] = {
+ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -39,7 +40,7 @@ ARITHMETIC: dict[str, Any] = {
     "lshift": np.left_shift,
     "rshift": np.right_shift,
 }
-_UNARY: dict[str, Any] = {
+_UNARY: dict[str, np.ufunc] = {
     "neg": np.negative,
     "pos": np.positive,
     "abs": np.abs,
@@ -49,17 +50,17 @@ _UNARY: dict[str, Any] = {
 _SIMPLE = (PYTHON_NUMBERS - {complex}) | {TrackedArray, TrackedReal, np.float64}
 
 
-def _is_array_like(x: Any) -> bool:
+def _is_array_like(x: object) -> bool:
     if isinstance(x, Tracked | list | tuple | range | int | float | complex):
         return True
     return hasattr(x, "__array__") and getattr(x, "__array_ufunc__", True) is not None
 
 
-def _binary(name: str, ufunc: Any, swap: bool) -> Callable[[Any, Any], Any]:
+def _binary(name: str, ufunc: np.ufunc, swap: bool) -> Callable[[Any, Any], Any]:
     python_operator = getattr(operator, f"__{name}__")
     primitive = on_operands(ufunc)
 
-    def general(self: Any, other: Any) -> Any:
+    def general(self: Tracked, other: object) -> Any:
         if type(other) not in _SIMPLE and not _is_array_like(other):
             stand_in = adapted(other)
             if stand_in is other:
@@ -72,7 +73,7 @@ def _binary(name: str, ufunc: Any, swap: bool) -> Callable[[Any, Any], Any]:
             return python_arithmetic(python_operator, ufunc, *inputs)
         return call_ufunc(ufunc, "__call__", inputs, {})
 
-    def on_array(self: Any, other: Any) -> Any:
+    def on_array(self: TrackedArray, other: object) -> Any:
         # A short cut past the general dispatch, for the commonest case.
         if type(other) in _SIMPLE and type(self.storage.value) is Instruction:
             assert primitive is not None
@@ -90,15 +91,15 @@ def _binary(name: str, ufunc: Any, swap: bool) -> Callable[[Any, Any], Any]:
 
 
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
-    def update(self: Any, other: Any) -> Any:
+    def update(self: TrackedArray, other: object) -> Any:
         result = getattr(self, f"__{name}__")(other)
         return result if result is NotImplemented else deliver(result, self)
 
     return update
 
 
-def _unary(name: str, ufunc: Any) -> Callable[[Any], Any]:
-    def apply(self: Any) -> Any:
+def _unary(name: str, ufunc: np.ufunc) -> Callable[[Any], Any]:
+    def apply(self: Tracked) -> Any:
         if type(self) is TrackedNumber:
             return python_arithmetic(getattr(operator, name), ufunc, self)
         return call_ufunc(ufunc, "__call__", (self,), {})
@@ -119,12 +120,20 @@ method("__rdivmod__")(lambda self, other: (other // self, other % self))
 
 
 @method()
-def __array_ufunc__(self: Any, ufunc: Any, how: str, *inputs: Any, **kwargs: Any) -> Any:
+def __array_ufunc__(
+    self: Tracked, ufunc: np.ufunc, how: str, *inputs: object, **kwargs: object
+) -> Any:
     return call_ufunc(ufunc, how, inputs, kwargs)
 
 
 @method()
-def __array_function__(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+def __array_function__(
+    self: Tracked,
+    function: Callable[..., Any],
+    types: object,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> Any:
     if status((args, kwargs)) < CONSTANT:  # this value is inside a container such as a deque
         args = [list(x) if _is_other_container(x) else x for x in args]
         if status(args) < CONSTANT:
@@ -132,11 +141,11 @@ def __array_function__(self: Any, function: Any, types: Any, args: Any, kwargs: 
     return call_function(function, args, kwargs)
 
 
-def _is_other_container(x: Any) -> bool:
+def _is_other_container(x: object) -> bool:
     return hasattr(x, "__len__") and hasattr(x, "__iter__") and not isinstance(x, str | np.ndarray)
 
 
-def _array(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+def _array(self: Tracked, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
     return np.array(plain(self, "converting to a plain array"), dtype, copy=copy)
 
 
@@ -166,26 +175,26 @@ method("__getitem__")(get_item)
 TrackedReal.__iter__ = None  # type: ignore[attr-defined]
 
 
-def _only_element(x: Any) -> Any:
+def _only_element(x: Tracked) -> Value:
     return layout.reshape_to(operand(x), ())
 
 
 @method()
-def __bool__(self: Any) -> bool:
+def __bool__(self: Tracked) -> bool:
     return decide(_only_element(self)) if self.size == 1 else bool(self.peek())
 
 
 @method()
-def __int__(self: Any) -> int:
+def __int__(self: Tracked) -> int:
     whole = python_result(int, self)
     pin(cast(_only_element(self), INDEX) if abs(whole) < 2**62 else _only_element(self))
     return int(whole)
 
 
 @method()
-def __index__(self: Any) -> int:
+def __index__(self: Tracked) -> int:
     operator.index(self.peek())  # raises for a float
-    return int(self)
+    return __int__(self)
 
 
 method("__float__")(lambda self: float(plain(self, "converting to a plain float")))
@@ -197,12 +206,12 @@ method("__format__")(lambda self, spec: format(self.peek(), spec))
 
 
 @method()
-def __reduce_ex__(self: Any, protocol: int) -> Any:
+def __reduce_ex__(self: Tracked, protocol: int) -> tuple[object, ...]:
     return operator.getitem, ((plain(self, "pickling"),), 0)
 
 
 @method("__copy__", "__deepcopy__")
-def _copy(self: Any, memo: Any = None) -> Any:
+def _copy(self: Tracked, memo: object = None) -> Any:
     return (
         wrap(layout.copy(self.node, order="K"))
         if type(self) is TrackedArray and self.shape
@@ -210,5 +219,5 @@ def _copy(self: Any, memo: Any = None) -> Any:
     )
 
 
-def _copy_scalar(x: Any) -> Any:
+def _copy_scalar(x: Tracked) -> Any:
     return as_tracked_array(get_item(x, ())) if type(x) is TrackedArray else x

@@ -18,8 +18,8 @@ GENERATORS = (
     np.random.SeedSequence,
     random.Random,
 )
-NUMPY_GLOBAL: Any = np.random.rand.__self__  # type: ignore[attr-defined]
-PYTHON_GLOBAL: Any = random.seed.__self__  # type: ignore[attr-defined]
+NUMPY_GLOBAL: np.random.RandomState = np.random.rand.__self__  # type: ignore[attr-defined]
+PYTHON_GLOBAL: random.Random = random.seed.__self__  # type: ignore[attr-defined]
 
 
 class Generators:
@@ -37,12 +37,12 @@ def _outermost() -> Generators:
     return Generators() if recording is None else recording.chain()[-1].states.of(Generators)
 
 
-def is_fixed(seed: Any) -> bool:
+def is_fixed(seed: object) -> bool:
     """Whether every run of the function would draw the same numbers from `seed`."""
     return id(seed) in _outermost().seeded if isinstance(seed, GENERATORS) else seed is not None
 
 
-def note_seed(generator: Any, seed: Any) -> None:
+def note_seed(generator: object, seed: object) -> None:
     if is_fixed(seed):
         _outermost().seeded[id(generator)] = generator
     else:
@@ -51,17 +51,17 @@ def note_seed(generator: Any, seed: Any) -> None:
             use_once()
 
 
-def note_unseeded(generator: Any) -> None:
+def note_unseeded(generator: object) -> None:
     """Keep alive a generator made from fresh entropy: replays may as well go on drawing from it."""
     _outermost().unseeded.append(generator)
 
 
-def note_draw(seed: Any) -> None:
+def note_draw(seed: object) -> None:
     if not is_fixed(seed):
         use_once()
 
 
-def note_generators(arguments: Iterable[Any]) -> None:
+def note_generators(arguments: Iterable[object]) -> None:
     """Code that is not rewritten is taken to draw from any generator that it is given."""
     for x in arguments:
         if issubclass(type(x), GENERATORS):
@@ -77,17 +77,17 @@ def tracked_parameter_error(name: str) -> DispatchADError:
     )
 
 
-def _global_state(generator: Any) -> Any:
+def _global_state(generator: Any) -> object:
     return generator.getstate() if generator is PYTHON_GLOBAL else flat(generator.get_state(False))
 
 
-def flat(state: Any) -> Any:
+def flat(state: object) -> object:
     if isinstance(state, dict):
         return [flat(part) for part in state.values()]
     return state.tobytes() if isinstance(state, np.ndarray) else state
 
 
-def check_global(generator: Any) -> None:
+def check_global(generator: object) -> None:
     """Look for draws that a global generator has served since the recording began."""
     before = _outermost().global_states.get(id(generator))
     if before is not None and not is_fixed(generator) and before != _global_state(generator):
@@ -95,7 +95,7 @@ def check_global(generator: Any) -> None:
 
 
 @contextlib.contextmanager
-def accounted_for(generator: Any) -> Iterator[None]:
+def accounted_for(generator: object) -> Iterator[None]:
     """Within the block, a draw from the global generator is one that replays will repeat."""
     if generator is NUMPY_GLOBAL:
         check_global(generator)

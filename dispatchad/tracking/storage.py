@@ -10,7 +10,7 @@ import numpy as np
 
 from dispatchad.cpython import other_references
 from dispatchad.errors import UntrackedError
-from dispatchad.ir import Instruction, Shape, Value, refuse
+from dispatchad.ir import Array, Instruction, Params, Shape, Value, refuse
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.nesting import outlived
 from dispatchad.primitives import indexing
@@ -19,7 +19,7 @@ from dispatchad.primitives.operation import Operation
 from dispatchad.primitives.region import Region
 
 # How a view is derived from its storage: functions of it, each with its parameters.
-Steps: TypeAlias = tuple[tuple[Callable[..., Value], dict[str, Any]], ...]
+Steps: TypeAlias = tuple[tuple[Callable[..., Value], Params], ...]
 
 
 def follow(value: Value, steps: Steps) -> Value:
@@ -28,12 +28,17 @@ def follow(value: Value, steps: Steps) -> Value:
     return value
 
 
-def numbers_of(value: Value, steps: Steps) -> Any:
+def numbers_of(value: Value, steps: Steps) -> Array:
     """What `follow` gives, as a plain array and without recording."""
     value = np.asarray(concrete(value))
     for step, params in steps:
         if step is take_at:
-            value = value[(..., int(concrete(params["index"])), *[slice(None)] * params["after"])]
+            key: tuple[Any, ...] = (
+                ...,
+                int(concrete(params["index"])),
+                *[slice(None)] * params["after"],
+            )
+            value = value[key]
         elif step is indexing.read:
             value = value[params["at"].key]  # a view even where it has no axes
         else:
@@ -54,11 +59,11 @@ def with_region(steps: Steps, at: Region) -> Steps:
 
 
 @functools.lru_cache(maxsize=8)
-def _numbering(size: int) -> Any:
+def _numbering(size: int) -> Array:
     return np.arange(size)
 
 
-def positions(shape: Shape, steps: Steps) -> Any:
+def positions(shape: Shape, steps: Steps) -> Value:
     """Where each element of a view lies in its storage, counted in C order."""
     return follow(_numbering(math.prod(shape)).reshape(shape), steps)
 

@@ -2,11 +2,12 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import INDEX, Instruction, Shape, Value, dtype_of, shape_of
+from dispatchad.ir import INDEX, DType, Instruction, Shape, Value, dtype_of, shape_of
 from dispatchad.ir.devices import is_jax_array
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.nesting import outlived
@@ -29,7 +30,7 @@ _NOT_AN_INDEX = (
 )
 
 
-def _is_basic(part: Any) -> bool:
+def _is_basic(part: object) -> bool:
     kind = type(part)
     return kind is slice or kind is int or part is None or part is ...
 
@@ -49,7 +50,7 @@ def _index_part(part: Any) -> Any:
     return value
 
 
-def _parts(key: Any, ndim: int) -> list[Any]:
+def _parts(key: object, ndim: int) -> list[Any]:
     """The parts of `key`, padded to use every axis. An ellipsis is left as a marker."""
     parts = [_index_part(part) for part in (key if isinstance(key, tuple) else (key,))]
     used, ellipses = 0, []
@@ -69,7 +70,7 @@ def _parts(key: Any, ndim: int) -> list[Any]:
     return parts
 
 
-def _out_of_bounds(index: Any, axis: int, size: int) -> IndexError:
+def _out_of_bounds(index: int, axis: int, size: int) -> IndexError:
     return IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
 
 
@@ -113,10 +114,11 @@ def in_range(index: Value, size: int, axis: int = 0) -> Value:
 class _Advanced:
     """An index with arrays in it, as a basic index followed by one `take` on adjacent axes."""
 
+    indices: Value  # flat positions along `axes`
+
     def __init__(self, shape: Shape, parts: list[Any]) -> None:
-        self.basic: list[Any] = []
+        self.basic: list[slice | None] = []
         self.axes: list[int] = []  # those of the basic view that the arrays address
-        self.indices: Value = None
         self._axis = 0
         for part in parts:
             self._add(part, shape)
@@ -140,13 +142,13 @@ class _Advanced:
                 f"that of the axes is {extent}"
             )
         index = true_positions(part) if is_mask else in_range(part, extent[0], self._axis)
-        self.axes += range(len(self.basic), len(self.basic) + max(count, 1))
-        self.basic += [_EVERYTHING] * count or [None]
-        self._axis += count
-        if self.indices is not None:
+        if self.axes:
             _check_broadcast(self.indices, index)
             index = self.indices * math.prod(extent) + index
         self.indices = index
+        self.axes += range(len(self.basic), len(self.basic) + max(count, 1))
+        self.basic.extend([_EVERYTHING] * count if count else [None])
+        self._axis += count
 
     def select(self, value: Value) -> Value:
         """Apply the arrays to the value of the basic view."""
@@ -179,7 +181,7 @@ def _check_broadcast(a: Value, b: Value) -> None:
         ) from None
 
 
-def _is_computed_integer(part: Any) -> bool:
+def _is_computed_integer(part: object) -> bool:
     return type(part) is Instruction and not part.shape and part.dtype.kind in "iu"
 
 
@@ -204,7 +206,7 @@ def _sliced(x: TrackedArray, key: tuple[slice, ...]) -> TrackedArray:
     return TrackedArray(x.storage, steps, at.shape, x.writeable)
 
 
-def get_item(x: Any, key: Any) -> Any:
+def get_item(x: object, key: object) -> Any:
     if type(x) is not TrackedArray:
         return get_item(as_tracked_array(x), key)
     if type(key) is int and len(x.shape) == 1 and not x.steps and 0 <= key < x.shape[0]:
@@ -225,7 +227,7 @@ def get_item(x: Any, key: Any) -> Any:
     return advanced.laid_out(advanced.select(operand(_basic_view(x, advanced.basic))))
 
 
-def _has_ellipsis(parts: list[Any]) -> bool:
+def _has_ellipsis(parts: Sequence[object]) -> bool:
     return any(part is ... for part in parts)
 
 
@@ -243,7 +245,7 @@ def _computed_view(x: TrackedArray, parts: list[Any]) -> TrackedArray:
     return view
 
 
-def fitted(value: Any, shape: Shape, dtype: np.dtype[Any]) -> Value:
+def fitted(value: object, shape: Shape, dtype: DType) -> Value:
     """`value` cast and broadcast as an assignment would."""
     new = cast(outlived(operand(value)), dtype)
     if new.shape == shape:
@@ -262,7 +264,7 @@ def _check_writeable(x: TrackedArray) -> None:
         raise ValueError("assignment destination is read-only")
 
 
-def assign(x: TrackedArray, value: Any) -> None:
+def assign(x: TrackedArray, value: object) -> None:
     """`x[...] = value`."""
     _check_writeable(x)
     if type(value) is TrackedArray and value.storage is x.storage and value.steps == x.steps:
@@ -271,7 +273,7 @@ def assign(x: TrackedArray, value: Any) -> None:
     x.storage.write(x.steps, new if x.steps else as_mutable(new))
 
 
-def set_item(x: TrackedArray, key: Any, value: Any) -> None:
+def set_item(x: TrackedArray, key: object, value: object) -> None:
     parts = _parts(key, len(x.shape))
     if all(map(_is_basic, parts)):
         assign(_basic_view(x, parts), value)
@@ -291,7 +293,7 @@ def _is_mask(parts: list[Any], shape: Shape) -> bool:
     return rest_is_whole and mask.shape == shape[: len(mask.shape)]
 
 
-def scatter_into(x: TrackedArray, key: Any, value: Any, primitive: Operation) -> None:
+def scatter_into(x: TrackedArray, key: object, value: object, primitive: Operation) -> None:
     """Set, or add to, `x[key]` one element at a time."""
     _check_writeable(x)
     parts = _parts(key, len(x.shape))

@@ -1,11 +1,11 @@
 """The objects that the user's function sees. `protocols` gives them NumPy's behaviour."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Shape, Value
+from dispatchad.ir import Array, DType, Instruction, Shape, Value
 from dispatchad.ir.devices import Resident
 from dispatchad.ir.instruction import concrete
 from dispatchad.tracking.storage import Steps, Storage, follow, numbers_of, take_at
@@ -20,9 +20,15 @@ class Tracked:
     __slots__ = ()
     __array_priority__ = 1000.0
     __pandas_priority__ = 5000
-    node: Value
-    shape: Shape
-    dtype: np.dtype[Any]
+
+    if TYPE_CHECKING:  # each subclass has these, as slots or as properties
+
+        @property
+        def node(self) -> Value: ...
+        @property
+        def shape(self) -> Shape: ...
+        @property
+        def dtype(self) -> DType: ...
 
     def peek(self) -> Any:
         """The numbers behind this value, with no guard: for printing only."""
@@ -45,18 +51,18 @@ class TrackedReal(Tracked):
     """A NumPy scalar whose derivative is being followed."""
 
     __slots__ = ("node",)
+    node: Value
     shape: Shape = ()
 
     def __init__(self, node: Value) -> None:
         self.node = node
 
     @property
-    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
-        dtype: np.dtype[Any] = self.node.dtype
-        return dtype
+    def dtype(self) -> DType:
+        return self.node.dtype
 
     @property  # type: ignore[misc]
-    def __class__(self) -> Any:
+    def __class__(self) -> type[Any]:
         return self.node.dtype.type
 
 
@@ -69,7 +75,7 @@ class TrackedNumber(TrackedReal):
         return concrete(self.node).item()
 
     @property  # type: ignore[misc]
-    def __class__(self) -> Any:
+    def __class__(self) -> type[Any]:
         return type(self.peek())
 
 
@@ -77,6 +83,8 @@ class TrackedArray(Tracked):
     """A NumPy array whose derivative is being followed: a view of a `Storage`."""
 
     __slots__ = ("__weakref__", "_read", "_read_from", "shape", "steps", "storage", "writeable")
+    shape: Shape
+    _read: Value  # the view's content, for as long as the storage holds `_read_from`
 
     def __init__(
         self, storage: Storage, steps: Steps, shape: Shape, writeable: bool = True
@@ -85,8 +93,7 @@ class TrackedArray(Tracked):
         self.steps = steps
         self.shape = shape
         self.writeable = writeable
-        self._read: Value = None
-        self._read_from: Value = None
+        self._read_from: Instruction | None = None
 
     @property
     def node(self) -> Value:
@@ -107,14 +114,14 @@ class TrackedArray(Tracked):
         return self._read
 
     @property
-    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
-        dtype: np.dtype[Any] = self.storage.value.dtype
+    def dtype(self) -> DType:
+        dtype = self.storage.value.dtype
         return self.outline().dtype if dtype.kind == "c" and self.steps else dtype
 
-    def peek(self) -> Any:
+    def peek(self) -> Array:
         return numbers_of(self.storage.value, self.steps)
 
-    def outline(self) -> Any:
+    def outline(self) -> Array:
         stored = getattr(self.storage.value, "value", None)
         return numbers_of(stored.outline(), self.steps) if type(stored) is Resident else self.peek()
 
@@ -123,11 +130,11 @@ class TrackedArray(Tracked):
         return TrackedArray(self.storage, self.steps + steps, shape, self.writeable and writeable)
 
     @property  # type: ignore[misc]
-    def __class__(self) -> Any:
+    def __class__(self) -> type[Any]:
         return np.ndarray
 
 
-def _computed_position(steps: Steps) -> Value:
+def _computed_position(steps: Steps) -> Instruction | None:
     for step, params in steps:
         if step is take_at and type(params["index"]) is Instruction:
             return params["index"]

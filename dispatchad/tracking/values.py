@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import NoRuleError
-from dispatchad.ir import Instruction, Value, current_recording, dtype_of, refuse, shape_of
+from dispatchad.ir import (
+    Array,
+    Instruction,
+    Shape,
+    Value,
+    current_recording,
+    dtype_of,
+    refuse,
+    shape_of,
+)
 from dispatchad.ir.devices import is_device_array, on_host
 from dispatchad.ir.forgetting import LARGEST_COUNTED
 from dispatchad.primitives.arithmetic import cast
@@ -49,7 +58,7 @@ def constant(array: Any) -> Any:
     return TrackedArray(Storage(array), (), array.shape)
 
 
-def as_tracked_array(x: Any) -> Any:
+def as_tracked_array(x: object) -> Any:
     """`x` if it is a tracked array, else a new one with its content."""
     if type(x) is TrackedArray:
         return x
@@ -58,7 +67,7 @@ def as_tracked_array(x: Any) -> Any:
     return TrackedArray(Storage(value), (), value.shape)
 
 
-def snapshot(array: Any) -> Any:
+def snapshot(array: Array) -> Array:
     """A copy for the tape to keep, as the user may overwrite `array`: one per content."""
     recording = current_recording()
     if recording is None or array.size < _NEVER_SHARED:
@@ -78,17 +87,17 @@ def operand(x: Any) -> Value:
         node = x.node
         return node if type(node) is Instruction else operand(node)
     if kind in PYTHON_NUMBERS:
-        return x
+        return x  # type: ignore[no-any-return]
     if isinstance(x, Tracked):
         return x.node
     if isinstance(x, np.number | np.bool_):
-        return x
+        return x  # type: ignore[return-value]  # a NumPy scalar counts as an array
     if isinstance(x, list | tuple):
         return _assemble(x)
     return _array_operand(x)
 
 
-def strong_operand(x: Any) -> Value:
+def strong_operand(x: object) -> Value:
     """As `operand`, but the result always has a shape and a dtype."""
     value = operand(x)
     return _numbers(value)[()] if type(value) in PYTHON_NUMBERS else value
@@ -109,7 +118,7 @@ def _captured(array: Any) -> Instruction | None:
     return known[id(array)][0]
 
 
-def _array_operand(x: Any) -> Value:
+def _array_operand(x: object) -> Value:
     if type(x) is not np.ndarray and isinstance(x, np.ndarray) and type(x) is not np.memmap:
         raise refuse(
             NoRuleError(
@@ -131,7 +140,7 @@ def _array_operand(x: Any) -> Value:
     return snapshot(array) if array.ndim else array[()]
 
 
-def _assemble(items: Sequence[Any]) -> Value:
+def _assemble(items: Sequence[object]) -> Value:
     if set(map(type, items)) <= PYTHON_NUMBERS:
         return _numbers(items)
     pieces = common_dtype([strong_operand(item) for item in items])
@@ -144,7 +153,7 @@ def _assemble(items: Sequence[Any]) -> Value:
     return stack(pieces, -1 - len(shape))
 
 
-def _numbers(numbers: Any) -> Any:
+def _numbers(numbers: object) -> Array:
     array = np.array(numbers)
     return array.astype(float) if array.dtype.kind == "O" else array  # ints beyond 64 bits
 
@@ -158,6 +167,6 @@ def common_dtype(values: Sequence[Value]) -> list[Value]:
     return [cast(value, dtype) for value in values]
 
 
-def shape_like(x: Any) -> tuple[int, ...]:
+def shape_like(x: object) -> Shape:
     """The shape that NumPy would give `x`."""
     return x.shape if hasattr(x, "shape") else shape_of(operand(x))

@@ -4,7 +4,7 @@ import functools
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from dispatchad.cpython import other_references
 from dispatchad.ir import Recording, current_recording
 from dispatchad.tracking.assumptions import Assumption, Inputs
 
-_UNBOUND: Any = object()
+_UNBOUND = object()
 _GONE = object()
 _NUMBERS = (int, float, complex, str, bool)
 _NAMES: weakref.WeakKeyDictionary[types.CodeType, frozenset[str]] = weakref.WeakKeyDictionary()
@@ -41,7 +41,7 @@ def _reads() -> _Reads | None:
     return recording.states.of(_Reads)
 
 
-def _remembered(value: Any) -> Callable[[], Any]:
+def _remembered(value: object) -> Callable[[], object]:
     """What gives `value` back. A reference to an array would stand in the way of its promotion."""
     if type(value) is not np.ndarray:
         return lambda: value
@@ -49,14 +49,14 @@ def _remembered(value: Any) -> Callable[[], Any]:
     return lambda: _GONE if reference() is None else reference()
 
 
-def _content(cell: types.CellType) -> Any:
+def _content(cell: types.CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:  # its variable has not been assigned
         return _UNBOUND
 
 
-def _reader(holder: Any, name: str) -> Callable[[], Any]:
+def _reader(holder: object, name: str) -> Callable[[], object]:
     if type(holder) is dict:
         return functools.partial(holder.get, name, _UNBOUND)
     if type(holder) is types.CellType:
@@ -74,7 +74,7 @@ def _names_in(code: types.CodeType) -> frozenset[str]:
     return names
 
 
-def watch_function(function: Any) -> None:
+def watch_function(function: Callable[..., object]) -> None:
     """Note the globals and closure variables of a function that is about to run."""
     reads = _reads()
     if reads is None:
@@ -87,7 +87,7 @@ def watch_function(function: Any) -> None:
             reads.note(function.__globals__, name)
 
 
-def watch_method(owner: Any, function: Any) -> None:
+def watch_method(owner: object, function: object) -> None:
     """Note the attributes of `owner` that a method may read, even if it cannot be rewritten."""
     reads = _reads()
     if reads is not None and isinstance(function, types.FunctionType):
@@ -95,7 +95,7 @@ def watch_method(owner: Any, function: Any) -> None:
             watch_attribute(owner, name)
 
 
-def watch_attribute(owner: Any, name: str) -> None:
+def watch_attribute(owner: object, name: str) -> None:
     reads = _reads()
     if reads is None:
         return
@@ -148,5 +148,5 @@ def bindings_read(recording: Recording) -> list[Binding]:
     return found
 
 
-def _equal(a: Any, b: Any) -> bool:
+def _equal(a: object, b: object) -> bool:
     return type(a) is type(b) and repr(a) == repr(b)

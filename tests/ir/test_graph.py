@@ -9,7 +9,7 @@ from dispatchad.ir.loop import Loop, record_loop
 from dispatchad.ir.verifier import MalformedGraphError
 from dispatchad.primitives import ufuncs
 from dispatchad.transforms.autodiff.seedings import BlockShape, Units
-from dispatchad.transforms.program import derivative_of
+from dispatchad.transforms.pipeline import derivative_of
 
 FLOAT = np.dtype(float)
 HESSIAN = (Units(True, BlockShape.LIKE_INPUT), Units(False, BlockShape.MATRIX))

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from dispatchad.backends.choice import JaxBackend
 from dispatchad.backends.jax.recording import DeviceRecording
-from dispatchad.backends.jax.running import JaxRunner, Program
+from dispatchad.backends.jax.running import JaxRunner, PreparedGraph
 from dispatchad.backends.jax.sites import site_of
 from dispatchad.backends.protocol import Backend, Runner
 from dispatchad.ir import DType, Graph, Recording, Shape
@@ -27,7 +27,7 @@ class XlaBackend(Backend):
 
     def build(self, graph: Graph, once: bool = False) -> Callable[[], Runner]:
         """XLA compiles at the first run, which shows where the inputs are; with `once`, never."""
-        return functools.partial(JaxRunner, Program(graph, once, self._choice), self.fits)
+        return functools.partial(JaxRunner, PreparedGraph(graph, once, self._choice), self.fits)
 
     def owns(self, x: object) -> bool:
         return is_device_array(x)
@@ -35,8 +35,7 @@ class XlaBackend(Backend):
     def place(self, x: ArrayLike, beside: jax.Array) -> jax.Array:
         site = site_of([beside])
         with site.working():
-            placed: jax.Array = site.put(x)
-        return placed
+            return site.put(x)
 
     def zeros(self, shape: Shape, dtype: DType, beside: jax.Array) -> jax.Array:
         site = site_of([beside])

@@ -25,7 +25,7 @@ from dispatchad.ir.graph import split
 from dispatchad.ir.loop import Loop
 from dispatchad.ir.walks import looked_up
 
-_Carried = tuple[Any, Flag, list[jax.Array]]  # the counter, the flag and the state
+_Carried = tuple[jax.Array, Flag, list[jax.Array]]  # the counter, the flag and the state
 _Emitted = tuple[list[jax.Array], list[list[jax.Array]]]  # the stacks' items, and deferred terms
 
 
@@ -49,7 +49,12 @@ def _(loop: Loop, operands: list[jax.Array], uploads: Uploads) -> Traced:
         )
         return carried, (outputs[size:], list(updates.terms.values()))
 
-    start: _Carried = (INDEX.type(0), jnp.asarray(True) if loop.can_fail else None, operands[:size])
+    # A NumPy scalar, which `scan` makes an array of.
+    start: tuple[Any, Flag, list[jax.Array]] = (
+        INDEX.type(0),
+        jnp.asarray(True) if loop.can_fail else None,
+        operands[:size],
+    )
     (_, held, state), (stacks, terms) = lax.scan(step, start, length=loop.count)
     updates.add_terms(state, terms)
     return state + stacks, held

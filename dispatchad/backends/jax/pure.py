@@ -1,11 +1,11 @@
 """A graph as a function that JAX's own transformations can trace."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from dispatchad.backends.jax.fences import fenced
 from dispatchad.backends.jax.pieces import Piece, chained, cut
@@ -25,8 +25,8 @@ class PureFunction:
             constants = {id(x): x for piece in self._pieces for x in piece.constants}
             self._uploads = {key: jnp.array(x) for key, x in constants.items()}
 
-    def __call__(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        run: Any = self._run
+    def __call__(self, inputs: Sequence[ArrayLike]) -> Sequence[jax.Array]:
+        run: Callable[..., Sequence[jax.Array]] = self._run
         if not jax.enable_x64.value:
             run = functools.partial(call_in_x64, run)
         with jax.enable_x64(True):
@@ -39,14 +39,16 @@ class PureFunction:
             with jax.sharding.use_abstract_mesh(explicit):
                 return list(jax.sharding.auto_axes(run, out_sharding=jax.P())(*arrays))
 
-    def _run(self, *arrays: Any) -> Sequence[Any]:
+    def _run(self, *arrays: jax.Array) -> Sequence[jax.Array]:
         """Takes the graph's inputs, then its large constants."""
         count = len(self._graph.inputs)
         constants = dict(zip(self._uploads, arrays[count:], strict=True))
 
-        def call(piece: Piece, reads: list[Any]) -> Any:
+        def call(piece: Piece, reads: list[jax.Array]) -> Sequence[jax.Array]:
             given = [*reads, *[constants[id(x)] for x in piece.constants]]
-            compute = functools.partial(self._jitted[piece], *given)
+            compute: Callable[[], Sequence[jax.Array]] = functools.partial(
+                self._jitted[piece], *given
+            )
             if len(self._pieces) == 1:
                 return compute()
             # The caller's `jit` would otherwise compile all the pieces as one.

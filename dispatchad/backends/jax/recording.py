@@ -1,7 +1,7 @@
 """A recording whose arrays stay on their device, and are computed one operation at a time."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,18 @@ import numpy as np
 from dispatchad.backends.jax import windows
 from dispatchad.backends.jax.forms import apply, form_of
 from dispatchad.backends.jax.sites import Site
-from dispatchad.ir import Instruction, Operand, Primitive, Recording, Shape, Tape, Value
+from dispatchad.ir import (
+    Array,
+    DType,
+    Instruction,
+    Operand,
+    Params,
+    Primitive,
+    Recording,
+    Shape,
+    Tape,
+    Value,
+)
 from dispatchad.ir.devices import Resident, is_device_array, is_within_reach
 from dispatchad.ir.instruction import concrete, held, without_hints
 from dispatchad.primitives import arithmetic, indexing, layout
@@ -18,7 +29,7 @@ from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.tracking.conditions import errors_raise
 
 _UNCHANGING = (arithmetic.stop_gradient, arithmetic.with_slope_of)
-_WINDOWS: dict[Any, Callable[..., Any]] = {
+_WINDOWS: dict[Primitive, Callable[..., jax.Array]] = {
     indexing.read: windows.read,
     indexing.update: windows.update,
 }
@@ -33,29 +44,25 @@ class DeviceRecording(Recording):
     def __init__(self, site: Site) -> None:
         super().__init__(kept=True)
         self.site: Site = site
-        self._uploads: dict[int, tuple[Any, Any]] = {}
+        self._uploads: dict[int, tuple[Array, jax.Array]] = {}
 
-    def add_input(
-        self, shape: Shape, dtype: np.dtype[Any], active: bool, value: Any = None
-    ) -> Instruction:
+    def add_input(self, shape: Shape, dtype: DType, active: bool, value: Any = None) -> Instruction:
         if is_device_array(value):
             with self.site.working():
                 value = _kept(self.site.put(value, is_data=not active))
         return super().add_input(shape, dtype, active, value)
 
-    def placed(self, x: Value) -> Any:
+    def placed(self, x: Value) -> jax.Array:
         """The numbers of `x` as a `jax.Array`."""
         with self.site.working():
             return self.site.put(held(x))
 
-    def record_pair(self, primitive: Any, a: Operand, b: Operand) -> Value:
+    def record_pair(self, primitive: Primitive, a: Operand, b: Operand) -> Value:
         if _is_resident(a) or _is_resident(b):
             return self.record(primitive, (a, b), {})
         return super().record_pair(primitive, a, b)
 
-    def record(
-        self, primitive: Any, operands: tuple[Operand, ...], params: dict[str, Any]
-    ) -> Value:
+    def record(self, primitive: Primitive, operands: tuple[Operand, ...], params: Params) -> Value:
         if not any(map(_is_resident, operands)):
             return super().record(primitive, operands, params)
         stand_in = Primitive(
@@ -65,12 +72,15 @@ class DeviceRecording(Recording):
         )
         stand_in.differentiable = primitive.differentiable
         entry = super().record(stand_in, operands, params)
+        assert type(entry) is Instruction
         entry.primitive = primitive
         return entry
 
-    def _value(self, primitive: Any, operands: Sequence[Value], params: dict[str, Any]) -> Any:
-        """From the device if it can. Where an operation may have failed, NumPy has the say."""
-        first = _stored(operands[0])
+    def _value(
+        self, primitive: Primitive, operands: Sequence[Operand], params: Params
+    ) -> Array | Resident:
+        """From the device if it can. NumPy repeats an operation that may have failed."""
+        first: Resident = _stored(operands[0])
         if primitive in _UNCHANGING:
             return first
         if primitive is layout.copy:
@@ -86,7 +96,9 @@ class DeviceRecording(Recording):
                     raise
         return primitive.evaluate(*map(concrete, operands), **params)
 
-    def _on_device(self, primitive: Any, operands: Sequence[Value], params: Any) -> Any:
+    def _on_device(
+        self, primitive: Primitive, operands: Sequence[Operand], params: Params
+    ) -> jax.Array | None:
         params = without_hints(params)
         shape, dtype = primitive.infer(*operands, **params)
         dtypes = (
@@ -106,10 +118,10 @@ class DeviceRecording(Recording):
                 return None
             return result
 
-    def _operand(self, x: Value, dtype: np.dtype[Any] | None) -> Any:
+    def _operand(self, x: Operand, dtype: DType | None) -> jax.Array:
         """`x` on the device, in the dtype that NumPy would compute in."""
         if _is_resident(x):
-            array = x.value.array
+            array: jax.Array = x.value.array
         elif type(x) is np.ndarray:  # the tape's own copy, which never changes
             if id(x) not in self._uploads:
                 self._uploads[id(x)] = (x, self.site.put(x))
@@ -123,25 +135,27 @@ class DeviceRecording(Recording):
         self._uploads = {}
 
 
-def _stored(x: Value) -> Any:
+def _stored(x: Operand) -> Any:
     return x.value if type(x) is Instruction else x
 
 
-def _is_resident(x: Value) -> bool:
+def _is_resident(x: Operand) -> TypeGuard[Instruction]:
     return type(x) is Instruction and type(x.value) is Resident
 
 
-def _kept(array: Any, order: Shape | None = None) -> Any:
+def _kept(array: jax.Array, order: Shape | None = None) -> Array | Resident:
     return Resident(array, order) if array.shape else jax.device_get(array)[()]
 
 
-def _suits_device(primitive: Any, operands: Sequence[Value]) -> bool:
+def _suits_device(primitive: Primitive, operands: Sequence[Operand]) -> bool:
     if primitive is arithmetic.power and primitive.dtypes(operands)[-1].kind == "i":
         return type(operands[1]) is int and operands[1] >= 0  # NumPy refuses a negative one
     return form_of(primitive) is not None
 
 
-def _memory_order(primitive: Any, values: Sequence[Any], params: dict[str, Any]) -> Shape | None:
+def _memory_order(
+    primitive: Primitive, values: Sequence[Array | Resident], params: Params
+) -> Shape | None:
     """How NumPy would lay out the result, which decides whether a later reshape is a view."""
     if all(len(getattr(x, "shape", ())) < 2 for x in values):
         return None
@@ -161,7 +175,7 @@ def _memory_order(primitive: Any, values: Sequence[Any], params: dict[str, Any])
     return tuple(sorted(range(model.ndim), key=lambda axis: -abs(model.strides[axis])))
 
 
-def _miniature(x: Any) -> Any:
-    if type(x) is Resident:
+def _miniature(x: Array | Resident) -> Array:
+    if isinstance(x, Resident):
         return x.outline(longest=2)
     return np.asarray(np.asarray(x)[(slice(2),) * np.ndim(x)])

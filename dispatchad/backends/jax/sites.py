@@ -1,9 +1,9 @@
-"""Where a program runs: on JAX's default device, on a chosen one, or across a mesh."""
+"""Where a graph runs: on JAX's default device, on a chosen one, or across a mesh."""
 
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -12,8 +12,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from dispatchad.backends.choice import JaxBackend
 from dispatchad.errors import BackendError, InputError
 from dispatchad.forks import after_fork
+from dispatchad.ir import Array
 from dispatchad.ir.devices import is_device_array, on_host
 
+# The name and length of each axis, the platform, and the devices' ids.
+_MeshDescription: TypeAlias = tuple[tuple[tuple[str, int], ...], str, tuple[int, ...]]
 # A smaller array in `args` is not worth spreading over a mesh.
 _SMALLEST_SPREAD = 1024
 _GPUS = ("gpu", "cuda")
@@ -33,11 +36,12 @@ def check_not_forked() -> None:
 class Site:
     """There is one for each device and mesh, so sites compare by identity."""
 
-    def __init__(self, device: Any = None, mesh: Any = None) -> None:
+    def __init__(self, device: jax.Device | None = None, mesh: Mesh | None = None) -> None:
         self.device, self.mesh = device, mesh
 
-    def split_along(self, axis: int | None) -> Any:
+    def split_along(self, axis: int | None) -> NamedSharding:
         """The sharding that divides one axis among all the mesh's devices, or none."""
+        assert self.mesh is not None
         axes = () if axis is None else (*[None] * axis, self.mesh.axis_names)
         return NamedSharding(self.mesh, PartitionSpec(*axes))
 
@@ -54,21 +58,25 @@ class Site:
         ):
             yield
 
-    def put(self, x: Any, is_data: bool = False) -> Any:
+    def put(self, x: Any, is_data: bool = False) -> jax.Array:
         """`x` as an array here, under `working`. On a mesh, only data is not replicated."""
         if not is_device_array(x):
             x = np.array(x)  # on a CPU, JAX would share the memory, which may yet be written to
         if self.mesh is None:
             is_here = is_device_array(x) and (self.device is None or x.devices() == {self.device})
-            return x if is_here else jax.device_put(x, self.device)
+            placed: jax.Array = x if is_here else jax.device_put(x, self.device)
+            return placed
         sharding = self._sharding_for(x, is_data)
         if is_device_array(x) and x.sharding == sharding:
-            return x
-        if is_device_array(x) and (sharding.is_fully_addressable or not x.is_fully_addressable):
-            return jax.device_put(x, sharding)
-        return jax.make_array_from_callback(x.shape, sharding, on_host(x).__getitem__)
+            placed = x
+        elif is_device_array(x) and (sharding.is_fully_addressable or not x.is_fully_addressable):
+            placed = jax.device_put(x, sharding)
+        else:
+            placed = jax.make_array_from_callback(x.shape, sharding, on_host(x).__getitem__)
+        return placed
 
-    def _sharding_for(self, x: Any, is_data: bool) -> Any:
+    def _sharding_for(self, x: jax.Array | Array, is_data: bool) -> NamedSharding:
+        assert self.mesh is not None
         if not is_data:
             return self.split_along(None)
         own = getattr(x, "sharding", None)
@@ -77,9 +85,10 @@ class Site:
         is_large = x.size >= _SMALLEST_SPREAD or (own is not None and not own.is_fully_replicated)
         return self.split_along(0 if is_large and x.shape[0] % self.mesh.size == 0 else None)
 
-    def description(self) -> tuple[Any, Any]:
+    def description(self) -> tuple[str | None, _MeshDescription | None]:
         """Plain values from which `described` finds this site again."""
         if self.mesh is None:
+            assert self.device is not None
             place = jax.local_devices(backend=self.device.platform).index(self.device)
             return f"{self.device.platform}:{place}", None
         devices = list(self.mesh.devices.flat)
@@ -90,7 +99,7 @@ class Site:
 _site = functools.cache(Site)
 
 
-def _local_devices(platform: str) -> list[Any]:
+def _local_devices(platform: str) -> list[jax.Device]:
     try:
         return list(jax.local_devices(backend=platform))
     except RuntimeError as error:
@@ -100,7 +109,7 @@ def _local_devices(platform: str) -> list[Any]:
         raise BackendError(f"JAX finds no {platform!r} device here. {advice}") from error
 
 
-def on_device(device: Any) -> Site:
+def on_device(device: object) -> Site:
     if isinstance(device, jax.Device):
         if device.process_index != jax.process_index():
             raise BackendError(f"{device} belongs to another process; use a mesh to reach it")
@@ -114,14 +123,14 @@ def on_device(device: Any) -> Site:
     return _site(devices[int(number or 0)], None)
 
 
-def on_mesh(mesh: Any) -> Site:
+def on_mesh(mesh: object) -> Site:
     if not isinstance(mesh, Mesh) or mesh.empty:
         raise InputError(f"mesh must be a jax.sharding.Mesh with devices, not {mesh!r}")
     # Its axes become Auto: with Explicit ones, each operation would have to name its sharding.
     return _site(None, Mesh(mesh.devices, mesh.axis_names))
 
 
-def described(device: str | None, mesh: Any) -> Site:
+def described(device: str | None, mesh: _MeshDescription | None) -> Site:
     if mesh is None:
         return on_device(device)
     axes, platform, ids = mesh

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,7 @@ def trace(
     def arrays(values: Sequence[object]) -> list[jax.Array]:
         return [jnp.asarray(uploads.get(id(x), x)) for x in values]
 
-    def traced(entry: Instruction, operands: list[Any]) -> object:
+    def traced(entry: Instruction, operands: list[Operand]) -> object:
         if entry.primitive is result:
             return result(*operands, **entry.params)
         value, flag = (

@@ -7,13 +7,17 @@ fence that its next write waits for.
 
 import math
 from collections import Counter
-from typing import Any
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from dispatchad.backends.jax.fences import fenced
-from dispatchad.backends.jax.forms import FORMS, apply
+from dispatchad.backends.jax.forms import apply
+from dispatchad.backends.jax.forms.indexing import FORMS
+from dispatchad.backends.jax.forms.table import Unchecked
+from dispatchad.backends.jax.tracing import Flag
 from dispatchad.ir import Instruction, Value
 from dispatchad.ir.loop import Loop
 from dispatchad.primitives import indexing, windows
@@ -54,10 +58,10 @@ class Updates:
 
     def begin(self) -> None:
         """Start on an iteration."""
-        self.terms: dict[Instruction, list[Any]] = {}
-        self._all_read: Any = True
+        self.terms: dict[Instruction, list[jax.Array]] = {}
+        self._all_read: jax.Array | bool = True
 
-    def apply(self, entry: Instruction, operands: list[Any]) -> tuple[Any, Any]:
+    def apply(self, entry: Instruction, operands: list[jax.Array]) -> tuple[jax.Array, Flag]:
         if entry in self.deferred:
             self.terms[entry] = operands[1:]
             return operands[0], None
@@ -68,19 +72,22 @@ class Updates:
             return self._write(entry, *operands), None
         return apply(entry, operands)
 
-    def _fenced(self, read: Any, like: Any) -> Any:
+    def _fenced(self, read: Callable[[], jax.Array], like: Instruction | jax.Array) -> jax.Array:
         part, done = fenced(lambda: [read(), np.True_], [like, np.True_])
         self._all_read = done & self._all_read
         return part
 
-    def _write(self, entry: Instruction, base: Any, value: Any, *index: Any) -> Any:
+    def _write(
+        self, entry: Instruction, base: jax.Array, value: jax.Array, *index: jax.Array
+    ) -> jax.Array:
         if entry.primitive not in _ADDITIONS or any(x.size > 1 for x in index):
             return apply(entry, [base, jnp.where(self._all_read, value, 0), *index])[0]
-        read, write = map(FORMS.__getitem__, _ADDITIONS[entry.primitive])
+        forms: list[Unchecked] = [FORMS[name] for name in _ADDITIONS[entry.primitive]]
+        read, write = forms
         total = self._fenced(lambda: read(base, *index, **entry.params) + value, value)
         return write(base, jnp.where(self._all_read, total, 0), *index, **entry.params)
 
-    def add_terms(self, state: list[Any], stacks: list[list[Any]]) -> None:
+    def add_terms(self, state: list[jax.Array], stacks: list[list[jax.Array]]) -> None:
         """After the loop, given the stacked terms of each deferred addition."""
         for entry, (values, indices) in zip(self.terms, stacks, strict=True):
             position = self.deferred[entry]
@@ -92,8 +99,9 @@ def _additions(x: Instruction, y: Value, uses: Counter[int], count: int) -> list
     """The additions that lead from `x` to `y`, if nothing else happens to it on the way."""
     chain = []
     while y is not x:
-        is_addition = type(y) is Instruction and y.primitive is indexing.scatter_add
-        if not is_addition or uses[id(y)] > 1 or y.operands[2].shape:
+        if type(y) is not Instruction or y.primitive is not indexing.scatter_add:
+            return []
+        if uses[id(y)] > 1 or y.operands[2].shape:
             return []
         if count * math.prod(y.operands[1].shape) > 16 * max(count, math.prod(x.shape)):
             return []  # its terms would take too much room

@@ -2,10 +2,8 @@
 
 import math
 
-import numpy as np
-
 from dispatchad.backends.lowering import loops as loops  # it registers its lowering
-from dispatchad.backends.lowering.buffers import Buffer, View, constant_view, temporary, whole
+from dispatchad.backends.lowering.buffers import Buffer, View, temporary, whole
 from dispatchad.backends.lowering.instructions import Lowering
 from dispatchad.backends.lowering.steps import Lowered
 from dispatchad.ir import Graph
@@ -21,8 +19,7 @@ def lower(graph: Graph, for_vectors: bool = False) -> Lowered:
     lowering.views.update(zip(graph.inputs, inputs, strict=True))
     lowering.run()
     outputs: list[View] = []
-    for y in map(lowering.operand, graph.outputs):
-        view = y if type(y) is View else constant_view(np.asarray(y))
+    for view in map(lowering.view_of, graph.outputs):
         is_derivative = for_vectors and bool(outputs)
         if view.buffer.input >= 0 or (is_derivative and not _stands_alone(view, outputs)):
             view = lowering.copy(temporary(view.shape, view.dtype), view)

@@ -3,11 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, final
 
 import numpy as np
 
-from dispatchad.ir import Shape
+from dispatchad.ir import Array, DType, Shape
 from dispatchad.primitives.region import Region
 
 _CACHE_LINE = 64
@@ -18,7 +18,7 @@ class Buffer:
 
     __slots__ = ("constant", "dtype", "input", "size", "start")
 
-    def __init__(self, size: int, dtype: np.dtype[Any], constant: Any = None, input: int = -1):
+    def __init__(self, size: int, dtype: DType, constant: Array | None = None, input: int = -1):
         self.size = size
         self.dtype = dtype
         self.constant = constant
@@ -26,6 +26,7 @@ class Buffer:
         self.start = -1  # in bytes, once it has a place in the workspace
 
 
+@final
 class View(NamedTuple):
     """Offset and strides count elements."""
 
@@ -35,7 +36,7 @@ class View(NamedTuple):
     strides: Shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         return self.buffer.dtype
 
     def part(self, at: Region) -> "View":
@@ -92,7 +93,7 @@ class View(NamedTuple):
                 runs = runs[1:] if runs[0][0] == 1 else runs
         return View(self.buffer, self.offset, shape, tuple(strides[::-1]))
 
-    def array(self, workspace: Any) -> Any:
+    def array(self, workspace: Array) -> Array:
         """This view as an ndarray."""
         buffer, size = self.buffer, self.buffer.dtype.itemsize
         if 0 in self.shape:
@@ -115,11 +116,11 @@ def whole(buffer: Buffer, shape: Shape, first_axis_innermost: bool = False) -> V
     return View(buffer, 0, shape, tuple(strides))
 
 
-def temporary(shape: Shape, dtype: np.dtype[Any]) -> View:
+def temporary(shape: Shape, dtype: DType) -> View:
     return whole(Buffer(math.prod(shape), dtype), shape)
 
 
-def constant_view(array: Any, first_axis_innermost: bool = False) -> View:
+def constant_view(array: Array, first_axis_innermost: bool = False) -> View:
     stored = np.moveaxis(array, 0, -1) if first_axis_innermost else array
     flat = np.require(stored, requirements=("C", "A")).reshape(-1)
     flat.flags.writeable = False
@@ -158,6 +159,6 @@ class Planner:
         if buffer.start >= 0:
             self._free[self._room(buffer)].append(buffer.start)
 
-    def allocate(self) -> Any:
+    def allocate(self) -> Array:
         raw = np.zeros(self.size + _CACHE_LINE, np.uint8)
         return raw[-raw.ctypes.data % _CACHE_LINE :][: max(self.size, 1)]

@@ -7,14 +7,13 @@ still needed; a slice that would be the only obstacle is copied out instead.
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from dispatchad.backends.lowering.buffers import Buffer, View, constant_view, temporary, whole
 from dispatchad.backends.lowering.layouts import is_better_rolled, is_rolled, one_of
-from dispatchad.backends.lowering.steps import COPY, Repeat, Step
-from dispatchad.ir import Compound, Instruction, Value, result
+from dispatchad.backends.lowering.steps import COPY, Repeat, Step, StepOperand
+from dispatchad.ir import Array, Compound, Instruction, Value, result
 from dispatchad.primitives import arithmetic, indexing, layout
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.region import along
@@ -41,9 +40,9 @@ class Lowering:
     ) -> None:
         self.entries, self.outputs, self.for_vectors = entries, outputs, for_vectors
         self.constants = constants
-        self.steps: list[Step | Repeat] = []
+        self.steps: list[Step | Repeat[Step]] = []
         self.views: dict[Instruction, View] = {}
-        # Times are positions in the program.
+        # Times are positions in the graph.
         self.last_read: dict[Instruction, int] = {}
         self.last_needed: dict[Instruction, int] = {}  # also through views of it
         self.written_at: dict[Instruction, int] = {}
@@ -113,19 +112,25 @@ class Lowering:
             and sum(other is x for other in entry.operands) == 1
         )
 
-    def in_c_order(self, view: View) -> View:
+    def view_of(self, x: Value) -> View:
+        """As `operand`, but a scalar becomes a view too."""
+        found = self.operand(x)
+        return found if type(found) is View else constant_view(np.asarray(found))
+
+    def in_c_order(self, x: Value) -> View:
+        view = self.view_of(x)
         return view if view.is_flat else self.copy(temporary(view.shape, view.dtype), view)
 
-    def operand(self, x: Value, rolled: bool = False, repeats: bool = True) -> Any:
+    def operand(self, x: Value, rolled: bool = False, repeats: bool = True) -> StepOperand:
         if type(x) is Instruction:
             return self.views[x]
         if type(x) is not np.ndarray or not x.shape:
-            return np.asarray(x)[()]
+            return np.asarray(x)[()]  # type: ignore[return-value]  # the stubs say it is an array
         if not repeats:
             return constant_view(x) if 0 in x.strides else self._constant(x, x, False)
         return self._constant(x, None, rolled)
 
-    def _constant(self, x: Any, stored: Any, rolled: bool) -> View:
+    def _constant(self, x: Array, stored: Array | None, rolled: bool) -> View:
         key = (id(x), rolled if stored is None else None)
         if key not in self.constants:
             stored = np.asarray(compact(x)) if stored is None else stored
@@ -135,7 +140,7 @@ class Lowering:
             self.constants[key] = constant_view(stored, rolled).stretched(x.shape)
         return self.constants[key]
 
-    def copy(self, out: View, source: Any) -> View:
+    def copy(self, out: View, source: StepOperand) -> View:
         self.steps.append(Step(COPY, out, (source,), {}))
         return out
 
@@ -155,15 +160,20 @@ class Lowering:
         return out
 
     def _read_window(self, entry: Instruction) -> View:
-        x, shift = map(self.operand, entry.operands)
+        x, shift = entry.operands
         out, at = self.fresh(entry, may_roll=False), entry.params["at"]
         self.steps.append(
-            Step(indexing.take, out, (self.in_c_order(x).windows(at), shift), one_of(at.shape))
+            Step(
+                indexing.take,
+                out,
+                (self.in_c_order(x).windows(at), self.operand(shift)),
+                one_of(at.shape),
+            )
         )
         return out
 
     def _view(self, entry: Instruction) -> View:
-        source = self.views[entry.operands[0]]
+        source = self.views[entry.source]
         if entry.primitive is indexing.read:
             view: View | None = source.part(entry.params["at"])
         elif entry.primitive is layout.transpose:
@@ -177,19 +187,23 @@ class Lowering:
             self.copy(whole(buffer, source.shape), source)
             return whole(buffer, entry.shape)
         until = self.last_needed.get(entry, -1)
-        overwritten = self.written_at.get(self.holder.get(view.buffer), until + 1)  # type: ignore[arg-type]
+        holder = self.holder.get(view.buffer)
+        overwritten = until + 1 if holder is None else self.written_at.get(holder, until + 1)
         if overwritten <= until and entry.primitive is indexing.read:
             return self.copy(self.fresh(entry, entry.operands), view)
-        # A view of this one answers for itself: it may yet be copied out.
+        # Views of this view are counted when they are made, as they may be copied out instead.
         until = self.last_read.get(entry, -1)
         self.viewed_until[view.buffer] = max(self.viewed_until.get(view.buffer, -1), until)
         return view
 
     def _write(self, entry: Instruction, time: int) -> View:
         base, *others = entry.operands
-        out: View = self.operand(base)
-        is_window = entry.primitive in WINDOWS
-        if not self.is_spare(entry, 0, time) or (is_window and not out.is_flat):
+        out, is_window = self.operand(base), entry.primitive in WINDOWS
+        if (
+            type(out) is not View
+            or not self.is_spare(entry, 0, time)
+            or (is_window and not out.is_flat)
+        ):
             out = self.copy(self.fresh(entry, entry.operands, may_roll=not is_window), out)
         self.holder[out.buffer] = entry
         operands = [self.operand(x, is_rolled(out)) for x in others]

@@ -14,7 +14,7 @@ def _(loop: Loop, outer: Lowering, time: int) -> list[View]:
     entry, *results = outer.entries[time : time + 1 + len(loop.body.outputs)]
     state = [_state(outer, time, i, final) for i, final in enumerate(results[: loop.size])]
     stacks = [outer.fresh(stack, may_roll=False) for stack in results[loop.size :]]
-    invariants = [outer.in_c_order(outer.operand(x)) for x in entry.operands[loop.size :]]
+    invariants = [outer.in_c_order(x) for x in entry.operands[loop.size :]]
     counter = outer.copy(temporary((), INDEX), INDEX.type(0))
     steps = _Body(loop, outer, counter).lowered(state, stacks, invariants)
     changing = [view.buffer for view in (counter, *state, *stacks)]
@@ -25,8 +25,8 @@ def _(loop: Loop, outer: Lowering, time: int) -> list[View]:
 def _state(outer: Lowering, time: int, position: int, final: Instruction) -> View:
     """Where a part of a loop's state lives. It is in C order, as a computed index needs."""
     entry = outer.entries[time]
-    view: View = outer.operand(entry.operands[position])
-    if not outer.is_spare(entry, position, time) or view != whole(view.buffer, final.shape):
+    view, is_spare = outer.operand(entry.operands[position]), outer.is_spare(entry, position, time)
+    if type(view) is not View or not is_spare or view != whole(view.buffer, final.shape):
         return outer.copy(outer.fresh(final, may_roll=False), view)
     outer.holder[view.buffer] = final
     return view
@@ -40,7 +40,7 @@ class _Body(Lowering):
 
     def lowered(
         self, state: list[View], stacks: list[View], invariants: list[View]
-    ) -> list[Step | Repeat]:
+    ) -> list[Step | Repeat[Step]]:
         loop, counter = self._loop, self._counter
         self.views.update(zip(loop.body.inputs, [counter, *state, *invariants], strict=True))
         self.holder.update(zip([view.buffer for view in state], loop.state, strict=True))

@@ -1,54 +1,63 @@
-"""What a program is lowered to: steps over memory, and loops of them."""
+"""What a graph is lowered to: steps over memory, and loops of them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeAlias, TypeVar, final
+
+import numpy as np
 
 from dispatchad.backends.lowering.buffers import Buffer, View
+from dispatchad.ir import Params, Primitive
 from dispatchad.primitives import layout
 
 COPY = layout.copy
 
+StepOperand: TypeAlias = View | np.generic
+Leaf = TypeVar("Leaf", covariant=True)
 
+
+@final
 class Step(NamedTuple):
-    """`out = primitive(*operands)`. An operand is a view or a NumPy scalar.
+    """`out = primitive(*operands)`.
 
     For a primitive that writes, the first operand is `out` itself.
     """
 
-    primitive: Any
+    primitive: Primitive
     out: View
-    operands: tuple[Any, ...]
-    params: dict[str, Any]
+    operands: tuple[StepOperand, ...]
+    params: Params
 
 
-class Repeat(NamedTuple):
+@final
+class Repeat(NamedTuple, Generic[Leaf]):
     """Runs its body `times` times, at least once.
 
     Of the buffers that outlive an iteration, the body only reads the `constant` ones.
     """
 
     times: int
-    body: Sequence[Any]
+    body: Sequence["Leaf | Repeat[Leaf]"]
     constant: list[Buffer]
     changing: list[Buffer]
 
 
 class Lowered(NamedTuple):
     inputs: list[View]
-    steps: list[Step | Repeat]
+    steps: list[Step | Repeat[Step]]
     outputs: list[View]
 
 
-def buffers_of(step: Step | Repeat) -> list[Buffer]:
+def buffers_of(step: Step | Repeat[object]) -> list[Buffer]:
     if isinstance(step, Repeat):
         return step.changing + step.constant
     return [x.buffer for x in (step.out, *step.operands) if type(x) is View]
 
 
-def flattened(items: Sequence[Any]) -> Iterator[Any]:
+def flattened(items: Sequence[Leaf | Repeat[Leaf]]) -> Iterator[Leaf]:
     """The items, with the body of each loop in its place."""
     for item in items:
-        if type(item) is Repeat:
-            yield from flattened(item.body)
+        if isinstance(item, Repeat):
+            body: Sequence[Leaf | Repeat[Leaf]] = item.body
+            yield from flattened(body)
         else:
             yield item

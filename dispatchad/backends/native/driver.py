@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from dispatchad.backends.lowering.buffers import Buffer, Planner
 from dispatchad.backends.lowering.steps import Repeat, Step, buffers_of
 from dispatchad.backends.native.entry import FAILED, Header
-from dispatchad.backends.native.fusion import Together, uses
+from dispatchad.backends.native.fusion import FusedLoop, Item, Together, Work, uses
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
 from dispatchad.backends.native.loops import Kernel
 from dispatchad.backends.native.registers import Registers
-from dispatchad.backends.native.statements import UNROLLED, Access, Guard, Statement
+from dispatchad.backends.native.statements import UNROLLED, Access, BlasCall, Guard, Statement
 from dispatchad.backends.native.threads import run_together
 
 # The driver is cut into parts of about this many instructions, which bounds its stack frames
@@ -52,13 +51,13 @@ class Driver:
         self.length += len(self.f.lines)
         self._start_part()
 
-    def write(self, items: Sequence[Any], kept: set[Buffer]) -> None:
+    def write(self, items: Sequence[Item], kept: set[Buffer]) -> None:
         for _ in self._written(items, kept):
             if len(self.f.lines) > _PART:
                 self._end_part()
         self._end_part()
 
-    def _written(self, items: Sequence[Any], kept: set[Buffer]) -> Iterator[None]:
+    def _written(self, items: Sequence[Item], kept: set[Buffer]) -> Iterator[None]:
         """Write the items, pausing after each. Buffers that are not `kept` go at their last use."""
         last_use: dict[Buffer, int] = {}
         for time, item in enumerate(items):
@@ -83,7 +82,7 @@ class Driver:
                 self.planner.release(buffer)
             yield
 
-    def _repeat(self, loop: Repeat) -> None:
+    def _repeat(self, loop: Repeat[Work]) -> None:
         """A real loop. The small parts of its state stay in registers throughout."""
         f, outliving = self.f, buffers_of(loop)
         small = [x for x in loop.changing if x.size <= UNROLLED and x.dtype in TYPES]
@@ -144,7 +143,7 @@ class Driver:
             self._leave_unless(self.holds, str(FAILED))
             self.holds = "1"
 
-    def _call(self, item: Any) -> None:
+    def _call(self, item: Step | BlasCall | FusedLoop | Together) -> None:
         reads, writes = uses(item)
         for buffer in (*reads, *writes):
             self.registers.save(buffer)
@@ -166,14 +165,14 @@ class Driver:
         self._leave_unless(self.f.pure(f"icmp eq i32 {status}, 0"), status)
         self.on_host.append(step)
 
-    def _call_kernel(self, item: Any, registers: Registers) -> None:
+    def _call_kernel(self, item: BlasCall | FusedLoop, registers: Registers) -> None:
         where, kernel = self.calls[id(item)]
         pointers = [f"ptr {registers.pointer(*pointer)}" for pointer in kernel.pointers]
         registers.f.lines.append(
             f"call void {address(where)}({', '.join(pointers + kernel.scalars)})"
         )
 
-    def _task(self, loop: Any) -> str:
+    def _task(self, loop: FusedLoop) -> str:
         """A function of the workspace alone, as a thread needs, that runs `loop`."""
         name, f = f"@task{len(self.tasks)}", Function(self.declarations)
         self._call_kernel(loop, Registers(f, self.header, self.planner))

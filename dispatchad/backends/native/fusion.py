@@ -8,11 +8,18 @@ import bisect
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, final
 
 from dispatchad.backends.lowering.buffers import Buffer
-from dispatchad.backends.lowering.steps import Repeat, Step, buffers_of
-from dispatchad.backends.native.statements import UNROLLED, Access, BlasCall, Guard, Statement
+from dispatchad.backends.lowering.steps import Repeat, buffers_of
+from dispatchad.backends.native.statements import (
+    UNROLLED,
+    Access,
+    BlasCall,
+    Guard,
+    Statement,
+    Translated,
+)
 from dispatchad.ir import Shape
 
 _LARGEST_LOOP = 160  # statements; longer bodies run out of registers and compile slowly
@@ -20,6 +27,7 @@ _LARGEST_LOOP = 160  # statements; longer bodies run out of registers and compil
 _FURTHEST = 6
 
 
+@final
 class FusedLoop:
     """Statements that run together, element by element."""
 
@@ -71,10 +79,16 @@ class FusedLoop:
         return self._written - self._sealed
 
 
+@final
 class Together(NamedTuple):
     """Parts of one loop, which may run at the same time."""
 
     loops: list[FusedLoop]
+
+
+Work: TypeAlias = Translated | FusedLoop | Together
+# What a schedule is made of.
+Item: TypeAlias = Work | Repeat[Work]
 
 
 def _are_disjoint(a: Access, b: Access, shape: Shape) -> bool:
@@ -95,24 +109,22 @@ def is_unrolled(statement: Statement) -> bool:
     return statement.size <= UNROLLED
 
 
-def uses(item: Any) -> tuple[list[Buffer], list[Buffer]]:
+def uses(item: Item) -> tuple[list[Buffer], list[Buffer]]:
     """The buffers that an item of a schedule reads, and those that it writes."""
-    kind = type(item)
-    if kind is Statement:
+    if type(item) is Statement:
         return [x.buffer for x in item.reads], [item.out.buffer]
-    if kind is FusedLoop:
+    if type(item) is FusedLoop:
         return item.buffers, list(item.written)
-    if kind is Together:
+    if type(item) is Together:
         return [b for x in item.loops for b in x.buffers], [
             b for x in item.loops for b in x.written
         ]
-    if kind is Guard:
+    if type(item) is Guard:
         return [item.flag.buffer] if type(item.flag) is Access else [], []
-    if kind is BlasCall:
+    if type(item) is BlasCall:
         return [item.a.buffer, item.b.buffer], [item.out.buffer]
-    if kind is Repeat:
+    if type(item) is Repeat:
         return buffers_of(item), item.changing
-    assert kind is Step
     return buffers_of(item)[1:], [item.out.buffer]
 
 
@@ -123,13 +135,14 @@ class _Scheduler:
     """
 
     def __init__(self) -> None:
-        self.places: list[Any] = [[]]
+        self.places: list[list[Item]] = [[]]
+        self.fused: dict[int, FusedLoop] = {}  # by place
         self.loops: dict[Shape, list[int]] = defaultdict(list)
         # For each buffer, the earliest place that uses it, and the earliest that writes it.
         self.used: dict[Buffer, int] = {}
         self.written: dict[Buffer, int] = {}
 
-    def add(self, item: Any) -> None:
+    def add(self, item: Item) -> None:
         reads, writes = uses(item)
         latest = 0
         for buffer in writes:
@@ -143,7 +156,7 @@ class _Scheduler:
         for buffer in writes:
             self.written[buffer] = place
 
-    def _place(self, item: Any, latest: int) -> int:
+    def _place(self, item: Item, latest: int) -> int:
         if type(item) is Statement and not is_unrolled(item):
             return self._place_in_loop(item, latest)
         if type(item) in (Statement, Guard):
@@ -151,25 +164,25 @@ class _Scheduler:
             place = len(self.places) - 1 if type(item) is Guard else latest + latest % 2
             self.places[place].append(item)
             return place
-        self.places += [item, []]
+        self.places += [[item], []]
         return len(self.places) - 2
 
     def _place_in_loop(self, statement: Statement, latest: int) -> int:
         reads, loops = statement.reads, self.loops[statement.shape]
         first = bisect.bisect_left(loops, latest)
         for place in loops[first : first + _FURTHEST]:
-            if self.places[place].accepts(statement, reads):
-                self.places[place].add(statement, reads)
+            if self.fused[place].accepts(statement, reads):
+                self.fused[place].add(statement, reads)
                 return place
-        loop = FusedLoop(statement.shape)
+        loop = self.fused[len(self.places)] = FusedLoop(statement.shape)
         loop.add(statement, reads)
         loops.append(len(self.places))
-        self.places += [loop, []]
+        self.places += [[loop], []]
         return loops[-1]
 
 
-def schedule(items: Iterable[Any]) -> list[Any]:
-    """The items in an order to run them in, with every large statement inside a `Loop`."""
+def schedule(items: Iterable[Item]) -> list[Item]:
+    """The items in an order to run them in, with every large statement inside a `FusedLoop`."""
     items = [item for item in items if type(item) is not Statement or item.size]
     looped = [i for i, x in enumerate(items) if type(x) is Statement and not is_unrolled(x)]
     if not looped:
@@ -177,9 +190,6 @@ def schedule(items: Iterable[Any]) -> list[Any]:
     scheduler = _Scheduler()
     for item in reversed(items[looped[0] :]):
         scheduler.add(item)
-    ordered = items[: looped[0]]
-    for place in reversed(scheduler.places):
-        if type(place) is FusedLoop:
-            place.statements.reverse()
-        ordered += place[::-1] if type(place) is list else [place]
-    return ordered
+    for loop in scheduler.fused.values():
+        loop.statements.reverse()
+    return items[: looped[0]] + [item for place in scheduler.places[::-1] for item in place[::-1]]

@@ -2,20 +2,24 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from dispatchad.backends.lowering.buffers import View
+from dispatchad.backends.lowering.buffers import Buffer, View
 from dispatchad.backends.lowering.steps import Step
 from dispatchad.backends.numpy.forms import bind
+from dispatchad.ir import Array
 from dispatchad.primitives import linalg
 
+_Routine: TypeAlias = Callable[..., tuple[Any, ...]]  # it gives arrays, then a status
 
-def _lapack(name: str, like: Any) -> Any:
+
+def _lapack(name: str, like: Array) -> _Routine:
     from scipy.linalg import get_lapack_funcs
 
-    return get_lapack_funcs(name, (like,))
+    routine: _Routine = get_lapack_funcs(name, (like,))
+    return routine
 
 
 class _Factorisations:
@@ -24,12 +28,12 @@ class _Factorisations:
     A system and its transpose, which the reverse sweep solves, share one factorisation.
     """
 
-    def __init__(self, workspace: Any) -> None:
+    def __init__(self, workspace: Array) -> None:
         self._workspace = workspace
-        self._shared: dict[Any, list[Any]] = {}
+        self._shared: dict[View, list[Array]] = {}
 
-    def bind(self, step: Step) -> Callable[[], Any] | None:
-        views = (step.out, *step.operands)
+    def bind(self, step: Step) -> Callable[[], object] | None:
+        views = [x for x in (step.out, *step.operands) if type(x) is View]  # none is a scalar
         if any(len(x.shape) != 2 or 0 in x.shape or x.dtype.char not in "fd" for x in views):
             return None
         arrays = [x.array(self._workspace) for x in views]
@@ -39,9 +43,9 @@ class _Factorisations:
             return functools.partial(
                 _triangular, _lapack("trtrs", arrays[0]), *arrays, **step.params
             )
-        return self._solve(step.operands[0], *arrays) if step.primitive is linalg.solve else None
+        return self._solve(views[1], *arrays) if step.primitive is linalg.solve else None
 
-    def _solve(self, matrix: View, out: Any, a: Any, b: Any) -> Callable[[], None]:
+    def _solve(self, matrix: View, out: Array, a: Array, b: Array) -> Callable[[], None]:
         is_transposed = matrix.permuted((1, 0)) in self._shared
         key = matrix.permuted((1, 0)) if is_transposed else matrix
         factor = None if key in self._shared else _lapack("getrf", a)
@@ -66,19 +70,19 @@ def _check(info: int) -> None:
         raise np.linalg.LinAlgError
 
 
-def _cholesky(routine: Any, out: Any, a: Any) -> None:
+def _cholesky(routine: _Routine, out: Array, a: Array) -> None:
     upper, info = routine(a.T, lower=False, clean=True)  # LAPACK sees C order as the transpose
     _check(info)
     out[...] = upper.T
 
 
-def _triangular(routine: Any, out: Any, a: Any, b: Any, lower: bool) -> None:
+def _triangular(routine: _Routine, out: Array, a: Array, b: Array, *, lower: bool) -> None:
     flipped = a.flags.c_contiguous
     out[...], info = routine(a.T if flipped else a, b, lower=lower != flipped, trans=int(flipped))
     _check(info)
 
 
-def _reporting(call: Callable[[], Any]) -> bool:
+def _reporting(call: Callable[[], object]) -> bool:
     try:
         with np.errstate(all="ignore"):
             call()
@@ -89,14 +93,16 @@ def _reporting(call: Callable[[], Any]) -> bool:
     return True
 
 
-def bind_all(steps: Sequence[Step], workspace: Any, updated: set[Any]) -> list[Callable[[], bool]]:
+def bind_all(
+    steps: Sequence[Step], workspace: Array, updated: set[Buffer]
+) -> list[Callable[[], bool]]:
     """A call for each step. `updated` buffers hold different matrices at different times."""
     lapack = _Factorisations(workspace)
-    calls = []
+    calls: list[Callable[[], bool]] = []
     for step in steps:
         is_linalg = step.primitive in (linalg.cholesky, linalg.solve, linalg.solve_triangular)
         call = (lapack.bind(step) if is_linalg else None) or bind(step, workspace)
         calls.append(functools.partial(_reporting, call))
-        if is_linalg and step.operands[0].buffer in updated:
-            lapack.overwritten(step.operands[0])
-    return calls  # type: ignore[return-value]
+        if is_linalg and type(matrix := step.operands[0]) is View and matrix.buffer in updated:
+            lapack.overwritten(matrix)
+    return calls

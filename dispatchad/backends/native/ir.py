@@ -1,7 +1,6 @@
 """Writing LLVM IR as text. Only numbers and names made here enter it."""
 
 import struct
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ TYPES = {
 _SUFFIXES = {"double": "f64", "float": "f32", "i64": "i64", "i1": "i1"}
 
 
-def literal(number: Any, kind: str = "double") -> str:
+def literal(number: float | np.generic, kind: str = "double") -> str:
     if kind in ("double", "float"):
         return "0x" + struct.pack(">d", number).hex()
     return str(int(number))

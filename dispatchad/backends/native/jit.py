@@ -6,7 +6,7 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import llvmlite.binding as llvm
 
@@ -19,7 +19,7 @@ _EXPORTED = re.compile(r"^define \w+ @(\w+)", re.MULTILINE)
 _lock = lock_against_forks()
 # The engines and contexts of dead code. The next compilation frees them, as a finaliser might be
 # interrupted or forked within LLVM.
-_retired: list[tuple[Any, Any]] = []
+_retired: list[tuple[llvm.ExecutionEngine, llvm.ContextRef]] = []
 
 
 def _undisturbed(work: Callable[[], Result]) -> Result:
@@ -27,25 +27,25 @@ def _undisturbed(work: Callable[[], Result]) -> Result:
 
     Interrupted between two of its steps, llvmlite keeps its own lock or frees an object twice.
     """
-    outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+    outcomes: queue.SimpleQueue[Result | BaseException] = queue.SimpleQueue()
 
     def report() -> None:
         try:
             with _lock:
-                outcomes.put((work(), None))
+                outcomes.put(work())
         except BaseException as error:
-            outcomes.put((None, error))
+            outcomes.put(error)
 
     thread = threading.Thread(target=report, name="dispatchad compiler")
     is_aside = threading.current_thread() is threading.main_thread() and _starts(thread)
     if not is_aside:
         report()
-    result, error = outcomes.get()
+    outcome = outcomes.get()
     if is_aside:
         thread.join()
-    if error is not None:
-        raise error
-    return result  # type: ignore[no-any-return]
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
 
 
 def _starts(thread: threading.Thread) -> bool:
@@ -74,7 +74,7 @@ def has_fused_multiply_add() -> bool:
     return "+fma" in features.split(",") or triple.startswith(("aarch64", "arm64"))
 
 
-def _optimise(module: Any, machine: Any, effort: int) -> None:
+def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, effort: int) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=effort)
     options.loop_vectorization, options.slp_vectorization = True, False
     builder = llvm.create_pass_builder(machine, options)

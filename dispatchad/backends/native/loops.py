@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dispatchad.backends.lowering.buffers import Buffer
 from dispatchad.backends.native import vector_math
 from dispatchad.backends.native.fusion import FusedLoop
 from dispatchad.backends.native.ir import TYPES, Function, literal
 from dispatchad.backends.native.operations import OPERATIONS, convert
-from dispatchad.backends.native.statements import Access, Statement, dtype_in
+from dispatchad.backends.native.statements import Access, Source, Statement, dtype_in
 
 NAME = "KERNEL"
 
@@ -120,7 +120,7 @@ class _Writer:
             f"getelementptr inbounds {kind}, ptr {self.bases[x.buffer][0]}, i64 {position}"
         )
 
-    def _read(self, x: Any) -> str:
+    def _read(self, x: Source) -> str:
         if type(x) is not Access:
             kind = TYPES[x.dtype]
             return literal(x, kind) if x == 0 or x == 1 else self.scalar(kind, literal(x, kind))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from dispatchad.backends.native import jit
 from dispatchad.backends.native.blas import kernel_for_product
 from dispatchad.backends.native.driver import Driver
 from dispatchad.backends.native.entry import Header, entry_functions
-from dispatchad.backends.native.fusion import FusedLoop, Together, schedule, uses
+from dispatchad.backends.native.fusion import FusedLoop, Item, Together, schedule, uses
 from dispatchad.backends.native.ir import TYPES
 from dispatchad.backends.native.loops import Kernel, kernel_for
 from dispatchad.backends.native.recomputation import with_recomputation
@@ -32,17 +31,17 @@ _WORTH_FREEING_GIL = 20_000
 _MOST_FILLED_DIRECTLY = 2000
 
 
-def _loops_in(item: Any) -> list[FusedLoop]:
+def _loops_in(item: Item) -> list[FusedLoop]:
     return item.loops if type(item) is Together else [item] if type(item) is FusedLoop else []
 
 
-def _outliving(items: Sequence[Any]) -> set[Buffer]:
+def _outliving(items: Sequence[Item]) -> set[Buffer]:
     """The buffers that some loop carries from one iteration to the next."""
     loops = [item for item in items if type(item) is Repeat]
     return {buffer for loop in loops for buffer in (*loop.changing, *_outliving(loop.body))}
 
 
-def _kernels(items: list[Any], kept: set[Buffer], declarations: set[str]) -> dict[int, Kernel]:
+def _kernels(items: Sequence[Item], kept: set[Buffer], declarations: set[str]) -> dict[int, Kernel]:
     """The kernel for each loop and product, by its id."""
     products = {id(item): kernel_for_product(item) for item in items if type(item) is BlasCall}
     loops = [loop for item in items for loop in _loops_in(item)]
@@ -57,7 +56,7 @@ def _kernels(items: list[Any], kept: set[Buffer], declarations: set[str]) -> dic
     return kernels | products
 
 
-def _arranged(items: Sequence[Any], kept: set[Buffer]) -> list[Any]:
+def _arranged(items: Sequence[Item], kept: set[Buffer]) -> list[Item]:
     """The items fused, ordered and spread over the cores, and likewise the body of each loop."""
     items = [
         x._replace(body=_arranged(x.body, set(x.changing))) if type(x) is Repeat else x
@@ -66,7 +65,7 @@ def _arranged(items: Sequence[Any], kept: set[Buffer]) -> list[Any]:
     return across_cores(schedule(with_recomputation(items, kept)))
 
 
-def _work(item: Any) -> int:
+def _work(item: Item) -> int:
     if type(item) is Repeat:
         return item.times * sum(map(_work, item.body))
     if type(item) is Statement:
@@ -75,7 +74,7 @@ def _work(item: Any) -> int:
     return _WORTH_FREEING_GIL if type(item) is BlasCall else in_loops
 
 
-def _can_fill_directly(items: list[Any], blocks: list[View]) -> bool:
+def _can_fill_directly(items: Sequence[Item], blocks: list[View]) -> bool:
     """Whether the blocks are written only once nothing can fail any more."""
     buffers = {view.buffer for view in blocks}
     if len(blocks) > _MOST_FILLED_DIRECTLY:
@@ -97,14 +96,14 @@ class Machine:
         writes = Counter(step.out.buffer for step in flattened(steps))
         self.updated = {buffer for buffer, count in writes.items() if count > 1}
         needs_fallback = temporary((), np.dtype(np.int64))
-        items = translated(steps)
+        items: Sequence[Item] = translated(steps)
         items = with_shortcuts(items, self.outputs, needs_fallback) if takes_shortcuts else items
         items = _arranged(items, {view.buffer for view in self.outputs})
         self._compile(
             items, self._plan(items, needs_fallback), needs_fallback if takes_shortcuts else None
         )
 
-    def _plan(self, items: list[Any], needs_fallback: View) -> set[Buffer]:
+    def _plan(self, items: Sequence[Item], needs_fallback: View) -> set[Buffer]:
         """Place the buffers that last for the whole run, and return them."""
         self.results = self.outputs[1:] if _can_fill_directly(items, self.outputs[1:]) else []
         on_host = [item for item in flattened(items) if type(item) is Step]
@@ -119,11 +118,13 @@ class Machine:
             view.buffer.input = position
         return {view.buffer for view in (needs_fallback, *self.outputs, *self.copied)}
 
-    def _compile(self, items: list[Any], kept: set[Buffer], needs_fallback: View | None) -> None:
+    def _compile(
+        self, items: Sequence[Item], kept: set[Buffer], needs_fallback: View | None
+    ) -> None:
         declarations: set[str] = set()
         kernels = _kernels(list(flattened(items)), kept | _outliving(items), declarations)
-        self._kernels = jit.compile_kernels([k.text for k in kernels.values()], declarations)
-        calls = {key: (self._kernels[k.text].address, k) for key, k in kernels.items()}
+        self.kernels = jit.compile_kernels([k.text for k in kernels.values()], declarations)
+        calls = {key: (self.kernels[k.text].address, k) for key, k in kernels.items()}
         driver = Driver(self.header, self.planner, calls)
         driver.write(items, kept)
         self.on_host = driver.on_host

@@ -2,19 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from dispatchad.backends.lowering.buffers import Buffer
-from dispatchad.backends.native.fusion import uses
+from dispatchad.backends.native.fusion import Item, uses
 from dispatchad.backends.native.statements import Access, Statement
 
 _CHEAP = frozenset({"copy", "add", "subtract", "multiply", "negative"})
 _SMALLEST = 1024  # elements; less than this stays in the nearest cache anyway
 
 
-def _is_cheap(item: Any, writes: Counter[Buffer], last_write: dict[Buffer, int], time: int) -> bool:
+def _is_cheap(
+    item: Statement, writes: Counter[Buffer], last_write: dict[Buffer, int], time: int
+) -> bool:
     """One quick operation on sources that never change, and take no more room than its result."""
-    if type(item) is not Statement or item.size < _SMALLEST or item.operation not in _CHEAP:
+    if item.size < _SMALLEST or item.operation not in _CHEAP:
         return False
     out, sources = item.out, {x.buffer for x in item.reads}
     if item.combine or out.by is not None or writes[out.buffer] > 1 or out.buffer.size != item.size:
@@ -27,8 +28,12 @@ def _is_cheap(item: Any, writes: Counter[Buffer], last_write: dict[Buffer, int],
 def _with_own_copies(reader: Statement, cheap: dict[Buffer, Statement]) -> list[Statement]:
     copies, operands = [], []
     for x in reader.operands:
-        origin = cheap.get(x.buffer) if type(x) is Access else None
-        if origin is not None and origin.out == x and origin.shape == reader.shape:
+        if (
+            type(x) is Access
+            and (origin := cheap.get(x.buffer))
+            and origin.out == x
+            and origin.shape == reader.shape
+        ):
             x = x._replace(buffer=Buffer(x.buffer.size, x.buffer.dtype))
             copies.append(Statement(origin.operation, x, origin.operands, origin.shape))
         operands.append(x)
@@ -40,7 +45,7 @@ def _with_own_copies(reader: Statement, cheap: dict[Buffer, Statement]) -> list[
     ]
 
 
-def with_recomputation(items: Sequence[Any], kept: set[Buffer]) -> Sequence[Any]:
+def with_recomputation(items: Sequence[Item], kept: set[Buffer]) -> Sequence[Item]:
     if not any(type(item) is Statement and item.size >= _SMALLEST for item in items):
         return items
     written = [(time, buffer) for time, item in enumerate(items) for buffer in uses(item)[1]]
@@ -48,7 +53,9 @@ def with_recomputation(items: Sequence[Any], kept: set[Buffer]) -> Sequence[Any]
     cheap = {
         x.out.buffer: x
         for time, x in enumerate(items)
-        if _is_cheap(x, writes, last_write, time) and x.out.buffer not in kept
+        if type(x) is Statement
+        and _is_cheap(x, writes, last_write, time)
+        and x.out.buffer not in kept
     }
     changed = [
         new for x in items for new in (_with_own_copies(x, cheap) if type(x) is Statement else [x])

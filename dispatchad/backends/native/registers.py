@@ -8,14 +8,13 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from dispatchad.backends.lowering.buffers import Buffer, Planner
 from dispatchad.backends.native.entry import Header
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
 from dispatchad.backends.native.loops import compute
 from dispatchad.backends.native.operations import OPERATIONS
-from dispatchad.backends.native.statements import Access, Statement
+from dispatchad.backends.native.statements import Access, Source, Statement
 from dispatchad.ir import Shape
 
 
@@ -31,6 +30,7 @@ def _elements(x: Access, shape: Shape) -> Sequence[int]:
     found = [x.offset + offset for offset in _offsets(shape, x.strides)]
     if x.by is None:
         return found
+    assert x.by.buffer.constant is not None
     indices = x.by.buffer.constant[list(_elements(x.by, shape))].tolist()
     return [offset + index * x.spacing for offset, index in zip(found, indices, strict=True)]
 
@@ -75,7 +75,7 @@ class Registers:
             value = held[offset] = self.f.load(kind, self.pointer(buffer, offset))
         return value
 
-    def _values(self, x: Any, statement: Statement) -> list[str]:
+    def _values(self, x: Source, statement: Statement) -> list[str]:
         if type(x) is not Access:
             return [literal(x, TYPES[x.dtype])] * statement.size
         if not statement.shape and x.by is None:

@@ -4,13 +4,12 @@ A raised flag sends the call to the fallback: the same graph, compiled without t
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from dispatchad.backends.lowering.buffers import Buffer, View, temporary
 from dispatchad.backends.lowering.steps import Repeat, flattened
-from dispatchad.backends.native.fusion import is_unrolled, uses
+from dispatchad.backends.native.fusion import Item, is_unrolled, uses
 from dispatchad.backends.native.jit import has_fused_multiply_add
 from dispatchad.backends.native.statements import (
     UNROLLED,
@@ -36,9 +35,9 @@ def _raise_flag(needs_fallback: View, condition: View) -> Statement:
     )
 
 
-def _near_angles(items: Sequence[Any], needs_fallback: View) -> list[Any]:
+def _near_angles(items: Sequence[Item], needs_fallback: View) -> list[Item]:
     """Sines and cosines that vectorise, for angles that are not huge."""
-    changed = []
+    changed: list[Item] = []
     for item in items:
         if type(item) is Repeat:
             body = _near_angles(item.body, needs_fallback)
@@ -59,14 +58,14 @@ def _near_angles(items: Sequence[Any], needs_fallback: View) -> list[Any]:
     return changed
 
 
-def _keeps_nan(item: Any) -> bool:
+def _keeps_nan(item: Item) -> bool:
     if type(item) is not Statement:
         return type(item) is BlasCall
     is_sum = item.operation == "convert" and item.combine == "accumulate"
     return is_sum or item.operation in _KEEP_NAN
 
 
-def _relaxable(items: Sequence[Any], hides_nan: set[Buffer]) -> list[Statement]:
+def _relaxable(items: Sequence[Item], hides_nan: set[Buffer]) -> list[Statement]:
     """The scalar `scale`s whose NaN would reach the outputs. Adds to `hides_nan` on the way."""
     found = []
     for item in reversed(items):
@@ -85,11 +84,11 @@ def _relaxable(items: Sequence[Any], hides_nan: set[Buffer]) -> list[Statement]:
 
 
 def _relaxed_scales(
-    items: Sequence[Any], outputs: Sequence[View], needs_fallback: View
-) -> list[Any]:
+    items: Sequence[Item], outputs: Sequence[View], needs_fallback: View
+) -> list[Item]:
     """Plain products for scalar `scale`s. They differ only by a NaN, which the outputs show."""
     relaxed = _relaxable(items, set())
-    repeated = set(map(id, flattened([item for item in items if type(item) is Repeat])))
+    repeated = {id(x) for loop in items if type(loop) is Repeat for x in flattened(loop.body)}
     is_repeated = any(id(item) in repeated for item in relaxed)
     if not is_repeated and sum(item.size for item in relaxed) < _WORTH_RELAXING:
         return list(items)
@@ -104,7 +103,7 @@ def _relaxed_scales(
 
 
 def with_shortcuts(
-    items: Sequence[Any], outputs: Sequence[View], needs_fallback: View
-) -> list[Any]:
+    items: Sequence[Item], outputs: Sequence[View], needs_fallback: View
+) -> list[Item]:
     items = _near_angles(items, needs_fallback) if has_fused_multiply_add() else items
     return _relaxed_scales(items, outputs, needs_fallback)

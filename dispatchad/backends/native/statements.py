@@ -1,16 +1,16 @@
 """Steps as statements: one small assignment, repeated over a loop's shape."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias, final
 
 import numpy as np
 
 from dispatchad.backends.lowering.buffers import Buffer, View, temporary
-from dispatchad.backends.lowering.steps import COPY, Repeat, Step
+from dispatchad.backends.lowering.steps import COPY, Repeat, Step, StepOperand
 from dispatchad.backends.native.ir import TYPES
 from dispatchad.backends.native.operations import OPERATIONS
-from dispatchad.ir import Shape, require
+from dispatchad.ir import DType, Primitive, Shape, require
 from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions
 from dispatchad.primitives.elementwise import Elementwise
 
@@ -20,6 +20,7 @@ _SMALL_PRODUCT = 1000
 _DOUBLE, _SINGLE = np.dtype("f8"), np.dtype("f4")
 
 
+@final
 class Access(NamedTuple):
     """Where a statement reads or writes. Strides go with the axes of the statement's loop.
 
@@ -34,6 +35,10 @@ class Access(NamedTuple):
     length: int = 0
 
 
+Source: TypeAlias = Access | np.generic
+
+
+@final
 class Statement:
     """`out = operation(*operands)`, or `out = combine(out, operation(*operands))`."""
 
@@ -43,13 +48,13 @@ class Statement:
         self,
         operation: str,
         out: Access,
-        operands: tuple[Any, ...],
+        operands: tuple[Source, ...],
         shape: Shape,
         combine: str | None = None,
     ) -> None:
         self.operation = operation
         self.out = out
-        self.operands = operands  # accesses and NumPy scalars
+        self.operands = operands
         self.shape = shape
         self.size = math.prod(shape)
         self.combine = combine
@@ -59,18 +64,41 @@ class Statement:
                 self.reads.append(x.by)
 
 
-def dtype_in(operand: Any) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = operand.buffer.dtype if type(operand) is Access else operand.dtype
-    return dtype
+@final
+class BlasCall(NamedTuple):
+    """A matrix product for BLAS."""
+
+    out: View
+    a: View
+    b: View
 
 
-def access(x: Any, shape: Shape) -> Any:
+@final
+class Guard(NamedTuple):
+    flag: Source
+    expected: bool
+
+
+# What a step becomes. One that stays a step is left to NumPy.
+Translated: TypeAlias = Statement | BlasCall | Guard | Step
+
+
+def dtype_in(operand: Source) -> DType:
+    return operand.buffer.dtype if type(operand) is Access else operand.dtype
+
+
+def source(x: StepOperand, shape: Shape) -> Source:
     """An operand, broadcast over a loop. A constant with one value becomes a scalar."""
     if type(x) is not View:
         return x
+    if x.buffer.constant is not None and x.buffer.size == 1:
+        scalar: np.generic = x.buffer.constant[0]
+        return scalar
+    return access(x, shape)
+
+
+def access(x: View, shape: Shape) -> Access:
     buffer, offset, own, strides = x
-    if buffer.constant is not None and buffer.size == 1:
-        return buffer.constant[0]
     return Access(
         buffer, offset, strides if own == shape and 1 not in own else x.stretched(shape).strides
     )
@@ -79,13 +107,13 @@ def access(x: Any, shape: Shape) -> Any:
 def assignment(
     operation: str,
     out: View,
-    *operands: Any,
+    *operands: StepOperand,
     shape: Shape | None = None,
     combine: str | None = None,
 ) -> Statement:
     shape = out.shape if shape is None else shape
     return Statement(
-        operation, access(out, shape), tuple([access(x, shape) for x in operands]), shape, combine
+        operation, access(out, shape), tuple([source(x, shape) for x in operands]), shape, combine
     )
 
 
@@ -96,7 +124,7 @@ def _with_units(view: View, shape: Shape) -> View:
     return reshaped
 
 
-def _elementwise(step: Step) -> list[Any] | None:
+def _elementwise(step: Step) -> Sequence[Translated] | None:
     name, operands = step.primitive.name, step.operands
     if name not in OPERATIONS[TYPES[operands[-1].dtype]]:
         return None
@@ -105,7 +133,7 @@ def _elementwise(step: Step) -> list[Any] | None:
     return [assignment(name, step.out, *operands)]
 
 
-def _reduction(step: Step, combine: str, start: Any, axes: Shape) -> list[Any] | None:
+def _reduction(step: Step, combine: str, start: float, axes: Shape) -> Sequence[Translated] | None:
     (x,), out = step.operands, step.out
     if combine not in OPERATIONS[TYPES[out.dtype]]:
         return None
@@ -120,7 +148,7 @@ def _reduction(step: Step, combine: str, start: Any, axes: Shape) -> list[Any] |
     ]
 
 
-def _extreme(step: Step, combine: str) -> list[Any] | None:
+def _extreme(step: Step, combine: str) -> Sequence[Translated] | None:
     dtype = step.out.dtype
     lowest, highest = {"f": (-np.inf, np.inf), "b": (False, True), "i": (-(2**63), 2**63 - 1)}[
         dtype.kind
@@ -130,7 +158,7 @@ def _extreme(step: Step, combine: str) -> list[Any] | None:
     )
 
 
-def _indirect(x: View, indices: Any, span: int, after: int) -> tuple[Access, Shape] | None:
+def _indirect(x: View, indices: StepOperand, span: int, after: int) -> tuple[Access, Shape] | None:
     """`x` as `take` and `scatter` address it, and the loop's shape."""
     before, indexed, rest = indexing.split_shape(x.shape, span, after)
     merged = x.reshaped((*before, math.prod(indexed), *rest))
@@ -140,15 +168,14 @@ def _indirect(x: View, indices: Any, span: int, after: int) -> tuple[Access, Sha
     strides = merged.strides[:at] + (0,) * count + merged.strides[at + 1 :]
     strides = tuple([0 if n == 1 else s for n, s in zip(shape, strides, strict=True)])
     if type(indices) is View:
-        indices = access(_with_units(indices, indices.shape + (1,) * after), shape)
-    if type(indices) is not Access:
-        return Access(x.buffer, x.offset + int(indices) * merged.strides[at], strides), shape
-    return Access(
-        x.buffer, x.offset, strides, indices, merged.strides[at], math.prod(indexed)
-    ), shape
+        indices = _with_units(indices, indices.shape + (1,) * after)
+    by, spacing = source(indices, shape), merged.strides[at]
+    if type(by) is not Access:
+        return Access(x.buffer, x.offset + int(by.item()) * spacing, strides), shape
+    return Access(x.buffer, x.offset, strides, by, spacing, math.prod(indexed)), shape
 
 
-def _take(step: Step) -> list[Any] | None:
+def _take(step: Step) -> Sequence[Translated] | None:
     x, indices = step.operands
     if type(x) is not View:
         return [assignment("copy", step.out, x)]
@@ -159,21 +186,22 @@ def _take(step: Step) -> list[Any] | None:
     return found and [*before, Statement("copy", access(step.out, found[1]), (found[0],), found[1])]
 
 
-def _scatter(step: Step, combine: str | None) -> list[Any] | None:
+def _scatter(step: Step, combine: str | None) -> Sequence[Translated] | None:
     _, value, indices = step.operands
     found = _indirect(step.out, indices, **step.params)
     if found is None or (combine and combine not in OPERATIONS[TYPES[step.out.dtype]]):
         return None
-    return [Statement("copy", found[0], (access(value, found[1]),), found[1], combine)]
+    return [Statement("copy", found[0], (source(value, found[1]),), found[1], combine)]
 
 
-def _matmul(step: Step) -> list[Any] | None:
+def _matmul(step: Step) -> Sequence[Translated] | None:
     (a, b), out = step.operands, step.out
+    assert type(a) is View and type(b) is View
     if out.dtype.kind != "f" or not a.dtype == b.dtype == out.dtype:
         return None
     rows, inner, columns = a.shape[-2], a.shape[-1], b.shape[-1]
     if rows * inner * columns > _SMALL_PRODUCT and (rows * columns > 1 or out.dtype == _SINGLE):
-        return _blas_product(step) if len(out.shape) == 2 else None
+        return _blas_product(out, a, b) if len(out.shape) == 2 else None
     shape = (*out.shape[:-1], inner, columns)
     left, right = _with_units(a, (*a.shape, 1)), _with_units(b, (*b.shape[:-2], 1, inner, columns))
     spread = _with_units(out, (*out.shape[:-1], 1, columns))
@@ -188,9 +216,9 @@ def is_column_major(matrix: View) -> bool:
     return (rows == 1 or down == 1) and (columns == 1 or across >= rows)
 
 
-def _blas_product(step: Step) -> list[Any] | None:
+def _blas_product(out: View, *factors: View) -> Sequence[Translated] | None:
     copies, operands = [], []
-    for x in step.operands:
+    for x in factors:
         if x.buffer.size >= 2**31:
             return None
         if not is_column_major(x) and not is_column_major(x.permuted((1, 0))):
@@ -198,23 +226,10 @@ def _blas_product(step: Step) -> list[Any] | None:
             copies.append(assignment("copy", operands[-1], x))
         else:
             operands.append(x)
-    return [*copies, BlasCall(step.out, *operands)]
+    return [*copies, BlasCall(out, *operands)]
 
 
-class BlasCall(NamedTuple):
-    """A matrix product for BLAS."""
-
-    out: View
-    a: View
-    b: View
-
-
-class Guard(NamedTuple):
-    flag: Any
-    expected: bool
-
-
-_TRANSLATIONS: dict[Any, Any] = {
+_TRANSLATIONS: dict[Primitive, Callable[[Step], Sequence[Translated] | None]] = {
     COPY: lambda step: [assignment("copy", step.out, *step.operands)],
     arithmetic.convert: lambda step: [assignment("convert", step.out, *step.operands)],
     layout.reduce_sum: lambda step: _reduction(step, "accumulate", 0, step.params["axes"]),
@@ -225,22 +240,20 @@ _TRANSLATIONS: dict[Any, Any] = {
     indexing.scatter: lambda step: _scatter(step, None),
     indexing.scatter_add: lambda step: _scatter(step, "accumulate"),
     linalg.matmul: _matmul,
-    require: lambda step: [Guard(access(step.operands[0], ()), step.params["expected"])],
+    require: lambda step: [Guard(source(step.operands[0], ()), step.params["expected"])],
 }
 
 
-def translated(steps: Sequence[Step | Repeat]) -> list[Any]:
+def translated(steps: Sequence[Step | Repeat[Step]]) -> list[Translated | Repeat[Translated]]:
     return [item for step in steps for item in _translated(step)]
 
 
-def _translated(step: Step | Repeat) -> list[Any]:
+def _translated(step: Step | Repeat[Step]) -> Sequence[Translated | Repeat[Translated]]:
     """The statements, products and guards for a step, or the step itself if NumPy must run it."""
     if isinstance(step, Repeat):
-        return [step._replace(body=translated(step.body))]
-    if step.out.buffer.dtype not in TYPES:
-        return [step]
-    for x in step.operands:
-        if (x.buffer if type(x) is View else x).dtype not in TYPES:
+        return [Repeat(step.times, translated(step.body), step.constant, step.changing)]
+    for x in (step.out, *step.operands):
+        if x.dtype not in TYPES:
             return [step]
     how = _elementwise if type(step.primitive) is Elementwise else _TRANSLATIONS.get(step.primitive)
     return (how and how(step)) or [step]

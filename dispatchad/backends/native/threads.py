@@ -8,10 +8,9 @@ a fork to trip over.
 import ctypes
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from dispatchad.backends.lowering.buffers import Buffer
-from dispatchad.backends.native.fusion import FusedLoop, Together
+from dispatchad.backends.native.fusion import FusedLoop, Item, Together
 from dispatchad.backends.native.ir import Function, address
 from dispatchad.backends.native.statements import Access, Statement
 
@@ -51,13 +50,12 @@ def _axis_to_split(loop: FusedLoop, count: int) -> int | None:
     return max(fit, key=lambda axis: sum(abs(out.strides[axis]) for out in outs), default=None)
 
 
-def _moved(x: Any, axis: int, start: int) -> Any:
-    if type(x) is not Access:
-        return x
-    return x._replace(offset=x.offset + start * x.strides[axis], by=_moved(x.by, axis, start))
+def _moved(x: Access, axis: int, start: int) -> Access:
+    by = None if x.by is None else _moved(x.by, axis, start)
+    return x._replace(offset=x.offset + start * x.strides[axis], by=by)
 
 
-def _split(loop: FusedLoop, axis: int, count: int) -> list[Any]:
+def _split(loop: FusedLoop, axis: int, count: int) -> list[Item]:
     before, parts, after = [], [], []
     length = -(-loop.shape[axis] // count)
     for start in range(0, loop.shape[axis], length):
@@ -71,24 +69,24 @@ def _split(loop: FusedLoop, axis: int, count: int) -> list[Any]:
                 own, total = out._replace(strides=()), statement.out._replace(strides=())
                 before.append(Statement("copy", own, (dtype.type(0),), ()))
                 after.append(Statement("copy", total, (own,), (), statement.combine))
-            operands = tuple(_moved(x, axis, start) for x in statement.operands)
+            operands = tuple(
+                _moved(x, axis, start) if type(x) is Access else x for x in statement.operands
+            )
             moved = Statement(statement.operation, out, operands, shape, statement.combine)
             parts[-1].add(moved, moved.reads)
     return [*before, Together(parts), *after]
 
 
-def across_cores(items: Sequence[Any]) -> list[Any]:
-    changed, most = [], min(cores(), _MOST_THREADS)
-    for item in items:
-        work = (
-            sum(s.size * _COSTLY.get(s.operation, 1) for s in item.statements)
-            if type(item) is FusedLoop
-            else 0
-        )
-        count = min(most, work // _WORK_PER_THREAD)
-        axis = _axis_to_split(item, count) if count > 1 else None
-        changed += [item] if axis is None else _split(item, axis, count)
-    return changed
+def _spread(loop: FusedLoop, most: int) -> list[Item]:
+    work = sum(s.size * _COSTLY.get(s.operation, 1) for s in loop.statements)
+    count = min(most, work // _WORK_PER_THREAD)
+    axis = _axis_to_split(loop, count) if count > 1 else None
+    return [loop] if axis is None else _split(loop, axis, count)
+
+
+def across_cores(items: Sequence[Item]) -> list[Item]:
+    most = min(cores(), _MOST_THREADS)
+    return [new for x in items for new in (_spread(x, most) if type(x) is FusedLoop else [x])]
 
 
 def _posix(name: str) -> str:

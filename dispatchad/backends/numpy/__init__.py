@@ -3,16 +3,15 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from dispatchad.backends.lowering import lower
 from dispatchad.backends.lowering.buffers import Buffer, Planner
-from dispatchad.backends.lowering.steps import Lowered, Repeat, buffers_of, flattened
+from dispatchad.backends.lowering.steps import Lowered, Repeat, Step, buffers_of, flattened
 from dispatchad.backends.numpy.forms import bind
 from dispatchad.backends.protocol import Backend, Runner
-from dispatchad.ir import Graph
+from dispatchad.ir import Array, Graph
 from dispatchad.primitives.arithmetic import scale
 
 
@@ -26,7 +25,7 @@ class NumpyRunner(Runner):
         self._calls = _bound(lowered.steps, workspace, scratch)
         self.outputs = [view.array(workspace) for view in lowered.outputs]
 
-    def run(self, *inputs: Any) -> bool:
+    def run(self, *inputs: Array) -> bool:
         if not self._fits(inputs, self._inputs):
             return False
         for storage, x in zip(self._inputs, inputs, strict=True):
@@ -41,7 +40,9 @@ class NumpyRunner(Runner):
         return True
 
 
-def _bound(steps: Sequence[Any], workspace: Any, scratch: Any) -> list[Callable[[], Any]]:
+def _bound(
+    steps: Sequence[Step | Repeat[Step]], workspace: Array, scratch: Array
+) -> list[Callable[[], object]]:
     return [
         functools.partial(_repeat, step.times, _bound(step.body, workspace, scratch))
         if type(step) is Repeat
@@ -50,13 +51,13 @@ def _bound(steps: Sequence[Any], workspace: Any, scratch: Any) -> list[Callable[
     ]
 
 
-def _repeat(times: int, calls: list[Callable[[], Any]]) -> None:
+def _repeat(times: int, calls: list[Callable[[], object]]) -> None:
     for _ in range(times):
         for call in calls:
             call()
 
 
-def _plan(steps: Sequence[Any], planner: Planner, kept: list[Buffer]) -> None:
+def _plan(steps: Sequence[Step | Repeat[Step]], planner: Planner, kept: list[Buffer]) -> None:
     last_use = {buffer: step for step in steps for buffer in buffers_of(step)}
     for buffer in kept:
         last_use.pop(buffer, None)

@@ -3,56 +3,58 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from dispatchad.backends.lowering.buffers import View
 from dispatchad.backends.lowering.steps import COPY, Step
+from dispatchad.ir import Array, DType, Primitive
 from dispatchad.primitives import arithmetic, indexing, layout, linalg
 from dispatchad.primitives.arithmetic import has_nan
 
 
-def _scale(out: Any, a: Any, b: Any, mask: Any) -> None:
+def _scale(out: Array, a: Array, b: Array, mask: Array) -> None:
     np.multiply(a, b, out)
     if has_nan(out):
         for factor in (a, b):
             np.copyto(out, 0, where=np.equal(factor, 0, mask))
 
 
-def _where(out: Any, condition: Any, a: Any, b: Any) -> None:
+def _where(out: Array, condition: Array, a: Array, b: Array) -> None:
     np.copyto(out, b)
     np.copyto(out, a, where=condition)
 
 
-def _convert(out: Any, x: Any, dtype: np.dtype[Any]) -> None:
+def _convert(out: Array, x: Array, dtype: DType) -> None:
     np.copyto(out, x.real if dtype.kind in "fiu" else x, "unsafe")
 
 
-def _matmul(out: Any, a: Any, b: Any) -> None:
+def _matmul(out: Array, a: Array, b: Array) -> None:
     if 0 in a.strides or 0 in b.strides:
         out[...] = linalg.matmul.evaluate(a, b)
     else:
         np.matmul(a, b, out)
 
 
-def _evaluate(primitive: Any, out: Any, *operands: Any, **params: Any) -> None:
+def _evaluate(primitive: Primitive, out: Array, *operands: Array, **params: object) -> None:
     out[...] = primitive.evaluate(*[x if x.shape else x[()] for x in operands], **params)
 
 
-def _take_one(out: Any, rows: Any, index: Any) -> None:
+def _take_one(out: Array, rows: Array, index: Array) -> None:
     out[...] = rows[index[()]]
 
 
-def _scatter_one(rows: Any, value: Any, index: Any) -> None:
+def _scatter_one(rows: Array, value: Array, index: Array) -> None:
     rows[index[()]] = value
 
 
-def _scatter_add_one(rows: Any, value: Any, index: Any) -> None:
+def _scatter_add_one(rows: Array, value: Array, index: Array) -> None:
     rows[index[()]] += value
 
 
-def _at_one_index(step: Step, workspace: Any, out: Any, operands: list[Any]) -> Any:
+def _at_one_index(
+    step: Step, workspace: Array, out: Array, operands: list[Array]
+) -> Callable[[], None] | None:
     """A quicker call for a single index, as loops have, or None."""
     x = step.operands[0]
     if type(x) is not View or operands[-1].shape:
@@ -66,12 +68,12 @@ def _at_one_index(step: Step, workspace: Any, out: Any, operands: list[Any]) -> 
     return partial(_AT_ONE_INDEX[step.primitive], *given, operands[-1])
 
 
-_AT_ONE_INDEX: dict[Any, Callable[..., None]] = {
+_AT_ONE_INDEX: dict[Primitive, Callable[..., None]] = {
     indexing.take: _take_one,
     indexing.scatter: _scatter_one,
     indexing.scatter_add: _scatter_add_one,
 }
-FORMS: dict[Any, Callable[..., Any]] = {
+FORMS: dict[Primitive, Callable[..., object]] = {
     COPY: np.copyto,
     arithmetic.where: _where,
     arithmetic.convert: _convert,
@@ -84,7 +86,7 @@ FORMS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def bind(step: Step, workspace: Any, scratch: Any = None) -> Callable[[], Any]:
+def bind(step: Step, workspace: Array, scratch: Array | None = None) -> Callable[[], object]:
     """The call for `step`. `scratch` is a boolean array with room for the result of a `scale`."""
     out = step.out.array(workspace)
     operands = [x.array(workspace) if type(x) is View else np.asarray(x) for x in step.operands]
@@ -93,7 +95,7 @@ def bind(step: Step, workspace: Any, scratch: Any = None) -> Callable[[], Any]:
             _scale, out, operands[0], operands[1], scratch[: out.size].reshape(out.shape)
         )
     if step.primitive in _AT_ONE_INDEX and (call := _at_one_index(step, workspace, out, operands)):
-        return call  # type: ignore[no-any-return]
+        return call
     if step.primitive in FORMS:
         return partial(FORMS[step.primitive], out, *operands, **step.params)
     ufunc = getattr(step.primitive, "ufunc", None)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Value
+from dispatchad.ir import DType, Shape, Value
 from dispatchad.overloads.numpy.selecting import flattened
 from dispatchad.overloads.numpy.storing import cycled
 from dispatchad.overloads.numpy.support import as_array
@@ -15,6 +15,8 @@ class FlatIterator(Tracked):
     """A stand-in for `np.flatiter`. NumPy's functions take it for a flat array."""
 
     __slots__ = ("_elements", "_whole", "dtype", "index", "shape")
+    shape: Shape
+    dtype: DType
 
     def __init__(self, whole: Any) -> None:
         self._whole, self._elements, self.index = whole, flattened(whole), 0

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Shape, Value
+from dispatchad.ir import Array, Instruction, Shape, Value
 from dispatchad.primitives import arithmetic, indexing
 from dispatchad.primitives.arithmetic import scale
 from dispatchad.primitives.layout import reshape_to
@@ -25,17 +25,17 @@ class _Derived(Storage):
     """
 
     __slots__ = ("_derived", "_derived_from", "alias", "derive", "parent", "restore")
+    _derived: Value  # valid for as long as the parent holds `_derived_from`
 
     def __init__(
         self,
         parent: TrackedArray,
         derive: Callable[[Value], Value],
-        alias: Callable[[Any], Any],
+        alias: Callable[[Array], Array],
         restore: Callable[[Value], Value],
     ) -> None:
         self.parent, self.derive, self.alias, self.restore = parent, derive, alias, restore
-        self._derived: Value = None
-        self._derived_from: Value = None
+        self._derived_from: Instruction | None = None
         self.owned, self.elements = False, None
 
     @property

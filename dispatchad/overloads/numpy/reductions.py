@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from dispatchad.ir import BOOL, Shape, Value
+from dispatchad.ir import BOOL, Primitive, Shape, Value
 from dispatchad.overloads.numpy.support import as_array
 from dispatchad.primitives import indexing, layout, reductions
 from dispatchad.primitives.arithmetic import cast, real_dtype
@@ -97,7 +97,7 @@ def _range_of(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 
 def _extreme(
-    primitive: Any,
+    primitive: Primitive,
     a: Any,
     axis: Any = None,
     out: Any = None,

@@ -31,11 +31,11 @@ class Labelled(Tracked):
         return self.numbers.node
 
     @property
-    def shape(self) -> Shape:  # type: ignore[override]
+    def shape(self) -> Shape:
         return self.numbers.shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
+    def dtype(self) -> np.dtype[Any]:
         return self.numbers.dtype
 
     @property  # type: ignore[misc]

@@ -1,12 +1,11 @@
 """The gamma, error, normal and logistic families of special functions."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from dispatchad.errors import NoRuleError
-from dispatchad.ir import Value, dtype_of
+from dispatchad.ir import Array, Value, dtype_of
 from dispatchad.primitives.arithmetic import POSITIVE, divide, imag, log, scale, where
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.special.base import computed, scipy_function, special
@@ -34,7 +33,7 @@ def _rgamma_slope(y: Value, x: Value) -> Value:
     return where(greater(x, 0.25), -y * digamma(x), reflected)
 
 
-def _zeta_derivative(s: Any, q: Any, *, order: int) -> Any:
+def _zeta_derivative(s: Array, q: Array, *, order: int) -> Array:
     """In `s`: twenty terms, then the Euler-Maclaurin remainder c(s)·w**-s."""
     s, q = np.asarray(s, float), np.asarray(q, float)
     total = sum((-np.log(q + n)) ** order * (q + n) ** -s for n in range(20))
@@ -102,7 +101,7 @@ poch = special(
 
 
 # The error function and its kin.
-def _erfcx_derivative(x: Any, *, order: int) -> Any:
+def _erfcx_derivative(x: Array, *, order: int) -> Array:
     """By recurrence, which cancels far to the right. There the asymptotic series takes over."""
     x = np.asarray(x)
     with np.errstate(all="ignore"):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Value
+from dispatchad.ir import Array, Value
 from dispatchad.primitives.arithmetic import POSITIVE, real
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.special.base import ORDER, computed, output_of, scipy_function, special
@@ -14,7 +14,7 @@ from dispatchad.primitives.ufuncs import exp, maximum, sign
 AWAY_FROM_ZERO = (0.8, 2.5)
 
 
-def _neighbours(function: Elementwise, v: Value, x: Value, weight: int, **params: Any) -> Value:
+def _neighbours(function: Elementwise, v: Value, x: Value, weight: int, **params: object) -> Value:
     """Half of order `v - 1` plus `weight` halves of order `v + 1`."""
     v = real(v)
     return 0.5 * (function(v - 1, x, **params) + weight * function(v + 1, x, **params))
@@ -31,7 +31,7 @@ jv, yv = _cylinder("jv", -1), _cylinder("yv", -1)
 hankel1, hankel2 = _cylinder("hankel1", -1), _cylinder("hankel2", -1)
 
 
-def _ive_order_derivative(v: Any, x: Any, *, order: int) -> Any:
+def _ive_order_derivative(v: Array, x: Array, *, order: int) -> Any:
     """From the power series. Its terms form a smooth bell, so a wide one is summed by strides."""
     if np.iscomplexobj(x):
         ORDER()
@@ -79,7 +79,7 @@ iv: Elementwise = special(
 )
 
 
-def _kve_order_derivative(v: Any, x: Any, *, order: int) -> Any:
+def _kve_order_derivative(v: Array, x: Array, *, order: int) -> Array:
     """From K = ∫ exp(-x cosh t) cosh(vt) dt, where the trapezoid rule converges geometrically."""
     v, x = np.broadcast_arrays(v, x)
     if np.iscomplexobj(x):

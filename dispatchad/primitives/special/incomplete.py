@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Value
+from dispatchad.ir import Array, Value
 from dispatchad.primitives.arithmetic import POSITIVE, divide, log, scale, where
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.special.base import computed, special
@@ -36,7 +36,7 @@ _WEIGHTS = _STEP * _NODES * (1 + np.exp(-_GRID))
 _NODES_AT_ONCE = 24
 
 
-def _polygamma(n: int, x: Value) -> Value:
+def _polygamma(n: int, x: Value | float) -> Value:
     return (-1) ** (n + 1) * math.factorial(n) * zeta(n + 1.0, x) if n else digamma(x)
 
 
@@ -53,7 +53,9 @@ def _relative_derivative(of_log: Callable[[Orders], Value], orders: Orders) -> V
     return total
 
 
-def _tail_integral(integrand: Callable[[Any], Any], start: Any, upward: Any, rate: Any) -> Any:
+def _tail_integral(
+    integrand: Callable[[Array], Array], start: Array, upward: Array, rate: Array
+) -> Array:
     """The integral up to `start` of a function whose total is zero and which decays at `rate`."""
     step = np.where(upward, 1, -1) / np.maximum(rate, 1)
     total = np.zeros(step.shape)
@@ -77,10 +79,10 @@ def _gamma_factor(a: Value, log_x: Value, order: int) -> Value:
     return _relative_derivative(of_log, (order,))
 
 
-def _gammainc_derivative(a: Any, x: Any, *, order: int) -> Any:
+def _gammainc_derivative(a: Array, x: Array, *, order: int) -> Array:
     a, x = np.asarray(a, float), np.asarray(x, float)
 
-    def integrand(u: Any) -> Any:  # over u = log t
+    def integrand(u: Array) -> Any:  # over u = log t
         return np.exp(a * u - np.exp(u) - gammaln(a)) * _gamma_factor(a, u, order)
 
     with np.errstate(all="ignore"):
@@ -113,7 +115,7 @@ gammaincc = special(
 )
 
 
-def _inverse_gamma(name: str, direction: int) -> Any:
+def _inverse_gamma(name: str, direction: int) -> Elementwise:
     return special(
         name,
         lambda x, a, p: -scale(_gamma_in_shape(a, x), divide(1, gamma_density(a, x))),
@@ -129,7 +131,9 @@ def beta_density(a: Value, b: Value, x: Value) -> Value:
     return exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b))
 
 
-def _beta_factor(a: Value, b: Value, log_x: Value, log_rest: Value, orders: Orders) -> Value:
+def _beta_factor(
+    a: Value, b: Value | float, log_x: Value, log_rest: Value | float, orders: Orders
+) -> Value:
     def of_log(orders: Orders) -> Value:
         n = sum(orders) - 1
         shared = _polygamma(n, a + b)
@@ -141,10 +145,10 @@ def _beta_factor(a: Value, b: Value, log_x: Value, log_rest: Value, orders: Orde
     return _relative_derivative(of_log, orders)
 
 
-def _betainc_derivative(a: Any, b: Any, x: Any, *, orders: Orders) -> Any:
+def _betainc_derivative(a: Array | float, b: Array | float, x: Array, *, orders: Orders) -> Array:
     a, b, x = (np.asarray(v, float) for v in (a, b, x))
 
-    def integrand(u: Any) -> Any:  # over u = logit t
+    def integrand(u: Array) -> Any:  # over u = logit t
         log_t, log_rest = -np.logaddexp(0, -u), -np.logaddexp(0, u)
         density = np.exp(a * log_t + b * log_rest - betaln(a, b))
         return density * _beta_factor(a, b, log_t, log_rest, orders)
@@ -167,7 +171,7 @@ betainc_derivative: Elementwise = computed(
 )
 
 
-def _incomplete_beta(name: str, direction: int) -> Any:
+def _incomplete_beta(name: str, direction: int) -> Elementwise:
     return special(
         name,
         lambda y, a, b, x: direction * betainc_derivative(a, b, x, orders=(1, 0)),
@@ -177,7 +181,7 @@ def _incomplete_beta(name: str, direction: int) -> Any:
     )
 
 
-def _inverse_beta(name: str, direction: int) -> Any:
+def _inverse_beta(name: str, direction: int) -> Elementwise:
     def in_shape(orders: Orders) -> Callable[..., Value]:
         return lambda x, a, b, p: (
             -scale(betainc_derivative(a, b, x, orders=orders), divide(1, beta_density(a, b, x)))
@@ -206,7 +210,7 @@ def _student_in_freedom(df: Value, t: Value) -> Value:
     return in_shape - scale(_student_density(df, t), t) / (2 * df)
 
 
-def _student_tail(df: Any, t: Any, *, order: int) -> Any:
+def _student_tail(df: Array, t: Array, *, order: int) -> Any:
     """The distribution function's derivative in `df` at fixed t² / df."""
     with np.errstate(all="ignore"):
         odds = np.square(t) / df
@@ -218,7 +222,7 @@ def _student_tail(df: Any, t: Any, *, order: int) -> Any:
 
 def _student_tail_in_t(y: Value, df: Value, t: Value, order: int) -> Value:
     factor = _beta_factor(df / 2, 0.5, -log1p(t * t / df), 0.0, (order, 0))
-    return scale(_student_density(df, t), factor) / 2**order
+    return scale(_student_density(df, t), factor) / 2.0**order
 
 
 _student_tail_derivative: Elementwise = computed(

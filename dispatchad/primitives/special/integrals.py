@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Value
+from dispatchad.ir import Array, Value
 from dispatchad.primitives.arithmetic import POSITIVE, divide, log, where
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.special.base import ORDER, computed, output_of, scipy_function, special
@@ -75,7 +75,7 @@ def delta_amplitude(phi: Value, m: Value) -> Value:
     return sqrt(1 - m * sin(phi) ** 2)
 
 
-def _legendre_d(phi: Any, m: Any) -> Any:
+def _legendre_d(phi: Array, m: Array) -> Any:
     """(F - E) / m, without the cancellation."""
     carlson, turns = scipy_function("elliprd"), np.rint(phi / np.pi)
     sine = np.sin(phi - turns * np.pi)

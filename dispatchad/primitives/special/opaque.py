@@ -1,15 +1,17 @@
 """Values that SciPy finds by an algorithm of its own, to which a formula then lends derivatives."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dispatchad.errors import NoRuleError
-from dispatchad.ir import Value, shape_of
+from dispatchad.ir import Array, DType, Shape, Value, shape_of
 from dispatchad.primitives.operation import Operation, Partial, draw, sample
 
 
-def _call(*operands: Any, function: Any, shape: Any, dtype: Any) -> Any:
+def _call(*operands: Array, function: Callable[..., ArrayLike], shape: Shape, dtype: DType) -> Any:
     with np.errstate(all="ignore"):
         return np.array(function(*operands), dtype).reshape(shape)[()]
 
@@ -34,7 +36,7 @@ def _limited_slope(y: Value, x: Value, *, taken: int, most: int) -> Value:
     return limited_order(x, taken=taken + 1, most=most)
 
 
-def _identity_derivative(x: Any, *, taken: int, most: int) -> Any:
+def _identity_derivative(x: Array, *, taken: int, most: int) -> Any:
     return x if taken == 0 else np.full_like(x, taken == 1)[()]
 
 

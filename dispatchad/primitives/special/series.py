@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Value
+from dispatchad.ir import Array, Value
 from dispatchad.primitives.arithmetic import POSITIVE, log, power, real, where
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.special.base import (
@@ -83,7 +83,7 @@ _boxcox_pair("boxcox1p", 1, log1p)
 def _polynomial(name: str, count: int, lowered: Callable[..., Value]) -> Elementwise:
     """A family with `count` parameters, whose slope is `lowered(n, n - 1, *parameters, x)`."""
 
-    def evaluate(n: Any, *rest: Any) -> Any:
+    def evaluate(n: Array, *rest: Array) -> Any:
         # Only for a degree of integer type does SciPy use the stable recurrence.
         whole = np.asarray(n).astype(np.long)
         return scipy_function(name)(whole if np.all(whole == n) else n, *rest)

@@ -119,6 +119,6 @@ def differentiate(
             return blocks
         # Zero wins only over inf and NaN. If plain products give no NaN, they gave the same.
         last = seedings[-1].blocks(Differentiator(tape, inputs, True, operator.mul), ys, seeds)
-        if any(has_nan(entries_of(block)) for block in last):
+        if any(has_nan(concrete(entries_of(block))) for block in last):
             last = seedings[-1].blocks(Differentiator(tape, inputs, True), ys, seeds)
     return [*[concrete(entries_of(block)) for block in blocks], *last]

@@ -10,7 +10,7 @@ from dispatchad.cpython import is_unshared
 from dispatchad.ir import Array, DType, Instruction, Shape, Tape, Value, shape_of
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import broadcast_to, zeros
-from dispatchad.primitives.operation import Pushforward
+from dispatchad.primitives.operation import Pushforward, Slope
 
 _LARGE = 8192  # elements, from which an array costs more than looking for a way round it
 
@@ -46,9 +46,7 @@ class Sweep:
             arguments.append(x if is_fit else _widened(x, dtype))
         return arguments
 
-    def times_slope(
-        self, seed: Value, slope: float | Callable[..., Value], entry: Instruction
-    ) -> Value:
+    def times_slope(self, seed: Value, slope: Slope, entry: Instruction) -> Value:
         if callable(slope):
             box = [slope(*self.slope_arguments(entry), **entry.params)]
             if type(seed) is np.ndarray and seed.size >= _LARGE and self.scale is operator.mul:

@@ -1,14 +1,13 @@
 """Each primitive in JAX. One without a form runs on the host, and docs/jax.md lists those."""
 
-from typing import Any
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from dispatchad.backends.jax.forms import elementwise, indexing, layout, linalg, signals, special
 from dispatchad.backends.jax.forms.host import on_host
 from dispatchad.backends.jax.forms.table import Checked, Form
-from dispatchad.ir import Instruction
+from dispatchad.ir import Instruction, Params, Primitive
 from dispatchad.primitives.elementwise import Elementwise
 
 FORMS: dict[str, Form] = {
@@ -18,11 +17,11 @@ FORMS: dict[str, Form] = {
 }
 
 
-def form_of(primitive: Any) -> Form | None:
+def form_of(primitive: Primitive) -> Form | None:
     return FORMS.get(primitive.name) or elementwise.ufunc_form(primitive)
 
 
-def _promoted(entry: Instruction, operands: list[Any]) -> list[Any]:
+def _promoted(entry: Instruction, operands: list[jax.Array]) -> list[jax.Array]:
     """In the dtypes that NumPy computes in. JAX would take an int32 for a float32."""
     if not isinstance(entry.primitive, Elementwise):
         return operands
@@ -33,24 +32,24 @@ def _promoted(entry: Instruction, operands: list[Any]) -> list[Any]:
     ]
 
 
-def _params(entry: Instruction) -> dict[str, Any]:
+def _params(entry: Instruction) -> Params:
     if entry.primitive.name in indexing.SCATTERS and type(entry.operands[2]) is np.ndarray:
         places = entry.operands[2]
         return {**entry.params, "unique": np.unique(places).size == places.size}
     return entry.params
 
 
-def _compute(entry: Instruction, operands: list[Any]) -> Checked:
+def _compute(entry: Instruction, operands: list[jax.Array]) -> Checked:
     if 0 in entry.shape:
         return Checked(jnp.zeros(entry.shape, entry.dtype), True)
     form = form_of(entry.primitive)
-    found = NotImplemented if form is None else form(*_promoted(entry, operands), **_params(entry))
-    if found is NotImplemented:
+    found = None if form is None else form(*_promoted(entry, operands), **_params(entry))
+    if found is None:
         return Checked(*on_host(entry, operands))
-    return found if type(found) is Checked else Checked(found, True)
+    return found if isinstance(found, Checked) else Checked(found, True)
 
 
-def apply(entry: Instruction, operands: list[Any]) -> tuple[Any, Any]:
+def apply(entry: Instruction, operands: list[jax.Array]) -> tuple[jax.Array, jax.Array | None]:
     """The result of an instruction, and whether it succeeded if it could fail, else None.
 
     Where `entry` holds a constant, `operands` must hold the same numbers.

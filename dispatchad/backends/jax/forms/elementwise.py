@@ -1,15 +1,15 @@
 """NumPy's ufuncs. Most are jax.numpy's of the same name; those here would differ."""
 
-from typing import Any
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dispatchad.backends.jax.forms.table import Form
+from dispatchad.backends.jax.forms.table import Form, Unchecked
+from dispatchad.ir import DType, Primitive
 
 
-def ufunc_form(primitive: Any) -> Form | None:
+def ufunc_form(primitive: Primitive) -> Form | None:
     ufunc = getattr(primitive, "ufunc", None)
     name = getattr(ufunc, "__name__", "")
     # The spacing of a small number is subnormal, and XLA flushes those to zero.
@@ -17,16 +17,16 @@ def ufunc_form(primitive: Any) -> Form | None:
     return getattr(jnp, name, None) if is_numpys else None
 
 
-def _convert(x: Any, dtype: np.dtype[Any]) -> Any:
+def _convert(x: jax.Array, dtype: DType) -> jax.Array:
     if dtype.kind == "b":
         return x != 0
     return (jnp.real(x) if dtype.kind in "fiu" else x).astype(dtype)
 
 
-def _logarithm(approximate: Form, base: float) -> Form:
+def _logarithm(approximate: Unchecked, base: float) -> Form:
     """Exact at the powers of `base`, as code that takes its floor expects."""
 
-    def logarithm(x: Any) -> Any:
+    def logarithm(x: jax.Array) -> jax.Array:
         y = approximate(x)
         if x.dtype.kind == "c":
             return y
@@ -35,19 +35,19 @@ def _logarithm(approximate: Form, base: float) -> Form:
     return logarithm
 
 
-def _floor_divide(a: Any, b: Any) -> Any:
+def _floor_divide(a: jax.Array, b: jax.Array) -> jax.Array:
     by_zero = a / b if a.dtype.kind == "f" else 0
     return jnp.where(b == 0, by_zero, jnp.floor_divide(a, b))
 
 
-def _fmod(a: Any, b: Any) -> Any:
+def _fmod(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.fmod(a, b) if a.dtype.kind == "f" else jnp.where(b == 0, 0, jnp.fmod(a, b))
 
 
-def _mirrored(function: Form, part: Form, mirror: Form) -> Form:
+def _mirrored(function: Unchecked, part: Unchecked, mirror: Unchecked) -> Form:
     """On a branch cut the sign of a zero `part` picks the side, but XLA ignores it."""
 
-    def by_symmetry(z: Any) -> Any:
+    def by_symmetry(z: jax.Array) -> jax.Array:
         if z.dtype.kind != "c":
             return function(z)
         beyond = jnp.signbit(part(z))
@@ -57,7 +57,7 @@ def _mirrored(function: Form, part: Form, mirror: Form) -> Form:
     return by_symmetry
 
 
-def _sinh(z: Any) -> Any:
+def _sinh(z: jax.Array) -> jax.Array:
     if z.dtype.kind != "c":
         return jnp.sinh(z)
     # XLA subtracts two exponentials, which cancel near zero.
@@ -65,12 +65,12 @@ def _sinh(z: Any) -> Any:
     return lax.complex(jnp.sinh(z.real) * jnp.cos(z.imag), imaginary)
 
 
-def _power(a: Any, b: Any) -> Any:
+def _power(a: jax.Array, b: jax.Array) -> jax.Array:
     y = jnp.power(a, b)
     return jnp.where((a == 0) & (b.real > 0), 0, y) if y.dtype.kind == "c" else y
 
 
-def _identity_derivative(x: Any, taken: int, most: int) -> Any:
+def _identity_derivative(x: jax.Array, taken: int, most: int) -> jax.Array:
     return x if taken == 0 else jnp.full_like(x, taken == 1)
 
 

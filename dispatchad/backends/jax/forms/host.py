@@ -1,20 +1,20 @@
 """Evaluating an instruction with NumPy, from within a JAX computation."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dispatchad.ir import Instruction
+from dispatchad.ir import Array, DType, Instruction, Operand
 
 
-def _evaluate(entry: Instruction, arrays: list[Any]) -> tuple[Any, Any]:
+def _evaluate(entry: Instruction, arrays: list[Array]) -> tuple[Array, np.bool_]:
     # A Python number must stay one, to promote weakly.
+    operands: tuple[Operand, ...] = entry.operands
     values = [
         given if type(given) in (int, float, complex) else array[()]
-        for given, array in zip(entry.operands, arrays, strict=True)
+        for given, array in zip(operands, arrays, strict=True)
     ]
     try:
         with np.errstate(all="ignore"):
@@ -25,14 +25,14 @@ def _evaluate(entry: Instruction, arrays: list[Any]) -> tuple[Any, Any]:
     return np.asarray(result, entry.dtype), np.True_
 
 
-def on_host(entry: Instruction, operands: list[Any]) -> tuple[Any, Any]:
+def on_host(entry: Instruction, operands: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
     """The result, and whether NumPy gave it without raising."""
     if not any(isinstance(x, jax.core.Tracer) or not x.is_fully_addressable for x in operands):
         result, succeeded = _evaluate(entry, [np.array(x) for x in jax.device_get(operands)])
         return jax.device_put(result), jax.device_put(succeeded)
     given = [(x.shape, x.dtype) for x in operands]
 
-    def call(*raw: Any) -> tuple[Any, Any]:
+    def call(*raw: jax.Array) -> tuple[Array, np.bool_]:
         pairs = zip(raw, given, strict=True)
         arrays = [np.array(x).view(dtype).reshape(shape) for x, (shape, dtype) in pairs]
         result, succeeded = _evaluate(entry, arrays)
@@ -47,12 +47,12 @@ def on_host(entry: Instruction, operands: list[Any]) -> tuple[Any, Any]:
     return _from_bytes(raw, entry.dtype).reshape(entry.shape), succeeded
 
 
-def _bytes(x: Any) -> Any:
+def _bytes(x: jax.Array) -> jax.Array:
     parts = jnp.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x
     return parts.ravel().view(np.uint8)
 
 
-def _from_bytes(raw: Any, dtype: np.dtype[Any]) -> Any:
+def _from_bytes(raw: jax.Array, dtype: DType) -> jax.Array:
     if dtype.kind != "c":
         return raw.view(dtype)
     # JAX's own view multiplies by 1j, which turns an infinite part into NaN.

@@ -1,7 +1,6 @@
 """Shapes, reductions and orderings."""
 
-from typing import Any
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -9,11 +8,11 @@ from dispatchad.backends.jax.forms.table import Form, real_only
 from dispatchad.primitives.layout import full_order, leading
 
 
-def _join(*pieces: Any, axis: int, parts: Any) -> Any:
+def _join(*pieces: jax.Array, axis: int, parts: tuple[int | range, ...]) -> jax.Array:
     return (jnp.concatenate if isinstance(parts[0], range) else jnp.stack)(pieces, axis)
 
 
-def _searchsorted(table: Any, x: Any, side: str) -> Any:
+def _searchsorted(table: jax.Array, x: jax.Array, side: str) -> jax.Array:
     dtype = np.result_type(table.dtype, x.dtype)
     return jnp.searchsorted(table.astype(dtype), x.astype(dtype), side)
 

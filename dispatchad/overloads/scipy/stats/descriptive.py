@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from dispatchad.overloads.numpy.unmasked import inexact_array, unmasked_array
 from dispatchad.overloads.scipy.stats.hooks import opaque
-from dispatchad.overloads.scipy.stats.samples import Sample
+from dispatchad.overloads.scipy.stats.samples import Observations
 from dispatchad.rewriting import see
 from dispatchad.tracking import overload, plain
 
@@ -27,7 +27,7 @@ def moment(
     keepdims: bool = False,
     moment: Any = None,
 ) -> Any:
-    sample, orders = Sample(a, axis, nan_policy), plain(order if moment is None else moment)
+    sample, orders = Observations(a, axis, nan_policy), plain(order if moment is None else moment)
     if np.any(orders != np.round(orders)):
         raise ValueError("All elements of `order` must be integral.")
     found = [sample.finish(sample.moment(int(n), center), keepdims) for n in np.ravel(orders)]
@@ -44,7 +44,7 @@ def skew(
     *,
     keepdims: bool = False,
 ) -> Any:
-    sample = Sample(a, axis, nan_policy)
+    sample = Observations(a, axis, nan_policy)
     found, n = sample.moment(3) / sample.moment(2) ** 1.5, sample.count
     if not bias:
         found = found * np.where(n > 2, np.sqrt(n * (n - 1)) / (n - 2), 1)
@@ -62,7 +62,7 @@ def kurtosis(
     *,
     keepdims: bool = False,
 ) -> Any:
-    sample = Sample(a, axis, nan_policy)
+    sample = Observations(a, axis, nan_policy)
     excess, n = sample.moment(4) / sample.moment(2) ** 2 - 3, sample.count
     if not bias:
         excess = np.where(n > 3, ((n + 1) * excess + 6) * (n - 1) / ((n - 2) * (n - 3)), excess)
@@ -82,7 +82,7 @@ def pmean(
     nan_policy: str = "propagate",
     keepdims: bool = False,
 ) -> Any:
-    sample = Sample(unmasked_array(a, dtype), axis, nan_policy, weights)
+    sample = Observations(unmasked_array(a, dtype), axis, nan_policy, weights)
     x, p = np.where(sample.values < 0, np.nan, sample.values), plain(p, "the power of pmean")
     if p == 0:
         return sample.finish(np.exp(sample.mean(np.log(x), weights)), keepdims)
@@ -103,7 +103,7 @@ def hmean(a: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Any:
 def gstd(
     a: Any, axis: Any = 0, ddof: Any = 1, *, keepdims: bool = False, nan_policy: str = "propagate"
 ) -> Any:
-    sample = Sample(np.log(unmasked_array(a)), axis, nan_policy)
+    sample = Observations(np.log(unmasked_array(a)), axis, nan_policy)
     return sample.finish(np.exp(np.sqrt(sample.variance(ddof))), keepdims)
 
 
@@ -112,7 +112,7 @@ def gstd(
 def zmap(
     scores: Any, compare: Any, axis: Any = 0, ddof: Any = 0, nan_policy: str = "propagate"
 ) -> Any:
-    sample = Sample(compare, axis, nan_policy)
+    sample = Observations(compare, axis, nan_policy)
     found = (unmasked_array(scores) - sample.mean()) / np.sqrt(sample.variance(ddof))
     return np.where(sample.is_flat(), np.nan, found) if scores is compare else found
 
@@ -125,7 +125,7 @@ overload(stats.gzscore)(lambda a, **kwargs: see(stats.zscore)(np.log(unmasked_ar
 def sem(
     a: Any, axis: Any = 0, ddof: Any = 1, nan_policy: str = "propagate", *, keepdims: bool = False
 ) -> Any:
-    sample = Sample(a, axis, nan_policy)
+    sample = Observations(a, axis, nan_policy)
     return sample.finish(np.sqrt(sample.variance(ddof) / sample.count), keepdims)
 
 
@@ -134,7 +134,7 @@ def sem(
 def variation(
     a: Any, axis: Any = 0, nan_policy: str = "propagate", ddof: Any = 0, *, keepdims: bool = False
 ) -> Any:
-    sample = Sample(a, axis, nan_policy)
+    sample = Observations(a, axis, nan_policy)
     return sample.finish(np.sqrt(sample.variance(ddof)) / sample.mean(), keepdims)
 
 
@@ -145,7 +145,7 @@ _DescribeResult = type(stats.describe([0.0, 1.0]))
 def describe(
     a: Any, axis: Any = 0, ddof: Any = 1, bias: bool = True, nan_policy: str = "propagate"
 ) -> Any:
-    sample = Sample(a, axis, nan_policy)
+    sample = Observations(a, axis, nan_policy)
     extremes = (np.nanmin, np.nanmax) if nan_policy == "omit" else (np.min, np.max)
     return _DescribeResult(
         sample.finish(sample.count).astype(int),
@@ -175,7 +175,7 @@ def iqr(
     interpolation: Any = "linear",
     keepdims: bool = False,
 ) -> Any:
-    values = Sample(x, axis, nan_policy).values
+    values = Observations(x, axis, nan_policy).values
     percentile: Any = np.nanpercentile if nan_policy == "omit" else np.percentile
     low, high = percentile(values, sorted(rng), axis, method=interpolation, keepdims=keepdims)
     return (high - low) / _divisor(scale, 2 * _NORMAL_QUARTILE)
@@ -191,7 +191,7 @@ def median_abs_deviation(
     *,
     keepdims: bool = False,
 ) -> Any:
-    sample = Sample(x, axis, nan_policy)
+    sample = Observations(x, axis, nan_policy)
     median = np.nanmedian if nan_policy == "omit" else np.median
 
     if center in (None, np.median):
@@ -247,7 +247,7 @@ def entropy(
 ) -> Any:
     if base is not None and base <= 0:
         raise ValueError("`base` must be a positive number or `None`.")
-    sample = Sample(pk, axis, nan_policy, qk)
+    sample = Observations(pk, axis, nan_policy, qk)
     p = sample.values / sample.sum(sample.values)
     if qk is None:
         total = sample.sum(special.entr(p))

@@ -9,7 +9,7 @@ from scipy import special, stats
 from dispatchad.overloads.numpy.support import demand, without_slope
 from dispatchad.overloads.numpy.unmasked import unmasked_array
 from dispatchad.overloads.scipy.stats.descriptive import rankdata
-from dispatchad.overloads.scipy.stats.samples import Sample
+from dispatchad.overloads.scipy.stats.samples import Observations
 from dispatchad.tracking import overload
 from dispatchad.tracking.exits import no_rule
 
@@ -48,7 +48,7 @@ def _correlation_pvalue(r: Any, n: Any, alternative: str) -> Any:
     return np.where(n == 2, 1.0, _student_pvalue(t, n - 2, alternative))
 
 
-def _second_moments(x: Sample, y: Sample) -> tuple[Any, Any, Any]:
+def _second_moments(x: Observations, y: Observations) -> tuple[Any, Any, Any]:
     return x.moment(2), y.moment(2), x.mean((x.values - x.mean()) * (y.values - y.mean()))
 
 
@@ -60,7 +60,7 @@ def _within_one(r: Any) -> Any:
 @overload(stats.pearsonr)
 @_quiet
 def pearsonr(x: Any, y: Any, *, alternative: str = "two-sided", axis: Any = 0) -> Any:
-    first, second = Sample(x, axis, paired_with=y), Sample(y, axis, paired_with=x)
+    first, second = Observations(x, axis, paired_with=y), Observations(y, axis, paired_with=x)
     if np.any(first.count < 2):
         raise ValueError("`x` and `y` must have length at least 2.")
     xx, yy, xy = _second_moments(first, second)
@@ -87,7 +87,7 @@ def linregress(
     nan_policy: str = "propagate",
     keepdims: bool = False,
 ) -> Any:
-    first, second = Sample(x, axis, nan_policy, y), Sample(y, axis, nan_policy, x)
+    first, second = Observations(x, axis, nan_policy, y), Observations(y, axis, nan_policy, x)
     xx, yy, xy = _second_moments(first, second)
     demand(
         xx != 0, ValueError("Cannot calculate a linear regression if all x values are identical")
@@ -102,7 +102,7 @@ def linregress(
     )
 
 
-def _t_test(sample: Sample, t: Any, df: Any, alternative: str, keepdims: bool) -> Any:
+def _t_test(sample: Observations, t: Any, df: Any, alternative: str, keepdims: bool) -> Any:
     pvalue = _student_pvalue(t, df, alternative)
     result = Significance(sample.finish(t, keepdims), sample.finish(pvalue, keepdims))
     result.df = sample.finish(np.broadcast_to(df, t.shape), keepdims)
@@ -119,7 +119,7 @@ def ttest_1samp(
     *,
     keepdims: bool = False,
 ) -> Any:
-    sample = Sample(a, axis, nan_policy)
+    sample = Observations(a, axis, nan_policy)
     t = (sample.mean() - unmasked_array(popmean)) / np.sqrt(sample.variance(1) / sample.count)
     return _t_test(sample, t, sample.count - 1, alternative, keepdims)
 
@@ -140,7 +140,7 @@ def ttest_ind(
     alternative: str = "two-sided",
     keepdims: bool = False,
 ) -> Any:
-    first, second = Sample(a, axis, nan_policy), Sample(b, axis, nan_policy)
+    first, second = Observations(a, axis, nan_policy), Observations(b, axis, nan_policy)
     m, n = first.count, second.count
     if equal_var:
         df = m + n - 2
@@ -156,7 +156,7 @@ def ttest_ind(
 def chisquare(
     f_obs: Any, f_exp: Any = None, ddof: int = 0, axis: Any = 0, *, sum_check: bool = True
 ) -> Any:
-    sample = Sample(f_obs, axis, paired_with=f_exp)
+    sample = Observations(f_obs, axis, paired_with=f_exp)
     expected = np.broadcast_to(
         sample.mean() if f_exp is None else unmasked_array(f_exp), sample.values.shape
     )

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special, stats
 
 from dispatchad.overloads.numpy.unmasked import inexact_array, unmasked_array
-from dispatchad.overloads.scipy.stats.samples import Sample
+from dispatchad.overloads.scipy.stats.samples import Observations
 from dispatchad.tracking import overload, plain
 
 
@@ -34,9 +34,9 @@ overload(stats.yeojohnson)(_given_power("yeojohnson", _yeo_johnson))
 def boxcox_llf(
     lmb: Any, data: Any, *, axis: Any = 0, keepdims: bool = False, nan_policy: str = "propagate"
 ) -> Any:
-    logs = Sample(np.log(unmasked_array(data)), axis, nan_policy)
+    logs = Observations(np.log(unmasked_array(data)), axis, nan_policy)
     # About the geometric mean, so that large powers neither overflow nor cancel.
-    centred = Sample(special.boxcox(np.exp(logs.values - logs.mean()), lmb), axis, nan_policy)
+    centred = Observations(special.boxcox(np.exp(logs.values - logs.mean()), lmb), axis, nan_policy)
     return logs.finish(-logs.count * (logs.mean() + np.log(centred.moment(2)) / 2), keepdims)
 
 

@@ -8,8 +8,8 @@ from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.numpy.unmasked import inexact_array, unmasked_array
 
 
-class Sample:
-    """Observations along an axis. Each reduction keeps that axis, until `finish`."""
+class Observations:
+    """A sample along an axis. Each reduction keeps that axis, until `finish`."""
 
     def __init__(
         self, a: Any, axis: Any, nan_policy: str = "propagate", paired_with: Any = None
