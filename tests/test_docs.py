@@ -16,6 +16,7 @@ from dispatchad import seeding
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted(ROOT.glob("docs/*.md"))
 EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
+PRINTED = re.compile(r"```text\n(.*?)```", re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *MANUAL] if EXAMPLE.search(page.read_text("utf-8"))]
 # Its examples add a primitive and a back end, which other tests must not find.
 NEEDS_A_PROCESS = {"architecture.md"}
@@ -23,13 +24,14 @@ NEEDS_A_PROCESS = {"architecture.md"}
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples(page, tmp_path):
-    """The examples hold their own assertions."""
+    """The examples hold their own assertions, or are followed by what they print."""
     script = tmp_path / "examples.py"
     script.write_text("\n".join(EXAMPLE.findall(page.read_text("utf-8"))), "utf-8")
     assert "assert " in script.read_text("utf-8")
     if page.name in NEEDS_A_PROCESS:
         environment = os.environ | {"PYTHONPATH": str(ROOT)}
-        subprocess.run([sys.executable, script], env=environment, check=True)
+        printed = subprocess.check_output([sys.executable, script], env=environment, text=True)
+        assert printed == "".join(PRINTED.findall(page.read_text("utf-8")))
     else:
         runpy.run_path(str(script))
 
