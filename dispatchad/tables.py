@@ -22,8 +22,8 @@ class _Never:
     each type in one of ours is widened by this, and is then never narrower than a user's."""
 
 
-def table(description: Callable[..., object]) -> Table:
-    """A plum function with no methods yet."""
+def table(description: Callable[..., object]) -> Any:
+    """A plum function with no methods yet. As a `Table`, its calls would be typed as `object`."""
     return plum.Function(description)
 
 

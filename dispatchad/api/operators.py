@@ -13,6 +13,7 @@ from dispatchad.api.signatures import (
     AnArray,
     Floats,
     Function,
+    Named,
     Options,
     Other,
     Real,
@@ -161,6 +162,10 @@ def jacobian(
 ) -> Floats: ...
 @overload
 def jacobian(
+    f: Function, x: Named, /, *, sparse: bool = False, **options: Unpack[Options]
+) -> Any: ...
+@overload
+def jacobian(
     f: Function, x: Alike, /, *, sparse: Literal[False] = False, **options: Unpack[Options]
 ) -> tuple[Floats, ...]: ...
 @overload
@@ -211,6 +216,8 @@ def hessian(
 def hessian(
     f: Function, x: AnArray, *, sparse: Literal[False] = False, **options: Unpack[Options]
 ) -> Floats: ...
+@overload
+def hessian(f: Function, x: Named, *, sparse: bool = False, **options: Unpack[Options]) -> Any: ...
 @overload
 def hessian(
     f: Function, x: Alike, *, sparse: Literal[False] = False, **options: Unpack[Options]

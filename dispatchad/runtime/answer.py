@@ -60,7 +60,7 @@ class Answer:
         self._input = each(self._handle, self._outline.parts)
         if request.arrange is not None:
             self._input = request.arrange(self._input)
-        self._is_swept = self.has_own_seeds = False
+        self._is_swept = False
 
     def _handle(self, part: InputOutline) -> Handle:
         # A tangent of the output has the output's precision.
@@ -121,14 +121,10 @@ class Answer:
 
     def _filled(self, result: object) -> object:
         before = self._new_result() if result is NEW else (result,)
-        arguments = (*before, self._output, self._input, SeedableTape(self))
-        filled = resolved(seeded_reverse_pass_, *arguments)(*arguments)
-        if self.has_own_seeds and not self._is_swept and self._needs_sweep(result):
-            # A method that was written for first derivatives has also matched, say, a Hessian.
-            filled = rows(*arguments)
+        filled = SeedableTape(self).dispatch(*before, self._output, self._input)
         return before[0] if filled is None and before else filled
 
-    def _needs_sweep(self, result: object) -> bool:
+    def needs_sweep(self, result: object) -> bool:
         """Whether a result of our own kinds is for more than a method's own seeds could give."""
         operator = self._request.operator
         is_beyond = operator.order > 1 or operator.seeding is not None
@@ -151,13 +147,24 @@ class SeedableTape:
     A seed may have one more leading axis, which the answer then has too.
     """
 
-    __slots__ = ("_answer", "_path")
+    __slots__ = ("_answer", "_has_own_seeds", "_has_swept", "_path")
 
     def __init__(self, answer: Answer, path: tuple[int, ...] = ()) -> None:
         self._answer, self._path = answer, path
+        self._has_own_seeds = self._has_swept = False
+
+    def dispatch(self, *given: object) -> Any:
+        """Run the method for `(result, output, input)`, or `(output, input)`, with this tape."""
+        filled = resolved(seeded_reverse_pass_, *given, self)(*given, self)
+        is_first_order = self._has_own_seeds and not self._has_swept
+        if is_first_order and self._answer.needs_sweep(given[0] if len(given) == 3 else NEW):
+            # A method that was written for first derivatives has also matched, say, a Hessian.
+            return rows(*given, self)
+        return filled
 
     def sweep(self) -> None:
         """Take the operator's whole derivative, for `ad.deriv(input)`."""
+        self._has_swept = True
         self._answer.sweep()
 
     def pull(self, w: object) -> Any:
@@ -168,7 +175,7 @@ class SeedableTape:
         seed = read_numbers(w, "w", answer.backend)
         batch = _batch(seed, answer.value.shape, "w")
         seed = fit_seed(seed, seed.shape, answer.y.dtype, "w")
-        answer.has_own_seeds = True
+        self._has_own_seeds = True
         blocks = answer.sweeper((Pull(batch),), [reshaped(seed, batch + answer.y.shape)])
         return shaped_like(self._variables(), lambda one: fresh(blocks[one.position]))
 
@@ -184,7 +191,7 @@ class SeedableTape:
             else np.zeros(batch + x.shape, x.dtype)[()]
             for i, x in enumerate(answer.point)
         ]
-        answer.has_own_seeds = True
+        self._has_own_seeds = True
         (block,) = answer.sweeper((Push(batch),), seeds)
         return fresh(reshaped(block, batch + answer.value.shape))
 

@@ -32,10 +32,10 @@ def tracer_refused(what: str) -> InputError:
 
 
 def _not_numbers(x: object, what: str, error: Exception) -> InputError:
-    message = (
-        f"{what} must be a number, an array, a rectangular list of numbers, or a dict or "
-        f"dataclass of these, not this {type(x).__name__}"
-    )
+    lists = "or a rectangular list of numbers"
+    if what != "w":  # which goes with the output as one vector
+        lists = "a rectangular list of numbers, or a dict or dataclass of these"
+    message = f"{what} must be a number, an array, {lists}, not this {type(x).__name__}"
     if what == _OUTPUT and type(x) is tuple and len(x) == 2:
         return InputError(f"{message}. For a pair (y, aux), use value_and_gradient's has_aux=True")
     return InputError(f"{message} ({error})" if isinstance(x, list | tuple | int) else message)

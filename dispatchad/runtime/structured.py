@@ -129,7 +129,15 @@ def _results_for(treedef: object, result: object) -> list[object]:
     if isinstance(result, DiffResult):
         leaves = leaves_of(treedef, result.gradient, "the result")
         return [DiffResult(result.value, leaf) for leaf in leaves]
-    return leaves_of(treedef, result, "the result")
+    try:
+        return leaves_of(treedef, result, "the result")
+    except InputError as error:
+        if entries(result) is not None or not hasattr(result, "__dict__"):
+            raise
+        raise InputError(
+            f"{error}. If you have a method for this result, its `input` is the whole "
+            f"{type(treedef).__name__}, so do not annotate that as ad.TrackedArray"
+        ) from None
 
 
 def _gathered(treedef: object, result: object, parts: list[Any]) -> object:

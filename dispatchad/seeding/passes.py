@@ -42,6 +42,8 @@ class Seedable(Protocol):
 
     def member(self, index: int) -> "Seedable": ...
 
+    def dispatch(self, *given: object) -> Any: ...
+
 
 class _NoResult:
     """In place of a result, to find out only which seeds a method chooses."""
@@ -195,7 +197,7 @@ def _prepare_members(result: Tuple, output: object, input: Any, tape: Tape) -> N
 
 def _fill_members(result: Tuple, output: object, input: Tuple, tape: Tape) -> Tuple:
     members = _members(result, output, input, tape)
-    filled = [resolved(seeded_reverse_pass_, *given)(*given) for given in members]
+    filled = [one_tape.dispatch(*given) for *given, one_tape in members]
     return tuple([old if new is None else new for old, new in zip(result, filled, strict=True)])
 
 

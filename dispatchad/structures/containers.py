@@ -126,9 +126,12 @@ def counterpart(tangent: Any, key: Any, of: Any, what: str) -> Any:
     with contextlib.suppress(LookupError, AttributeError, TypeError):
         if not isinstance(of, list | tuple) or len(tangent) == len(of):
             return tangent[key] if by_key else getattr(tangent, key)
+    fault = f"has no matching entry {key!r}"
+    if isinstance(of, list | tuple) and isinstance(tangent, list | tuple):
+        fault = f"has {len(tangent)} entries, not {len(of)}"
     raise InputError(
         f"{what} does not have the structure of the {type(of).__name__} that it goes with: "
-        f"this {type(tangent).__name__} has no matching entry {key!r}"
+        f"this {type(tangent).__name__} {fault}"
     )
 
 

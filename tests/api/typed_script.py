@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 import dispatchad as ad
 
 Vector = NDArray[np.float64]
-Floats = NDArray[np.floating[Any]]
-Real = np.floating[Any]
+Floats = NDArray[Any]
+Real = np.float64
 
 
 @dataclasses.dataclass
@@ -54,6 +54,11 @@ def main(x: Vector, unknown: Any) -> None:
     assert (2 * assert_type(ad.gradient(lambda line: line.slope, Line(1.0)), Any)).slope == 2
     assert assert_type(ad.jacobian(np.sin, x, sparse=True), Any).nnz == 2
     assert_type(ad.gradient(loss, unknown), Any)
+    assert ad.jacobian(lambda p: p.a * p.b, Pair(x, 2.0)).shape == (2, 3)
+    assert ad.hessian(lambda p: both(*p), Pair(x, 2.0)).shape == (3, 3)
+    assert ad.move(Line(1.0), ad.zero_tangent(Line(1.0))).slope == 1
+    value: float = ad.value_and_gradient(loss, x)[0]
+    assert value < loss(ad.gradient(loss, x))
 
     tape = ad.compile(ad.GradientTape(loss, x))
     assert_type(ad.gradient_(ad.GradientResult(x), tape, x), ad.DiffResult)

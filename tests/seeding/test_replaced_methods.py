@@ -139,3 +139,31 @@ def test_a_method_for_gradients_spoils_no_other_operator(route):
         assert_close(ad.hessian(f, X), 2 * np.eye(3))
         assert_close(ad.vjp(f, X, 3.0)[1], 6 * X)
         assert_close(ad.hvp(f, X, np.ones(3)), np.full(3, 2.0))
+
+
+@pytest.mark.parametrize("matched", ["both", "second"])
+def test_a_method_for_gradients_spoils_no_member_of_a_tuple(route, matched):
+    @seeding.seeded_reverse_pass_.dispatch
+    def _(result: np.ndarray, output: ad.TrackedReal, input: ad.TrackedArray, tape):
+        result[...] = tape.pull(1.0)
+        return result
+
+    a = 2 * X if matched == "both" else 2.0
+    x, ones = (a, X), (np.ones_like(a)[()], np.ones(3))
+    f = by_route(route, ad.HessianTape, lambda a, b: np.sum(a * b**2), x)
+    for _ in range(3):
+        assert_close(ad.hessian(f, x)[1][1], 2 * a * np.eye(3))
+        assert_close(ad.vjp(f, x, 3.0)[1][1], 6 * a * X)
+        assert_close(ad.hvp(f, x, ones)[1], 2 * X + 2 * a)
+
+
+def test_a_method_for_arrays_is_told_that_it_gets_a_whole_structure():
+    class Kept:
+        pass
+
+    @seeding.extract_result_.dispatch
+    def _(result: Kept, output, input: ad.TrackedArray):
+        return result
+
+    with pytest.raises(ad.InputError, match="`input` is the whole dict"):
+        ad.gradient_(Kept(), lambda p: np.sum(p["a"]), {"a": X})
