@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from dispatchad.backends.jax.fences import fenced
@@ -65,7 +64,7 @@ def _trace_in_runs(graph: Graph, inputs: Sequence[jax.Array], uploads: Uploads) 
     values, flags = dict(zip(graph.inputs, inputs, strict=True)), []
     for part in split(graph, runs_of(graph)):
         run = functools.partial(_flag_first, part.graph, looked_up(values, part.reads), uploads)
-        holds, *made = fenced(run, [np.True_, *part.makes])
+        holds, *made = fenced(run)
         values.update(zip(part.makes, made, strict=True))
         flags.append(holds)
     held = all_of(flags) if graph.can_fail else None

@@ -49,10 +49,8 @@ class PureFunction:
             compute: Callable[[], Sequence[jax.Array]] = functools.partial(
                 self._jitted[piece], *given
             )
-            if len(self._pieces) == 1:
-                return compute()
             # The caller's `jit` would otherwise compile all the pieces as one.
-            return fenced(compute, self._jitted[piece].eval_shape(*given))
+            return compute() if len(self._pieces) == 1 else fenced(compute)
 
         outputs, flags = chained(self._graph, self._pieces, call, arrays[:count])
         if (holds := all_of(flags)) is None:

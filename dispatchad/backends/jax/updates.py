@@ -67,13 +67,13 @@ class Updates:
             return operands[0], None
         base, primitive = entry.operands[0], entry.primitive
         if id(base) in self._written and primitive in READS and _is_small_part(entry, base):
-            return self._fenced(lambda: apply(entry, operands)[0], entry), None
+            return self._fenced(lambda: apply(entry, operands)[0]), None
         if id(base) in self._written and primitive.writes:
             return self._write(entry, *operands), None
         return apply(entry, operands)
 
-    def _fenced(self, read: Callable[[], jax.Array], like: Instruction | jax.Array) -> jax.Array:
-        part, done = fenced(lambda: [read(), np.True_], [like, np.True_])
+    def _fenced(self, read: Callable[[], jax.Array]) -> jax.Array:
+        part, done = fenced(lambda: [read(), np.True_])
         self._all_read = done & self._all_read
         return part
 
@@ -84,7 +84,7 @@ class Updates:
             return apply(entry, [base, jnp.where(self._all_read, value, 0), *index])[0]
         forms: list[Unchecked] = [FORMS[name] for name in _ADDITIONS[entry.primitive]]
         read, write = forms
-        total = self._fenced(lambda: read(base, *index, **entry.params) + value, value)
+        total = self._fenced(lambda: read(base, *index, **entry.params) + value)
         return write(base, jnp.where(self._all_read, total, 0), *index, **entry.params)
 
     def add_terms(self, state: list[jax.Array], stacks: list[list[jax.Array]]) -> None:
