@@ -2,7 +2,10 @@
 
 import ast
 import importlib
+import linecache
+import re
 from collections.abc import Callable, Mapping
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -34,10 +37,29 @@ def rewrite_asserts(tree: ast.Module, source: str, namespace: Mapping[str, Any])
     return True
 
 
+def interactive_lines(code: CodeType) -> list[str]:
+    """The input to the REPL or to `python -c` that defined `code`, if Python has kept it.
+
+    Early releases of 3.13 keep it under its file name instead, where `linecache.getlines` looks.
+    """
+    lookup = getattr(linecache, "_getlines_from_code", None)
+    return [] if lookup is None else list(lookup(code))
+
+
+def _blas_capsule(name: str) -> object:
+    return importlib.import_module("scipy.linalg.cython_blas").__pyx_capi__[name]
+
+
 def blas_address(name: str) -> int:
     """The address of a routine in the BLAS that SciPy links, such as "dgemm"."""
-    capsule = importlib.import_module("scipy.linalg.cython_blas").__pyx_capi__[name]
-    return capsule_pointer(capsule)
+    return capsule_pointer(_blas_capsule(name))
+
+
+def largest_blas_integer() -> int:
+    """The largest size that SciPy's BLAS takes. A type that we do not know counts as 32 bits."""
+    # A capsule's name is its C signature, and the first argument of ddot is a length.
+    is_wide = re.search(r"\(\w*int64\w* \*", repr(_blas_capsule("ddot")))
+    return 2**63 - 1 if is_wide else 2**31 - 1
 
 
 def dispose_pass_manager(passes: Any) -> None:

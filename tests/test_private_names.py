@@ -1,7 +1,11 @@
 import ctypes
+import subprocess
+import sys
 
 import llvmlite.binding
 import numpy as np
+import pytest
+import scipy
 from scipy import interpolate, stats
 
 from dispatchad import private_names
@@ -32,8 +36,19 @@ def test_python_implementation():
 def test_blas_address():
     pointer = ctypes.c_void_p
     ddot = ctypes.CFUNCTYPE(ctypes.c_double, *[pointer] * 5)(private_names.blas_address("ddot"))
-    x, length, step = np.arange(3.0), ctypes.byref(ctypes.c_int(3)), ctypes.byref(ctypes.c_int(1))
+    x, (length, step) = np.arange(3.0), (ctypes.byref(ctypes.c_int64(n)) for n in (3, 1))
     assert ddot(length, x.ctypes.data, step, x.ctypes.data, step) == 5
+
+
+def test_largest_blas_integer():
+    is_wide = scipy.show_config("dicts")["Build Dependencies"]["blas"].get("cython blas ilp64")
+    assert private_names.largest_blas_integer() == 2 ** (63 if is_wide else 31) - 1
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="3.13 moved it between two releases")
+def test_interactive_lines():
+    code = "from dispatchad.private_names import *; print(*interactive_lines((lambda: 0).__code__))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == code
 
 
 def test_set_coefficients():

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dispatchad.forks import new_lock
-from dispatchad.private_names import rewrite_asserts
+from dispatchad.private_names import interactive_lines, rewrite_asserts
 from dispatchad.rewriting.syntax import PLACEHOLDER, Rewriter
 
 # What rewritten code calls. It is one of the code's constants, so the user's globals stay clean.
@@ -147,18 +147,23 @@ def _pair_quietly(
             filters.remove(entry)
 
 
+def _candidate_sources(live: types.CodeType, namespace: dict[str, Any]) -> Iterator[list[str]]:
+    yield linecache.getlines(live.co_filename, namespace)
+    yield interactive_lines(live)
+    linecache.checkcache(live.co_filename)  # the module may have been reloaded
+    yield linecache.getlines(live.co_filename, namespace)
+
+
 def rewritten_code(live: types.CodeType, namespace: dict[str, Any]) -> types.CodeType | None:
     """The rewritten code of `live`, or None unless its source still compiles to exactly `live`."""
-    tried = ""
-    for _ in range(2):
-        source = "".join(linecache.getlines(live.co_filename, namespace))
-        if source and source != tried:
+    tried = {""}
+    for source in map("".join, _candidate_sources(live, namespace)):
+        if source not in tried:
             try:
                 rewritten = _pair_quietly(live, source, namespace)
             except (SyntaxError, RecursionError, ValueError):
                 rewritten = None
             if rewritten is not None:
                 return rewritten
-        tried = source
-        linecache.checkcache(live.co_filename)  # the module may have been reloaded
+        tried.add(source)
     return None

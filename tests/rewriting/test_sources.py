@@ -27,11 +27,11 @@ def load(path, source):
     return module
 
 
-def run(*arguments):
+def run(*arguments, typed=None):
     root = os.path.dirname(os.path.dirname(ad.__file__))
     environment = {**os.environ, "PYTHONPATH": root}
     done = subprocess.run(
-        [sys.executable, *arguments], capture_output=True, text=True, env=environment
+        [sys.executable, *arguments], input=typed, capture_output=True, text=True, env=environment
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -130,6 +130,28 @@ def test_ipython(tmp_path, monkeypatch):
     pytest.importorskip("IPython")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     assert run("-c", NOTEBOOK).split() == ["[1.]", "[1.]", "[2.]", "[3.]", "[4.]"]
+
+
+SESSION = """import math, dispatchad as ad
+def f(x):
+    return 2 * math.sin(x[0])
+
+class Model:
+    def __call__(self, x):
+        return sum(map(lambda v: 3 * math.sin(v), x))
+
+print(ad.gradient(f, [0.0]), ad.gradient(Model(), [0.0]))
+def f(x):
+    return 4 * math.sin(x[0])
+
+print(ad.gradient(f, [0.0]), ad.gradient(lambda x: 5 * float(x[0]), [0.0]))
+"""
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="the interpreter keeps no source")
+def test_repl_and_command_line():
+    expected = ["[2.]", "[3.]", "[4.]", "[5.]"]
+    assert run("-i", "-q", typed=SESSION).split() == run("-c", SESSION).split() == expected
 
 
 def test_annotated_store_that_alone_names_an_outer_variable():
