@@ -68,13 +68,16 @@ def kernel_for_product(product: BlasCall) -> Kernel:
 
 
 def _by_reference(f: Function, argument: object) -> str:
-    """Fortran takes every argument through a pointer."""
+    """Fortran takes every argument through a pointer.
+
+    An integer is stored in 64 bits. Its low half comes first, so a 32-bit BLAS reads it too.
+    """
     if isinstance(argument, str) and argument.startswith("%"):
         return argument
     if isinstance(argument, tuple):
         kind, value = argument
     else:
-        kind, value = ("i8", ord(argument)) if isinstance(argument, str) else ("i32", argument)
+        kind, value = ("i8", ord(argument)) if isinstance(argument, str) else ("i64", argument)
     slot = f.slot(kind)
     f.store(kind, value, slot)
     return slot

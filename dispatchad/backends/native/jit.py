@@ -1,5 +1,6 @@
 """Turning IR into machine code for this processor. Every call into LLVM is made from here."""
 
+import ctypes
 import functools
 import queue
 import re
@@ -11,11 +12,16 @@ from typing import TypeVar
 import llvmlite.binding as llvm
 
 from dispatchad.backends.native.loops import NAME
+from dispatchad.errors import BackendError
 from dispatchad.forks import lock_against_forks
 from dispatchad.private_names import dispose_pass_manager
 
 Result = TypeVar("Result")
 _EXPORTED = re.compile(r"^define \w+ @(\w+)", re.MULTILINE)
+# What the C runtime of Windows exports in place of the standard's names.
+_ALIASES = {"hypotf": "_hypotf"}
+# A pointer for the linker to fill in. It fills in none if any symbol is missing, and says nothing.
+_PROBE = "@dispatchad_probe = external global i8\n@linked = constant ptr @dispatchad_probe"
 _lock = lock_against_forks()
 # The engines and contexts of dead code. The next compilation frees them, as a finaliser might be
 # interrupted or forked within LLVM.
@@ -90,6 +96,26 @@ def _free_retired() -> None:
         context.close()
 
 
+def _link(engine: llvm.ExecutionEngine, module: llvm.ModuleRef) -> None:
+    """Finish the machine code, or raise if it would call a function that this process lacks.
+
+    The probe finds the calls that the module does not declare, which LLVM adds as it compiles.
+    """
+    for name, alias in _ALIASES.items():
+        if not llvm.address_of_symbol(name) and (found := llvm.address_of_symbol(alias)):
+            llvm.add_symbol(name, found)
+    declared = [f.name for f in module.functions if f.is_declaration]
+    missing = [x for x in declared if not x.startswith("llvm.") and not llvm.address_of_symbol(x)]
+    if not missing:
+        llvm.add_symbol("dispatchad_probe", id(None))  # any address will do
+        engine.finalize_object()
+    if missing or not ctypes.c_void_p.from_address(engine.get_global_value_address("linked")):
+        raise BackendError(
+            f"native code needs {', '.join(missing) or 'a support routine'}, which this "
+            "system's C library lacks. Pass backend='numpy' or 'jax'"
+        )
+
+
 class Code:
     """One compiled module. Its functions stay callable while this object lives."""
 
@@ -104,13 +130,13 @@ class Code:
         )
         # A context of its own, as LLVM never frees the constants that one has seen.
         context = llvm.create_context()
-        module = llvm.parse_assembly(text, context)
+        module = llvm.parse_assembly(f"{text}\n{_PROBE}", context)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         if optimise:
             _optimise(module, machine, effort)
         engine = llvm.create_mcjit_compiler(module, machine)
         weakref.finalize(self, _retired.append, (engine, context)).atexit = False
-        engine.finalize_object()
+        _link(engine, module)
         return {name: engine.get_function_address(name) for name in _EXPORTED.findall(text)}
 
 

@@ -1,6 +1,7 @@
 """Steps as statements: one small assignment, repeated over a loop's shape."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias, final
 
@@ -13,6 +14,7 @@ from dispatchad.backends.native.operations import OPERATIONS
 from dispatchad.ir import DType, Primitive, Shape, require
 from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions
 from dispatchad.primitives.elementwise import Elementwise
+from dispatchad.private_names import largest_blas_integer
 
 # Statements with at most this many elements are written out one element at a time.
 UNROLLED = 16
@@ -217,10 +219,11 @@ def is_column_major(matrix: View) -> bool:
 
 
 def _blas_product(out: View, *factors: View) -> Sequence[Translated] | None:
+    largest = max(max(x.buffer.size, math.prod(x.shape)) for x in (out, *factors))
+    if largest > largest_blas_integer() or sys.byteorder != "little":  # see `blas._by_reference`
+        return None
     copies, operands = [], []
     for x in factors:
-        if x.buffer.size >= 2**31:
-            return None
         if not is_column_major(x) and not is_column_major(x.permuted((1, 0))):
             operands.append(temporary(x.shape, x.dtype))
             copies.append(assignment("copy", operands[-1], x))
