@@ -14,6 +14,7 @@ from dispatchad.forks import import_whole
 from dispatchad.ir import BOOL, Array
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.private_names import python_implementation
+from dispatchad.tracking.deferral import ducks_in, overriding
 from dispatchad.tracking.elementwise import apply, on_operands
 from dispatchad.tracking.exits import (
     ACTIVE,
@@ -21,6 +22,7 @@ from dispatchad.tracking.exits import (
     PLAIN,
     no_rule,
     plain,
+    reaches_active,
     status,
     store_refused,
 )
@@ -47,6 +49,8 @@ TAKEOVERS: dict[tuple[type, ...], Callable[[Any, Any, dict[str, Any]], Any]] = {
 DEFERRED: dict[str, str] = {}
 # How to run a Python function with its calls rewritten. `rewriting` sets it.
 RECORD_THROUGH: list[Callable[[Any], Any]] = []
+# These hand their arguments to ufuncs unconverted, whereas their overloads convert them.
+_KEEP_DUCKS = ("clip", "isclose", "allclose", "ediff1d", "lambertw", "zeta", "ivp", "kvp")
 
 
 def overload(
@@ -183,8 +187,49 @@ def _takeover(args: Sequence[object]) -> Callable[[Any, Any, dict[str, Any]], An
     return None
 
 
+def _offer(takers: list[Any], protocol: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Offer a call to each duck in turn, as NumPy does, but with the duck's code rewritten."""
+    takes = [getattr(type(x), protocol) for x in takers]
+    for x, take in zip(takers, takes, strict=True) if None not in takes else ():
+        seen = RECORD_THROUGH[0](take) if inspect.isfunction(take) else take
+        if (result := seen(x, *args, **kwargs)) is not NotImplemented:
+            return result
+    kinds = ", ".join(type(x).__name__ for x in takers)
+    raise TypeError(f"{name} is not implemented by the {protocol} of {kinds}")
+
+
+def _stripped(name: str, duck: object) -> Exception:
+    return no_rule(f"{name} of a {type(duck).__name__}, whose class NumPy would keep,")
+
+
+def _is_followed(ducks: list[Any], given: object) -> bool:
+    """Whether a call with these ducks among its arguments, `given`, has anything to record."""
+    return bool(ducks) and (status(given) > CONSTANT or reaches_active(ducks))
+
+
 def call_function(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a library's function on arguments that may be tracked."""
+    implementation = python_implementation(function)
+    ducks = ducks_in((*args, *kwargs.values()), nested=implementation is not None)
+    if _is_followed(ducks, (args, kwargs)):
+        if implementation and (takers := overriding(ducks, "__array_function__")):
+            types = tuple(map(type, takers))
+            return _offer(
+                takers, "__array_function__", name_of(function), function, types, args, kwargs
+            )
+        level = status((args, kwargs))
+        if level is PLAIN and inspect.isfunction(implementation):  # it may call a duck's method
+            return RECORD_THROUGH[0](implementation)(*args, **kwargs)
+        takers = overriding(ducks, "__array_ufunc__")
+        if takers and getattr(function, "__name__", None) in _KEEP_DUCKS:
+            if level is not ACTIVE:
+                return call_on_plain(function, args, kwargs)
+            raise _stripped(name_of(function), takers[0])
+    return call_overload(function, args, kwargs)
+
+
+def call_overload(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """As `call_function`, but like a method of an ndarray it asks no argument to take over."""
     level = status((args, kwargs) if kwargs else args)
     if level is PLAIN:
         return function(*args, **kwargs)
@@ -210,6 +255,12 @@ def _ufunc_function(ufunc: np.ufunc) -> Callable[..., Any] | None:
 
 def call_ufunc(ufunc: np.ufunc, how: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a ufunc, or its method `how`, on arguments of which some are tracked."""
+    ducks = ducks_in((*inputs, *kwargs.get("out", ()), kwargs.get("where")) if kwargs else inputs)
+    if _is_followed(ducks, (inputs, kwargs)):
+        if takers := overriding(ducks, "__array_ufunc__"):
+            return _offer(takers, "__array_ufunc__", name_of(ufunc), ufunc, how, *inputs, **kwargs)
+        if takers := overriding(ducks, "__array_wrap__"):
+            raise _stripped(name_of(ufunc), takers[0])
     level = status((inputs, kwargs) if kwargs else inputs)
     if TAKEOVERS and level > CONSTANT and (call := _takeover(inputs)):
         return call(ufunc if how == "__call__" else getattr(ufunc, how), inputs, kwargs)

@@ -10,8 +10,10 @@ from numpy.typing import DTypeLike
 from dispatchad.ir import INDEX, Array, Instruction, Value
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast
+from dispatchad.tracking.assumptions import SameFloatTypes, assume
 from dispatchad.tracking.calls import adapted, call_function, call_ufunc, deliver, method
 from dispatchad.tracking.conditions import decide, pin
+from dispatchad.tracking.deferral import gives_way, is_duck
 from dispatchad.tracking.elementwise import (
     COMPARISONS,
     is_number,
@@ -20,7 +22,7 @@ from dispatchad.tracking.elementwise import (
     python_result,
     scalar_operator,
 )
-from dispatchad.tracking.exits import CONSTANT, plain, status
+from dispatchad.tracking.exits import ACTIVE, CONSTANT, plain, status
 from dispatchad.tracking.subscripts import get_item, set_item
 from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import PYTHON_NUMBERS, as_tracked_array, operand, wrap
@@ -56,19 +58,37 @@ def _is_array_like(x: object) -> bool:
     return hasattr(x, "__array__") and getattr(x, "__array_ufunc__", True) is not None
 
 
+def _overrides(x: object, base: type, name: str) -> bool:
+    """Whether `x` is of a subclass of `base` that has an operator `name` of its own."""
+    kind = type(x)
+    return issubclass(kind, base) and getattr(kind, name, None) is not getattr(base, name, None)
+
+
 def _binary(name: str, ufunc: np.ufunc, swap: bool) -> Callable[[Any, Any], Any]:
     python_operator = getattr(operator, f"__{name}__")
     primitive = on_operands(ufunc)
+    opposite = f"__{name}__" if swap or name in COMPARISONS else f"__r{name}__"
 
-    def general(self: Tracked, other: object) -> Any:
-        if type(other) not in _SIMPLE and not _is_array_like(other):
+    def with_stranger(self: Tracked, other: object) -> Any:
+        """The result where it is `other` that decides it, and else None."""
+        if is_duck(other):
+            return NotImplemented if gives_way(self, other, swap) else None
+        if not _is_array_like(other):
             stand_in = adapted(other)
             if stand_in is other:
                 return NotImplemented
             return python_operator(stand_in, self) if swap else python_operator(self, stand_in)
-        if type(self) is TrackedNumber and isinstance(other, np.poly1d):
-            return NotImplemented  # a Python number leaves it to the polynomial
+        if _overrides(other, np.ndarray, opposite) and status(self) is not ACTIVE:
+            return python_operator(*plain((other, self) if swap else (self, other)))
+        if _overrides(other, float, opposite) and type(self) is TrackedNumber and not swap:
+            assume(SameFloatTypes)
+            return NotImplemented
+        return None
+
+    def general(self: Tracked, other: object) -> Any:
         inputs = (other, self) if swap else (self, other)
+        if type(other) not in _SIMPLE and (result := with_stranger(self, other)) is not None:
+            return result
         if type(self) is TrackedNumber and is_number(other):
             return python_arithmetic(python_operator, ufunc, *inputs)
         return call_ufunc(ufunc, "__call__", inputs, {})
@@ -90,8 +110,11 @@ def _binary(name: str, ufunc: np.ufunc, swap: bool) -> Callable[[Any, Any], Any]
     return general
 
 
-def _in_place(name: str) -> Callable[[Any, Any], Any]:
+def _in_place(name: str, ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     def update(self: TrackedArray, other: object) -> Any:
+        is_own_kind = type(other) is not np.ndarray and issubclass(type(other), np.ndarray)
+        if is_own_kind or (is_duck(other) and hasattr(type(other), "__array_ufunc__")):
+            return call_ufunc(ufunc, "__call__", (self, other), {"out": (self,)})
         result = getattr(self, f"__{name}__")(other)
         return result if result is NotImplemented else deliver(result, self)
 
@@ -110,13 +133,24 @@ def _unary(name: str, ufunc: np.ufunc) -> Callable[[Any], Any]:
 for _name, _ufunc in ARITHMETIC.items():
     _binary(_name, _ufunc, swap=False)
     _binary(_name, _ufunc, swap=True)
-    setattr(TrackedArray, f"__i{_name}__", _in_place(_name))
+    setattr(TrackedArray, f"__i{_name}__", _in_place(_name, _ufunc))
 for _name, _ufunc in COMPARISONS.items():
     _binary(_name, _ufunc, swap=False)
 for _name, _ufunc in _UNARY.items():
     method(f"__{_name}__")(_unary(_name, _ufunc))
-method("__divmod__")(lambda self, other: (self // other, self % other))
-method("__rdivmod__")(lambda self, other: (other // self, other % self))
+
+
+def _divmod(self: Any, other: Any, swap: bool) -> Any:
+    a, b = (other, self) if swap else (self, other)
+    if not is_duck(other):
+        return a // b, a % b
+    if gives_way(self, other, swap):
+        return NotImplemented
+    return call_ufunc(np.divmod, "__call__", (a, b), {})
+
+
+method("__divmod__")(lambda self, other: _divmod(self, other, swap=False))
+method("__rdivmod__")(lambda self, other: _divmod(self, other, swap=True))
 
 
 @method()
