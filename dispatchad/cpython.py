@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 Line: TypeAlias = tuple[str, int]  # a file and a number
 
 UNKNOWN_LINE: Line = ("<unknown>", 0)
+# Whether a parameter may share its caller's reference, so that it adds nothing to the count.
+BORROWS_PARAMETERS = sys.version_info >= (3, 14)
 
 
 def _count(box: Sequence[object], index: int) -> int:
@@ -46,6 +48,19 @@ def is_unshared(box: Sequence[Any], others: int = 0) -> bool:
     return box[0].base is None or (
         type(box[0].base) is np.ndarray and is_unshared([box[0].base], 1)
     )
+
+
+def copies_in_frames(box: Sequence[object], accepts: Callable[[CodeType], object]) -> int:
+    """How many references to `box[0]` are in the frames' copies of their own variables.
+
+    Before Python 3.13, a frame keeps such a copy once a debugger or `locals()` has looked at it.
+    """
+    count, frame = 0, innermost_frame(lambda _: True)
+    while frame is not None:
+        if accepts(frame.f_code) and type(frame.f_locals) is dict:
+            count += sum(one is box[0] for one in frame.f_locals.values())
+        frame = frame.f_back
+    return count
 
 
 def wrapped_function(ufunc: np.ufunc) -> Callable[..., Any] | None:
@@ -88,6 +103,31 @@ def _resume() -> None:
 after_fork(_resume)
 
 
+# Rewritten code needs up to this many frames for each one of the plain function's.
+_FRAMES_PER_CALL = 8
+_HIGHEST_LIMIT = 12_000  # which the C stack of a main thread still bears
+_deep_calls: list[object] = []
+_limits = [0, 0]  # the user's own, and the one in its place
+
+
+def with_room_to_recurse(function: Callable[..., Result], /, *args: object) -> Result:
+    """Call rewritten code, which must be able to recurse as deeply as the plain function can.
+
+    The limit belongs to the process, so the first call raises it and the last restores it.
+    """
+    try:
+        _deep_calls.append(function)
+        if (limit := sys.getrecursionlimit()) != _limits[1]:
+            _limits[:] = limit, limit + min(limit * (_FRAMES_PER_CALL - 1), _HIGHEST_LIMIT)
+            sys.setrecursionlimit(_limits[1])
+        return function(*args)
+    finally:
+        _deep_calls.pop()
+        if not _deep_calls and sys.getrecursionlimit() == _limits[1]:
+            sys.setrecursionlimit(_limits[0])
+            _limits[1] = 0
+
+
 def calling_frame() -> FrameType:
     """The frame that called the function which asks."""
     return sys._getframe(2)
@@ -99,6 +139,12 @@ def innermost_frame(accepts: Callable[[FrameType], bool]) -> FrameType | None:
     while frame is not None and not accepts(frame):
         frame = frame.f_back
     return frame
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """What `locals()` gives there. From Python 3.13, `f_locals` would write through."""
+    found = frame.f_locals
+    return found if type(found) is dict else dict(found)
 
 
 def module_of(frame: FrameType) -> str:

@@ -1,9 +1,11 @@
 """Every use of another package's private names. tests/test_private_names.py holds each."""
 
 import ast
+import functools
 import importlib
 import linecache
 import re
+import threading
 from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any
@@ -95,3 +97,19 @@ def own_distribution_hook(dist: object, name: str) -> Callable[..., Any] | None:
     if isinstance(dist, type):
         return getattr(dist, f"_{name}", None)
     return vars(type(dist)).get(f"_{name}")
+
+
+def column_values(frame: Any, position: int) -> Any:
+    """The array behind a DataFrame's column. Making a Series of it would take ten times as long."""
+    return frame._get_column_array(position)
+
+
+def numbers_behind(values: Any) -> Any:
+    """The ndarray in which a pandas array keeps dates, codes or strings, or else the array."""
+    return getattr(values, "_ndarray", values)
+
+
+def thread_target(thread: threading.Thread) -> Callable[[], object] | None:
+    """The call that `Thread.run` would make."""
+    target, args, kwargs = (vars(thread).get(name) for name in ("_target", "_args", "_kwargs"))
+    return target and functools.partial(target, *args or (), **kwargs or {})

@@ -103,6 +103,19 @@ def rebuilt(x: Any, new: Mapping[Any, Any]) -> Any:
     return clone
 
 
+def refill(x: Any, new: Mapping[Any, Any]) -> None:
+    """Have `x` itself hold `new`. None of a subclass's own code runs."""
+    if isinstance(x, list):
+        list.__setitem__(x, slice(None), new.values())
+    elif isinstance(x, dict) and is_keyed(x):
+        _dict_base(type(x)).clear(x)
+        for key, one in new.items():
+            _dict_base(type(x)).__setitem__(x, key, one)
+    elif not is_keyed(x):
+        for name, one in new.items():
+            object.__setattr__(x, name, one)
+
+
 def _subclass_holding(x: Any, new: Mapping[Any, Any]) -> Any:
     kind = type(x)
     if isinstance(x, tuple):

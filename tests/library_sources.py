@@ -7,6 +7,7 @@ the way that a live one does. A file that Python itself cannot compile must be l
 """
 
 import ast
+import functools
 import importlib.util
 import inspect
 import linecache
@@ -17,8 +18,10 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+from dispatchad.rewriting.bookkeeping import bookkeeping_lines
 from dispatchad.rewriting.source import nested_code, rewritten_code, with_hooks
 from dispatchad.rewriting.syntax import Rewriter
+from dispatchad.watching.watcher import Bookkeeping
 
 
 def files_of(library):
@@ -47,8 +50,10 @@ def _rewritten_module(source, filename):
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(limit + 20_000)  # as the package does for a deep tree
     try:
+        table = Bookkeeping(functools.partial(bookkeeping_lines, ast.parse(source).body))
+        assert all(line > 0 for line in table.lines)
         tree = ast.fix_missing_locations(Rewriter().visit(ast.parse(source, filename)))
-        return with_hooks(compile(tree, filename, "exec", dont_inherit=True))
+        return with_hooks(compile(tree, filename, "exec", dont_inherit=True), table)
     finally:
         sys.setrecursionlimit(limit)
 

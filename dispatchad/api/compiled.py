@@ -1,5 +1,6 @@
 """Tapes whose derivative runs as a back end's kernel."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -21,9 +22,12 @@ from dispatchad.runtime.noise import Drawn
 from dispatchad.runtime.plan import MISSED, CallPlan, executable_for, whole_derivative
 from dispatchad.runtime.replayable import Replayable, Subject
 from dispatchad.runtime.request import NEW, Operator, Request
+from dispatchad.runtime.run import Run
+from dispatchad.runtime.stand_ins import plain_value
 from dispatchad.runtime.structured import Structured
 from dispatchad.runtime.version import Version
 from dispatchad.seeding.sparse import SparseContent
+from dispatchad.tracking.draws import Log
 from dispatchad.transforms.autodiff.derivatives import Sparse
 from dispatchad.transforms.autodiff.seedings import Seedings
 
@@ -54,8 +58,12 @@ class CompiledTape(Replayable):
 
         It cannot record again, so it gives NaN where a guard fails.
         """
-        self._versions.forget_outdated()
-        return PureDerivative(self._subject, self._latest(), self._versions.kept).as_function()
+        self._versions.forget_outdated(for_good=False)
+        if self._latest().disturbed:  # the first run may only have filled a cache
+            self._versions.latest = None
+        latest = self._latest()
+        versions = [one.with_constants() for one in self._versions.kept]
+        return PureDerivative(self._subject, latest, versions).as_function()
 
     def _restated(self, request: Request, args: tuple[object, ...], keyword: Choice | None) -> Any:
         if request.y is not None or request.arrange is not None:
@@ -109,6 +117,8 @@ class CompiledTape(Replayable):
         replayed: list[Any],
     ) -> None:
         drawn.undo()  # the function draws the same numbers again
+        plain = plain_value(self._function(request.x), call)
+        drawn.undo()
         host = backend_for("numpy")
         backend = call.backend if call.backend.has_device else host
         run = record_once(request, self._function(request.x), call.args, backend)
@@ -119,12 +129,25 @@ class CompiledTape(Replayable):
                 fresh += blocks_of(run, seedings, given, host)
         finally:
             run.tape.release()
-        precision = max(np.finfo(x.dtype).eps for x in (replayed[0], *call.point)) ** 0.5
+        precision = _precision(replayed[0], call)
         if not all(_close(a, b, precision) for a, b in zip(replayed, fresh, strict=False)):
             raise StaleTapeError(
                 "the tape no longer agrees with its function, so data that the function captures "
                 "has changed since it was recorded. Pass such data through `args`, or call .reset()"
             )
+        _check_value(replayed[0], plain, call)
+
+    def _check_recording(
+        self, run: Run, version: Version, request: Request, call: CallInputs
+    ) -> None:
+        if not (self._check and version.reusable and version.is_pure):
+            return
+        try:
+            run.tape.states[Log].rewind()
+            _check_value(concrete(run.output), plain_value(self._function(request.x), call), call)
+        except BaseException:
+            run.tape.release()
+            raise
 
     def __getstate__(self) -> dict[str, Any]:
         options = {"backend": self._named, "default": self._default, "check": self._check}
@@ -165,6 +188,20 @@ def by_plan(
     return otherwise(Request(operator, result, x, seed), f, args, keyword)
 
 
+def _precision(y: Value, call: CallInputs) -> float:
+    return float(max(np.finfo(x.dtype).eps for x in (y, *call.point)) ** 0.5)
+
+
+def _check_value(recorded: Any, plain: Value, call: CallInputs) -> None:
+    if not _close(recorded, plain, _precision(recorded, call)):
+        raise StaleTapeError(
+            f"the function gives {plain} on plain numbers, but {on_host(recorded)} when it is "
+            "recorded, so its derivative cannot be trusted. Some code treats a tracked value "
+            "otherwise than a number: compare the two runs step by step to find it, and give that "
+            "code a rule with ad.pullback_of"
+        )
+
+
 def _close(a: Any, b: Any, precision: float) -> bool:
     a, b = on_host(a), on_host(b)
     if type(a) is Sparse:
@@ -179,11 +216,16 @@ def _close(a: Any, b: Any, precision: float) -> bool:
 
 
 def compile(
-    tape: RecordedTape | CompiledTape, backend: Choice | None = None, check: bool = False
+    tape: RecordedTape | CompiledTape,
+    backend: Choice | None = None,
+    check: bool = False,
+    *,
+    frozen: bool = False,
 ) -> CompiledTape:
     """Compile a tape for `backend`: "native" (the default), "numpy", "jax" or a JaxBackend.
 
     With `check`, each call also runs the function, and raises StaleTapeError if the two differ.
+    `frozen` promises that the data which the function captures does not change in place.
     """
     if not isinstance(tape, RecordedTape | CompiledTape):
         raise InputError(
@@ -191,11 +233,16 @@ def compile(
             "ad.compile(ad.GradientTape(f, x))"
         )
     named = None if backend is None else checked(backend)
-    compiled = CompiledTape(tape._subject, named, chosen(None), check)
-    version = tape._latest()
-    compiled._versions.inherit(tape._versions)
-    if version.reusable:
-        request = Request(tape._subject.operator, NEW, tape._subject.x)
+    subject = dataclasses.replace(tape._subject, frozen=frozen or tape._subject.frozen)
+    compiled = CompiledTape(subject, named, chosen(None), check)
+    is_kept = tape._latest().reusable
+    compiled._versions.inherit(tape._versions, frozen)
+    if is_kept:
+        request, chosen_backend = (
+            Request(subject.operator, NEW, subject.x),
+            backend_for(compiled.backend),
+        )
+        version = compiled._suited(compiled._versions.kept[0], subject.operator, chosen_backend)
         seedings = whole_derivative(request, version, [x for x in version.graph.inputs if x.active])
-        executable_for(compiled._versions.kept[0], seedings, (), backend_for(compiled.backend))
+        executable_for(version, seedings, (), chosen_backend)
     return compiled

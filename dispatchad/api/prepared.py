@@ -36,6 +36,7 @@ from dispatchad.runtime.request import (
 )
 from dispatchad.runtime.structured import Structured
 from dispatchad.structures import is_structure
+from dispatchad.watching.calls import reads_exactly
 
 _FORMAT = 1
 
@@ -45,10 +46,13 @@ class _Options(TypedDict):
     backend: Choice | None
     sparse: bool
     check: bool
+    frozen: bool
 
 
 class PreparedFunction:
     """What `prepare` returns. Each method compiles at its first use, and returns fresh arrays."""
+
+    wrapped_parts = ("_f",)
 
     def __init__(self, f: Callable[..., Any], options: _Options) -> None:
         functools.update_wrapper(self, f, updated=())
@@ -90,12 +94,13 @@ class PreparedFunction:
         return [reason for tape in list(self._tapes.values()) for reason in tape.reasons]
 
     def reset(self) -> None:
-        """Forget every recording, so that the next call sees changes to captured data."""
+        """Forget every recording, so that the next call runs the function again."""
         for tape in list(self._tapes.values()):
             tape.reset()
         for template in list(self._bound.values()):
             template.reset()
 
+    @reads_exactly
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         if current_recording() is not None:
             return see(self._f)(*args, **kwargs)
@@ -156,7 +161,9 @@ class PreparedFunction:
 
     def _new_tape(self, form: Form) -> CompiledTape:
         f = Rearranged(self._function, form)
-        subject = Subject(Structured(f) if form.structured else f, None, (), VALUE)
+        subject = Subject(
+            Structured(f) if form.structured else f, None, (), VALUE, frozen=self._options["frozen"]
+        )
         tape = CompiledTape(subject, self._options["backend"], None, self._options["check"])
         return self._tapes.setdefault(form, tape)
 
@@ -169,12 +176,17 @@ class PreparedFunction:
             return getattr, (f.__self__, name)
         if _is_published_as(self):
             return self.__qualname__  # the decorator has taken the function's name
-        return object.__new__, (PreparedFunction,), {"format": _FORMAT, "f": f, **self._options}
+        options = {name: one for name, one in self._options.items() if one or name != "frozen"}
+        return object.__new__, (PreparedFunction,), {"format": _FORMAT, "f": f, **options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_format(state, _FORMAT)
         options = _Options(
-            wrt=state["wrt"], backend=state["backend"], sparse=state["sparse"], check=state["check"]
+            wrt=state["wrt"],
+            backend=state["backend"],
+            sparse=state["sparse"],
+            check=state["check"],
+            frozen=state.get("frozen", False),
         )
         PreparedFunction.__init__(self, state["f"], options)
 
@@ -241,7 +253,11 @@ if TYPE_CHECKING:
 
 @overload
 def prepare(
-    f: Callable[..., object], *, backend: Choice | None = None, check: bool = False
+    f: Callable[..., object],
+    *,
+    backend: Choice | None = None,
+    check: bool = False,
+    frozen: bool = False,
 ) -> "PreparedInFirst": ...
 @overload
 def prepare(
@@ -250,6 +266,8 @@ def prepare(
     backend: Choice | None = None,
     sparse: bool = False,
     check: bool = False,
+    *,
+    frozen: bool = False,
 ) -> PreparedFunction: ...
 @overload
 def prepare(
@@ -258,6 +276,8 @@ def prepare(
     backend: Choice | None = None,
     sparse: bool = False,
     check: bool = False,
+    *,
+    frozen: bool = False,
 ) -> Callable[[Callable[..., object]], PreparedFunction]: ...
 def prepare(
     f: Callable[..., Any] | None = None,
@@ -265,13 +285,16 @@ def prepare(
     backend: Choice | None = None,
     sparse: bool = False,
     check: bool = False,
+    *,
+    frozen: bool = False,
 ) -> Any:
     """`f` with compiled derivatives as methods, which take the same arguments as `f`.
 
     `wrt` is the position or name of the argument to differentiate, or a tuple or slice of them.
     Several scalars act as one vector. Without `f`, this returns a decorator.
 
-    With `sparse`, Jacobians and Hessians are CSR arrays. `backend` and `check` are as in `compile`.
+    With `sparse`, Jacobians and Hessians are CSR arrays. `backend`, `check` and `frozen` are as in
+    `compile`.
     """
     chosen = wrt if isinstance(wrt, tuple) else (wrt,)
     if not isinstance(wrt, slice) and not (
@@ -281,9 +304,10 @@ def prepare(
             f"wrt must be a position, a name, or a tuple or slice of them, not {wrt!r}"
         )
     backend = None if backend is None else checked(backend)
+    options = _Options(wrt=wrt, backend=backend, sparse=sparse, check=check, frozen=frozen)
     if f is None:
-        return functools.partial(prepare, wrt=wrt, backend=backend, sparse=sparse, check=check)
+        return functools.partial(prepare, **options)
     if isinstance(f, Replayable):
         raise InputError("this is a tape already; prepare the function that it was made from")
     check_callable(f)
-    return PreparedFunction(f, {"wrt": wrt, "backend": backend, "sparse": sparse, "check": check})
+    return PreparedFunction(f, options)

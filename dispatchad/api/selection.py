@@ -12,6 +12,7 @@ from dispatchad.errors import InputError
 from dispatchad.ir.devices import is_device_array
 from dispatchad.rewriting import see
 from dispatchad.tracking.exits import PLAIN, status
+from dispatchad.watching.calls import reads_exactly
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -33,9 +34,16 @@ class Form(NamedTuple):
 class Rearranged:
     """The function as `(x, *others)`, or for a weighted sum of its outputs `(x, v, *others)`."""
 
+    wrapped_parts = ("function",)
+
     def __init__(self, function: Callable[[], Any], form: Form) -> None:
         self._function, self._form = function, form
 
+    @property
+    def function(self) -> Any:
+        return self._function()
+
+    @reads_exactly
     def __call__(self, *given: Any) -> object:
         form, rest = self._form, list(given)
         variables = list(rest.pop(0)) if form.as_vector else [rest.pop(0) for _ in form.variables]
@@ -45,7 +53,7 @@ class Rearranged:
         ):
             rest.insert(place, variable)
         keywords = dict(zip(form.keywords, rest[form.positional :], strict=True))
-        y = see(self._function())(*rest[: form.positional], **keywords)
+        y = see(self.function)(*rest[: form.positional], **keywords)
         return y if weights is None else _weighted_sum(weights, y)
 
 

@@ -27,12 +27,17 @@ _OPERATORS = {operator.name: operator for operator in (DERIVATIVE, GRADIENT, JAC
 
 
 def _subject(
-    f: Callable[..., object], x: object, args: tuple[Any, ...], operator: Operator, y: Array | None
+    f: Callable[..., object],
+    x: object,
+    args: tuple[Any, ...],
+    operator: Operator,
+    y: Array | None,
+    frozen: bool,
 ) -> Subject:
     if is_structure(x):
         x, packing = unpack(x, as_vectors=operator.name != "gradient")
         f, args = Structured(f, skip=y is not None), (packing, *args)
-    return Subject(f, example_of(x), args, operator, y)
+    return Subject(f, example_of(x), args, operator, y, frozen)
 
 
 def state_of(subject: Subject) -> dict[str, Any]:
@@ -44,13 +49,16 @@ def state_of(subject: Subject) -> dict[str, Any]:
         f, x, args = f.f, tuple(members) if args[0].is_tuple else members[0], args[1:]
     fields = {"f": f, "x": x, "args": args, "y": subject.y}
     fields["sparse"] = subject.operator.sparse
+    fields |= {"frozen": True} if subject.frozen else {}
     return {"format": _FORMAT, "operator": subject.operator.name, **fields}
 
 
 def subject_of(state: dict[str, Any]) -> Subject:
     check_format(state, _FORMAT)
     operator = variant(_OPERATORS[state["operator"]], sparse=state["sparse"])
-    return _subject(state["f"], state["x"], state["args"], operator, state["y"])
+    return _subject(
+        state["f"], state["x"], state["args"], operator, state["y"], state.get("frozen", False)
+    )
 
 
 class RecordedTape(Replayable):
@@ -58,14 +66,17 @@ class RecordedTape(Replayable):
 
     _operator: ClassVar[Operator]
 
-    def __init__(self, f: Callable[..., Any], x: object, *, args: object = ()) -> None:
-        self._start(f, x, args)
+    def __init__(
+        self, f: Callable[..., Any], x: object, *, args: object = (), frozen: bool = False
+    ) -> None:
+        self._start(f, x, args, frozen)
 
     def _start(
         self,
         f: Callable[..., Any],
         x: object,
         args: object,
+        frozen: bool,
         y: Array | None = None,
         sparse: bool = False,
     ) -> None:
@@ -73,7 +84,7 @@ class RecordedTape(Replayable):
             raise InputError("this is a tape already; record the function that it was made from")
         check_callable(f)
         operator = variant(self._operator, sparse=sparse)
-        Replayable.__init__(self, _subject(f, x, read_args(args), operator, y))
+        Replayable.__init__(self, _subject(f, x, read_args(args), operator, y, frozen))
         self._latest()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -92,8 +103,9 @@ class DerivativeTape(RecordedTape):
 class GradientTape(RecordedTape):
     """`f` recorded at `x`, for `gradient` and `value_and_gradient`.
 
-    Like every tape, it stands in for `f` in the operator, and records again when a branch, shape or
-    dtype changes. It cannot see an in-place change to data that `f` captures: pass that in `args`.
+    Like every tape, it stands in for `f` in the operator, and records again when a branch, a shape,
+    a dtype or anything that `f` has read changes. `frozen=True` promises that the data which `f`
+    captures does not change in place, and skips that check.
     """
 
     _operator = GRADIENT
@@ -105,9 +117,15 @@ class HessianTape(RecordedTape):
     _operator = HESSIAN
 
     def __init__(
-        self, f: Callable[..., Any], x: object, *, args: object = (), sparse: bool = False
+        self,
+        f: Callable[..., Any],
+        x: object,
+        *,
+        args: object = (),
+        sparse: bool = False,
+        frozen: bool = False,
     ):
-        self._start(f, x, args, sparse=sparse)
+        self._start(f, x, args, frozen, sparse=sparse)
 
 
 class JacobianTape(RecordedTape):
@@ -122,9 +140,10 @@ class JacobianTape(RecordedTape):
         x: object = None,
         args: object = (),
         sparse: bool = False,
+        frozen: bool = False,
     ) -> None:
         y, x = split_y_x(y_x, x)
-        self._start(f, x, args, None if y is None else np.array(y), sparse)
+        self._start(f, x, args, frozen, None if y is None else np.array(y), sparse)
 
 
 def split_y_x(positional: tuple[Any, ...], x: object) -> tuple[Any, Any]:

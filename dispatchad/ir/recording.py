@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -41,9 +42,11 @@ class Recording(Tape):
     site: object = None  # where its arrays are, if that is not on the host
 
     def __init__(self, *, kept: bool = False) -> None:
-        self.parent = current_recording()
+        self.parent, self.thread = current_recording(), threading.get_ident()
         super().__init__(0 if self.parent is None else self.parent.level + 1)
         self.kept: bool = kept or (self.parent is not None and self.parent.kept)
+        # What notes the function's reads of outside objects, if a replay will rely on them.
+        self.watcher: Any = None if self.parent is None else self.parent.watcher
         self.limit, self._has_default_limit = sys.maxsize, False
         self.reusable = True
         self.refusal: DispatchADError | None = None
@@ -156,7 +159,7 @@ class Recording(Tape):
     def release(self) -> None:
         super().release()
         self.constants = Constants()
-        self.refusal = self.forgetter = self.observer = self.inspector = None
+        self.refusal = self.forgetter = self.observer = self.inspector = self.watcher = None
         if self.parent is None and self._is_running():
             leave_all_recordings()  # Ctrl-C struck before `running` could clean up
 

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from dispatchad.cpython import wrapped_function
-from dispatchad.ir import current_recording
+from dispatchad.ir import Recording, current_recording
+from dispatchad.packages import (
+    NUMERICAL,
+    STAND_INS_BY_PACKAGE,
+    is_untouched,
+    is_users,
+    package_of,
+)
 from dispatchad.private_names import python_implementation
 from dispatchad.rewriting.caches import call_cached
 from dispatchad.rewriting.construction import (
     construct,
     initialise_dataclass,
     is_dataclass_initialiser,
-)
-from dispatchad.rewriting.packages import (
-    NUMERICAL,
-    STAND_INS_BY_PACKAGE,
-    is_untouched,
-    is_users,
-    package_of,
 )
 from dispatchad.rewriting.promotion import note_fresh
 from dispatchad.rewriting.rewritten_code import REWRITTEN, rewritten
@@ -32,7 +32,10 @@ from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, reaches_
 from dispatchad.tracking.immutability import call_giving_mutable, has_immutables
 from dispatchad.tracking.tracked import Tracked
 from dispatchad.tracking.values import as_tracked_array
-from dispatchad.tracking.watch import watch_method
+from dispatchad.watching import current_watcher
+from dispatchad.watching.attributes import class_attribute, read_class_attribute
+from dispatchad.watching.calls import watched
+from dispatchad.watching.uses import read_members
 
 # What to call in place of a method, by the class of the object that it is bound to. An entry
 # gives None for a method that needs nothing special.
@@ -51,10 +54,17 @@ def see(function: Any) -> Any:
     recording = current_recording()
     if recording is None:
         return function
-    if has_immutables(recording) and _leaves_jax(function):
+    if recording.watcher is not None:
+        return watched(recording.watcher, function, unwatched(function, recording))
+    return unwatched(function, recording) if has_immutables(recording) else _stand_in(function)
+
+
+def unwatched(function: Any, recording: Recording | None) -> Any:
+    """What `see` gives, for a caller that itself notes what the call reads."""
+    if recording is not None and has_immutables(recording) and _leaves_jax(function):
         name = getattr(function, "__name__", "")
         return functools.partial(call_giving_mutable, name, _stand_in(function))
-    return _stand_in(function)
+    return function if recording is None else _stand_in(function)
 
 
 def _leaves_jax(function: Any) -> bool:
@@ -148,6 +158,8 @@ def _see_users(function: Any) -> Any:
     if package in STAND_INS_BY_PACKAGE:
         return STAND_INS_BY_PACKAGE[package](function)
     if isinstance(function, functools.partial):
+        if (watcher := current_watcher()) is not None:
+            read_members(watcher, function.keywords, with_values=True)
         return functools.partial(see(function.func), *function.args, **function.keywords)
     if type(function) is _LRU_WRAPPER:
         return functools.partial(call_cached, function)
@@ -167,6 +179,8 @@ def _see_users(function: Any) -> Any:
         return functools.partial(_call_jitted, function)
     call = class_attribute(type(function), "__call__")
     if type(call) is types.FunctionType:
+        if (watcher := current_watcher()) is not None:
+            read_class_attribute(watcher, type(function), "__call__")
         return _see_method(types.MethodType(call, function))
     if package in NUMERICAL:
         return functools.partial(_call_numerical, function)
@@ -176,14 +190,6 @@ def _see_users(function: Any) -> Any:
     if is_compiled and callable(function) and not is_untouched(package) and package != "None":
         return functools.partial(_call_foreign, function)
     return function
-
-
-def class_attribute(kind: type, name: str) -> Any:
-    """What `kind` or a base holds under `name`, without running any descriptor."""
-    for base in kind.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return None
 
 
 def _opened(function: Any) -> Any:
@@ -205,8 +211,7 @@ def _see_method(bound: types.MethodType) -> Any:
         return functools.partial(_call_sampler, bound)
     if (registered := _registered_method(bound)) is not None:
         return registered
-    watch_method(owner, bound.__func__)
-    stand_in = see(bound.__func__)
+    stand_in = unwatched(bound.__func__, current_recording())
     if stand_in is bound.__func__:
         return bound
     if type(stand_in) is types.FunctionType or not calls.ADAPTERS:

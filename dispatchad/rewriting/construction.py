@@ -3,10 +3,14 @@
 import types
 from typing import Any
 
-from dispatchad.rewriting.packages import NUMERICAL, package_of
+from dispatchad.packages import NUMERICAL, package_of
 from dispatchad.rewriting.promotion import note_fresh
 from dispatchad.rewriting.rewritten_code import rewritten
 from dispatchad.rewriting.source import HOOKS
+from dispatchad.watching import current_watcher
+from dispatchad.watching.attributes import read_class_attribute
+from dispatchad.watching.calls import reads_exactly
+from dispatchad.watching.uses import consumed
 
 
 def _seen(function: Any) -> Any:
@@ -16,8 +20,20 @@ def _seen(function: Any) -> Any:
     return rewritten(function) if package_of(function) in NUMERICAL else HOOKS.see(function)
 
 
+def _is_compiled(method: object) -> bool:
+    return type(method) is not types.FunctionType and method not in (
+        object.__new__,
+        object.__init__,
+    )
+
+
+@reads_exactly
 def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """What `type.__call__` does."""
+    if (watcher := current_watcher()) is not None:
+        for name in ("__new__", "__init__"):
+            read_class_attribute(watcher, cls, name)
+            consumed((args, kwargs) if _is_compiled(getattr(cls, name)) else None)
     if type(cls.__init__) is not types.FunctionType and type(cls.__new__) is not types.FunctionType:
         return type.__call__(cls, *args, **kwargs)
     instance = _seen(cls.__new__)(cls, *args, **kwargs)
@@ -43,11 +59,12 @@ class _Fields:
         self.__extras.append(extras)
 
 
+@reads_exactly
 def initialise_dataclass(initialiser: Any, instance: Any, /, *args: Any, **kwargs: Any) -> None:
     """Do as the generated `__init__` would, which has no source to rewrite."""
     post_init_calls: list[Any] = []
     stand_in = _Fields(post_init_calls)
-    initialiser(stand_in, *args, **kwargs)
+    consumed(initialiser)(stand_in, *args, **kwargs)
     fields = vars(stand_in)
     is_frozen = getattr(getattr(instance, "__dataclass_params__", None), "frozen", False)
     assign = object.__setattr__ if is_frozen else HOOKS.set_attribute

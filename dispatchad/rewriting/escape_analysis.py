@@ -14,6 +14,22 @@ _READING = frozenset({"print", "warn", "debug", "info", "warning"})
 _VIEWING_METHODS = frozenset({"reshape", "ravel", "view", "transpose", "swapaxes", "squeeze"})
 _VIEWING_FUNCTIONS = _VIEWING_METHODS | {"enumerate", "zip", "reversed", "asarray", "atleast_2d"}
 _FILLING_METHODS = frozenset({"fill", "put"})
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_OWN_SCOPE = (*FUNCTIONS, ast.ClassDef, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+def local_names(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
+    names = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    outside: set[str] = set()
+    pending: list[ast.AST] = list(function.body)
+    for node in pending:
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            outside.update(node.names)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif not isinstance(node, _OWN_SCOPE):
+            pending.extend(ast.iter_child_nodes(node))
+    return names - outside
 
 
 def _called(call: ast.Call) -> str:

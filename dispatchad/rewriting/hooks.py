@@ -16,8 +16,8 @@ import numpy as np
 
 from dispatchad.ir import current_recording
 from dispatchad.ir.devices import is_jax_array
-from dispatchad.rewriting.callables import class_attribute, see
-from dispatchad.rewriting.packages import is_users
+from dispatchad.packages import is_users
+from dispatchad.rewriting.callables import see, unwatched
 from dispatchad.rewriting.printing import percent_format
 from dispatchad.rewriting.promotion import can_hold_tracked, is_fresh, note_fresh, promoted
 from dispatchad.rewriting.source import HOOKS
@@ -29,24 +29,30 @@ from dispatchad.tracking.immutability import update_rebinds
 from dispatchad.tracking.subscripts import get_item
 from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import PYTHON_NUMBERS
-from dispatchad.tracking.watch import watch_attribute
+from dispatchad.watching import current_watcher, uses
+from dispatchad.watching.attributes import class_attribute, read_class_attribute
+from dispatchad.watching.calls import reads_exactly
+from dispatchad.watching.uses import consumed
 
 _TRACKED = frozenset({TrackedReal, TrackedArray, TrackedNumber})
 _SCALARS = PYTHON_NUMBERS | {np.float64, np.float32, np.int64, np.bool_}
+_NUMERIC = _TRACKED | _SCALARS
 # Types with no methods in Python to see into, and among which no plain array is made.
-_DIRECT = _TRACKED | _SCALARS | {list, tuple, dict, str, range, types.ModuleType}
+_DIRECT = _NUMERIC | {list, tuple, dict, str, range, types.ModuleType}
 _COMPILED = _DIRECT | {np.ndarray}
 _PYTHON_METHODS = (types.FunctionType, functools.partialmethod, functools.singledispatchmethod)
 
 
 def hook(function: Callable[..., Any]) -> Callable[..., Any]:
     setattr(HOOKS, function.__name__, function)
-    return function
+    return reads_exactly(function)
 
 
 def special_method(x: Any, name: str) -> Any:
     """The special method `name` of `x`, seen, or None if its type has none."""
     found = class_attribute(type(x), name)
+    if (watcher := current_watcher()) is not None:
+        read_class_attribute(watcher, type(x), name)
     bind = getattr(type(found), "__get__", None)
     return None if found is None else see(found if bind is None else bind(found, x, type(x)))
 
@@ -62,7 +68,7 @@ def _operate(name: str, a: Any, b: Any) -> Any:
         return native(a, b)
     attempts = [(a, forward, b), (b, reflected, a)][: 1 if type(a) is type(b) else 2]
     if not any(has_python_method(x, method) for x, method, _ in attempts):
-        return native(a, b)
+        return native(consumed(a), consumed(b))
     overrides = getattr(type(b), reflected, None) is not getattr(type(a), reflected, None)
     if (overrides and issubclass(type(b), type(a))) or (type(a) in _TRACKED and is_jax_array(b)):
         attempts.reverse()
@@ -72,20 +78,34 @@ def _operate(name: str, a: Any, b: Any) -> Any:
         bound = special_method(x, method)
         if bound is not None and (result := bound(other)) is not NotImplemented:
             return result
-    return native(a, b)
+    return native(consumed(a), consumed(b))
+
+
+def _read_operands(name: str, a: Any, b: Any) -> tuple[Any, ...]:
+    watcher = current_watcher()
+    if watcher is None or (name == "add" and type(a) is type(b) is str):
+        return a, b
+    if name == "add" and type(a) is type(b) and type(a) in (list, tuple):
+        uses.read_members(watcher, a)
+        uses.read_members(watcher, b)
+        return a, b
+    return uses.operands(watcher, (a, b))
 
 
 def _binary(name: str) -> Callable[[Any, Any], Any]:
     native = getattr(operator, f"__{name}__")
 
     def binary(a: Any, b: Any) -> Any:
+        if type(a) in _NUMERIC and type(b) in _NUMERIC:
+            return native(a, b)
+        if type(a) not in _COMPILED or type(b) not in _COMPILED:
+            return _operate(name, a, b)
+        a, b = _read_operands(name, a, b)
         if type(a) in _DIRECT and type(b) in _DIRECT:
             return native(a, b)
-        if type(a) in _COMPILED and type(b) in _COMPILED:
-            return note_fresh([native(*_with_lists_tracked(a, b))])
-        return _operate(name, a, b)
+        return note_fresh([native(*_with_lists_tracked(a, b))])
 
-    return binary
+    return reads_exactly(binary)
 
 
 def _with_lists_tracked(a: Any, b: Any) -> tuple[Any, Any]:
@@ -103,17 +123,20 @@ def _unary(name: str) -> Callable[[Any], Any]:
     def unary(x: Any) -> Any:
         if has_python_method(x, f"__{name}__"):
             return special_method(x, f"__{name}__")()
-        return note_fresh([native(x)])
+        return note_fresh([native(consumed(x))])
 
-    return unary
+    return reads_exactly(unary)
 
 
+@reads_exactly
 def update(name: str, a: Any, b: Any) -> Any:
     """Python's protocol for `a op= b`."""
     if has_python_method(a, f"__i{name}__"):
         result = special_method(a, f"__i{name}__")(b)
         return _operate(name, a, b) if result is NotImplemented else result
     if hasattr(type(a), f"__i{name}__") and not update_rebinds(a):
+        if (watcher := current_watcher()) is not None:
+            b = uses.updated_with(watcher, a, b)
         return getattr(operator, f"__i{name}__")(a, b)
     return getattr(HOOKS, name)(a, b)
 
@@ -122,7 +145,7 @@ def _in_place(name: str) -> Callable[[Any, Any, bool], Any]:
     native = getattr(operator, f"__i{name}__")
 
     def in_place(a: Any, b: Any, is_local: bool) -> Any:
-        if type(a) in _DIRECT and type(b) in _DIRECT:
+        if type(a) in _NUMERIC and type(b) in _NUMERIC:
             if type(a) is not TrackedArray or not update_rebinds(a):
                 return native(a, b)
         elif can_hold_tracked(a) and (level := status(b)) > CONSTANT:
@@ -148,7 +171,7 @@ _remainder = HOOKS.mod
 
 @hook
 def mod(a: Any, b: Any) -> Any:
-    return percent_format(a, b) if type(a) is str else _remainder(a, b)
+    return percent_format(a, consumed(b)) if type(a) is str else _remainder(a, b)
 
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -158,18 +181,20 @@ def _comparison(name: str) -> Callable[[Any, Any], Any]:
     native, forward, mirrored = getattr(operator, name), f"__{name}__", f"__{_MIRRORED[name]}__"
 
     def compare(a: Any, b: Any) -> Any:
-        if type(a) in _DIRECT and type(b) in _DIRECT:
+        if type(a) in _NUMERIC and type(b) in _NUMERIC:
             return native(a, b)
+        if type(a) in _DIRECT and type(b) in _DIRECT:
+            return native(consumed(a), consumed(b))
         if type(a) is np.ndarray or type(b) is np.ndarray:
-            return native(*_with_lists_tracked(a, b))
+            return native(*_with_lists_tracked(*_read_operands(name, a, b)))
         is_subclass = type(a) is not type(b) and issubclass(type(b), type(a))
         for x, method, other in [(a, forward, b), (b, mirrored, a)][:: -1 if is_subclass else 1]:
             if has_python_method(x, method):
                 if (result := special_method(x, method)(other)) is not NotImplemented:
                     return result
             elif type(x) not in _SCALARS and getattr(type(x), method) is not vars(object)[method]:
-                break  # a compiled method comes first
-        return native(a, b)
+                return native(consumed(a), consumed(b))  # a compiled method comes first
+        return native(a, b) if name == "eq" else native(consumed(a), consumed(b))
 
     return compare
 
@@ -196,8 +221,20 @@ def context(manager: Any) -> Any:
 
 
 @hook
-def iterable(x: Any) -> Any:
-    """`x`, or an iterator over it that sees into the methods of the user's classes."""
+def iterable(x: Any, depth: int = 0) -> Any:
+    """`x`, or an iterator over it that sees into the methods of the user's classes.
+
+    `depth` is the number of levels to which each member is then unpacked.
+    """
+    x = _seen_iterable(x)
+    watcher = None if type(x) in _TRACKED else current_watcher()
+    if watcher is None:
+        return x
+    uses.read_members(watcher, x)
+    return map(functools.partial(uses.read_unpacked, watcher, depth=depth), x) if depth else x
+
+
+def _seen_iterable(x: Any) -> Any:
     if has_python_method(x, "__iter__"):
         x = special_method(x, "__iter__")()
     elif has_python_method(x, "__getitem__") and not hasattr(type(x), "__iter__"):
@@ -219,15 +256,22 @@ def _until(end: type[Exception], step: Callable[[], Any]) -> Iterator[Any]:
 @hook
 def item(x: Any, key: Any) -> Any:
     kind = type(x)
-    if kind is TrackedArray:
+    if kind is TrackedArray and type(key) is int:
         return get_item(x, key)
+    watcher = current_watcher()
+    if kind is TrackedArray:
+        return get_item(x, key if watcher is None else uses.index(watcher, x, key))
     if kind is np.ndarray:
         if type(key) is not int and x.dtype.kind in "biufc" and status(key) > CONSTANT:
-            return _computed_item(x, key)
+            return _computed_item(consumed(x), consumed(key))
+        return x[key] if watcher is None else uses.array_item(watcher, x, key)
+    if not has_python_method(x, "__getitem__"):
+        if watcher is not None:
+            uses.read_item(watcher, x, key)
         return x[key]
-    if has_python_method(x, "__getitem__"):
-        return special_method(x, "__getitem__")(key)
-    return x[key]
+    if watcher is not None and uses.is_read_exactly(watcher, x, key):
+        return unwatched(x.__getitem__, current_recording())(key)
+    return special_method(x, "__getitem__")(key)
 
 
 def array_content(x: Any) -> Any:
@@ -283,23 +327,28 @@ def _get_through_descriptor(otherwise: Any, x: Any, name: str) -> Any:
     return otherwise(x, name)
 
 
-replaces(object.__getattribute__)(
-    functools.partial(_get_through_descriptor, object.__getattribute__)
-)
+@replaces(object.__getattribute__)
+@reads_exactly
+def _get_attribute(x: Any, name: str) -> Any:
+    if (watcher := current_watcher()) is not None:
+        uses.read_attribute(watcher, x, name)
+    return _get_through_descriptor(object.__getattribute__, x, name)
 
 
 @hook
 def attribute(x: Any, name: str) -> Any:
     kind = type(x)
-    if kind in _COMPILED:
+    if kind in _NUMERIC:
         if kind is TrackedNumber and not hasattr(x.peek(), name):
             assume(SameFloatTypes)
             getattr(x.peek(), name)  # code tells Python's numbers from NumPy's by what they lack
-        elif kind is types.ModuleType and x is not np:
-            watch_attribute(x, name)
         return getattr(x, name)
-    watch_attribute(x, name)
-    if isinstance(x, type):
+    if (watcher := current_watcher()) is not None:
+        if kind is np.ndarray:
+            return uses.array_attribute(watcher, x, name)
+        if uses.read_attribute(watcher, x, name):
+            return getattr(x, name)
+    if kind in _COMPILED or isinstance(x, type):
         return getattr(x, name)
     try:
         return _look_up(x, name)

@@ -5,6 +5,7 @@ from typing import Any
 from dispatchad import trees
 from dispatchad.ir import current_recording
 from dispatchad.tracking.exits import CONSTANT, map_tracked, plain, status
+from dispatchad.watching.text import note_text
 
 # Two numbers this long do not have the same text by chance.
 _TELLING_LENGTH = 8
@@ -24,6 +25,8 @@ def as_text(text: str, shown: Any) -> str:
     recording = current_recording()
     if recording is not None and len(text) > 1 and status(shown) > CONSTANT:
         recording.states.of(_Texts)[id(text)] = (text, shown)
+    if recording is not None and recording.watcher is not None and status(shown) > CONSTANT:
+        note_text(recording.watcher, text, shown)
     return text
 
 

@@ -4,15 +4,20 @@ The tracked array takes the plain one's place in the variable, attribute or cont
 That is sound only if nothing else refers to its memory.
 """
 
+import functools
+import warnings
 from typing import Any
 
 import numpy as np
 
-from dispatchad.cpython import is_unshared
+from dispatchad.cpython import copies_in_frames, is_unshared
 from dispatchad.ir import current_recording
+from dispatchad.ir.nesting import suspended
+from dispatchad.rewriting.source import rewritten_text
 from dispatchad.tracking.exits import ACTIVE, store_refused
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import TrackedArray
+from dispatchad.watching.watcher import bookkeeping_of
 
 
 class _Fresh(set[int]):
@@ -40,9 +45,43 @@ def is_fresh(array: Any) -> bool:
     return recording is not None and id(array) in recording.states.of(_Fresh)
 
 
+_PROBE = """
+def helper(array):
+    return is_unshared([array], 1)
+
+def probe():
+    array = empty(2)
+    return is_unshared([array], 1), helper(array)
+"""
+
+
+@functools.cache
+def counts_names() -> bool:
+    """Whether each name for an array in rewritten code adds to its count, a parameter included."""
+    namespace: dict[str, Any] = {"is_unshared": is_unshared, "empty": np.empty}
+    exec(rewritten_text(_PROBE, "exec"), namespace)
+    with suspended():
+        is_sound: bool = namespace["probe"]() == (True, False)
+    if not is_sound:
+        warnings.warn(
+            "this Python counts references in a way that dispatchad does not know, so a tracked "
+            "value can be stored only in an array from np.zeros, np.empty, np.array or .copy()",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    return is_sound
+
+
+def _is_sole(box: list[Any], holders: int, level: int) -> bool:
+    if is_unshared(box, holders):
+        return True
+    # Looking for a debugger's copies makes such copies, so it is a last resort.
+    return level == ACTIVE and is_unshared(box, holders + copies_in_frames(box, bookkeeping_of))
+
+
 def promoted(box: list[Any], holders: int, allowed: bool, level: int) -> Any:
     """The tracked form of the array in `box`, or None if the store must stay plain."""
-    if allowed and box[0].flags.writeable and is_unshared(box, holders):
+    if allowed and box[0].flags.writeable and _is_sole(box, holders, level) and counts_names():
         return TrackedArray(Storage(np.array(box[0])), (), box[0].shape)
     if level == ACTIVE:
         raise store_refused()

@@ -5,11 +5,12 @@ import types
 import weakref
 from typing import Any
 
-from dispatchad.rewriting.packages import NUMERICAL, package_of
+from dispatchad.packages import NUMERICAL, package_of
 from dispatchad.rewriting.source import nested_code, rewritten_code
 from dispatchad.tracking import calls
 from dispatchad.tracking.exits import UNREWRITTEN
-from dispatchad.tracking.watch import watch_function
+from dispatchad.watching import current_watcher
+from dispatchad.watching.functions import read_function
 
 # By id, as hashing a code object is slow. None says that the code runs as it is.
 REWRITTEN: dict[int, tuple[weakref.ref[types.CodeType], types.CodeType | None]] = {}
@@ -30,14 +31,19 @@ def _rewritten_anew(code: types.CodeType, namespace: dict[str, Any]) -> types.Co
     return new_code
 
 
-def rewritten(function: Any) -> Any:
-    """A copy of a Python function that shares all but its code."""
-    if package_of(function) not in NUMERICAL:
-        watch_function(function)
+def code_for(function: types.FunctionType) -> types.CodeType:
+    """Its code, rewritten if that can be done."""
     code = function.__code__
     known = REWRITTEN.get(id(code))
-    new_code = _rewritten_anew(code, function.__globals__) if known is None else known[1]
-    if new_code is None:
+    return (_rewritten_anew(code, function.__globals__) if known is None else known[1]) or code
+
+
+def rewritten(function: Any) -> Any:
+    """A copy of a Python function that shares all but its code."""
+    new_code = code_for(function)
+    if (watcher := current_watcher()) is not None and package_of(function) not in NUMERICAL:
+        read_function(watcher, function, new_code)
+    if new_code is function.__code__:
         return function
     copy = types.FunctionType(
         new_code,

@@ -15,7 +15,9 @@ from typing import Any
 
 from dispatchad.forks import new_lock
 from dispatchad.private_names import interactive_lines, rewrite_asserts
+from dispatchad.rewriting.bookkeeping import bookkeeping_lines
 from dispatchad.rewriting.syntax import PLACEHOLDER, Rewriter
+from dispatchad.watching.watcher import Bookkeeping
 
 # What rewritten code calls. It is one of the code's constants, so the user's globals stay clean.
 HOOKS = types.ModuleType("dispatchad_hooks")
@@ -84,14 +86,14 @@ def _namesakes(module: types.CodeType, live: types.CodeType) -> list[types.CodeT
     return [code for code in nested_code(module) if (code.co_qualname, code.co_firstlineno) == name]
 
 
-def with_hooks(code: types.CodeType) -> types.CodeType:
+def with_hooks(code: types.CodeType, table: Bookkeeping) -> types.CodeType:
     constants = [
-        with_hooks(item)
+        with_hooks(item, table)
         if isinstance(item, types.CodeType)
         else (HOOKS if isinstance(item, str) and item == PLACEHOLDER else item)
         for item in code.co_consts
     ]
-    return code.replace(co_consts=tuple(constants))
+    return code.replace(co_consts=(*constants, table))
 
 
 def _pair(live: types.CodeType, source: str, namespace: Mapping[str, Any]) -> types.CodeType | None:
@@ -107,13 +109,15 @@ def _pair(live: types.CodeType, source: str, namespace: Mapping[str, Any]) -> ty
     if len(rewrites) != len(originals):
         return None
     rewritten = rewrites[originals.index(live)]
-    return with_hooks(rewritten) if rewritten.co_freevars == live.co_freevars else None
+    table = Bookkeeping(functools.partial(bookkeeping_lines, statements))
+    return with_hooks(rewritten, table) if rewritten.co_freevars == live.co_freevars else None
 
 
 @functools.lru_cache(maxsize=256)
-def rewritten_expression(text: str) -> types.CodeType:
-    tree = Rewriter().visit(ast.parse(text.lstrip(" \t"), "<string>", "eval"))
-    return with_hooks(compile(ast.fix_missing_locations(tree), "<string>", "eval"))
+def rewritten_text(text: str, mode: str) -> types.CodeType:
+    tree = Rewriter().visit(ast.parse(text.lstrip(" \t"), "<string>", mode))
+    code = compile(ast.fix_missing_locations(tree), "<string>", mode)
+    return with_hooks(code, Bookkeeping(dict))
 
 
 def _pair_at_any_depth(

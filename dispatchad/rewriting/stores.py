@@ -8,7 +8,7 @@ import numpy as np
 
 from dispatchad.cpython import is_unshared
 from dispatchad.ir import current_recording
-from dispatchad.rewriting.callables import class_attribute, see
+from dispatchad.rewriting.callables import see
 from dispatchad.rewriting.hooks import (
     attribute,
     has_python_method,
@@ -25,6 +25,9 @@ from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, plain, status, st
 from dispatchad.tracking.rng_tracking import note_draw
 from dispatchad.tracking.tracked import TrackedArray
 from dispatchad.tracking.values import constant
+from dispatchad.watching import current_watcher, uses
+from dispatchad.watching.attributes import class_attribute, read_class_attribute
+from dispatchad.watching.calls import reads_exactly
 
 
 @hook
@@ -37,15 +40,20 @@ def set_attribute(x: Any, name: str, value: Any) -> None:
         _set_through_descriptor(setattr, x, name, value)
 
 
+@reads_exactly
 def _set_through_descriptor(otherwise: Any, x: Any, name: str, value: Any) -> None:
-    descriptor = class_attribute(type(x), name)
+    descriptor, watcher = class_attribute(type(x), name), current_watcher()
+    if watcher is not None and hasattr(type(descriptor), "__set__"):
+        read_class_attribute(watcher, type(x), name)
     if has_python_method(descriptor, "__set__"):
         special_method(descriptor, "__set__")(x, value)
     elif isinstance(descriptor, property) and descriptor.fset:
         see(descriptor.fset)(x, value)
     elif type(x) is TrackedArray and name in ATTRIBUTE_SETTERS:
-        ATTRIBUTE_SETTERS[name](x, value)
+        ATTRIBUTE_SETTERS[name](x, uses.consumed(value))
     else:
+        if watcher is not None:
+            uses.write_attribute(watcher, x, name, value)
         otherwise(x, name, value)
 
 
@@ -75,10 +83,14 @@ class _Owner:
 HOOKS.owner = _Owner  # type: ignore[attr-defined]
 
 
+@reads_exactly
 def store_item(x: Any, key: Any, value: Any) -> None:
     if has_python_method(x, "__setitem__"):
         special_method(x, "__setitem__")(key, value)
-    elif type(x) is np.ndarray and x.dtype.kind != "O" and status((key, value)) is not PLAIN:
+        return
+    if (watcher := current_watcher()) is not None:
+        uses.write_item(watcher, x, key, value)
+    if type(x) is np.ndarray and x.dtype.kind != "O" and status((key, value)) is not PLAIN:
         if x.dtype.kind in "iu" and status(value) is ACTIVE:
             value = see(np.trunc)(value)  # as NumPy would, which leaves no slope
         if status(value) is ACTIVE:
@@ -89,57 +101,70 @@ def store_item(x: Any, key: Any, value: Any) -> None:
 
 
 class _Place:
-    """The root of an assignment's target, subscripted with the tuple of the keys that follow it.
+    """The container in an assignment's target, which is subscripted with the last key.
 
-    `rebind` puts another object where the root is held. `is_own` says that only the running
-    function can reach that holder.
+    `rebind` puts another object where the container is held. `is_own` says that only the running
+    function can reach that holder. `keys` lead from a plain array to the view that is stored into.
     """
 
-    __slots__ = ("box", "is_own", "rebind")
+    __slots__ = ("box", "is_own", "keys", "rebind")
 
     def __init__(self, root: Any, rebind: Any = None, is_own: bool = False) -> None:
         self.box, self.rebind, self.is_own = [root], rebind, is_own
+        self.keys: tuple[Any, ...] = ()
 
-    def read(self, keys: tuple[Any, ...]) -> Any:
-        return functools.reduce(item, keys, self.box[0])
-
-    def __getitem__(self, keys: tuple[Any, ...]) -> "_Updating":
-        return _Updating(self, keys)
-
-    def __setitem__(self, keys: tuple[Any, ...], value: Any) -> None:
-        if keys:
-            self.promote(keys[:-1], (keys, value))
-            store_item(self.read(keys[:-1]), keys[-1], value)
-        else:
-            self.rebind(value)
-
-    def promote(self, keys: tuple[Any, ...], incoming: Any) -> None:
-        """Promote the plain array at, or on the way to, `keys` if `incoming` is on the tape."""
+    def within(self, key: Any) -> "_Place":
+        """The place for `container[key]`, which Python reads before it evaluates the next key."""
         if can_hold_tracked(self.box[0]):
-            if (level := status(incoming)) > CONSTANT:
-                allowed = self.rebind is not None and (self.is_own or is_fresh(self.box[0]))
-                if (new := promoted(self.box, 1, allowed, level)) is not None:
-                    self.rebind(new)
-                    self.box[0] = new
-        elif keys and type(self.box[0]) in (list, dict) and type(keys[0]) is not slice:
-            container = self.box[0]
-            inner = _Place(container[keys[0]], functools.partial(container.__setitem__, keys[0]))
-            inner.promote(keys[1:], incoming)
+            self.keys += (key,)  # a view would stand in the way of promotion
+            return self
+        container = self.box[0]
+        is_plain = type(container) in (list, dict) and type(key) is not slice
+        rebind = functools.partial(store_item, container, key) if is_plain else None
+        return _Place(item(container, key), rebind)
+
+    def read(self) -> Any:
+        return functools.reduce(item, self.keys, self.box[0])
+
+    def __getitem__(self, key: Any) -> "_Updating":
+        if key is not _ITSELF and not can_hold_tracked(self.box[0]):
+            return _Updating(self.within(key), ())
+        return _Updating(self, () if key is _ITSELF else (key,))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if key is _ITSELF:
+            self.rebind(value)
+        else:
+            self.promote((self.keys, key, value))
+            store_item(self.read(), key, value)
+
+    def promote(self, incoming: Any) -> None:
+        """Promote the container if it is a plain array, and `incoming` is on the tape."""
+        if can_hold_tracked(self.box[0]) and (level := status(incoming)) > CONSTANT:
+            allowed = self.rebind is not None and (self.is_own or is_fresh(self.box[0]))
+            if (new := promoted(self.box, 1, allowed, level)) is not None:
+                self.rebind(new)
+                self.box[0] = new
+
+
+# The key that stands for the place's own object, as in `owner.name += operand`.
+HOOKS.ITSELF = _ITSELF = object()  # type: ignore[attr-defined]
 
 
 class _Updating:
-    """The old value in `target op= operand`."""
+    """The old value in `target op= operand`. `last` is its key, if the place is not the value."""
 
-    __slots__ = ("keys", "old", "place")
+    __slots__ = ("last", "old", "place")
 
-    def __init__(self, place: _Place, keys: tuple[Any, ...]) -> None:
-        self.place, self.keys, self.old = place, keys, place.read(keys)
+    def __init__(self, place: _Place, last: tuple[Any, ...]) -> None:
+        self.place, self.last = place, last
+        self.old = functools.reduce(item, last, place.read())
 
     def apply(self, operand: Any, *, name: str) -> Any:
         if can_hold_tracked(self.old) and status(operand) > CONSTANT:
             self.old = None  # it may be a view, which would stand in the way
-            self.place.promote(self.keys, operand)
-            self.old = self.place.read(self.keys)
+            self.place.promote(operand)
+            self.old = functools.reduce(item, self.last, self.place.read())
         return update(name, self.old, operand)
 
 
@@ -196,4 +221,4 @@ def cell_place(read: Any) -> _Place:
     return _Place(read(), cells and functools.partial(setattr, cells[0], "cell_contents"))
 
 
-HOOKS.fixed_place = _Place  # type: ignore[attr-defined]
+HOOKS.fixed_place, HOOKS.within = _Place, _Place.within  # type: ignore[attr-defined]

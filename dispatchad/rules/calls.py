@@ -44,7 +44,12 @@ class RoutineCall(abc.ABC):
         return self.arguments.value(values)
 
     def call_plainly(self, vector: Any, others: Sequence[Any]) -> tuple[Bundle, list[Any]]:
-        args, kwargs = self.arguments_at(vector, others)
+        return self.call_on(*self.arguments_at(vector, others))
+
+    def first_call(self, args: Any, kwargs: dict[str, Any]) -> tuple[Bundle, list[Any]]:
+        return self.call_on(args, kwargs)
+
+    def call_on(self, args: Any, kwargs: dict[str, Any]) -> tuple[Bundle, list[Any]]:
         values: list[Any] = []
         with suspended():
             bundle = Bundle(self.function(*args, **kwargs), values, with_ints=True)
@@ -72,7 +77,9 @@ class RoutineCall(abc.ABC):
         # The first result gives the instruction its shape, and then serves as its value.
         self.example = [np.array(concrete(x))[()] for x in (vector, *others)]
         try:
-            self.result, found = self.call_plainly(self.example[0], self.example[1:])
+            self.result, found = self.first_call(
+                *self.arguments_at(self.example[0], self.example[1:])
+            )
         except Exception:
             if (recording := current_recording()) is not None:
                 recording.use_once()

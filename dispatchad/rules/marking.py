@@ -14,12 +14,14 @@ from dispatchad.rewriting.callables import forget_stand_in
 from dispatchad.rules.calls import RoutineCall
 from dispatchad.rules.differences import DifferencedCall
 from dispatchad.rules.ruled import RuledCall
+from dispatchad.rules.state import foresee_routine, read_rules
 from dispatchad.rules.stopping import with_leaves_stopped
 from dispatchad.rules.table import PULLBACK, PUSHFORWARD, Rules
 from dispatchad.tracking import overload, plain, replaces
 from dispatchad.tracking.calls import name_of
-from dispatchad.tracking.watch import watch_function
 from dispatchad.trees import attributes
+from dispatchad.watching.calls import reads_exactly
+from dispatchad.watching.uses import consumed
 
 # The rules of compiled routines, by id. A marked Python function carries its own.
 _COMPILED: dict[int, Rules] = {}
@@ -40,25 +42,27 @@ def _by_position(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any,
     return args, kwargs
 
 
+@reads_exactly
 def _call_with_rules(rules: Rules, /, *args: Any, **kwargs: Any) -> Any:
     function, is_initialiser = rules.function, getattr(rules.function, "__name__", "") == "__init__"
     if current_recording() is not None:
-        if inspect.isfunction(function):
-            watch_function(function)
         args, kwargs = _by_position(function, args, kwargs)
         call = RuledCall(
             rules, args[is_initialiser:], kwargs, type(args[0]) if is_initialiser else None
         )
         if call.is_on_tape:
             call.refuse_active_keywords(kwargs)
+            foresee_routine(function, (args, kwargs))
             value = call.record_value()
+            read_rules(rules, (args, kwargs))
             for name, one in attributes(value).items() if is_initialiser else ():
                 object.__setattr__(args[0], name, one)
             return None if is_initialiser else value
-    value = _call_plainly(function, args, kwargs)
+    value = _call_plainly(*consumed((function, args, kwargs)))
     return None if is_initialiser else value[0] if rules.residuals else value
 
 
+@reads_exactly
 def primitive(function: Any = None, *, residuals: bool = False) -> Any:
     """Mark a function, method, initialiser or property getter as differentiated by its rules.
 
@@ -75,6 +79,7 @@ def primitive(function: Any = None, *, residuals: bool = False) -> Any:
     rules = Rules(function, residuals)
 
     @functools.wraps(function)
+    @reads_exactly
     def marked(*args: Any, **kwargs: Any) -> Any:
         return _call_with_rules(rules, *args, **kwargs)
 
@@ -86,12 +91,13 @@ def _rules_of(g: Any) -> Rules:
     g = g.fget if isinstance(g, property) else g.__init__ if isinstance(g, type) else g  # type: ignore[misc]
     g = getattr(g, "__func__", g)
     marked, rules = getattr(g, "_dispatchad_rules", (None, None))
-    if marked is g:
+    if marked is g and g is not None:
         assert isinstance(rules, Rules)
         return rules
+    if not callable(g):
+        raise InputError(f"a rule needs the function that it is for, not {g!r}")
     if (
-        not callable(g)
-        or isinstance(g, functools.partial)
+        isinstance(g, functools.partial)
         or inspect.isfunction(g)
         or inspect.isfunction(type(g).__call__)
     ):
@@ -146,6 +152,8 @@ class _SkippedCall(RoutineCall):
 class _Wrapped:
     """A function that is called in another way while recording. It pickles if the function does."""
 
+    wrapped_parts = ("_function",)
+
     def __init__(self, function: Callable[..., Any], is_differenced: bool) -> None:
         if not callable(function):
             raise InputError(f"expected a function, not a {type(function).__name__}")
@@ -155,10 +163,12 @@ class _Wrapped:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
 
+    @reads_exactly
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         recording = current_recording()
         if recording is None:
             return _call_plainly(self._function, args, kwargs)
+        foresee_routine(self._function, (args, kwargs))
         if self._is_differenced:
             call: RoutineCall = DifferencedCall(self._function, args, kwargs)
         else:
@@ -171,11 +181,13 @@ class _Wrapped:
         return call.result.value(values)
 
 
+@reads_exactly
 def skip(g: Callable[..., Any]) -> Callable[..., Any]:
     """`g`, run on plain values at each call and each replay, with no derivative through it."""
     return _Wrapped(g, is_differenced=False)
 
 
+@reads_exactly
 def finite_difference(g: Callable[..., Any]) -> Callable[..., Any]:
     """`g` as a black box that is differentiated numerically. All around it stays exact."""
     return _Wrapped(g, is_differenced=True)

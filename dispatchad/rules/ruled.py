@@ -26,6 +26,7 @@ from dispatchad.rewriting import see
 from dispatchad.rules.bundles import Bundle, packed, unpacked
 from dispatchad.rules.calls import RoutineCall, same_constants
 from dispatchad.rules.recorded import RecordedRule, record_rule, row_by_row, swept
+from dispatchad.rules.state import noting_state
 from dispatchad.rules.table import PULLBACK, PUSHFORWARD, Rules
 from dispatchad.tracking import strong_operand, wrap
 from dispatchad.tracking.exits import reaches_active
@@ -81,6 +82,10 @@ class RuledCall(RoutineCall):
                 )
             )
 
+    def first_call(self, args: Any, kwargs: dict[str, Any]) -> tuple[Bundle, list[Any]]:
+        with noting_state(self._rules, (args, kwargs)):
+            return self.call_on(args, kwargs)
+
     def record_value(self) -> Any:
         """Put the call on the tape, and return what the caller sees."""
         values = self.record()
@@ -126,17 +131,27 @@ class RuledCall(RoutineCall):
         return (super().likeness(), id(self._rules), *[one and one.graph.digest() for one in rules])
 
     @property
-    def _saves_objects(self) -> bool:
-        return any(x is not None for x in self.result.constants[len(self._y.constants) :])
+    def _needs_own_call(self) -> bool:
+        """Whether the function leaves its rule something that is not on the tape."""
+        saved = self.result.constants[len(self._y.constants) :]
+        return bool(self._rules.state) or any(x is not None for x in saved)
 
     def _call_rule(self, kind: str, seed: Any, y: Any, vector: Any, *others: Any) -> Any:
         """The rule as a function between vectors, on plain or tracked values."""
         call = self._call_pushforward if kind == PUSHFORWARD else self._call_pullback
-        return call(seed, self._result_at(y, vector, others), vector, others)
-
-    def _call_pushforward(self, seed: Any, result: Any, vector: Any, others: Sequence[Any]) -> Any:
-        rule, before, after = self._found[PUSHFORWARD]
         args, kwargs = self.arguments_at(vector, others)
+        if not self._needs_own_call:
+            return call(seed, self._result_at(y, vector), args, kwargs, others)
+        # The rule gets the objects that this call has changed, but arrays that it has not.
+        used, kwargs = self.arguments_at(vector, others)
+        bundle, found = self.call_on(used, kwargs)
+        args = [a if isinstance(a, np.ndarray) else b for a, b in zip(args, used, strict=True)]
+        return call(seed, bundle.value(found), args, kwargs, others)
+
+    def _call_pushforward(
+        self, seed: Any, result: Any, args: Any, kwargs: dict[str, Any], others: Sequence[Any]
+    ) -> Any:
+        rule, before, after = self._found[PUSHFORWARD]
         idle = [np.zeros(x.shape, x.dtype)[()] for x in others]
         tangents = self.arguments.tangent(self.merged(unpacked(seed, self.active_leaves), idle))
         dargs = (*[None] * len(before), *(tangents[0] or [None] * len(args)), *map(_zero, after))
@@ -145,9 +160,10 @@ class RuledCall(RoutineCall):
         for_residuals = [None] * (len(self.result.leaves) - len(found))
         return packed(found + for_residuals, self.result.leaves, self.dtype)
 
-    def _call_pullback(self, seed: Any, result: Any, vector: Any, others: Sequence[Any]) -> Any:
+    def _call_pullback(
+        self, seed: Any, result: Any, args: Any, kwargs: dict[str, Any], others: Sequence[Any]
+    ) -> Any:
         rule, before, after = self._found[PULLBACK]
-        args, kwargs = self.arguments_at(vector, others)
         given, what = (*before, *args, *after), f"what the pullback of {self.name} returned"
         dy = self._y.tangent(unpacked(seed, self._y.leaves))
         returned = see(rule)(dy, result, *given, **kwargs)
@@ -159,10 +175,7 @@ class RuledCall(RoutineCall):
         found = self.arguments.leaves_of((cotangents, None), what, self.is_active)
         return packed(self.only_active(found), self.active_leaves, self.vector_dtype)
 
-    def _result_at(self, y: Any, vector: Any, others: Sequence[Any]) -> Any:
-        if self._saves_objects:  # these are not on the tape, so they are made again
-            bundle, found = self.call_plainly(vector, others)
-            return bundle.value(found)
+    def _result_at(self, y: Any, vector: Any) -> Any:
         values = unpacked(y, self.result.leaves)
         if self._rules.residuals and type(y) is not np.ndarray:
             # The rules say nothing of how the saved values change.
@@ -223,7 +236,7 @@ class RuledCall(RoutineCall):
 
     def _recording(self, kind: str, values: Sequence[Value]) -> RecordedRule | None:
         """The rule recorded at `values`, or where those have no numbers, at the call's own."""
-        if self._saves_objects:
+        if self._needs_own_call:
             return None
         examples = list(map(concrete, values))
         if any(x is None for x in examples):

@@ -27,8 +27,13 @@ def _plain_type(hint: Any) -> Any:
 
 
 class Rules:
+    wrapped_parts = ("function",)
+
     def __init__(self, function: Callable[..., Any], residuals: bool = False) -> None:
         self.function, self.residuals = function, residuals
+        self.written: list[Callable[..., Any]] = []
+        # The names under which the function has been seen to leave something that a rule reads.
+        self.state: set[str] = set()
         self._tables = {kind: table(lambda *args: None) for kind in (PULLBACK, PUSHFORWARD)}
 
     def add(self, kind: str, rule: Callable[..., Any]) -> None:
@@ -50,6 +55,7 @@ class Rules:
             ) from None
         types = [_plain_type(hints.get(p.name, Any)) for p in positional[2:]]
         options = {"varargs": _plain_type(hints.get(rest[0].name, Any))} if rest else {}
+        self.written.append(rule)
         required = sum(p.default is p.empty for p in positional[2:])
         for count in range(required, len(types) + 1):
             signature = plum.Signature(*types[:count], **(options if count == len(types) else {}))

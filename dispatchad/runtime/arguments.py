@@ -1,26 +1,22 @@
 """Splitting `args` into numbers that may change freely and a signature that must not."""
 
-import dataclasses
-import enum
 import functools
-import hashlib
-import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dispatchad import trees
-from dispatchad.backends import Backend
+from dispatchad.backends import Backend, backend_for
 from dispatchad.ir import Value
 from dispatchad.ir.devices import is_device_array, is_tracer
 from dispatchad.runtime.inputs import read_point, tracer_refused
 from dispatchad.tracking import Tracked
 from dispatchad.tracking.draws import REPLAYED, Generator
+from dispatchad.watching.fingerprints import BY_VALUE, fingerprint, has_same_content
 
-_BY_VALUE = frozenset({int, bool, str, bytes, type(None), range})
-_BY_IDENTITY = (type, types.ModuleType, np.ufunc, enum.Enum)
-
+# A list or tuple of this many floats is one input. Each float of a shorter one is its own.
+_LONG = 32
 
 # Tells whether a value has a known signature, and appends what is free within it to a list.
 Matcher: TypeAlias = Callable[[Any, list[object]], bool]
@@ -31,6 +27,50 @@ class _Free(tuple[Any, ...]):
 
 
 _FLOAT = _Free((float,))
+
+
+class Given:
+    """In a signature: an object, or any other with the same content.
+
+    What the function has read of it is among the version's assumptions, so it needs no copy.
+    """
+
+    __slots__ = ("must_be_itself", "target")
+
+    def __init__(self, target: object) -> None:
+        self.target, self.must_be_itself = target, False
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not Given or self.target is other.target:
+            return type(other) is Given
+        is_strict = self.must_be_itself or other.must_be_itself
+        return not is_strict and has_same_content(self.target, other.target)
+
+    def __hash__(self) -> int:
+        return hash(type(self.target))
+
+
+def objects_in(signature: object) -> list[Given]:
+    return [one for one in trees.leaves(signature, trees.items) if type(one) is Given]
+
+
+def is_float_list(x: Any) -> bool:
+    """Whether `x` is a long list or tuple of floats, as which `jax.jit` passes scalar tracers."""
+    if type(x) not in (list, tuple) or len(x) < _LONG:
+        return False
+    kinds = set(map(type, x))
+    return len(kinds) == 1 and (kinds <= {float, np.float64} or _are_traced_floats(x))
+
+
+def _are_traced_floats(x: Any) -> bool:
+    return all(is_tracer(one) and not one.shape and one.dtype.kind == "f" for one in x)
+
+
+def _as_vector(floats: Any) -> object:
+    if not is_tracer(floats[0]):
+        return np.array(floats)
+    backend = backend_for("jax")
+    return backend.conformed(backend.joined(floats), (len(floats),), np.dtype(float))
 
 
 def without_free_parts(signature: Any) -> Any:
@@ -68,10 +108,11 @@ class CallInputs:
         self.given = ([one if is_device_array(one) else read for one, read in pairs], free)
 
 
-def matcher_for(model: Any) -> Matcher:
+def matcher_for(model: Any, objects: Iterator[Given]) -> Matcher:
     """A quicker `split`, for arguments that are expected to be made up as `model` is.
 
-    It leaves the shapes and dtypes of free parts for a runner to check.
+    It leaves the shapes and dtypes of free parts for a runner to check. `objects` are those in the
+    signature that `model` has matched.
     """
     kind = type(model)
     if is_free(model):
@@ -81,11 +122,15 @@ def matcher_for(model: Any) -> Matcher:
             return type(x) is kind
 
         return takes
-    if kind in _BY_VALUE:
+    if kind in BY_VALUE:
         return lambda x, free: type(x) is kind and x == model
-    if kind in (tuple, list, dict) and not _is_deep(model):
-        return _container_matcher(model)
-    signature = split(model, [])
+    if kind in (tuple, list, dict) and not _is_deep(model) and not is_float_list(model):
+        return _container_matcher(model, objects)
+    signature = trees.mapped(
+        lambda one: next(objects) if type(one) is Given else one, split(model, []), trees.items
+    )
+    if type(signature) is Given:
+        return lambda x, free: x is signature.target or split(x, free) == signature
     return lambda x, free: split(x, free) == signature
 
 
@@ -95,9 +140,9 @@ def _is_deep(model: object) -> bool:
     return has_odd_keys or any(map(trees.items, trees.leaves(model, trees.items)))
 
 
-def _container_matcher(model: Any) -> Matcher:
+def _container_matcher(model: Any, objects: Iterator[Given]) -> Matcher:
     kind, inside = type(model), trees.items(model) or {}
-    keys, members = list(inside), [(key, matcher_for(one)) for key, one in inside.items()]
+    keys, members = list(inside), [(key, matcher_for(one, objects)) for key, one in inside.items()]
 
     def matches(x: Any, free: list[object]) -> bool:
         if type(x) is not kind or (list(x) != keys if kind is dict else len(x) != len(keys)):
@@ -111,9 +156,9 @@ def _container_matcher(model: Any) -> Matcher:
 
 
 def _opener(x: object) -> trees.Children | None:
-    if type(x) in _BY_VALUE or type(x) is np.ndarray:
+    if type(x) in BY_VALUE or type(x) is np.ndarray or is_float_list(x):
         return None
-    # A mapping without numbers is better compared by `fingerprint`, as it describes itself.
+    # A mapping without numbers is better compared as an object, as it describes itself.
     if type(x) is not dict and isinstance(x, Mapping) and not any(map(is_free, trees.leaves(x))):
         return None
     return trees.children(x)
@@ -132,10 +177,14 @@ def split(x: object, free: list[Any]) -> Hashable:
 def _leaf_signature(free: list[Any], x: Any) -> Hashable:
     x = _plain(x)
     kind: type = type(x)
-    if kind in _BY_VALUE:
+    if kind in BY_VALUE:
         return (kind, x)
+    if is_float_list(x):
+        free.append(_as_vector(x))
+        return _Free((kind, len(x), type(x[0])))
     if not is_free(x):
-        return (kind,) if kind in REPLAYED else fingerprint(x)
+        is_value = isinstance(x, np.generic | np.dtype)
+        return (kind,) if kind in REPLAYED else fingerprint(x) if is_value else Given(x)
     free.append(x)
     # One version serves both kinds of float, unless it has noted that they differ.
     if isinstance(x, float | complex):
@@ -157,71 +206,18 @@ def generators_in(x: object) -> list[Generator]:
     return [one for one in trees.leaves(x, _opener) if type(one) in REPLAYED]
 
 
-def substitute(x: object, stand_ins: Iterator[Callable[[Any], object]]) -> Any:
-    """`x` with each free part replaced. A stand-in is a function of the part that it replaces.
+def substitute(
+    x: object,
+    stand_in: Callable[[Any], object],
+    rebuild: Callable[[Any, trees.Children], object] = trees.rebuilt,
+) -> Any:
+    """`x` with `stand_in(part)` for each free part, in order.
 
     A container with no free part is passed on itself, as the function may mean to append to it.
     """
 
     def leaf(one: object) -> object:
-        return next(stand_ins)(_plain(one)) if is_free(_plain(one)) else _plain(one)
+        one = _plain(one)
+        return stand_in(one) if is_free(one) or is_float_list(one) else one
 
-    return trees.mapped(leaf, x, _opener)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Itself:
-    """Equal only for the very same object, which it keeps alive."""
-
-    target: Any
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Itself) and other.target is self.target
-
-    def __hash__(self) -> int:
-        return id(self.target)
-
-
-def fingerprint(x: Any, seen: dict[int, tuple[int, Any]] | None = None) -> Hashable:
-    """A value that is equal for objects with equal content."""
-    kind: Any = type(x)
-    if kind in _BY_VALUE:
-        return (kind, x)
-    if kind is float or kind is complex:
-        return (kind, repr(x))
-    if isinstance(x, _BY_IDENTITY) or kind is types.CodeType or kind in REPLAYED:
-        return _Itself(x)
-    if (kind is np.ndarray or isinstance(x, np.generic)) and not x.dtype.hasobject:
-        return (kind, x.dtype, x.shape, hashlib.blake2b(x.tobytes()).digest())
-    if is_device_array(x):
-        return _Itself(x)  # it never changes, and reading it would bring it to the host
-    seen = {} if seen is None else seen
-    if id(x) in seen:
-        return seen[id(x)][0]
-    seen[id(x)] = (len(seen), x)
-    parts = _parts(x)
-    return _Itself(x) if parts is None else (kind, *[fingerprint(part, seen) for part in parts])
-
-
-def _parts(x: Any) -> Any:
-    """The objects that make up the content of `x`, or None if it cannot be read."""
-    if type(x) in (tuple, list, set, frozenset):
-        return x
-    if type(x) is dict:
-        return [*x, *x.values()]
-    if isinstance(x, Tracked):
-        return [x.peek()]
-    if isinstance(x, types.FunctionType):
-        cells = [cell.cell_contents for cell in x.__closure__ or () if cell != types.CellType()]
-        return [x.__code__, x.__defaults__, x.__kwdefaults__, cells, vars(x)]
-    if isinstance(x, types.MethodType):
-        return [x.__func__, x.__self__]
-    if isinstance(x, functools.partial):
-        return [x.func, x.args, x.keywords]
-    try:
-        reduced = x.__reduce_ex__(4)
-    except Exception:  # it holds a file, a lock or the like; its attributes may still be read
-        return [id(x), vars(x)] if hasattr(x, "__dict__") else None
-    if isinstance(reduced, str):
-        return None
-    return [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]
+    return trees.mapped(leaf, x, _opener, rebuild)

@@ -8,7 +8,7 @@ import numpy as np
 
 from dispatchad.cpython import other_references
 from dispatchad.ir import Instruction, Value
-from dispatchad.ir.instruction import concrete
+from dispatchad.ir.devices import on_host
 from dispatchad.ir.walks import backward_slice, evaluate
 from dispatchad.runtime.arguments import generators_in
 from dispatchad.tracking.draws import Draw, Log, call_with, set_state, state_of
@@ -63,8 +63,8 @@ class Noise:
         # Only the inputs that a draw depends on are read, as others may be large and far away.
         needed = _needed_by_draws(log)
         self._inputs = [copies[x] if x in needed else None for x in log.tape.inputs]
-        captured = [x for x, _ in log.tape.states.of(Captured).values() if x in needed]
-        self._fixed = {copies[x]: concrete(x) for x in captured}
+        captured = [(x, one) for x, one in log.tape.states.of(Captured).values() if x in needed]
+        self._fixed = {copies[x]: on_host(array) for x, array in captured}
 
     def draw(self, numbers: Sequence[Any], args: Any) -> Drawn | None:
         """Draw for a call whose other inputs are `numbers`, or give None if it leaves the path."""

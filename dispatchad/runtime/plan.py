@@ -13,7 +13,7 @@ from dispatchad.ir import Value, current_recording
 from dispatchad.ir.devices import on_host
 from dispatchad.runtime import eager
 from dispatchad.runtime.answer import Answer, stays_on_device
-from dispatchad.runtime.arguments import CallInputs, matcher_for
+from dispatchad.runtime.arguments import CallInputs, matcher_for, objects_in
 from dispatchad.runtime.filling import (
     TABLES,
     Filler,
@@ -103,7 +103,8 @@ class CallPlan:
 
         # What `repeat` checks.
         self._context, self._tables = choice_in_context(), [list(t.methods) for t in TABLES]
-        self._is_tuple, self._matches = call.is_tuple, matcher_for(call.args)
+        self._is_tuple = call.is_tuple
+        self._matches = matcher_for(call.args, iter(objects_in(version.signature)))
         self._has_args, self._seed_count = bool(call.args), len(seeds)
         self._types = list(map(type, request.members)) if backend.has_device else None
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,12 +21,14 @@ from dispatchad.runtime.noise import Drawn
 from dispatchad.runtime.plan import MISSED
 from dispatchad.runtime.request import NEW, Operator, Request, variant
 from dispatchad.runtime.run import Run
+from dispatchad.runtime.stand_ins import record
 from dispatchad.runtime.structured import Structured, answer_structured
-from dispatchad.runtime.version import Version, record
+from dispatchad.runtime.version import Version
 from dispatchad.runtime.versions import Versions
 from dispatchad.structures import is_structure
 from dispatchad.tracking import Tracked, as_tracked_array
 from dispatchad.tracking.exits import ACTIVE, status
+from dispatchad.watching.calls import reads_exactly
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,14 +40,19 @@ class Subject:
     args: tuple[Any, ...]
     operator: Operator
     y: Array | None = None  # in the writing form, the content of the array that `f` writes into
+    frozen: bool = False  # whether the user has promised that captured data stays as it is
+    wrapped_parts: ClassVar = ("f", "args")
 
 
 class Writing:
     """`f_(y, x, *args)` as a function `(x, y, *args)` that returns a written copy of `y`."""
 
+    wrapped_parts = ("f_",)
+
     def __init__(self, f_: Callable[..., Any], inputs: int) -> None:
         self.f_, self.inputs = f_, inputs
 
+    @reads_exactly
     def __call__(self, *arguments: object) -> object:
         given = as_tracked_array(arguments[self.inputs])
         y = given.copy()
@@ -70,6 +77,8 @@ def writing(f_: Callable[..., Any], x: object) -> Writing:
 class Replayable:
     """A function's recordings, with the means to answer an operator from them."""
 
+    wrapped_parts = ("_subject",)
+
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._versions = Versions()
@@ -85,7 +94,7 @@ class Replayable:
         return list(self._versions.reasons)
 
     def reset(self) -> None:
-        """Forget every recording, so that the next call sees changes to captured data."""
+        """Forget every recording, so that the next call runs the function again."""
         self._versions.reset()
 
     def __len__(self) -> int:
@@ -129,10 +138,12 @@ class Replayable:
 
     def _record(self, request: Request, call: CallInputs) -> tuple[Run, Version]:
         earlier = self.recordings
-        run, writes_args = record(self._function(request.x), call)
+        volatile = None if request.operator.sparse else self._versions.volatile
+        run, writes_args = record(self._function(request.x), call, volatile)
         try:
             request.check_output(run.output)
             version = Version(run, call, writes_args)
+            version = version.when_frozen() if self._subject.frozen else version
             self._versions.add(version, call, earlier)
         except BaseException:
             run.tape.release()
@@ -178,19 +189,37 @@ class Replayable:
             if broken is not None and broken.forbids_tapes:
                 return self._afresh(request, call)
             if broken is None and (drawn := version.draw(call)) is not None:
+                version = self._suited(version, request.operator, call.backend)
                 if (filled := self._replay(version, request, call, drawn, keyword)) is not MISSED:
                     return filled
                 drawn.undo()
         return self._record_again(request, call)
+
+    def _suited(self, version: Version, operator: Operator, backend: Backend) -> Version:
+        """The form of `version` for this operator and back end."""
+        if not version.captured or not (operator.sparse or backend.has_device):
+            return version
+        other = version.with_constants(() if operator.sparse else self._versions.volatile)
+        if other is version:
+            return version
+        return self._versions.replace(
+            version, other.when_frozen() if self._subject.frozen else other
+        )
 
     def _record_again(self, request: Request, call: CallInputs) -> Any:
         self._versions.forget_outdated()
         if not self._versions.keeps_changing():
             run, version = self._record(request, call)
             if not any(a.forbids_tapes and not a.holds(*call.given) for a in version.assumptions):
+                self._check_recording(run, version, request, call)
                 return self._finish(run, request, backend_for("numpy"))
             run.tape.release()
         return self._afresh(request, call)
+
+    def _check_recording(
+        self, run: Run, version: Version, request: Request, call: CallInputs
+    ) -> None:
+        """A compiled tape may be asked to."""
 
     def _afresh(self, request: Request, call: CallInputs) -> Any:
         is_on_device = any(map(call.backend.owns, (*call.point, *call.free)))

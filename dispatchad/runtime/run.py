@@ -8,6 +8,7 @@ import numpy as np
 
 from dispatchad import trees
 from dispatchad.backends import Backend, backend_for
+from dispatchad.cpython import with_room_to_recurse
 from dispatchad.errors import InputError
 from dispatchad.ir import Instruction, Recording, Value
 from dispatchad.ir.devices import can_exist, on_host
@@ -23,6 +24,7 @@ from dispatchad.tracking.immutability import mark_input
 from dispatchad.tracking.rng_tracking import watching_globals
 from dispatchad.tracking.storage import Storage
 from dispatchad.transforms.replay import replayed
+from dispatchad.watching.uses import consumed
 
 
 @dataclasses.dataclass
@@ -109,10 +111,10 @@ def call(
     load_deferred()
     try:
         with run.tape.running(), watching_globals(run.tape):
-            y = see(f)(*map(track, run.variables), *args)
+            y = with_room_to_recurse(see(f), *map(track, run.variables), *args)
             if has_aux:
                 y, run.aux = _split_aux(y)
-            run.output = read_output(y)
+            run.output = read_output(consumed(y))
     except BaseException as error:
         run.tape.release()
         if type(error) is TypeError:

@@ -31,6 +31,7 @@ from dispatchad.structures.parts import (
 from dispatchad.tables import is_built_in, resolved
 from dispatchad.tracking.exits import PLAIN, status
 from dispatchad.trees import rebuilt
+from dispatchad.watching.calls import reads_exactly
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +57,12 @@ class Packing:
 class Structured:
     """`f(*x, *args)` as a function `(*inputs, packing, *args)`. `skip` arguments come before."""
 
+    wrapped_parts = ("f",)
+
     def __init__(self, f: Callable[..., Any], skip: int = 0) -> None:
         self.f, self.skip = f, skip
 
+    @reads_exactly
     def __call__(self, *given: Any) -> Any:
         place = next(i for i, one in enumerate(given) if type(one) is Packing)
         arguments = given[place].arguments(given[self.skip : place])

@@ -1,8 +1,9 @@
 """One recording of a function, in the form in which a tape keeps it."""
 
 import contextlib
+import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,106 +13,103 @@ from dispatchad.forks import new_lock
 from dispatchad.ir import Instruction, Recording, Value, require
 from dispatchad.ir.graph import copied
 from dispatchad.ir.instruction import held
-from dispatchad.ir.lines import Lines
 from dispatchad.ir.walks import Apply
-from dispatchad.runtime.arguments import CallInputs, generators_in, substitute
+from dispatchad.runtime.arguments import CallInputs, objects_in, split
 from dispatchad.runtime.noise import NOTHING, Drawn, Noise, is_complete
-from dispatchad.runtime.run import Run, add_input, call, mark_point, start, track
-from dispatchad.tracking import TrackedArray, TrackedNumber
+from dispatchad.runtime.run import Run, add_input, start
+from dispatchad.runtime.stand_ins import write_back
 from dispatchad.tracking.assumptions import (
     Assumption,
-    SameFloatTypes,
     SeparateArguments,
     assumed,
 )
 from dispatchad.tracking.draws import Log
-from dispatchad.tracking.immutability import mark_input
-from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.values import Captured
-from dispatchad.tracking.watch import SameBindings, bindings_read
 from dispatchad.transforms.autodiff.seedings import Seedings
 from dispatchad.transforms.replay import replayed
+from dispatchad.watching.arrays import owner_of, snapshot_of
+from dispatchad.watching.outcome import Outcome, SameReads, names_of
+from dispatchad.watching.reads import Origin
 
 if TYPE_CHECKING:
     from dispatchad.runtime.plan import Executable
 
 
-def record(f: Callable[..., object], inputs: CallInputs) -> tuple[Run, bool]:
-    """Run `f` with the free parts of `args` as further inputs, and tell if it wrote into several.
-
-    SciPy passes now a float and now a float64. Python's float is the stricter, so a version
-    recorded with it serves both, unless the difference came to matter.
-    """
-    run = start(inputs.point, True, inputs.backend, inputs.free)
-    log, kinds = Log(run.tape, generators_in(inputs.args) if inputs.args else []), assumed(run.tape)
-    has_float64 = np.float64 in map(type, inputs.free)
-    try:
-        writes = _call_with(run, f, inputs, (float, complex, np.float64))
-        if not (has_float64 and SameFloatTypes in kinds):
-            return run, writes
-    except Exception:
-        if not (has_float64 and SameFloatTypes in kinds):
-            raise
-    run.tape.release()
-    log.rewind()
-    run = start(inputs.point, True, inputs.backend, inputs.free)
-    Log(run.tape, log.given)
-    assumed(run.tape).add(SameFloatTypes)
-    return run, _call_with(run, f, inputs, (float, complex))
-
-
-def _call_with(
-    run: Run, f: Callable[..., object], inputs: CallInputs, numbers: tuple[type, ...]
-) -> bool:
-    """`numbers` are the types that are given the behaviour of Python's numbers."""
-    storages: dict[Instruction, Storage] = {}
-
-    def stand_in(entry: Instruction, original: object) -> object:
-        if type(original) in numbers:
-            return TrackedNumber(entry)
-        if type(original) is np.ndarray:
-            storages[entry] = Storage(entry)
-            return TrackedArray(storages[entry], (), entry.shape)
-        mark_input(entry, original)
-        return track(entry)
-
-    mark_point(run, inputs.x)
-    entries = [add_input(run, one, active=False) for one in inputs.free]
-    run.tape.allow_forgetting()
-    run.tape.observer = Lines()
-    stand_ins = (functools.partial(stand_in, entry) for entry in entries)
-    call(run, f, substitute(inputs.args, stand_ins) if inputs.args else (), inputs.is_tuple)
-    return len(storages) > 1 and any(one.value is not entry for entry, one in storages.items())
+def _signature_after(inputs: CallInputs, needs_same_objects: bool) -> tuple[Any, ...]:
+    """The function may have counted its calls in `args`, and the next call brings that count."""
+    free: list[Any] = []
+    arguments = split(inputs.args, free) if inputs.args else ()
+    is_alike = list(map(np.shape, free)) == list(map(np.shape, inputs.free))
+    signature = (*inputs.signature[:-1], arguments) if is_alike else inputs.signature
+    for one in objects_in(signature):
+        one.must_be_itself = needs_same_objects
+    return signature
 
 
 class Version:
     """A function's graph, and what must hold for it to stand for the function.
 
-    The graph's inputs are the point, the free parts of `args`, the noise, and then the device
-    arrays that the function captures.
+    The graph's inputs are the point, the free parts of `args`, the noise, and then the
+    captured arrays that it reads where they lie.
     """
 
     def __init__(self, run: Run, inputs: CallInputs, writes_args: bool) -> None:
-        tape, bindings = run.tape, bindings_read(run.tape)
-        self.signature = inputs.signature
+        tape, watcher = run.tape, run.tape.watcher
+        outcome = Outcome(watcher)
+        if any(read.origin is Origin.COPY for read in outcome.disturbed):
+            write_back(watcher)
+        self.signature = _signature_after(inputs, watcher.needs_same_objects)
+        self.reads = SameReads(outcome.assumed)
+        self.disturbed = names_of(outcome.disturbed)
         kinds = sorted(assumed(tape), key=lambda kind: kind.__name__)
-        self.assumptions: list[Assumption] = [SameBindings(bindings)] if bindings else []
+        self.assumptions: list[Assumption] = [self.reads, *watcher.identities.values()]
         self.assumptions += [kind(*inputs.given) for kind in kinds]
         self.assumptions += [SeparateArguments()] if writes_args else []
         log: Log = tape.states[Log]
         self.is_constant = not tape.varies(run.output)
-        self.reusable = tape.reusable and not run.is_nested and is_complete(log)
+        self.reusable = tape.reusable and not (run.is_nested or self.disturbed) and is_complete(log)
         self._is_heavy = tape.has_forgotten
-        captured = {x: held(x) for x, _ in tape.states.of(Captured).values()}
-        self.captured = list(captured.values())
+        captured = dict(tape.states.of(Captured).values())
+        self.captured = [one if type(one) is np.ndarray else held(x) for x, one in captured.items()]
+        self._names = {id(array): entry.name for _, entry, array in watcher.inputs.values()}
         ordered = [*(x for x in tape.inputs if x not in captured), *captured]
         self.graph, _, copies = copied(ordered, tape.instructions, [run.output])
         is_random = self.reusable and log.draws
-        self.noise = Noise(log, copies, [one.value for one in bindings]) if is_random else None
+        named = [read.value for read in outcome.assumed if read.origin is Origin.CAPTURED]
+        self.noise = Noise(log, copies, named) if is_random else None
         self.executables: dict[tuple[Seedings, Backend], Executable] = {}
         self.compiling = new_lock()
         self.lines = tape.observer.found if tape.observer else []
         self.unrepeatable_at = tape.unrepeatable_at
+
+    def _with_reads(self, reads: SameReads) -> "Version":
+        other = copy.copy(self)
+        other.reads, other.assumptions = reads, [reads, *self.assumptions[1:]]
+        other.executables = {}
+        return other
+
+    def when_frozen(self) -> "Version":
+        """The same, but taking on trust that captured data does not change in place."""
+        return self._with_reads(self.reads.when_frozen())
+
+    def with_constants(self, spared: Container[int] = ()) -> "Version":
+        """The same, with captured NumPy arrays as constants, but for those with a spared owner.
+
+        A device then has to fetch them only once, and their zeros count in a sparsity pattern.
+        """
+        pairs = zip(reversed(self.graph.inputs), reversed(self.captured), strict=False)
+        arrays = {x: a for x, a in pairs if type(a) is np.ndarray and id(owner_of(a)) not in spared}
+        if not arrays:
+            return self
+        snapshots = [snapshot_of(array, self._names[id(array)]) for array in arrays.values()]
+        other = self._with_reads(SameReads([*self.reads.reads, *snapshots]))
+        other.captured = [a for a in self.captured if not any(a is b for b in arrays.values())]
+        inputs = [x for x in self.graph.inputs if x not in arrays]
+        constants = {x: array.copy() for x, array in arrays.items()}
+        other.graph = copied(
+            inputs, self.graph.instructions, self.graph.outputs, None, constants
+        ).graph
+        return other
 
     @functools.cached_property
     def is_pure(self) -> bool:

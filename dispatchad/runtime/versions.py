@@ -31,16 +31,29 @@ class Versions:
         # For each kind of call, a plan for each version that has answered one, the latest first.
         self.plans: dict[tuple[object, ...], tuple[CallPlan, ...]] = {}
         self.reasons: collections.deque[str] = collections.deque(maxlen=_MOST_REASONS)
+        self.volatile: set[int] = set()  # the ids of captured arrays that have changed in place
+        self._dormant: set[Version] = set()  # kept in case a setting gets its old value back
         self._why_none = ""  # why the last recording is not among those kept
         self._churn, self._calls_forgiven, self._has_warned = 0.0, 0, False
         self._lock = new_lock()
 
-    def forget_outdated(self) -> None:
-        """Drop the versions that no call could use any more."""
-        lasting = [(v, one) for v in self.kept for one in v.assumptions if one.outdates]
-        broken = {version: one for version, one in lasting if not one.holds((), ())}
-        if broken:
-            self._forget(broken, next(iter(broken.values())).explain())
+    def forget_outdated(self, for_good: bool = True) -> None:
+        """Drop the versions whose reads have changed: by default, only if they never come back."""
+        broken = [version for version in self.kept if not version.reads.holds((), ())]
+        news = [version for version in broken if version not in self._dormant]
+        outdated = [version for version in broken if not (for_good and version.reads.may_return())]
+        for version in outdated:
+            self.volatile.update(map(id, version.reads.changed_arrays()))
+        if news or outdated:
+            self._forget(outdated, (news or outdated)[0].reads.explain())
+        self._dormant = set(broken) - set(outdated)
+
+    def replace(self, old: Version, new: Version) -> Version:
+        """Put another form of a version in its place, and return that."""
+        with self._lock:
+            self._keep([new if version is old else version for version in self.kept])
+            self.latest = new if self.latest is old else self.latest
+        return new
 
     def _forget(self, versions: Container[Version], why: str) -> None:
         with self._lock:
@@ -86,14 +99,18 @@ class Versions:
             self.latest = self.latest or version
 
     def _reason_for(self, version: Version, inputs: CallInputs) -> str:
-        alike = [old for old in self.kept if old.signature == version.signature]
+        current = [old for old in self.kept if old.reads.holds((), ())]
+        alike = [old for old in current if old.signature == version.signature]
         if not alike and (self._why_none or not self.kept):
             return self._why_none or "another thread was recording at the same time"
-        return difference(max(self.kept, key=lambda old: closeness(old, version)), version, inputs)
+        return difference(
+            max(alike or self.kept, key=lambda old: closeness(old, version)), version, inputs
+        )
 
-    def inherit(self, other: "Versions") -> None:
+    def inherit(self, other: "Versions", frozen: bool) -> None:
         """Start from the recordings of `other`, but with nothing compiled."""
-        self.kept = tuple(map(copy.copy, other.kept))
+        self.kept = tuple(map(Version.when_frozen if frozen else copy.copy, other.kept))
+        self.volatile = set(other.volatile)
         for version in self.kept:
             version.executables = {}
         self.latest = self.kept[0] if self.kept else other.latest
@@ -123,6 +140,8 @@ class Versions:
 
 def _why_unkept(version: Version) -> str:
     line = version.unrepeatable_at
+    if version.disturbed:
+        return f"the last recording was not kept, as it changed what it read of {version.disturbed}"
     if line == UNKNOWN_LINE:
         return "the last recording used a random generator in a way that cannot be repeated"
     return f"the last recording was not kept, as no guard covers what happened at {quoted(line)}"

@@ -12,10 +12,9 @@ import numpy as np
 
 from dispatchad import trees
 from dispatchad.errors import InputError
+from dispatchad.packages import is_users
 from dispatchad.rewriting import see
-from dispatchad.rewriting.packages import is_users
 from dispatchad.tracking import Tracked
-from dispatchad.tracking.watch import watch_attribute
 from dispatchad.trees import attributes, is_dataclass, rebuilt
 
 _NO_DERIVATIVE = "dispatchad.no_derivative"
@@ -76,13 +75,11 @@ def entries(x: Any) -> trees.Children | None:
 
 
 def members(x: Any) -> trees.Children | None:
-    """As `entries`, and also the attributes of an object of the user's, which a tape watches."""
+    """As `entries`, and also the attributes of an object of the user's."""
     if trees.is_keyed(x):
         return entries(x) or trees.items(x)
     is_own = type(x) is types.SimpleNamespace or (is_users(type(x)) and not isinstance(x, type))
     inside = entries(x) or (attributes(x) if is_own else trees.children(x))
-    for name in inside or ():
-        watch_attribute(x, name)
     return inside or None
 
 

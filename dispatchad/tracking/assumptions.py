@@ -19,9 +19,8 @@ Inputs: TypeAlias = Sequence[object]
 
 
 class Assumption(abc.ABC):
-    # What follows when it fails, beyond the version being passed over for this call.
-    outdates = False  # the version will never serve again
-    forbids_tapes = False  # no recording could serve this call, so the function runs eagerly
+    # Whether its failing means that no recording could serve the call, which then runs eagerly.
+    forbids_tapes = False
 
     @abc.abstractmethod
     def holds(self, point: Inputs, free: Inputs) -> bool: ...

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable
@@ -10,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from dispatchad import trees
-from dispatchad.cpython import innermost_frame
+from dispatchad.cpython import innermost_frame, module_of
 from dispatchad.errors import DispatchADError, NoRuleError, UntrackedError
-from dispatchad.ir import Instruction, current_recording, refuse
+from dispatchad.ir import Instruction, Recording, current_recording, refuse
 from dispatchad.ir.devices import is_device_array
 from dispatchad.ir.nesting import stale_value_error
 from dispatchad.tracking.conditions import pin
@@ -154,6 +155,26 @@ def _make_constant(x: TrackedArray) -> None:
     )
 
 
+def _refuse(error: DispatchADError) -> DispatchADError:
+    """As `refuse`, also in a thread that was handed a tracked value but knows of no recording."""
+    if (
+        current_recording() is None
+        and (frame := innermost_frame(lambda one: _recording_in(one) is not None)) is not None
+    ):
+        recording = _recording_in(frame)
+        if recording is not None and recording.thread != threading.get_ident():
+            recording.refusal = recording.refusal or error
+    return refuse(error)
+
+
+def _recording_in(frame: types.FrameType) -> Recording | None:
+    """The open recording of a tracked value that one of the package's own frames holds."""
+    held = list(frame.f_locals.values()) if module_of(frame).startswith("dispatchad.") else []
+    nodes = [source(x) for x in trees.leaves(held, trees.items, 3) if isinstance(x, Tracked)]
+    tapes = [node.tape for node in nodes if type(node) is Instruction]
+    return next((tape for tape in tapes if isinstance(tape, Recording) and not tape.closed), None)
+
+
 def lost_derivative(use: str) -> DispatchADError:
     advice = "Use a NumPy function that keeps it, or `ad.value(v)` if no derivative is wanted here"
     frame = innermost_frame(lambda frame: id(frame.f_code) in UNREWRITTEN)
@@ -163,11 +184,11 @@ def lost_derivative(use: str) -> DispatchADError:
             "its source is missing or has changed since it was loaded. Define it in a file or "
             "a notebook, or reload its module"
         )
-    return refuse(UntrackedError(f"{use} would lose the derivative of a tracked value. {advice}"))
+    return _refuse(UntrackedError(f"{use} would lose the derivative of a tracked value. {advice}"))
 
 
 def store_refused() -> DispatchADError:
-    return refuse(
+    return _refuse(
         UntrackedError(
             "a tracked value cannot be stored in this plain array, which was made outside the "
             "function or has another name or view. Make the array inside the function, with "
@@ -177,7 +198,7 @@ def store_refused() -> DispatchADError:
 
 
 def no_rule(name: str) -> DispatchADError:
-    return refuse(
+    return _refuse(
         NoRuleError(
             f"{name} has no derivative rule. Write it in terms of other NumPy functions, give it "
             "a rule with ad.pullback_of, or pass it `ad.value(v)` if no "

@@ -10,6 +10,7 @@ import numpy as np
 
 from dispatchad.cpython import other_references
 from dispatchad.errors import UntrackedError
+from dispatchad.forks import lock_against_forks
 from dispatchad.ir import Array, Instruction, Params, Shape, Value, refuse
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.nesting import outlived
@@ -20,6 +21,8 @@ from dispatchad.primitives.region import Region
 
 # How a view is derived from its storage: functions of it, each with its parameters.
 Steps: TypeAlias = tuple[tuple[Callable[..., Value], Params], ...]
+# Threads may write into different parts of one array, and each must start from the other's result.
+_writing = lock_against_forks()
 
 
 def follow(value: Value, steps: Steps) -> Value:
@@ -120,6 +123,12 @@ class Storage:
             self.write((), reshape_to(single, ()))
 
     def _apply(self, primitive: Operation, *operands: Value, **params: Any) -> None:
+        with _writing:
+            self._write_with(primitive, operands, params)
+
+    def _write_with(
+        self, primitive: Operation, operands: tuple[Value, ...], params: Params
+    ) -> None:
         if type(self.value) is Instruction and self.value.tape.closed:
             self.value, self.owned = np.array(outlived(self.value)), False
         if type(self.value) is not Instruction:

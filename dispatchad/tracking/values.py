@@ -19,8 +19,8 @@ from dispatchad.ir import (
 from dispatchad.ir.devices import is_device_array, on_host
 from dispatchad.ir.forgetting import LARGEST_COUNTED
 from dispatchad.primitives.arithmetic import cast
-from dispatchad.primitives.indexing import stack
-from dispatchad.primitives.layout import reshape_to
+from dispatchad.primitives.indexing import part_along, stack
+from dispatchad.primitives.layout import copy, reshape_to
 from dispatchad.tracking.conditions import watch_float_errors
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedReal
@@ -31,7 +31,11 @@ _WORTH_SHARING, _NEVER_SHARED, _LONG_RECORDING = 256, 16, 50_000
 
 
 class Captured(dict[int, tuple[Instruction, object]]):
-    """By id, each device array that a function captures, after the input that stands for it."""
+    """By id, each captured array that is read where it lies, after the input that stands for it."""
+
+
+class Listed(dict[Instruction, tuple[Instruction, int]]):
+    """For each float of a list that came as one input: that input, and the position in it."""
 
 
 def wrap(result: Value) -> Any:
@@ -144,6 +148,8 @@ def _assemble(items: Sequence[object]) -> Value:
     if set(map(type, items)) <= PYTHON_NUMBERS:
         return _numbers(items)
     pieces = common_dtype([strong_operand(item) for item in items])
+    if (stretch := _as_stretch(pieces)) is not None:
+        return stretch
     shape = pieces[0].shape
     if any(piece.shape != shape for piece in pieces):
         raise ValueError(
@@ -151,6 +157,22 @@ def _assemble(items: Sequence[object]) -> Value:
             "inhomogeneous shape."
         )
     return stack(pieces, -1 - len(shape))
+
+
+def _as_stretch(pieces: list[Value]) -> Value | None:
+    """A copy of the part of an input that the pieces came from, if they are one after another."""
+    first = pieces[0]
+    if type(first) is not Instruction or Listed not in first.tape.states:
+        return None
+    places = [
+        first.tape.states.of(Listed).get(x) if type(x) is Instruction else None for x in pieces
+    ]
+    if places[0] is None:
+        return None
+    vector, start = places[0]
+    positions = range(start, start + len(pieces))
+    is_stretch = places == [(vector, position) for position in positions]
+    return copy(part_along(vector, -1, positions), order="C") if is_stretch else None
 
 
 def _numbers(numbers: object) -> Array:

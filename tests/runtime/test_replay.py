@@ -132,9 +132,9 @@ def test_value_is_not_frozen(taped):
     assert_close(ad.gradient(taped(lambda x: x @ ad.value(x), X), 2 * X), 2 * X)
 
 
-def test_captured_data_is_copied_until_reset(taped):
+def test_frozen_data_is_copied_until_reset(taped):
     data = X.copy()
-    tape = taped(lambda x: x @ data, X)
+    tape = taped(lambda x: x @ data, X, frozen=True)
     checked = ad.compile(tape, check=True)
     assert_close(ad.gradient(checked, X), X)
     data *= 2

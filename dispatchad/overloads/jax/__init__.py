@@ -8,8 +8,8 @@ from typing import Any
 
 from dispatchad.overloads.jax import control, methods, namespaces
 from dispatchad.overloads.jax.arrays import on_numpy
+from dispatchad.packages import STAND_INS_BY_PACKAGE, is_users
 from dispatchad.rewriting import see
-from dispatchad.rewriting.packages import STAND_INS_BY_PACKAGE, is_users
 from dispatchad.tracking import plain
 from dispatchad.tracking.calls import name_of
 from dispatchad.tracking.exits import PLAIN, no_rule, reaches_active, status

@@ -10,6 +10,7 @@ import pandas as pd
 from dispatchad.errors import UntrackedError
 from dispatchad.ir import refuse
 from dispatchad.overloads.pandas.arithmetic import check_same
+from dispatchad.overloads.pandas.expressions import evaluate
 from dispatchad.overloads.pandas.labelled import has_labels, like, unlabelled, unsupported
 from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import BOUND_METHODS
@@ -77,13 +78,15 @@ def _apply(bound: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _with_callback(bound: Any) -> Any:
+def _seen_method(bound: Any) -> Any:
+    if bound.__name__ in ("query", "eval"):
+        return functools.partial(evaluate, bound)
     return functools.partial(_apply, bound) if bound.__name__ in ("apply", "map") else None
 
 
 for _kind in (pd.Series, pd.DataFrame):
     replaces(_kind)(functools.partial(_make, _kind))
-    BOUND_METHODS[_kind] = _with_callback
+    BOUND_METHODS[_kind] = _seen_method
 
 
 @overload(pd.DataFrame.__setitem__)

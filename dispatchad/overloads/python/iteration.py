@@ -17,6 +17,8 @@ from dispatchad.tracking import TrackedArray, TrackedNumber, TrackedReal, replac
 from dispatchad.tracking.conditions import needs_guard
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import CONSTANT, status
+from dispatchad.watching.calls import reads_exactly
+from dispatchad.watching.uses import consumed
 
 _PLAIN_REALS = frozenset({float, int, bool, np.float64, np.int64})
 
@@ -47,9 +49,13 @@ BOUND_METHODS[list] = lambda bound: _seeing(bound) if bound.__name__ == "sort" e
 
 def _over_iterables(function: Callable[..., Any], count: int | None) -> Callable[..., Any]:
     """`function`, seeing into `__iter__` of its first `count` arguments."""
-    return lambda *args, **kwargs: function(
-        *map(iterable, args[:count]), *args[len(args[:count]) :], **kwargs
-    )
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(
+            *map(iterable, args[:count]), *args[len(args[:count]) :], **consumed(kwargs)
+        )
+
+    return reads_exactly(call)
 
 
 for _function in (list, tuple, enumerate):
@@ -69,6 +75,7 @@ def _is_filled(x: Any) -> bool:
 
 
 @replaces(sum)
+@reads_exactly
 def sum_(items: Any, /, start: Any = 0) -> Any:
     if _is_filled(items) and items.dtype.kind in "fc":
         return HOOKS.add(start, np.sum(items, axis=0))

@@ -8,8 +8,8 @@ import numpy as np
 
 from dispatchad.overloads.numpy.randomness.formulas import FORMULAS
 from dispatchad.overloads.numpy.randomness.noise import noise
+from dispatchad.packages import is_users
 from dispatchad.rewriting.callables import BOUND_METHODS
-from dispatchad.rewriting.packages import is_users
 from dispatchad.tracking import Tracked, as_tracked_array, plain, replaces, rng_tracking
 from dispatchad.tracking.calls import call_on_plain
 from dispatchad.tracking.draws import REPLAYED

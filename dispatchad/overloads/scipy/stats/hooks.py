@@ -12,10 +12,10 @@ import numpy as np
 
 from dispatchad.overloads.numpy.creation import asarray
 from dispatchad.overloads.numpy.support import with_value
+from dispatchad.packages import package_of
 from dispatchad.primitives.special.opaque import limited_order, opaque_call
 from dispatchad.private_names import distribution_hook, scipy_apply_where
 from dispatchad.rewriting import see
-from dispatchad.rewriting.packages import package_of
 from dispatchad.rewriting.rewritten_code import rewritten
 from dispatchad.tracking import overload, strong_operand, wrap
 from dispatchad.tracking.calls import OVERLOADS

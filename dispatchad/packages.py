@@ -13,13 +13,13 @@ _FOREIGN = frozenset({"pandas", "matplotlib", "jax", "jaxlib", "torch", "numba",
 # For a package whose overloads have loaded: what to call in place of any of its callables.
 STAND_INS_BY_PACKAGE: dict[str, Callable[[Any], Any]] = {}
 # The standard library is left alone, but for the parts that compute or call the user back.
-_UNTOUCHED = (sys.stdlib_module_names | {"dispatchad", "plum", "pytest", "_pytest", "IPython"}) - {
-    "collections",
-    "colorsys",
-    "contextlib",
-    "dataclasses",
-    "functools",
-    "statistics",
+_OPENED = {"collections", "colorsys", "contextlib", "dataclasses", "functools", "statistics"}
+_UNTOUCHED = sys.stdlib_module_names - _OPENED | {
+    "dispatchad",
+    "plum",
+    "pytest",
+    "_pytest",
+    "IPython",
 }
 
 
@@ -45,6 +45,14 @@ def is_untouched(package: str) -> bool:
         path.startswith((sys.base_prefix, sys.base_exec_prefix)) and "site-packages" not in path
     )
     return package in _UNTOUCHED and (is_standard or package not in sys.stdlib_module_names)
+
+
+@functools.cache
+def is_installed(package: str) -> bool:
+    """Whether it is part of Python or of an installed library, and so is not being worked on."""
+    path = str(getattr(sys.modules.get(package), "__file__", ""))
+    is_library = package != "__main__" and ("site-packages" in path or "dist-packages" in path)
+    return is_library or is_untouched(package) or package in _OPENED
 
 
 def is_users(x: Any) -> bool:

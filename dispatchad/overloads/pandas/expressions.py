@@ -1,0 +1,34 @@
+"""`query` and `eval`, which look names up in the frame of their caller."""
+
+import functools
+import re
+from typing import Any
+
+import pandas as pd
+
+from dispatchad.tracking import plain, replaces
+from dispatchad.watching import current_watcher, uses
+from dispatchad.watching.calls import reads_exactly
+from dispatchad.watching.watcher import running_frame
+
+
+@reads_exactly
+def evaluate(function: Any, expr: Any, *args: Any, **kwargs: Any) -> Any:
+    frame = running_frame()
+    assert frame is not None
+    for _ in range(kwargs.pop("level", 0)):
+        frame = frame.f_back or frame
+    scopes = {"global_dict": frame.f_globals, "local_dict": frame.f_locals}
+    scopes = {name: kwargs.pop(name, None) or scope for name, scope in scopes.items()}
+    pattern = r"@(\w+)" if hasattr(function, "__self__") else r"(?<![.\w])([^\W\d]\w*)"
+    names = re.findall(pattern, str(uses.consumed(expr)))
+    if (watcher := current_watcher()) is not None:
+        uses.read_names(watcher, names, False, *scopes.values())
+    for name, scope in scopes.items():
+        kwargs[name] = plain(
+            {one: scope[one] for one in names if one in scope}, "passing it to pandas"
+        )
+    return uses.consumed(function)(expr, *uses.consumed(args), **uses.consumed(kwargs))
+
+
+replaces(pd.eval)(functools.partial(evaluate, pd.eval))

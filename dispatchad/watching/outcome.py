@@ -1,0 +1,101 @@
+"""What a finished recording's reads come to: assumptions, or a reason not to keep it."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from dispatchad.ir import Array
+from dispatchad.ir.instruction import concrete
+from dispatchad.tracking.assumptions import Assumption, Inputs
+from dispatchad.watching.arrays import array_read_by, owner_of
+from dispatchad.watching.reads import ROUTINE_ARGUMENTS, Origin, Read, Statement
+from dispatchad.watching.watcher import Watcher
+
+
+class SameReads(Assumption):
+    """All that the function has read from outside is as it was."""
+
+    def __init__(self, reads: Sequence[Read]) -> None:
+        self.reads = reads
+        self._claims = [(r.get, r.holder, r.key, r.default, r.value) for r in reads]
+
+    def holds(self, point: Inputs, free: Inputs) -> bool:
+        try:
+            for get, holder, key, default, value in self._claims:
+                if get(holder, key, default) is not value:
+                    return self._adopts_equivalents()
+        except Exception:  # a holder is gone, or is no longer of the same kind
+            return False
+        return True
+
+    def _adopts_equivalents(self) -> bool:
+        """Take an equal number for the recorded one, so that the next check is quick again."""
+        if not all(read.holds() for read in self.reads):
+            return False
+        self._claims = [(r.get, r.holder, r.key, r.default, r.now()) for r in self.reads]
+        return True
+
+    def broken(self) -> list[Read]:
+        return [read for read in self.reads if not read.holds()]
+
+    def may_return(self) -> bool:
+        return all(read.may_return for read in self.broken())
+
+    def explain(self) -> str:
+        broken = self.broken()
+        if rebound := [read for read in broken if not read.is_content]:
+            return f"{names_of(rebound)} had been rebound"
+        return f"{names_of(broken)} had been changed in place"
+
+    def changed_arrays(self) -> list[Array]:
+        """The arrays that own the memory which has changed."""
+        found = map(array_read_by, self.broken())
+        return [owner_of(array) for array in found if array is not None]
+
+    def when_frozen(self) -> "SameReads":
+        """Without the content of captured data."""
+        return SameReads([r for r in self.reads if r.origin or not r.is_content])
+
+
+def names_of(reads: Iterable[Read]) -> str:
+    names = sorted({"a function's code" if r.name == "__code__" else r.name for r in reads})
+    return " and ".join(names[:3]) + (" and more" if len(names) > 3 else "")
+
+
+class Outcome:
+    """`assumed` are the reads to check. `disturbed` are those that the function has itself changed.
+
+    If there are any of the latter the next call differs from this one, and a replay would not.
+    """
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.assumed: list[Read] = []
+        self.disturbed: list[Read] = []
+        reads = [read for read in watcher.reads.values() if read is not None]
+        live = _live_sites(watcher, {site for read in reads for site in read.sites or ()})
+        for read in reads:
+            matters = read.sites is None or not live.isdisjoint(read.sites)
+            if not read.holds():
+                self.disturbed += [read] if matters else []
+            elif read.origin is not Origin.COPY and (matters or _is_stored(read)):
+                self.assumed.append(read)
+        for made, entry, array in watcher.inputs.values():
+            if not np.array_equal(array, concrete(made), equal_nan=array.dtype.kind in "fc"):
+                self.disturbed.append(Read(entry.name, getattr, None, None))
+
+
+def _is_stored(read: Read) -> bool:
+    """Whether it has gone somewhere from which it could yet reach the result."""
+    return any(site.sinks or site is ROUTINE_ARGUMENTS for site in read.sites or ())
+
+
+def _live_sites(watcher: Watcher, sites: set[Statement]) -> set[Statement]:
+    """The bookkeeping whose results other code has read, at whatever remove."""
+    live, names = set(watcher.live_sites), set(watcher.live_names) | {""}
+    sites = sites.union(*[table.lines.values() for table in watcher.tables])
+    while True:
+        names.update(*[site.sources for site in live])
+        more = {site for site in sites - live if not names.isdisjoint(site.sinks)}
+        if not more:
+            return live
+        live |= more
