@@ -40,7 +40,8 @@ def _index_part(part: Any) -> Any:
     if _is_basic(part):
         return part
     is_array = isinstance(part, Tracked | np.ndarray) or is_jax_array(part)
-    if not is_array and type(part) is not bool and hasattr(part, "__index__"):
+    # Before NumPy 2.3 its bool has `__index__` too, though it indexes as a mask.
+    if not is_array and type(part) not in (bool, np.bool_) and hasattr(part, "__index__"):
         return operator.index(part)
     if isinstance(part, list | tuple) and not part:
         return np.zeros(0, INDEX)

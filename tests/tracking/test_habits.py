@@ -119,3 +119,7 @@ def test_python_complex_left_of_a_zero_dimensional_array():
 
     slope = 1 - 4 - 1 / 0.5**2 + np.pi / 2 * np.cos(np.pi / 4)
     assert np.allclose(ad.gradient(f, [0.5]), slope)
+
+
+def test_numpy_bool_indexes_as_a_mask():
+    check(lambda x: x[np.True_] ** 2 + x[np.False_].sum(), X)
