@@ -73,6 +73,8 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_derivatives(name):
+    if name == "mrp":
+        pytest.importorskip("scipy", "1.17")  # before that, `**` rounds its exponent to float32
     check(CASES[name], X)
 
 

@@ -1,6 +1,7 @@
 """Rotations, held as unit quaternions with the scalar part last."""
 
 import functools
+import types
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,10 @@ from scipy.spatial.transform import Rotation
 
 from dispatchad.overloads.numpy.creation import array, asarray
 from dispatchad.overloads.numpy.support import demand, horner
+from dispatchad.rewriting import see
+from dispatchad.rewriting.callables import BOUND_METHODS
 from dispatchad.tracking import overload, replaces
+from dispatchad.tracking.calls import REPLACEMENTS
 from dispatchad.tracking.exits import CONSTANT, no_rule, plain, status
 
 # Below this squared angle, series stand in for formulas that divide by the angle.
@@ -92,6 +96,11 @@ class TrackedRotation:
         if not isinstance(other, Rotation):
             return NotImplemented
         return TrackedRotation(_product(self.quaternion, other.as_quat()))
+
+    def __rmul__(self, other: Any) -> Any:
+        if not isinstance(other, Rotation):
+            return NotImplemented
+        return TrackedRotation(other.as_quat()) * self
 
     def __pow__(self, n: Any) -> Any:
         power = from_rotvec(n * self.as_rotvec())
@@ -261,3 +270,22 @@ def concatenate(rotations: Any) -> Any:
     if isinstance(rotations, Rotation) or not any(map(_is_tracked, rotations)):
         return Rotation.concatenate(rotations)
     return TrackedRotation(np.concatenate([r.as_quat().reshape(-1, 4) for r in rotations]))
+
+
+def _without_class(own: Any, _: type, /, *args: Any, **kwargs: Any) -> Any:
+    return own(*args, **kwargs)
+
+
+def _compiled_method(bound: Any) -> Any:
+    original = getattr(Rotation, bound.__name__, None)
+    is_replaced = id(original) in REPLACEMENTS
+    return functools.partial(see(original), bound.__self__) if is_replaced else None
+
+
+# Before SciPy 1.17 the class is compiled, and its constructors are class methods.
+if isinstance(Rotation.from_quat, types.MethodType):
+    BOUND_METHODS[Rotation] = _compiled_method
+    for _own in (from_quat, from_rotvec, from_mrp, from_euler, from_matrix, concatenate):
+        _register = replaces if _own is concatenate else overload
+        _function = getattr(Rotation, _own.__name__).__func__
+        _register(_function)(functools.partial(_without_class, _own))
