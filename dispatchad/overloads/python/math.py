@@ -124,7 +124,7 @@ _TOTAL: dict[str, Callable[..., Any]] = {
     },
     **{name: getattr(np, name) for name in ["isnan", "isinf", "isfinite", "modf"]},
     **{name: getattr(np, f"arc{name[1:]}") for name in ["atan", "atan2", "asinh"]},
-    "nextafter": np.nextafter,
+    **{name: getattr(np, name) for name in ["nextafter", "fmax", "fmin", "signbit"]},
     "erf": _special("erf"),
     "erfc": _special("erfc"),
     "hypot": _hypot,

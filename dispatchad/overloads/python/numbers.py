@@ -54,7 +54,8 @@ def complex_(*args: Any, **kwargs: Any) -> Any:
         return special_method(args[0], "__complex__")()
     if len(args) > 2 or not any(isinstance(x, Tracked) for x in parts.values()):
         return complex(*args, **kwargs)
-    python_result(complex, parts.get("real", 0.0), parts.get("imag", 0.0))
+    # Since Python 3.14, a complex number must come alone.
+    python_result(complex, parts.get("real", 0.0), *([parts["imag"]] if "imag" in parts else []))
     real, imag = (
         _only_element(see(np.asarray)(parts.get(k, 0), complex)) for k in ("real", "imag")
     )

@@ -28,6 +28,19 @@ def test_function_of_two_numbers(name):
     check(lambda x: function(x[2], x[1]) * function(3, x[1]) * function(x[0], 2), X)
 
 
+@pytest.mark.skipif(not hasattr(math, "fmax"), reason="these came in Python 3.15")
+def test_newer_functions():
+    def f(x):
+        return math.fmax(x[0], x[1]) * math.fmin(x[2], math.nan) * (2 + math.signbit(-x[0]))
+
+    check(f, X)
+
+
+@pytest.mark.filterwarnings("error")
+def test_complex_of_a_complex_number():
+    check(lambda x: abs(complex(x[0] + 1j * x[1])), X)
+
+
 @pytest.mark.parametrize(
     "name",
     [
