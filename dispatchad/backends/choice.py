@@ -1,6 +1,8 @@
 """How a user names a back end."""
 
 import contextlib
+import importlib
+import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -15,7 +17,24 @@ if TYPE_CHECKING:
 
 # Each back end's name, and the package that it needs.
 REQUIRES = {"native": "llvmlite", "numpy": "numpy", "jax": "jax"}
+# Another package may hold these back after installation, as Numba does llvmlite.
+OLDEST = {"llvmlite": "0.45.0", "jax": "0.10.2"}
 _FORMAT = 1
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def _check_version(name: str) -> None:
+    if (package := REQUIRES[name]) not in OLDEST:
+        return
+    found = importlib.import_module(package).__version__
+    if _release(found) < _release(OLDEST[package]):
+        raise BackendError(
+            f"the {name} back end needs {package} {OLDEST[package]} or later, not {found}. "
+            "Upgrade it, or use backend='numpy' on NumPy arrays"
+        )
 
 
 @contextlib.contextmanager
@@ -23,6 +42,7 @@ def loading(name: str) -> Iterator[None]:
     """The context in which to import a back end, which is put off until its first use."""
     try:
         with importing:
+            _check_version(name)
             yield
     except ImportError as error:
         raise BackendError(
