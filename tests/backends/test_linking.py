@@ -6,12 +6,36 @@ import os
 import numpy as np
 import pytest
 from checks import assert_close
+from scipy import special
 from scipy.linalg import cython_blas
 
 import dispatchad as ad
 from dispatchad import private_names
 from dispatchad.backends.lowering.buffers import temporary
 from dispatchad.backends.native import blas, jit, operations, statements
+
+NUMBERS = [0.3, -0.7, 1.5, -2.5, 40.0, 0.0, 1.0, np.inf, -np.inf, np.nan]
+UFUNCS = {
+    name: ufunc
+    for name in operations.OPERATIONS["double"]
+    if isinstance(ufunc := getattr(np, name, getattr(special, name, None)), np.ufunc)
+}
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("repeats", [1, 10], ids=["driver", "kernel"])
+def test_every_function_links_and_agrees_with_numpy(repeats, dtype):
+    def f(x):
+        return np.stack([one(*x[: one.nin]) for one in UFUNCS.values()])
+
+    first = np.tile(NUMBERS, repeats)
+    x = np.array([first, np.roll(np.sort(first), 3)], dtype)
+    with np.errstate(all="ignore"):
+        model = ad.prepare(f, backend="native")
+        model(np.full_like(x, 0.5))
+        for name, found, expected in zip(UFUNCS, model(x), f(x), strict=True):
+            np.testing.assert_allclose(found, expected, 8 * np.finfo(dtype).eps, err_msg=name)
+    assert model.recordings == 1
 
 
 def hypot_gradient(x):

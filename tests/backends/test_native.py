@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from checks import assert_close, check
@@ -91,6 +93,7 @@ def test_systems_share_a_factorisation_only_while_it_holds():
     check(f, RNG.random(25))
 
 
+@pytest.mark.skipif(os.name != "posix", reason="native code has one thread")
 @pytest.mark.parametrize("shape", [(700_001,), (901, 801)])
 def test_loops_split_across_threads_repeat_exactly(shape, monkeypatch):
     monkeypatch.setattr(threads, "cores", lambda: 3)
