@@ -216,6 +216,35 @@ def test_finite_difference():
     )
 
 
+@pytest.mark.parametrize("size", [1e-30, 1e-9, 1e-4, 1e9])
+def test_finite_difference_steps_in_proportion(size):
+    seen = []
+
+    def decay(rate):
+        seen.append(rate)
+        return np.array([math.exp(-rate / size), 1e4 + math.log(rate), 1.0])
+
+    box = ad.finite_difference(decay)
+    assert_close(size * ad.derivative(box, size), [-1 / math.e, 1, 0], 1e-6)
+    assert_close(size**2 * ad.hessian(lambda x: box(x[0])[0], [size]), [[1 / math.e]], 1e-5)
+    assert min(seen) > 0
+
+
+@pytest.mark.parametrize("x", [0.0, 1e-300, -1e-17, 1e-10, 1e-5])
+def test_finite_difference_at_an_entry_that_is_small_by_accident(x):
+    box = ad.finite_difference(lambda x: np.array([math.exp(x), math.exp(x) - 1, math.cos(x)]))
+    assert_close(ad.derivative(box, x), [math.exp(x), math.exp(x), -math.sin(x)], 1e-7)
+
+
+def test_finite_difference_does_not_step_over_a_kink_near_a_small_entry():
+    assert ad.derivative(ad.finite_difference(lambda x: 1 + np.maximum(x - 2e-9, 0)), 1e-9) == 0
+
+
+def test_finite_difference_finds_a_small_scale_at_zero():
+    box = ad.finite_difference(lambda rate: np.exp(-1e9 * rate))
+    assert_close(ad.derivative(box, 0.0), -1e9, 1e-7)
+
+
 @pytest.mark.parametrize("count", [1, 2])
 def test_rule_with_a_default_may_answer_for_it(count):
     @ad.primitive
