@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import INDEX, DType, Instruction, Operand, Primitive, Value, dtype_of
+from dispatchad.ir import INDEX, DType, Instruction, Operand, Value, dtype_of
 from dispatchad.primitives import arithmetic, ufuncs
-from dispatchad.primitives.arithmetic import cast, conj, real, with_slope_of
+from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.elementwise import UFUNCS
+from dispatchad.tracking import even_powers
 from dispatchad.tracking.assumptions import SameFloatTypes, assume
 from dispatchad.tracking.conditions import decide, expect_finite, insist, pin, use_once
 from dispatchad.tracking.tracked import Tracked, TrackedNumber, TrackedReal
@@ -22,31 +23,6 @@ COMPARISONS: dict[str, np.ufunc] = {
     "eq": np.equal,
     "ne": np.not_equal,
 }
-# What lies under each kind of root. Its square is smooth at zero, where the root is not.
-_RADICANDS: dict[Primitive, Callable[..., Value]] = {
-    ufuncs.sqrt: lambda u: u,
-    ufuncs.hypot: lambda a, b: a * a + b * b,
-    ufuncs.absolute: lambda x: real(x * conj(x)),
-    ufuncs.fabs: lambda x: x * x,
-}
-
-
-def _even_power_of_root(result: Value, root: Value, exponent: Operand) -> Value:
-    if type(root) is not Instruction or root.primitive not in _RADICANDS or not root.active:
-        return result
-    if type(result) is not Instruction or not isinstance(exponent, int | float | np.number):
-        return result
-    if exponent not in (2, 4, 6, 8):
-        return result
-    radicand = cast(_RADICANDS[root.primitive](*root.operands), result.dtype)
-    return with_slope_of(
-        result, radicand if exponent == 2 else radicand ** (int(exponent.real) // 2)
-    )
-
-
-def _multiply(a: Value, b: Value) -> Value:
-    product = arithmetic.multiply.pair(a, b)
-    return _even_power_of_root(product, a, 2) if a is b else product
 
 
 def _comparable(x: Operand, other: Operand) -> Operand:
@@ -70,9 +46,9 @@ def _comparison(ufunc: np.ufunc) -> Callable[[Operand, Operand], Value]:
 
 # The ufuncs that take more than applying their primitive to the operands.
 _SPECIAL: dict[np.ufunc, Callable[..., Value]] = {
-    np.multiply: _multiply,
-    np.power: lambda a, b: _even_power_of_root(arithmetic.power.pair(a, b), a, b),
-    np.square: lambda a: _even_power_of_root(ufuncs.square(a), a, 2),
+    np.multiply: even_powers.multiply,
+    np.power: lambda a, b: even_powers.as_power(arithmetic.power.pair(a, b), a, b),
+    np.square: lambda a: even_powers.as_power(ufuncs.square(a), a, 2),
     **{ufunc: _comparison(ufunc) for ufunc in COMPARISONS.values()},
 }
 
