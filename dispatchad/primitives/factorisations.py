@@ -5,6 +5,7 @@ Each primitive packs its factors into one array, which the function beside it ta
 The vectors of a repeated value have no derivative, although a function of them may have one. That
 cannot be recovered from their cotangents, not even from zero ones, so they get a slope of NaN over
 which zero does not win. The values keep theirs, which is right for any symmetric function of them.
+`transforms.autodiff.spectra` gives such a function its second derivative.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dispatchad.ir import Array, DType, Shape, Value
+from dispatchad.ir import Array, DType, Instruction, Shape, Value
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, conj, imag, real, where, with_slope_of
 from dispatchad.primitives.indexing import concatenate, part_along
@@ -127,7 +128,7 @@ class Vectors(NamedTuple):
         return with_slope_of(self.unmarked, spoil(self.unmarked, self.undefined))
 
 
-def _negligible(gaps: Value, values: Value) -> Value:
+def negligible(gaps: Value, values: Value) -> Value:
     """Which of a matrix of `gaps` are lost in the rounding of `values`."""
     if not values.shape[-1]:
         return np.zeros(gaps.shape, bool)
@@ -138,7 +139,7 @@ def _negligible(gaps: Value, values: Value) -> Value:
 
 def _reciprocals(gaps: Value, values: Value) -> Value:
     """With 1 for a closed gap. Its vectors are marked, and a zero would swallow their NaN."""
-    return 1 / where(_negligible(gaps, values), 1, gaps)
+    return 1 / where(negligible(gaps, values), 1, gaps)
 
 
 def _mixing(values: Value) -> Value:
@@ -151,7 +152,7 @@ def _gaps(values: Value) -> Value:
 
 def _repeated(values: Value) -> Value:
     """A row that marks the repeated values."""
-    return ufuncs.greater(_column_sums(cast(_negligible(_gaps(values), values), np.dtype(int))), 1)
+    return ufuncs.greater(_column_sums(cast(negligible(_gaps(values), values), np.dtype(int))), 1)
 
 
 def _phase_drift(change: Value, vectors: Value, anchor: Value) -> Value:
@@ -258,7 +259,7 @@ def _svd_parts(packed: Value, rows: int) -> tuple[Value, Vectors, Vectors]:
     s = real(part_along(packed, -2, 0))
     repeated = _repeated(s)
     # The vector of a zero is any of those orthogonal to the rest, if there is room for more.
-    free = ufuncs.logical_or(repeated, _negligible(as_row(s), s))
+    free = ufuncs.logical_or(repeated, negligible(as_row(s), s))
     u, v = (
         Vectors(part_along(packed, -2, part), free if len(part) > s.shape[-1] else repeated)
         for part in (range(1, 1 + rows), range(1 + rows, packed.shape[-2]))
@@ -308,6 +309,15 @@ def svd_factors(a: Value) -> tuple[Value, Value, Value]:
 
 def singular_values(a: Value) -> Value:
     return real(part_along(svd(a), -2, 0))
+
+
+def unmarked_vectors(packed: Instruction) -> tuple[Value, Value]:
+    """The left and right vectors in a result of `eigh` or `svd`."""
+    rows, height = packed.source.shape[-2], packed.shape[-2]
+    left = part_along(packed, -2, range(1, 1 + rows))
+    return left, left if packed.primitive is eigh else part_along(
+        packed, -2, range(1 + rows, height)
+    )
 
 
 # Q on top of R, for a matrix that is not wide.

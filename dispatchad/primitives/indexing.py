@@ -249,6 +249,15 @@ scatter_add: Operation = Operation(
 )
 
 
+def terms_scattered(shape: Shape, indices: Value, *, span: int, after: int) -> int:
+    """How many terms `scatter_add` may add to one entry of an array of `shape`, roughly.
+
+    A modest number among far more entries counts as one, as it is not worth a pass over them all.
+    """
+    count, entries = math.prod(shape_of(indices)), math.prod(split_shape(shape, span, after)[1])
+    return count if 16 * count >= min(entries, 1 << 16) else 1
+
+
 def _nonzero(mask: Array, *, count: int) -> Array:
     found = np.flatnonzero(mask)
     # Another count means that a guard fails; until it is checked, stay in range.

@@ -8,7 +8,9 @@ import numpy as np
 
 from dispatchad.ir import Array, DType, Shape, Value, shape_of
 from dispatchad.ir.primitive import Type
+from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.operation import Operation, Transpose, draw, like_first, sample
+from dispatchad.primitives.precision import dtype_for_sum, is_narrow
 
 # Below this size it is quicker to fill an array than to build a broadcast view.
 _SMALL = 128
@@ -153,12 +155,22 @@ reduce_sum = Operation(
 )
 
 
+def accurate_sum(x: Value, axes: Shape) -> Value:
+    """A sum of derivatives. NumPy adds pairwise only along the axis that is innermost in memory."""
+    if not is_narrow(x.dtype) or len(x.shape) == 1:
+        return reduce_sum(x, axes=axes)
+    dtype = dtype_for_sum(x.dtype, math.prod(x.shape[axis] for axis in axes))
+    if type(x) is np.ndarray:  # without a wide copy
+        return cast(np.add.reduce(x, axes, dtype), x.dtype)
+    return cast(reduce_sum(cast(x, dtype), axes=axes), x.dtype)
+
+
 def sum_to(x: Value, old: Shape, new: Shape) -> Value:
     """Undo a broadcast: sum the trailing axes of `x` from shape `old` down to shape `new`."""
     padded = (1,) * (len(old) - len(new)) + new
     axes = tuple(axis for axis in range(-len(old), 0) if padded[axis] != old[axis])
     if axes:
-        x, old = reduce_sum(x, axes=axes), without_axes(old, axes)
+        x, old = accurate_sum(x, axes), without_axes(old, axes)
     return x if old == new else reshape(x, old=old, new=new)
 
 

@@ -11,7 +11,8 @@ from dispatchad.ir import Array, DType, Value
 from dispatchad.ir.primitive import Type
 from dispatchad.primitives.arithmetic import conj, where
 from dispatchad.primitives.elementwise import broadcast_shapes
-from dispatchad.primitives.layout import swap_last
+from dispatchad.primitives.indexing import part_along
+from dispatchad.primitives.layout import accurate_sum, reshape_to, swap_last
 from dispatchad.primitives.operation import (
     Operation,
     Pushforward,
@@ -21,8 +22,10 @@ from dispatchad.primitives.operation import (
     like_first,
     sample,
 )
+from dispatchad.primitives.precision import is_narrow
 
 _SMALLEST_SPLIT = 32
+_BLOCK, _FEWEST_BLOCKS = 1024, 16
 
 
 def adjoint(a: Value) -> Value:
@@ -57,8 +60,8 @@ matmul: Operation = Operation(
     _matmul,
     _product_type,
     [
-        Transpose(lambda cotangent, a, b: matmul(cotangent, swap_last(b))),
-        Transpose(lambda cotangent, a, b: matmul(swap_last(a), cotangent)),
+        Transpose(lambda cotangent, a, b: accurate_matmul(cotangent, swap_last(b))),
+        Transpose(lambda cotangent, a, b: accurate_matmul(swap_last(a), cotangent)),
     ],
     lambda: [
         sample(draw(3, 4), draw(4, 2)),
@@ -68,6 +71,30 @@ matmul: Operation = Operation(
     ],
     broadcasts=True,
 )
+
+
+def accurate_matmul(a: Value, b: Value) -> Value:
+    """A product of derivatives. BLAS may add terms one by one, so it gets a long axis in blocks."""
+    length = a.shape[-1]
+    if length <= _BLOCK * _FEWEST_BLOCKS or not (is_narrow(a.dtype) and is_narrow(b.dtype)):
+        return matmul(a, b)
+    size = max(_BLOCK, a.shape[-2], b.shape[-1])  # so that the parts outgrow neither factor
+    end = length - length % size
+    if end <= size:
+        return matmul(a, b)
+    left, right = (_in_blocks(m, end, size) for m in (swap_last(a), b))
+    total = accurate_sum(matmul(swap_last(left), right), (-3,))
+    if end == length:
+        return total
+    return total + matmul(
+        part_along(a, -1, range(end, length)), part_along(b, -2, range(end, length))
+    )
+
+
+def _in_blocks(m: Value, end: int, size: int) -> Value:
+    """The first `end` rows of `m`, as a stack."""
+    rows = part_along(m, -2, range(end))
+    return reshape_to(rows, (*m.shape[:-2], end // size, size, m.shape[-1]))
 
 
 def _by_columns(solver: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:

@@ -17,6 +17,7 @@ from dispatchad.primitives.operation import (
     like_first,
     sample,
 )
+from dispatchad.primitives.precision import dtype_for_sum
 from dispatchad.primitives.ufuncs import equal
 
 
@@ -71,10 +72,14 @@ cumsum: Operation = Operation(
     "cumsum",
     lambda x: np.add.accumulate(x, -1, x.dtype),
     like_first,
-    [Transpose(lambda cotangent, x: flip(cumsum(flip(cotangent))))],
+    [Transpose(lambda cotangent, x: flip(accurate_cumsum(flip(cotangent))))],
     _last_axis_samples,
     linear=True,
 )
+
+
+def accurate_cumsum(x: Value) -> Value:
+    return cast(cumsum(cast(x, dtype_for_sum(x.dtype, x.shape[-1]))), x.dtype)
 
 
 def _push_cumprod(tangent: Value, y: Value, x: Value) -> Value:

@@ -7,12 +7,17 @@ from typing import Any
 import numpy as np
 
 from dispatchad.ir import Compound, Instruction, Operand, Shape, Tape, Value, result
+from dispatchad.ir.instruction import without_hints
 from dispatchad.ir.walks import Environment, backward_slice, last_uses
 from dispatchad.primitives import arithmetic
 from dispatchad.primitives.arithmetic import cast, with_slope_of
-from dispatchad.primitives.indexing import write
-from dispatchad.primitives.layout import broadcast_to, reshape_to
+from dispatchad.primitives.indexing import scatter_add, terms_scattered, write
+from dispatchad.primitives.layout import accurate_sum, broadcast_to, reduce_sum, reshape_to
+from dispatchad.primitives.linalg import accurate_matmul, matmul
 from dispatchad.primitives.operation import Partial, Pushforward
+from dispatchad.primitives.precision import dtype_for_sum, is_narrow
+from dispatchad.primitives.reductions import accurate_cumsum, cumsum
+from dispatchad.transforms.autodiff.quotients import QUOTIENTS, Link, links_of, reach_of, steps_over
 from dispatchad.transforms.autodiff.sweep import ByResult, Sweep, or_zeros
 
 
@@ -25,16 +30,24 @@ def push_compound(
 
 
 class _Forward(Sweep):
+    writes_in_place = True  # which is safe only in the tape's own order
+
     def run(
         self, entries: Sequence[Instruction], outputs: Sequence[Value], tangents: Environment
     ) -> None:
-        last_use = last_uses(entries, outputs)
+        last_use, self.tangents = last_uses(entries, outputs), tangents
+        # For each quotient that is stepped over: the values, further back, that it may read.
+        self.reaches: dict[Instruction, set[Instruction]] = {}
+        for time, entry in enumerate(entries):
+            if entry.primitive in QUOTIENTS and steps_over(entry):
+                reach = self.reaches[entry] = set(reach_of(entry))
+                last_use |= {x: max(last_use.get(x, time), time) for x in reach}
         for time, entry in enumerate(entries):
             given = [tangents.get(x) if type(x) is Instruction else None for x in entry.operands]
-            moves = any(tangent is not None for tangent in given)
+            moves = any(tangent is not None for tangent in given) or entry in self.reaches
             if moves and (pushed := self.step(entry, given)) is not None:
                 tangents[entry] = pushed
-            for x in entry.operands:
+            for x in self.reaches.get(entry, entry.operands):
                 if type(x) is Instruction and last_use[x] == time:
                     tangents.pop(x, None)
 
@@ -57,7 +70,29 @@ class _Forward(Sweep):
             return given[0].get(entry.params["index"])
         if isinstance(entry.primitive, Compound):
             return push_compound(entry.primitive, entry, given, self)
-        return self._push_each(entry, given)
+        if entry in self.reaches:
+            total = self._push_links(links_of(entry, self.numeric), entry)
+        else:
+            total = self._push_each(entry, given)
+        if total is None:
+            return None
+        return broadcast_to(cast(total, entry.dtype), self.batch + entry.shape)
+
+    def _push_links(self, links: list[Link], onto: Instruction) -> Value | None:
+        total = None
+        for slope, node, further, moves in links:
+            if further is None:
+                tangent = self.tangents.get(node)
+            else:
+                tangent = self._push_links(further, node.source if moves else node)
+            if tangent is None:
+                continue
+            if moves:
+                whole = broadcast_to(tangent, self.batch + node.source.shape)
+                tangent = node.primitive(whole, **node.params)
+            term = self.times(self._padded(tangent, onto.ndim), slope)
+            total = term if total is None else total + term
+        return total
 
     def _push_linear(self, entry: Instruction, given: list[Value | None]) -> Value:
         primitive = entry.primitive
@@ -65,11 +100,13 @@ class _Forward(Sweep):
             x if primitive.rule(position) is None else or_zeros(given[position], self.batch, x)
             for position, x in enumerate(self.values(entry)[1])
         ]
+        if is_narrow(entry.dtype) and (total := _long_sum(entry, operands)) is not None:
+            return total
         if not primitive.writes:
             return primitive(*operands, **entry.params)
         # A tangent is as free to be overwritten as the value that it belongs to.
         params = dict(entry.params)
-        owned = params.pop("in_place", False) and given[0] is not None
+        owned = params.pop("in_place", False) and given[0] is not None and self.writes_in_place
         return write(primitive, *operands, owned=owned, **params)
 
     def _push_each(self, entry: Instruction, given: list[Value | None]) -> Value | None:
@@ -85,18 +122,21 @@ class _Forward(Sweep):
             else:
                 others = list(self.values(entry)[1])
                 others[position] = self._aligned(tangent, entry)
-                term = entry.primitive(*others, **entry.params)
+                product = accurate_matmul if entry.primitive is matmul else entry.primitive
+                term = product(*others, **entry.params)
             total = term if total is None else total + term
-        if total is None:
-            return None
-        return broadcast_to(cast(total, entry.dtype), self.batch + entry.shape)
+        return total
 
     def _aligned(self, tangent: Value, entry: Instruction) -> Value:
+        is_batched = self.batch and entry.primitive.broadcasts
+        return self._padded(tangent, entry.ndim) if is_batched else tangent
+
+    def _padded(self, tangent: Value, ndim: int) -> Value:
         """Keep the batch in front of every axis that broadcasting adds."""
         own = tangent.shape[len(self.batch) :]
-        if not (self.batch and entry.primitive.broadcasts) or len(own) == len(entry.shape):
+        if not self.batch or len(own) == ndim:
             return tangent
-        return reshape_to(tangent, self.batch + (1,) * (len(entry.shape) - len(own)) + own)
+        return reshape_to(tangent, self.batch + (1,) * (ndim - len(own)) + own)
 
     def _push_by_rule(
         self, rule: Pushforward, entry: Instruction, position: int, tangent: Value
@@ -106,6 +146,23 @@ class _Forward(Sweep):
         (term,) = forward(linear, seed, [pushed], self.batch, False, self.scale)
         linear.release()
         return self._aligned(term, entry)
+
+
+def _long_sum(entry: Instruction, operands: list[Value]) -> Value | None:
+    """What a linear primitive gives, if it may add more terms than its dtype has digits for."""
+    primitive = entry.primitive
+    if primitive is reduce_sum:
+        return accurate_sum(operands[0], entry.params["axes"])
+    if primitive is cumsum:
+        return accurate_cumsum(operands[0])
+    if primitive is not scatter_add:
+        return None
+    base, value, indices = operands
+    axes = without_hints(entry.params)
+    dtype = dtype_for_sum(entry.dtype, terms_scattered(base.shape, indices, **axes))
+    if dtype == entry.dtype:
+        return None
+    return cast(scatter_add(cast(base, dtype), cast(value, dtype), indices, **axes), entry.dtype)
 
 
 def forward(
@@ -122,6 +179,14 @@ def forward(
     return [
         or_zeros(tangents.get(y) if type(y) is Instruction else None, batch, y) for y in outputs
     ]
+
+
+def pushed_along(steps: Sequence[Instruction], seeds: Environment, y: Value) -> Value:
+    """Record the tangent of `y` through just these steps. Any instruction may have a seed."""
+    tangents, sweep = dict(seeds), _Forward((), False, arithmetic.scale)
+    sweep.writes_in_place = False
+    sweep.run(steps, [y], tangents)
+    return or_zeros(tangents.get(y) if type(y) is Instruction else None, (), y)
 
 
 def needed(instructions: Sequence[Instruction], outputs: Sequence[Value]) -> list[Instruction]:

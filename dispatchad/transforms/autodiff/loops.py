@@ -10,8 +10,10 @@ from dispatchad.ir.graph import extracted
 from dispatchad.ir.loop import Loop, record_loop
 from dispatchad.ir.walks import Environment, failing
 from dispatchad.primitives.layout import permute, zeros
+from dispatchad.primitives.precision import dtype_for_sum
 from dispatchad.transforms.autodiff.forward_mode import forward, push_compound
 from dispatchad.transforms.autodiff.reverse_mode import pull_compound, reverse
+from dispatchad.transforms.autodiff.spectra import FurtherOrder
 from dispatchad.transforms.autodiff.sweep import ByResult, Sweep
 from dispatchad.transforms.loops.saving import worth_saving
 from dispatchad.transforms.loops.stacks import item_of
@@ -23,6 +25,7 @@ class _OpenBody:
 
     def __init__(self, loop: Loop, entry: Instruction, batch: Shape) -> None:
         self.tape, self._batch = SimplifyingTape(), batch
+        self.tape.states[FurtherOrder] = entry.tape.states.of(FurtherOrder)
         active = loop.active_values([entry.tape.varies(x) for x in entry.operands])
         self.inputs = [self.tape.add_input(x.shape, x.dtype, x in active) for x in loop.body.inputs]
         self.counter, *self.parameters = self.inputs
@@ -30,8 +33,9 @@ class _OpenBody:
         self.outputs = loop.body.evaluate(self.inputs)
         self._own = set(self.tape.instructions)
 
-    def seed_for(self, x: Value) -> Instruction:
-        return self.tape.add_input(self._batch + x.shape, x.dtype, False)
+    def seed_for(self, x: Value, terms: int = 1) -> Instruction:
+        """With `terms`, a total that so many iterations add to."""
+        return self.tape.add_input(self._batch + x.shape, dtype_for_sum(x.dtype, terms), False)
 
     def new_guards(self) -> list[Instruction]:
         """Those that a sweep has added, as a user's rule may. The loop itself checks its own."""
@@ -89,7 +93,11 @@ def _(loop: Loop, entry: Instruction, cotangents: ByResult, sweep: Sweep) -> dic
     body, size = _OpenBody(loop, entry, sweep.batch), loop.size
     reached = loop.restricted(frozenset(cotangents), with_guards=False).operands
     # The reverse loop's state: the cotangent of this one's, then a total for each invariant.
-    carried = {i: body.seed_for(body.parameters[i]) for i in reached if body.parameters[i].active}
+    carried = {
+        i: body.seed_for(body.parameters[i], loop.count if i >= size else 1)
+        for i in reached
+        if body.parameters[i].active
+    }
     stacks = {i: body.seed_for(body.outputs[i]) for i in sorted(cotangents) if i >= size}
     seeded = [((body.outputs[:size] + body.invariants)[i], seed) for i, seed in carried.items()]
     seeds = _summed(body.tape, seeded + [(body.outputs[i], seed) for i, seed in stacks.items()])

@@ -1,20 +1,28 @@
 """The reverse sweep."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dispatchad.ir import Compound, Instruction, Shape, Tape, Value, result
+import numpy as np
+
+from dispatchad.ir import Compound, DType, Instruction, Shape, Tape, Value, result
 from dispatchad.ir.tape import Inspector
 from dispatchad.ir.walks import Environment
 from dispatchad.primitives import arithmetic
 from dispatchad.primitives.arithmetic import cast
-from dispatchad.primitives.indexing import Patch, accumulate, write
+from dispatchad.primitives.indexing import Patch, accumulate, scatter_add, terms_scattered, write
 from dispatchad.primitives.layout import sum_to, zeros
 from dispatchad.primitives.operation import Partial, Pushforward, Transpose
+from dispatchad.primitives.precision import SHORT_SUM, dtype_for_sum, is_narrow
+from dispatchad.transforms.autodiff.quotients import QUOTIENTS, Link, links_of, steps_over
+from dispatchad.transforms.autodiff.spectra import needs_limits, pull_values
 from dispatchad.transforms.autodiff.stencils import is_shift, sum_of_shifts
 from dispatchad.transforms.autodiff.sweep import ByResult, Sweep, or_zeros
 from dispatchad.transforms.optimise.simplify import SimplifyingTape
+
+_DOUBLE = np.dtype(float)
 
 
 @functools.singledispatch
@@ -25,8 +33,8 @@ def pull_compound(
     raise NotImplementedError(f"{primitive} has no reverse rule")
 
 
-def _transpose(write: Instruction, position: int) -> Callable[..., Value]:
-    rule = write.primitive.rule(position)
+def _transpose(entry: Instruction, position: int) -> Callable[..., Value]:
+    rule = entry.primitive.rule(position)
     assert type(rule) is Transpose
     return rule.pull
 
@@ -39,23 +47,30 @@ class _Reverse(Sweep):
         self.owned: set[Instruction] = set()
         # For a tape to be compiled: the cotangents of shifted slices, to be summed in one go.
         self.shifts: dict[Instruction, list[tuple[Value, range]]] = {}
+        # For values of less than double precision: how many terms each total has had.
+        self.terms: Counter[Instruction] = Counter()
+        self.seeds: list[Instruction] = []  # those that are not plain numbers
 
-    def take_total(self, x: Instruction) -> Any:
+    def take_total(self, x: Instruction, dtype: DType) -> Any:
         if x in self.shifts:
             terms = self.shifts.pop(x)
             if x in self.totals:
                 terms.append((self.totals[x], range(x.shape[0])))
             self.totals[x] = sum_of_shifts(terms, self.batch + x.shape)
             self.owned.discard(x)
-        return self.totals.pop(x, None)
+        total = self.totals.pop(x, None)
+        return cast(total, dtype) if self.terms.pop(x, 0) and total is not None else total
 
     def run(self, instructions: Sequence[Instruction]) -> None:
-        totals, shifts = self.totals, self.shifts
+        totals, shifts, terms = self.totals, self.shifts, self.terms
         for entry in reversed(instructions):
-            cotangent = self.take_total(entry) if shifts else totals.pop(entry, None)
+            is_plain = not (shifts or terms)
+            cotangent = totals.pop(entry, None) if is_plain else self.take_total(entry, entry.dtype)
             if cotangent is None:
                 continue
-            if entry.primitive.slopes:
+            if entry.primitive in QUOTIENTS and steps_over(entry):
+                self._pull_links(links_of(entry, self.numeric), cotangent)
+            elif entry.primitive.slopes:
                 self._pull_elementwise(entry, cotangent)
             elif entry.primitive.writes:
                 self._pull_write(entry, cotangent)
@@ -63,6 +78,8 @@ class _Reverse(Sweep):
                 totals.setdefault(entry.source, {})[entry.params["index"]] = cotangent
             elif entry.primitive.graphs:
                 self._pull_compound(entry, cotangent)
+            elif not self.numeric and needs_limits(entry):
+                self.add(entry.source.source, pull_values(entry, cotangent, self.seeds))
             else:
                 self._pull(entry, cotangent)
 
@@ -82,10 +99,22 @@ class _Reverse(Sweep):
             if type(x) is not Instruction or not x.active or x.tape is not tape or slope is None:
                 continue
             term = cotangent if slope == 1 else self.times_slope(cotangent, slope, entry)
-            if term.dtype is not x.dtype or term.shape != x.shape or self.batch or x in self.owned:
+            is_usual = term.dtype is x.dtype is _DOUBLE and term.shape == x.shape
+            if not is_usual or self.batch or x in self.owned:
                 self.add(x, term)
             else:
                 totals[x] = totals[x] + term if x in totals else term
+
+    def _pull_links(self, links: list[Link], cotangent: Value) -> None:
+        for slope, node, further, moves in links:
+            term = self.times(cotangent, slope)
+            if further is None:
+                self.add(node, term)
+                continue
+            term = sum_to(term, term.shape[len(self.batch) :], node.shape)
+            if moves:
+                term = _transpose(node, 0)(term, node.source, **node.params)
+            self._pull_links(further, term)
 
     def _pull(self, entry: Instruction, cotangent: Value) -> None:
         operands = self.values(entry)[1]
@@ -133,16 +162,30 @@ class _Reverse(Sweep):
         if isinstance(cotangent, Patch):
             self._add_patch(x, cotangent)
             return
+        dtype = self._dtype_of_total(x, 1) if is_narrow(x.dtype) else x.dtype
         total = self.totals.get(x)
         if cotangent.shape != self.batch + x.shape:
             cotangent = sum_to(cotangent, cotangent.shape[len(self.batch) :], x.shape)
-        if cotangent.dtype is not x.dtype:
-            cotangent = cast(cotangent, x.dtype)
+        if cotangent.dtype is not dtype:
+            cotangent = cast(cotangent, dtype)
         self.totals[x] = cotangent if total is None else total + cotangent
         self.owned.discard(x)
 
+    def _dtype_of_total(self, x: Instruction, terms: int) -> DType:
+        """Count further terms, and widen the total once it has too many."""
+        self.terms[x] += terms
+        dtype = dtype_for_sum(x.dtype, self.terms[x])
+        if x in self.totals and self.totals[x].dtype != dtype:
+            self.totals[x] = cast(self.totals[x], dtype)
+        return dtype
+
     def _add_patch(self, x: Instruction, patch: Patch) -> None:
-        (primitive, operands, params), is_owned = patch, x in self.owned
+        (primitive, operands, params), is_owned, dtype = patch, x in self.owned, x.dtype
+        if is_narrow(dtype):
+            is_scatter = primitive is scatter_add
+            terms = terms_scattered(x.shape, operands[1], **params) if is_scatter else 1
+            dtype = self._dtype_of_total(x, terms)
+            operands = (cast(operands[0], dtype), *operands[1:])
         if is_owned and self.numeric:
             primitive.evaluate(self.totals[x], *operands, in_place=True, **params)
         elif (
@@ -152,7 +195,7 @@ class _Reverse(Sweep):
         ):
             self.shifts.setdefault(x, []).append((operands[0], params["at"].axes[0]))
         else:
-            total = self.totals[x] if x in self.totals else zeros(self.batch + x.shape, x.dtype)
+            total = self.totals[x] if x in self.totals else zeros(self.batch + x.shape, dtype)
             self.totals[x] = write(primitive, total, *operands, owned=is_owned, **params)
             if x.shape:
                 self.owned.add(x)
@@ -166,11 +209,21 @@ def reverse(
     numeric: bool,
     scale: Callable[..., Value] = arithmetic.scale,
 ) -> list[Value]:
-    """The cotangent of each input, given those of some outputs."""
+    """The cotangent of each input, given those of some outputs.
+
+    The seed of an input is a total to add to. If it is wider than the input, it stays so.
+    """
     sweep = _Reverse(batch, numeric, scale)
     sweep.totals.update(seeds)
+    sweep.seeds = [seed for seed in seeds.values() if type(seed) is Instruction]
+    wide = {
+        x: seed.dtype
+        for x, seed in seeds.items()
+        if is_narrow(x.dtype) and not is_narrow(seed.dtype)
+    }
+    sweep.terms.update(dict.fromkeys(wide, SHORT_SUM + 1))
     if tape.inspector is None:
         sweep.run(list(tape.instructions))
     else:
         sweep.run_inspected(list(tape.instructions), tape.inspector)
-    return [or_zeros(sweep.take_total(x), batch, x) for x in inputs]
+    return [or_zeros(sweep.take_total(x, wide.get(x, x.dtype)), batch, x) for x in inputs]

@@ -18,6 +18,7 @@ from dispatchad.ir.instruction import concrete
 from dispatchad.primitives.arithmetic import has_nan
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.transforms.autodiff.derivatives import Differentiator, Sparse
+from dispatchad.transforms.autodiff.spectra import FurtherOrder
 
 # The derivative of one output with respect to one input.
 Block: TypeAlias = Value | Sparse
@@ -64,6 +65,7 @@ class Push(Seeding):
         self, sweeps: Differentiator, ys: Sequence[Value], seeds: Sequence[Value]
     ) -> Sequence[Block]:
         if self.through_gradient:
+            sweeps.tape.states.of(FurtherOrder).follows = True
             ys = Differentiator(sweeps.tape, sweeps.inputs).gradient(ys[0])
         return sweeps.jvp(ys, dict(zip(sweeps.inputs, seeds, strict=True)), self.batch)
 
@@ -111,7 +113,8 @@ def differentiate(
     blocks: list[Block] = []
     ys = [y]
     with np.errstate(all="ignore"):
-        for seeding in seedings[: len(seedings) - numeric]:
+        for order, seeding in enumerate(seedings[: len(seedings) - numeric], 1):
+            tape.states.of(FurtherOrder).follows = order < len(seedings)
             found = seeding.blocks(Differentiator(tape, inputs), ys, seeds)
             blocks += found
             ys = list(map(entries_of, found))

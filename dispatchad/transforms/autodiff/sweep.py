@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dispatchad.cpython import is_unshared
-from dispatchad.ir import Array, DType, Instruction, Shape, Tape, Value, shape_of
+from dispatchad.ir import Array, DType, Instruction, Operand, Shape, Tape, Value, shape_of
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import broadcast_to, zeros
 from dispatchad.primitives.operation import Pushforward, Slope
@@ -53,6 +53,11 @@ class Sweep:
                 return _large_product(seed, box)
             return self.scale(seed, box[0])
         return seed if slope == 1 else -seed if slope == -1 else seed * slope
+
+    def times(self, seed: Value, slope: Operand) -> Value:
+        if type(slope) is int or type(slope) is float:
+            return seed if slope == 1 else -seed if slope == -1 else seed * slope
+        return self.scale(seed, slope)
 
     def through_pushforward(
         self, rule: Pushforward, entry: Instruction, position: int
