@@ -1,6 +1,8 @@
 """Routines whose Jacobian is found by finite differences."""
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +23,6 @@ _SCALES = 10.0 ** np.arange(-14, 1, 2)
 _SCALES_AT_ZERO = (1e-30, 1e-24, 1e-20, 1e-17, *_SCALES)
 # An estimate's error is told by a second one, whose step is this much longer.
 _LONGER = np.e
-# The largest number that a routine is thought to add an entry to, unseen in its result.
-_HIDDEN_SIZE = 1e3
 
 
 def times_jacobian(jacobian: Routine, tangent: Value, *operands: Value) -> Value:
@@ -55,48 +55,51 @@ class _Column:
         if not size < _ORDINARY:
             return self._quotient(size)[0]
         if size:
-            return self._search(self._estimate(size), _SCALES[10 * size < _SCALES])
+            return self._search(self._estimate(size), [size, *_SCALES[10 * size < _SCALES]])
         usual = self._estimate(_ORDINARY)
-        is_sound = usual.is_within(1e-2) | (usual.error <= 10 * usual.rounding)
+        is_sound = usual.is_within(1e-2) | (usual.error <= 10 * usual.rounding) | (usual.slope == 0)
         if is_sound.all() and usual.slope.any():
-            return self._search(usual, _SCALES[_SCALES > _ORDINARY])
-        return self._search(self._estimate(_SCALES_AT_ZERO[0]), _SCALES_AT_ZERO[1:])
+            return self._search(usual, [_ORDINARY, _SCALES[-1]])
+        return self._search(self._estimate(_SCALES_AT_ZERO[0]), _SCALES_AT_ZERO)
 
-    def _moved(self, step: float) -> tuple[Array, Array]:
-        """The entry after a step, and the outputs there."""
+    def _step(self, scale: float) -> float:
+        """Away from zero."""
+        return math.copysign(self._noise ** (1 / 3) * scale, self._vector[self._at])
+
+    def _moved(self, step: float) -> Array:
         moved = self._vector.copy()
         moved[self._at] += step
-        return moved[self._at], self._run(moved)
+        return moved
 
     def _quotient(self, scale: float) -> tuple[Array, Array]:
         """A difference quotient of second order, and the error that rounding gives it."""
-        step, x = self._noise ** (1 / 3) * scale, self._vector[self._at]
-        if not 0 < abs(x) <= step:
-            (up, above), (down, below) = self._moved(step), self._moved(-step)
-            largest = np.maximum(abs(above), abs(below))
-            return (above - below) / (up - down), self._noise * largest / (up - down)
-        # The routine's domain may end at zero, so the entry keeps its sign.
-        here, near, far = (self._moved(k * np.copysign(step, x))[1] for k in range(3))
-        slope = (4 * (near - here) - (far - here)) / np.copysign(2 * step, x)
-        return slope, 2 * self._noise * np.maximum(abs(here), abs(far)) / step
+        step = self._step(scale)
+        if 0 < abs(self._vector[self._at]) <= abs(step):  # the routine's domain may end at zero
+            here, near, far = (self._run(self._moved(k * step)) for k in range(3))
+            slope = (4 * (near - here) - (far - here)) / (2 * step)
+            return slope, 2 * self._noise * np.maximum(abs(here), abs(far)) / abs(step)
+        up, down = self._moved(step), self._moved(-step)
+        above, below, width = self._run(up), self._run(down), up[self._at] - down[self._at]
+        largest = np.maximum(abs(above), abs(below))
+        return (above - below) / width, self._noise * largest / abs(width)
 
     def _estimate(self, scale: float) -> _Estimate:
         (slope, rounding), (other, _) = self._quotient(scale), self._quotient(_LONGER * scale)
         error = np.maximum(abs(slope - other), rounding)
-        is_unknown = np.isnan(error)
-        if self._noise ** (1 / 3) * scale < self._noise * _HIDDEN_SIZE:
-            is_unknown |= slope == 0  # the step may have been absorbed on the way
-        return _Estimate(slope, np.where(is_unknown, np.inf, error), rounding)
+        # No change at all may only mean that the routine has added the step to a large number.
+        return _Estimate(slope, np.where(np.isnan(error) | (slope == 0), np.inf, error), rounding)
 
-    def _search(self, best: _Estimate, scales: Iterable[float]) -> Array:
-        """Lengthen the step for each output, until its slope is accurate or gets worse."""
+    def _search(self, best: _Estimate, scales: Sequence[float]) -> Array:
+        """From `best`, at the first scale, go on for each output until it is accurate or worse."""
         is_settled = np.zeros(best.slope.shape, bool)
-        for scale in scales:
+        for shorter, scale in itertools.pairwise(scales):
             is_settled |= best.is_within(self._noise**0.5)
             if is_settled.all():
                 break
             try:
                 found = self._estimate(scale)
+                if (has_begun := (best.slope == 0) & (found.slope != 0)).any():
+                    is_settled |= has_begun & self._is_past_kink(shorter, scale)
             except Exception:  # the step has left the routine's domain
                 break
             # An error can come out too small by chance, so a longer step has some credit.
@@ -104,10 +107,14 @@ class _Column:
             is_known = best.is_within(1e-2)
             is_better &= ~is_known | (abs(found.slope - best.slope) <= 0.2 * abs(best.slope))
             is_settled |= is_known & ~is_better
-            best = _Estimate(
-                *[np.where(is_better, *pair) for pair in zip(found, best, strict=True)]
-            )
+            pairs = zip(found, best, strict=True)
+            best = _Estimate(*[np.where(is_better, *pair) for pair in pairs])
         return best.slope
+
+    def _is_past_kink(self, shorter: float, scale: float) -> Array:
+        """Whether a step at `scale` ends where a far shorter one is not lost in rounding."""
+        beyond = _Column(self._run, self._moved(2 * self._step(scale)), self._at, self._noise)
+        return beyond._estimate(shorter / 100).is_within(0.1)
 
 
 class _Differences:

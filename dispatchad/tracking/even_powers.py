@@ -115,7 +115,10 @@ def _smoothed(result: Instruction, a: _Scaled, b: _Scaled, half: int = 1) -> Val
 
 def multiply(a: Value, b: Value) -> Value:
     product = arithmetic.multiply.pair(a, b)
-    if _is_followed(b) and _is_followed(a) and type(product) is Instruction:
+    # Most products stop here, so the first test is spelled out.
+    if type(b) is not Instruction or b.primitive not in _FOLLOWED:
+        return product
+    if _is_followed(a) and type(product) is Instruction:
         for right in _roots_under(b):
             for left in _roots_under(a):
                 if left.is_multiple_of(right):

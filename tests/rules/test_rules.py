@@ -240,6 +240,10 @@ def test_finite_difference_does_not_step_over_a_kink_near_a_small_entry():
     assert ad.derivative(ad.finite_difference(lambda x: 1 + np.maximum(x - 2e-9, 0)), 1e-9) == 0
 
 
+def test_finite_difference_at_an_entry_that_is_added_to_a_large_number():
+    assert_close(ad.derivative(ad.finite_difference(lambda x: (1e6 + x) - 1e6), 1e-12), 1, 1e-4)
+
+
 def test_finite_difference_finds_a_small_scale_at_zero():
     box = ad.finite_difference(lambda rate: np.exp(-1e9 * rate))
     assert_close(ad.derivative(box, 0.0), -1e9, 1e-7)
