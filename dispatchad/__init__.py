@@ -29,6 +29,7 @@ from dispatchad.bounding import bounds
 from dispatchad.errors import (
     BackendError,
     DispatchADError,
+    FragileDerivativeWarning,
     InputError,
     NoRuleError,
     NotLinearError,
@@ -57,6 +58,7 @@ __all__ = [
     "DerivativeTape",
     "DiffResult",
     "DispatchADError",
+    "FragileDerivativeWarning",
     "GradientResult",
     "GradientTape",
     "HessianResult",

@@ -67,3 +67,7 @@ class NotLinearError(DispatchADError, ValueError):
 
 class NotANumberError(DispatchADError, FloatingPointError):
     """What `debug_nans` raises. Callers catch it as a FloatingPointError."""
+
+
+class FragileDerivativeWarning(RuntimeWarning):
+    """The derivative of the path taken is probably not the derivative of the function."""

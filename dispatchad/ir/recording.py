@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -40,6 +40,8 @@ class Recording(Tape):
     """One run of a function. `kept` says that it may be replayed, and so needs guards."""
 
     site: object = None  # where its arrays are, if that is not on the host
+    # For a few primitives, what looks at each new instruction. It is replaced, never changed.
+    on_record: dict[Primitive, Callable[[Instruction], None]] = {}  # noqa: RUF012
 
     def __init__(self, *, kept: bool = False) -> None:
         self.parent, self.thread = current_recording(), threading.get_ident()
@@ -97,6 +99,8 @@ class Recording(Tape):
             raise refuse(_too_long(len(self.instructions) - 1))
         if self.observer is not None:
             self.observer.observe(entry)
+        if primitive in self.on_record:
+            self.on_record[primitive](entry)
         if entry.shape:
             self._count_array(entry)
         return entry
@@ -119,6 +123,8 @@ class Recording(Tape):
         self.instructions.append(entry)
         if self.observer is not None:
             self.observer.observe(entry)
+        if primitive in self.on_record:
+            self.on_record[primitive](entry)
         if entry.shape:
             self._count_array(entry)
         return entry

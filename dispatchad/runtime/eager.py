@@ -23,12 +23,14 @@ from dispatchad.ir.instruction import concrete, held
 from dispatchad.primitives.foreign import Answered
 from dispatchad.runtime.answer import Answer, Sweeper, stays_on_device
 from dispatchad.runtime.filling import filler_for, is_ordinary
+from dispatchad.runtime.fragility import order_of, warn_if_fragile
 from dispatchad.runtime.inputs import read_point
 from dispatchad.runtime.nans import NanFinder, is_debugging
 from dispatchad.runtime.outline import outline_of
 from dispatchad.runtime.request import Request
 from dispatchad.runtime.run import Run, add_input, call, mark_point, start, track, untracked_aux
 from dispatchad.seeding.passes import completed
+from dispatchad.tracking.suspects import start_noting
 from dispatchad.transforms.autodiff.seedings import (
     Block,
     BlockShape,
@@ -98,10 +100,12 @@ def record_once(
         run.tape.observer = run.tape.inspector = NanFinder()
     else:
         run.tape.allow_forgetting()
+        start_noting(run.tape)
     mark_point(run, request.x)
     if data:
         args = map_device_arrays(lambda x: track(add_input(run, x, active=False)), args)
     call(run, f, args, type(request.x) is tuple, has_aux)
+    warn_if_fragile(run, order_of(request.operator))
     return run
 
 

@@ -19,6 +19,7 @@ from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import reduce_sum
 from dispatchad.private_names import error_state_token
+from dispatchad.tracking.suspects import note_decision
 
 
 def needs_guard(value: Value) -> bool:
@@ -36,14 +37,18 @@ def every(mask: Value) -> Value:
 def decide(flag: Value) -> bool:
     """The truth of a scalar, which a replay must repeat."""
     truth = bool(concrete(outlived(flag)))
+    if type(flag) is Instruction and not flag.tape.closed:
+        flag = cast(flag, BOOL)  # for a float, this is a comparison with zero
+        note_decision(flag)
     if needs_guard(flag):
-        require(cast(flag, BOOL), expected=truth, line="{}:{}".format(*user_line()))
+        require(flag, expected=truth, line="{}:{}".format(*user_line()))
     return truth
 
 
 def pin(value: Value) -> Array:
     """The numbers in `value`, which a replay must repeat."""
     numbers = concrete(outlived(value))
+    note_decision(value)
     if needs_guard(value):
         numbers = np.array(numbers)[()]
         same = ufuncs.equal(value, numbers)

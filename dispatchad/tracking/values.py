@@ -23,6 +23,7 @@ from dispatchad.primitives.indexing import part_along, stack
 from dispatchad.primitives.layout import copy, reshape_to
 from dispatchad.tracking.conditions import watch_float_errors
 from dispatchad.tracking.storage import Storage
+from dispatchad.tracking.suspects import stays_tracked
 from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedReal
 
 PYTHON_NUMBERS = frozenset({float, int, bool, complex})
@@ -44,7 +45,7 @@ def wrap(result: Value) -> Any:
         return constant(result)
     if result.tape.kept:
         watch_float_errors(result)
-    elif result.dtype.kind in "biu":
+    elif result.dtype.kind in "biu" and not stays_tracked(result):
         return result.value  # with no replay to serve, masks and indices can be plain
     if result.shape:
         return TrackedArray(Storage(result), (), result.shape)

@@ -1,0 +1,269 @@
+"""Noting, while a function runs, where its derivative may hold at one point only.
+
+A *tie* is a comparison whose sides are nearly equal. A *pole* is an operation at a point where its
+slope is infinite. A *decision* is a value that Python consumed, and that follows from a tie.
+These tests are cheap and generous. `runtime/fragility` examines what they find.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dispatchad.cpython import UNKNOWN_LINE, Line, calling_frame, module_of
+from dispatchad.errors import is_users
+from dispatchad.ir import Array, Instruction, Primitive, Recording, Value
+from dispatchad.ir.devices import Resident
+from dispatchad.primitives import arithmetic, reductions, ufuncs
+from dispatchad.primitives.layout import reduce_sum
+
+# How near the sides of a tie are, beside their size or 1: by dtype, and in the early steps of a
+# bisection.
+_CLOSE = {kind: 8 * math.sqrt(np.finfo(kind).eps) for kind in "efdgFDG"}
+_NEAR = 1e-3
+# What measures an error, and the loosest tolerance that it is taken to be compared with.
+_MEASURES = {
+    *(ufuncs.absolute, ufuncs.fabs, ufuncs.sqrt, ufuncs.hypot, arithmetic.divide),
+    *(reductions.reduce_max, reduce_sum),
+}
+_LOOSEST_TOLERANCE = 1e-2
+# The examination keeps a few copies of each suspect, so later arrays go unnoted.
+_MOST_ELEMENTS = 1 << 22
+
+# Our own formulas choose their branches with care. A comparison is the user's unless it comes
+# through one of these layers, apart from the modules and functions that only pass a question on.
+_SWEEPING = ("dispatchad.transforms.", "dispatchad.runtime.")
+_FORMULAS = (
+    *_SWEEPING,
+    *(f"dispatchad.{name}" for name in ("overloads", "primitives", "solvers", "rules", "random")),
+)
+_PASSING_ON = (
+    "dispatchad.primitives.arithmetic",
+    *(f"dispatchad.overloads.{name}" for name in ("pandas", "jax", "python.math")),
+)
+_QUESTIONS = {
+    *("isclose", "allclose", "array_equal", "array_equiv", "any_", "all_", "count_nonzero"),
+    *("nonzero", "where", "sign", "isin", "trim_zeros", "is_integer", "nan_to_num", "cleaned"),
+    "<lambda>",
+}
+
+
+class Site(NamedTuple):
+    line: Line  # of the user's code
+    asker: Line  # where the question is written, which may be in a library
+    is_count: bool  # an eager call cannot see whether a count is tested, or merely reported
+
+
+class Tie(NamedTuple):
+    id: int  # of the instruction: a reference would keep a long recording from forgetting arrays
+    line: Line
+    outcome: Array
+    is_close: bool  # if not, it counts only as a step of a bisection
+
+
+class Pole(NamedTuple):
+    id: int
+    line: Line
+    mask: Array  # the elements whose slope is infinite
+    values: Array  # of those elements
+
+
+class Suspects:
+    """Those of one recording."""
+
+    def __init__(self) -> None:
+        self.ties: list[Tie] = []
+        self.poles: list[Pole] = []
+        self.decisions: dict[int, Site] = {}  # by the id of the instruction
+        self.elements = 0
+        self._following: set[int] = set()  # the ids of ties, and of constants computed from them
+        self._seen = 0
+
+    def add_tie(self, entry: Instruction, line: Line, is_close: bool) -> None:
+        self._seen = self._seen if self.ties else len(entry.tape)
+        self.ties.append(Tie(id(entry), line, entry.value, is_close))
+        self._following.add(id(entry))
+        self.elements += entry.value.size
+
+    def add_pole(self, entry: Instruction, line: Line, mask: Array) -> None:
+        mask = np.broadcast_to(mask, entry.shape)
+        self.poles.append(Pole(id(entry), line, mask, np.asarray(entry.value)[mask]))
+        self.elements += mask.size
+
+    def follows_a_tie(self, x: Instruction) -> bool:
+        if not self.ties:
+            return False
+        following, seen = self._following, self._seen
+        entries = x.tape.instructions[seen:]
+        for entry in entries:
+            if not entry.active and not following.isdisjoint(map(id, entry.operands)):
+                following.add(id(entry))
+        self._seen = seen + len(entries)
+        return id(x) in following
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = calling_frame()
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _line(frame: FrameType | None) -> Line:
+    return UNKNOWN_LINE if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return module_of(frame).startswith("dispatchad.")
+
+
+def _user_frame(stops_at: Callable[[FrameType], bool]) -> FrameType | None:
+    """The user's innermost frame, unless one that `stops_at` comes first."""
+    frame = next((one for one in _callers() if is_users(one) or stops_at(one)), None)
+    return frame if frame is not None and is_users(frame) else None
+
+
+def _is_formula(frame: FrameType) -> bool:
+    module, name = module_of(frame), frame.f_code.co_name
+    if module.startswith(_FORMULAS):
+        return not (module.startswith(_PASSING_ON) or name in _QUESTIONS)
+    return name == "pin" and _is_ours(frame)  # it compares a value with itself
+
+
+def _sides(entry: Instruction) -> list[Any] | None:
+    """The operands' numbers, if they are on the host and there is room to note them."""
+    numbers = [x.value if type(x) is Instruction else x for x in entry.operands]
+    if not entry.shape:
+        return numbers
+    found = entry.tape.states.get(Suspects)
+    is_full = found is not None and found.elements > _MOST_ELEMENTS
+    return None if is_full or 0 in entry.shape or Resident in map(type, numbers) else numbers
+
+
+def _note_comparison(entry: Instruction) -> None:
+    """With one operand, it compares that with zero, as `np.sign` does."""
+    operands, varies = entry.operands, entry.tape.varies
+    side = 0 if varies(operands[0]) else 1
+    x: Any = operands[-side]
+    if (side and not varies(x)) or (numbers := _sides(entry)) is None:
+        return
+    a, b = numbers[side], numbers[1 - side] if len(numbers) > 1 else 0
+    close, is_measure = _CLOSE[x.dtype.char], x.primitive in _MEASURES
+    # The elements of a bisection all converge together, so the first one tells.
+    first, second = (np.asarray(a).flat[0], np.asarray(b).flat[0]) if entry.shape else (a, b)
+    first, second = float(first.real), float(second.real)
+    size, gap = abs(first), abs(first - second)
+    is_close = gap <= close * (1 + size) < math.inf
+    if is_measure and size <= abs(second):
+        is_close = is_close or size <= close or abs(second) <= _LOOSEST_TOLERANCE
+    if entry.shape and not is_close:
+        is_close = (a == b).any() or (is_measure and (np.abs(a) <= close / 100).any())
+    if (is_close or gap < _NEAR * (1 + size)) and (frame := _user_frame(_is_formula)):
+        entry.tape.states[Suspects].add_tie(entry, _line(frame), bool(is_close))
+
+
+def _note_conversion(entry: Instruction) -> None:
+    if entry.dtype.kind == "b":
+        _note_comparison(entry)
+
+
+def _note_finiteness(entry: Instruction) -> None:
+    """Looking for the NaN that a pole has made is a way to compare with zero."""
+    found = entry.tape.states.get(Suspects)
+    if found is None or not found.poles or not entry.tape.varies(entry.operands[0]):
+        return
+    numbers = _sides(entry)
+    if numbers and not np.isfinite(numbers[0]).all() and (frame := _user_frame(_is_formula)):
+        found.add_tie(entry, _line(frame), is_close=True)
+
+
+def _noting_poles(
+    part: slice, is_pole: Callable[..., Any] = lambda *x: x[-1] == 0
+) -> Callable[[Instruction], None]:
+    """`is_pole` takes the operands, of which one in `part` must have a derivative."""
+
+    def note(entry: Instruction) -> None:
+        if not any(map(entry.tape.varies, entry.operands[part])) or not (numbers := _sides(entry)):
+            return
+        mask = is_pole(*numbers)
+        if not (mask.any() if type(mask) is np.ndarray else mask):
+            return
+        if frame := _user_frame(lambda frame: module_of(frame).startswith(_SWEEPING)):
+            entry.tape.states[Suspects].add_pole(entry, _line(frame), mask)
+
+    return note
+
+
+_FIRST, _SECOND, _BOTH = slice(1), slice(1, 2), slice(2)
+_note_base = _noting_poles(_FIRST, lambda a, b: (a == 0) & (b != 0) & (b != 1) & (np.real(b) < 2))
+
+
+def _note_power(entry: Instruction) -> None:
+    exponent: object = entry.operands[1]
+    if not ((type(exponent) is int or type(exponent) is float) and exponent >= 2):
+        _note_base(entry)
+
+
+_AT_ZERO = (ufuncs.sqrt, ufuncs.cbrt, ufuncs.reciprocal, ufuncs.log2, ufuncs.log10, arithmetic.log)
+_AT_ONE = (ufuncs.arcsin, ufuncs.arccos, ufuncs.arccosh, ufuncs.arctanh)
+_COMPARING = (
+    *(ufuncs.equal, ufuncs.not_equal, ufuncs.sign, ufuncs.signbit),
+    *(ufuncs.less, ufuncs.less_equal, ufuncs.greater, ufuncs.greater_equal),
+)
+_ON_RECORD: dict[Primitive, Callable[[Instruction], None]] = {
+    **dict.fromkeys(_COMPARING, _note_comparison),
+    **dict.fromkeys(_AT_ZERO, _noting_poles(_FIRST)),
+    **dict.fromkeys(_AT_ONE, _noting_poles(_FIRST, lambda x: abs(x) == 1)),
+    **dict.fromkeys((ufuncs.isnan, ufuncs.isinf, ufuncs.isfinite), _note_finiteness),
+    ufuncs.log1p: _noting_poles(_FIRST, lambda x: x == -1),
+    ufuncs.hypot: _noting_poles(_BOTH, lambda a, b: (a == 0) & (b == 0)),
+    arithmetic.divide: _noting_poles(_SECOND),
+    arithmetic.power: _note_power,
+    arithmetic.convert: _note_conversion,
+}
+
+
+def start_noting(tape: Recording) -> None:
+    """Note the suspects of the function that is about to run."""
+    tape.on_record = _ON_RECORD
+
+
+def stop_noting(tape: Recording) -> Suspects | None:
+    tape.on_record = Recording.on_record
+    found: Suspects | None = tape.states.pop(Suspects, None)
+    return found
+
+
+def note_decision(x: Value, is_count: bool = False) -> None:
+    """Python is about to act on the numbers in `x`."""
+    if type(x) is not Instruction:
+        return
+    found = x.tape.states.get(Suspects)
+    if found is not None and found.follows_a_tie(x):
+        asker = next((frame for frame in _callers() if not _is_ours(frame)), None)
+        site = Site(_line(next(filter(is_users, _callers()), None)), _line(asker), is_count)
+        found.decisions.setdefault(id(x), site)
+
+
+def _selects(code: CodeType) -> bool:
+    return any(name in code.co_names or name in code.co_consts for name in ("where", "select"))
+
+
+def stays_tracked(x: Instruction) -> bool:
+    """Whether a mask or index must stay on a tape that has no replay to serve.
+
+    One that follows from a tie does, so that the tape shows what it selects. A single truth value
+    is taken for a decision, unless the function that asked for it might pass it to `np.where`.
+    """
+    found = x.tape.states.get(Suspects)
+    if found is None or not found.follows_a_tie(x):
+        return False
+    if x.shape or _user_frame(_is_formula) is None:
+        return True
+    frame = next(filter(is_users, _callers()))
+    if _selects(frame.f_code):
+        return True
+    note_decision(x, is_count=x.dtype.kind != "b")
+    return False
