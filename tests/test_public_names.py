@@ -32,6 +32,7 @@ DiffResult.hessian
 DiffResult.jacobian
 DiffResult.value
 DispatchADError(message)
+FragileDerivativeWarning
 GradientResult(x)
 GradientTape(f, x, *, args=())
 GradientTape.reasons

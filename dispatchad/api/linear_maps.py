@@ -25,12 +25,14 @@ from dispatchad.ir import (
 )
 from dispatchad.ir.instruction import concrete
 from dispatchad.runtime.eager import answer_from, eager_choice
+from dispatchad.runtime.fragility import warn_if_fragile
 from dispatchad.runtime.inputs import check_callable, read_args, read_point
 from dispatchad.runtime.replayable import Replayable
 from dispatchad.runtime.request import JVP, NEW, VALUE, VJP, Operator, Request
 from dispatchad.runtime.run import Run, add_input, call
 from dispatchad.runtime.structured import Structured, answer_structured, unpack
 from dispatchad.structures import flatten, is_structure
+from dispatchad.tracking.suspects import start_noting
 from dispatchad.transforms.autodiff.linearity import FINITENESS_TESTS, fault_of
 
 if TYPE_CHECKING:
@@ -127,7 +129,9 @@ def linearize(
             f, x, zero if is_structure(x) else flatten(x)[1](zero), args=args, backend=backend
         )[0]
         return y, LinearMap(f, x, copy.deepcopy(args), backend, None)
-    run = _record(Recording(), f, x, args)
+    start_noting(recording := Recording())
+    run = _record(recording, f, x, args)
+    warn_if_fragile(run, order=1)
     y = answer_from(run, Request(VALUE, NEW, x), backend_for("numpy"))
     return y, LinearMap(f, x, args, backend, run if eager_choice(backend, x) == "numpy" else None)
 

@@ -145,6 +145,7 @@ class Replayable:
             version = Version(run, call, writes_args)
             version = version.when_frozen() if self._subject.frozen else version
             self._versions.add(version, call, earlier)
+            version.fragility.warn(request.operator, call.point)
         except BaseException:
             run.tape.release()
             raise
@@ -191,6 +192,7 @@ class Replayable:
             if broken is None and (drawn := version.draw(call)) is not None:
                 version = self._suited(version, request.operator, call.backend)
                 if (filled := self._replay(version, request, call, drawn, keyword)) is not MISSED:
+                    version.fragility.warn(request.operator, call.point)
                     return filled
                 drawn.undo()
         return self._record_again(request, call)

@@ -20,6 +20,7 @@ from dispatchad.tracking.draws import Log
 from dispatchad.tracking.exits import map_tracked
 from dispatchad.tracking.immutability import mark_input
 from dispatchad.tracking.storage import Storage
+from dispatchad.tracking.suspects import start_noting
 from dispatchad.tracking.values import Listed
 from dispatchad.watching import Watcher
 from dispatchad.watching.reads import Origin
@@ -114,6 +115,7 @@ def _call_with(
     stand_ins = _StandIns(run, inputs, numbers)
     run.tape.allow_forgetting()
     run.tape.observer = Lines()
+    start_noting(run.tape)
     args = substitute(inputs.args, stand_ins.for_part, stand_ins.for_container)
     run.tape.watcher.reach(f, "the function")
     for place, one in enumerate(args):

@@ -15,6 +15,7 @@ from dispatchad.ir.graph import copied
 from dispatchad.ir.instruction import held
 from dispatchad.ir.walks import Apply
 from dispatchad.runtime.arguments import CallInputs, objects_in, split
+from dispatchad.runtime.fragility import Fragility
 from dispatchad.runtime.noise import NOTHING, Drawn, Noise, is_complete
 from dispatchad.runtime.run import Run, add_input, start
 from dispatchad.runtime.stand_ins import write_back
@@ -61,6 +62,7 @@ class Version:
         self.signature = _signature_after(inputs, watcher.needs_same_objects)
         self.reads = SameReads(outcome.assumed)
         self.disturbed = names_of(outcome.disturbed)
+        self.fragility = Fragility(run)
         kinds = sorted(assumed(tape), key=lambda kind: kind.__name__)
         self.assumptions: list[Assumption] = [self.reads, *watcher.identities.values()]
         self.assumptions += [kind(*inputs.given) for kind in kinds]
