@@ -7,10 +7,12 @@ import pytest
 from fuzz.agreement import check_program, matches_differences
 from fuzz.memory import OverrunError, watching_memory
 from fuzz.program import Program, Setting
+from fuzz.state import check_seed
 from fuzz.strategies import for_programs
 
 import dispatchad as ad
 from dispatchad.backends.native import loops, statements
+from dispatchad.watching.outcome import SameReads
 
 
 def counts_of(count, seed, **options):
@@ -110,3 +112,14 @@ def test_a_write_beside_an_array_is_caught(step):
     with pytest.raises(OverrunError, match="guard zone"), watching_memory() as watch:
         edge = watch.guarded(np.ones(1))
         np.lib.stride_tricks.as_strided(edge, (2,), (8 * step,))[1] = 0
+
+
+def test_replays_follow_random_changes_of_state():
+    counts = sum(map(check_seed, range(100)), Counter())
+    assert counts["replayed"] >= 0.7 * counts["programs"]
+
+
+def test_a_change_that_goes_unseen_is_caught(monkeypatch):
+    monkeypatch.setattr(SameReads, "holds", lambda *_: True)
+    with pytest.raises(AssertionError, match="Not equal"):
+        list(map(check_seed, range(5)))

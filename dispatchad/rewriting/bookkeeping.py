@@ -18,8 +18,9 @@ _STORING = frozenset({"append", "appendleft", "extend", "add", "update", "put", 
 # These give a result and do nothing else, so what they are handed goes no further.
 _PURE = _SHOWING | frozenset(
     {"abs", "array", "copy", "dict", "float", "format", "get", "getattr", "int", "join", "len"}
-    | {"list", "max", "min", "repr", "round", "str", "sum", "tuple", "value"}
+    | {"list", "max", "min", "repr", "round", "str", "sum", "tuple", "value", "getLogger"}
 )
+_LIBRARIES = frozenset({"np", "numpy", "math"})
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 # The sink for a store into a local's object, which other code may know by any name.
@@ -28,6 +29,13 @@ _ANY_NAME = ""
 
 def _called(call: ast.Call) -> str:
     return getattr(call.func, "attr", getattr(call.func, "id", ""))
+
+
+def _keeps_to_itself(call: ast.Call) -> bool:
+    root = call.func
+    while isinstance(root, ast.Attribute):
+        root = root.value
+    return _called(call) in _PURE | _STORING or getattr(root, "id", "") in _LIBRARIES
 
 
 def _names(node: ast.AST) -> set[str]:
@@ -109,7 +117,7 @@ class _Function:
         for node in ast.walk(expression):
             if isinstance(node, ast.Yield | ast.YieldFrom | ast.Await | ast.NamedExpr | ast.Lambda):
                 return False
-            if isinstance(node, ast.Call) and _called(node) not in _PURE | _STORING:
+            if isinstance(node, ast.Call) and not _keeps_to_itself(node):
                 given = [one for part in (*node.args, *node.keywords) for one in ast.walk(part)]
                 if not all(map(self._is_local, given)):
                     return False

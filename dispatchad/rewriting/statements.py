@@ -6,12 +6,16 @@ import sys
 import types
 from typing import Any
 
+import numpy as np
+
+from dispatchad import trees
 from dispatchad.cpython import calling_frame
 from dispatchad.packages import is_installed, package_of
 from dispatchad.rewriting.callables import see
 from dispatchad.rewriting.hooks import has_python_method, hook, special_method
 from dispatchad.rewriting.source import HOOKS
-from dispatchad.tracking import TrackedReal, plain
+from dispatchad.tracking import TrackedNumber, TrackedReal, plain
+from dispatchad.tracking.assumptions import SameFloatTypes, assume
 from dispatchad.watching import containers, current_watcher, uses
 from dispatchad.watching.attributes import read_import
 from dispatchad.watching.identity import is_same
@@ -52,17 +56,19 @@ def truth(x: object) -> object:
 @hook
 def identified(x: Any) -> Any:
     """`x`, but for a tracked bool the one of two objects that it stands for."""
-    return plain(x) if isinstance(x, TrackedReal) and x.dtype.kind == "b" else x
+    if not isinstance(x, TrackedReal) or x.dtype.kind != "b":
+        return x
+    if type(x) is TrackedNumber:
+        assume(SameFloatTypes)  # a float64 in place of a float would have given NumPy's bool
+    return plain(x)
 
 
 @hook
 def is_(a: object, b: object) -> bool:
     if (watcher := current_watcher()) is None:
         return a is b
-    if a is not b and isinstance(a, b.__class__) and isinstance(a, TrackedReal | bool):
+    if a is not b and isinstance(a, bool | np.bool_) and isinstance(b, bool | np.bool_):
         a, b = identified(a), identified(b)
-    elif a is not b and isinstance(b, TrackedReal) and isinstance(b, a.__class__):
-        b = identified(b)
     return is_same(watcher, a, b)
 
 
@@ -83,10 +89,21 @@ class _Singleton:
 HOOKS.TRUE, HOOKS.FALSE = _Singleton(True), _Singleton(False)  # type: ignore[attr-defined]
 
 
+def note_type_test(x: object, kinds: Any) -> None:
+    """One version serves a float and a float64 in `args`, unless the function tells them apart."""
+    if type(x) is TrackedNumber and isinstance(np.float64(), kinds) != isinstance(0.0, kinds):
+        assume(SameFloatTypes)
+
+
 @hook
 def subject(x: object, *values: object) -> object:
     """`x`, which is about to be matched against patterns that name `values`."""
-    consumed(values)
+    for value in values:
+        if not isinstance(value, type):
+            consumed(value)
+        elif issubclass(value, np.generic):
+            for one in trees.leaves(x):
+                note_type_test(one, value)
     return consumed(x)
 
 

@@ -76,6 +76,7 @@ def _unwrapped(node: ast.expr) -> ast.expr:
 def _named_values(pattern: ast.pattern) -> list[ast.expr]:
     """The dotted names in a pattern, which has no room for a hook."""
     values = [one.value for one in ast.walk(pattern) if isinstance(one, ast.MatchValue)]
+    values += [one.cls for one in ast.walk(pattern) if isinstance(one, ast.MatchClass)]
     return [one for one in values if isinstance(one, ast.Attribute)]
 
 

@@ -64,6 +64,9 @@ def read_module_attribute(watcher: Watcher, module: types.ModuleType, name: str)
             return
     if name == "__dict__":
         watcher.reach(namespace, module.__name__)
+    elif package in NUMERICAL:  # which holds nothing that a user would change in place
+        read = Read(name, dict.get, namespace, name, value=namespace[name])
+        watcher.note(namespace, name, lambda: read)
     else:
         watcher.note_value(namespace, name, Read(name, dict.get, namespace, name))
 
@@ -77,6 +80,13 @@ def _slot(x: object, name: str, default: object) -> object:
         return object.__getattribute__(x, name)
     except AttributeError:
         return default
+
+
+def stored_attributes(x: object) -> dict[str, Any]:
+    """Those in its slots and in its `__dict__`. None of its own code runs."""
+    classes = [vars(kind) for kind in type(x).__mro__ if "__slots__" in vars(kind)]
+    names = [n for held in classes for n in held if type(held[n]) is types.MemberDescriptorType]
+    return {**{name: _slot(x, name, ABSENT) for name in names}, **(own_dict(x) or {})}
 
 
 def _has_own_lookup(kind: type) -> bool:
@@ -121,6 +131,16 @@ def read_attribute(watcher: Watcher, entry: Outside, name: str) -> bool:
         read = Read(name, dict.get, namespace, name, origin=entry.origin)
     watcher.note_value(holder, name, read)
     return True
+
+
+def read_stored_attribute(watcher: Watcher, entry: Outside, name: str) -> None:
+    """What the object stores under `name`, even if a property of that name hides it."""
+    read_attribute(watcher, entry, name)
+    namespace = own_dict(entry.target)
+    if namespace is not None and name in namespace and not watcher.is_settled(namespace, name):
+        watcher.note_value(
+            namespace, name, Read(name, dict.get, namespace, name, origin=entry.origin)
+        )
 
 
 def write_attribute(watcher: Watcher, x: object, name: str) -> None:

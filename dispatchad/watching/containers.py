@@ -32,8 +32,12 @@ def _list_item(items: list[object], index: int, default: object) -> object:
     return list.__getitem__(items, index) if index < list.__len__(items) else default
 
 
-def _length(x: Any, *_: object) -> int:
+def _length(x: Any) -> int:
     return list.__len__(x) if isinstance(x, list) else dict.__len__(x)
+
+
+def _has_length(x: Any, length: int, _: object) -> bool:
+    return _length(x) == length
 
 
 def _has_key(x: Any, key: object, _: object) -> bool:
@@ -51,7 +55,9 @@ def _same_members(x: Any, saved: list[object], unwritten: list[bool] | None) -> 
 
 def read_length(watcher: Watcher, entry: Outside) -> None:
     if isinstance(entry.target, list | dict) and not _is_covered(watcher, entry):
-        watcher.note_value(entry.target, _LENGTH, _content(entry, _length, None))
+        watcher.note_value(
+            entry.target, _LENGTH, _content(entry, _has_length, _length(entry.target))
+        )
     else:
         read_keys(watcher, entry)
 

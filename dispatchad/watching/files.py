@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+from collections.abc import Callable
 from typing import Any
 
 from dispatchad.watching.reads import Read
@@ -21,17 +22,17 @@ _READERS = (
 )
 
 
-def _stamp(path: str, *_: object) -> object:
-    """One number that changes when the file does."""
+def _stamp(path: str) -> object:
+    """Something that changes when the file does."""
     try:
         found = os.stat(path)
     except (OSError, ValueError):
         return None
-    return hash((found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
-def _variable(name: str, *_: object) -> object:
-    return os.environ.get(name)
+def _still_gives(get: Callable[[str], object], name: str, before: object) -> bool:
+    return get(name) == before
 
 
 def read_world(
@@ -45,7 +46,9 @@ def read_world(
     name, first = str(getattr(function, "__name__", "")), os.fspath(given[0])
     mode = kwargs.get("mode", given[1] if name == "open" and len(given) > 1 else "r")
     if function is os.getenv:
-        watcher.note_value(os, first, Read(first, _variable, first, None))
+        watcher.note_value(os, first, Read(first, _still_gives, os.getenv, first, os.getenv(first)))
     elif name.startswith(_READERS) and name != "loads" and not set(str(mode)) & set("wax"):
-        read = Read(f"the file {first}", _stamp, first, None, is_content=True)
+        read = Read(
+            f"the file {first}", _still_gives, _stamp, first, _stamp(first), is_content=True
+        )
         watcher.note_value(pathlib, first, read)

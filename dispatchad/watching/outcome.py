@@ -1,6 +1,6 @@
 """What a finished recording's reads come to: assumptions, or a reason not to keep it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from dispatchad.ir import Array
 from dispatchad.ir.instruction import concrete
 from dispatchad.tracking.assumptions import Assumption, Inputs
 from dispatchad.watching.arrays import array_read_by, owner_of
+from dispatchad.watching.checks import identity_check
 from dispatchad.watching.reads import ROUTINE_ARGUMENTS, Origin, Read, Statement
 from dispatchad.watching.watcher import Watcher
 
@@ -17,22 +18,18 @@ class SameReads(Assumption):
 
     def __init__(self, reads: Sequence[Read]) -> None:
         self.reads = reads
-        self._claims = [(r.get, r.holder, r.key, r.default, r.value) for r in reads]
+        self._is_identical: Callable[[], bool] = bool  # false, until the first check
 
     def holds(self, point: Inputs, free: Inputs) -> bool:
         try:
-            for get, holder, key, default, value in self._claims:
-                if get(holder, key, default) is not value:
-                    return self._adopts_equivalents()
-        except Exception:  # a holder is gone, or is no longer of the same kind
+            if self._is_identical():
+                return True
+        except Exception:  # a name or a holder is gone
             return False
-        return True
-
-    def _adopts_equivalents(self) -> bool:
-        """Take an equal number for the recorded one, so that the next check is quick again."""
         if not all(read.holds() for read in self.reads):
             return False
-        self._claims = [(r.get, r.holder, r.key, r.default, r.now()) for r in self.reads]
+        # An equal number may have taken the recorded one's place, and the next check knows it.
+        self._is_identical = identity_check(self.reads)
         return True
 
     def broken(self) -> list[Read]:

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad import trees
 from dispatchad.ir.devices import is_device_array
 from dispatchad.packages import NUMERICAL, is_installed, is_users, package_of
 from dispatchad.tracking import Tracked
@@ -23,13 +22,14 @@ from dispatchad.tracking.rng_tracking import GENERATORS
 from dispatchad.watching import arrays, containers
 from dispatchad.watching.attributes import (
     own_dict,
-    read_attribute,
     read_class_attribute,
     read_module_attribute,
+    read_stored_attribute,
+    stored_attributes,
 )
 from dispatchad.watching.fingerprints import Itself, fingerprint
 from dispatchad.watching.functions import read_variables, variables_of
-from dispatchad.watching.reads import ABSENT, Origin, Read, has_changed
+from dispatchad.watching.reads import ABSENT, Origin, Read, has_changed, is_equivalent
 from dispatchad.watching.text import read_text
 from dispatchad.watching.watcher import INERT, Outside, Watcher, bookkeeping_of, fixed_parts
 
@@ -75,7 +75,7 @@ class Walk:
         # The names that the code met so far mentions, and those that it stores into.
         self.names: set[str] = set()
         self.stored: set[str] = set()
-        self._modules: list[types.ModuleType] = []
+        self._modules: set[types.ModuleType] = set()
         # Whether it has met something that the function has made, and so may yet change.
         self._has_met_own = False
 
@@ -96,12 +96,24 @@ class Walk:
         return True
 
     def _late(self) -> list[object]:
-        """Of a module, only what the code has named is read."""
-        named = [(m, name) for m in self._modules for name in self.names & vars(m).keys()]
-        for module, name in named:
-            read_module_attribute(self._watcher, module, name)
-        found = [vars(module)[name] for module, name in named]
+        """Of a module that a function uses, only what the code has named is read."""
+        found: list[object] = []
+        done: set[types.ModuleType] = set()
+        while self._modules - done:
+            done.add(module := (self._modules - done).pop())
+            found += self._without_modules(self._module(module, self.names & vars(module).keys()))
         return [x for x in found if type(x) not in INERT and id(x) not in self._seen]
+
+    def _module(self, module: types.ModuleType, names: Iterable[str]) -> list[object]:
+        names = sorted(filter(self.follows, names)) if _is_open(module.__name__) else []
+        for name in names:
+            read_module_attribute(self._watcher, module, name)
+        return [vars(module)[name] for name in names]
+
+    def _without_modules(self, values: list[object]) -> list[object]:
+        """Modules among `values` are set aside, to be read by name."""
+        self._modules |= {x for x in values if isinstance(x, types.ModuleType)}
+        return [x for x in values if not isinstance(x, types.ModuleType)]
 
     def _read(self, x: Any) -> Iterable[object]:
         """Note the reads of `x` itself, and give what it holds."""
@@ -116,8 +128,7 @@ class Walk:
         if issubclass(kind, type):
             return self._class(x)
         if issubclass(kind, types.ModuleType):
-            self._modules += [x] if _is_open(x.__name__) else []
-            return ()
+            return self._module(x, [name for name in vars(x) if not name.startswith("__")])
         if (parts := fixed_parts(x)) is not None:
             return [*parts, *([kind] if issubclass(kind, tuple) and is_users(x) else ())]
         self._has_met_own |= entry is None
@@ -141,7 +152,7 @@ class Walk:
         code = self.code_of(function)
         self.names |= variables_of(code).live_names
         self.stored |= variables_of(code).stored
-        return read_variables(self._watcher, function, code, self.follows)
+        return self._without_modules(read_variables(self._watcher, function, code, self.follows))
 
     def code_of(self, function: types.FunctionType) -> types.CodeType:
         return function.__code__
@@ -172,7 +183,7 @@ class Walk:
             return () if set(map(type, inside)) <= INERT else inside
         if isinstance(x, _VIEWS):
             if entry is not None:
-                _read_by(watcher, entry, _items)
+                _read_by(watcher, entry, _same_items, _items(x))
             return self._parts(entry, list(_items(x)))
         return () if entry is None else self._state(x, entry)
 
@@ -199,7 +210,7 @@ class Walk:
         is_own = is_users(x)
         if not (is_own or entry or type(x) is types.SimpleNamespace) or not _has_attributes(x):
             return ()
-        stored = trees.attributes(x) if is_own else dict(own_dict(x) or {})
+        stored = stored_attributes(x)
         # A value from an earlier recording cannot have been used, so it is about to be replaced.
         names = [
             name
@@ -209,7 +220,7 @@ class Walk:
         ]
         if entry is not None:
             for name in names:
-                read_attribute(self._watcher, entry, name)
+                read_stored_attribute(self._watcher, entry, name)
             if is_own or type(x) is types.SimpleNamespace:
                 self.read_attribute_names(entry)
         return [*[stored[name] for name in names], *([type(x)] if is_own else ())]
@@ -232,7 +243,7 @@ def _has_attributes(x: object) -> bool:
     """Whether they are its content. Those of a thread or a tape are only its workings."""
     package = package_of(x)
     is_machinery = package in _MACHINERY and not hasattr(type(x), "derivs")
-    return not (is_machinery or isinstance(x, _STREAMS) or _reader_of(x))
+    return not (is_machinery or isinstance(x, _STREAMS) or (_reader_of(x) and not is_users(x)))
 
 
 def _is_foreign_array(x: object) -> bool:
@@ -290,5 +301,9 @@ def _context_value(variable: contextvars.ContextVar[object], *_: object) -> obje
         return ABSENT
 
 
-def _items(view: Any, *_: object) -> tuple[object, ...]:
+def _same_items(view: Any, saved: object, _: object) -> bool:
+    return is_equivalent(_items(view), saved)
+
+
+def _items(view: Any) -> tuple[object, ...]:
     return tuple(view.items() if type(view) is types.MappingProxyType else view)

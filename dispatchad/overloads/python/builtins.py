@@ -18,7 +18,7 @@ from dispatchad.rewriting.hooks import (
 )
 from dispatchad.rewriting.printing import before_evaluating
 from dispatchad.rewriting.source import HOOKS, rewritten_text
-from dispatchad.rewriting.statements import delegate, in_, is_
+from dispatchad.rewriting.statements import delegate, in_, is_, note_type_test
 from dispatchad.rewriting.stores import set_attribute, store_item
 from dispatchad.rewriting.syntax import OPERATORS
 from dispatchad.tracking import Tracked, TrackedNumber, replaces
@@ -31,8 +31,15 @@ from dispatchad.watching.identity import identity_of
 @replaces(type)
 def type_(*args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and isinstance(args[0], Tracked):
+        note_type_test(args[0], np.float64)
         return args[0].__class__
     return type(*args, **kwargs)
+
+
+@replaces(isinstance)
+def isinstance_(x: object, kinds: Any, /) -> bool:
+    note_type_test(x, kinds)
+    return isinstance(x, kinds)
 
 
 @replaces(getattr)
