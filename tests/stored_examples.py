@@ -94,6 +94,15 @@ def features():
     }
 
 
+def frozen():
+    tape = ad.GradientTape(np.prod, X, frozen=True)
+    return {
+        "tape": tape,
+        "compiled": ad.compile(tape),
+        "prepared": ad.prepare(np.prod, frozen=True),
+    }
+
+
 def errors():
     made = {name: getattr(ad, name)("why") for name in ad.__all__ if name.endswith("Error")}
     try:

@@ -1,9 +1,11 @@
 import ctypes
 import subprocess
 import sys
+import threading
 
 import llvmlite.binding
 import numpy as np
+import pandas as pd
 import pytest
 import scipy
 from scipy import interpolate, stats
@@ -85,3 +87,16 @@ def test_interpolation_kind():
     x = np.arange(5.0)
     for kind, expected in [("linear", "linear"), ("previous", "previous"), ("cubic", 3)]:
         assert private_names.interpolation_kind(interpolate.interp1d(x, x, kind)) == expected
+
+
+def test_column_values():
+    frame = pd.DataFrame({"y": [1.0, 2.0], "site": pd.Categorical(["a", "b"])})
+    assert np.shares_memory(private_names.column_values(frame, 0), frame["y"].to_numpy())
+    assert list(private_names.numbers_behind(private_names.column_values(frame, 1))) == [0, 1]
+    assert np.shares_memory(private_names.numbers_behind(frame["y"].array), frame["y"].to_numpy())
+
+
+def test_thread_target():
+    thread = threading.Thread(target=int, args=("11",), kwargs={"base": 2})
+    assert private_names.thread_target(thread)() == 3
+    assert private_names.thread_target(threading.Thread()) is None

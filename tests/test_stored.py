@@ -90,6 +90,13 @@ def test_linear_maps(opened):
     assert_close(found["identity_transposed"](-X), -X)
 
 
+def test_frozen(opened):
+    found = opened("frozen", stored_examples.frozen)
+    assert_close([ad.gradient(found[name], X) for name in ("tape", "compiled")], [X[::-1]] * 2)
+    assert_close(found["prepared"].gradient(X), X[::-1])
+    assert all(b"frozen" in pickle.dumps(one) for one in found.values())
+
+
 def test_errors(opened):
     found = opened("errors", stored_examples.errors)
     assert isinstance(found.pop("NotANumberError"), FloatingPointError)

@@ -13,7 +13,7 @@ import numpy as np
 from dispatchad.cpython import copies_in_frames, is_unshared
 from dispatchad.ir import current_recording
 from dispatchad.ir.nesting import suspended
-from dispatchad.rewriting.source import rewritten_text
+from dispatchad.rewriting.rewritten_code import rewritten
 from dispatchad.tracking.exits import ACTIVE, store_refused
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import TrackedArray
@@ -45,23 +45,19 @@ def is_fresh(array: Any) -> bool:
     return recording is not None and id(array) in recording.states.of(_Fresh)
 
 
-_PROBE = """
-def helper(array):
-    return is_unshared([array], 1)
+def _probe() -> tuple[bool, bool]:
+    def helper(parameter: object) -> bool:
+        return is_unshared([parameter], 1)
 
-def probe():
-    array = empty(2)
+    array = np.empty(2)
     return is_unshared([array], 1), helper(array)
-"""
 
 
 @functools.cache
 def counts_names() -> bool:
     """Whether each name for an array in rewritten code adds to its count, a parameter included."""
-    namespace: dict[str, Any] = {"is_unshared": is_unshared, "empty": np.empty}
-    exec(rewritten_text(_PROBE, "exec"), namespace)
     with suspended():
-        is_sound: bool = namespace["probe"]() == (True, False)
+        is_sound: bool = rewritten(_probe)() == (True, False)
     if not is_sound:
         warnings.warn(
             "this Python counts references in a way that dispatchad does not know, so a tracked "

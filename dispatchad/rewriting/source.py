@@ -114,9 +114,9 @@ def _pair(live: types.CodeType, source: str, namespace: Mapping[str, Any]) -> ty
 
 
 @functools.lru_cache(maxsize=256)
-def rewritten_text(text: str, mode: str) -> types.CodeType:
-    tree = Rewriter().visit(ast.parse(text.lstrip(" \t"), "<string>", mode))
-    code = compile(ast.fix_missing_locations(tree), "<string>", mode)
+def rewritten_expression(text: str) -> types.CodeType:
+    tree = Rewriter().visit(ast.parse(text.lstrip(" \t"), "<string>", "eval"))
+    code = compile(ast.fix_missing_locations(tree), "<string>", "eval")
     return with_hooks(code, Bookkeeping(dict))
 
 

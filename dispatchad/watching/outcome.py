@@ -1,6 +1,6 @@
 """What a finished recording's reads come to: assumptions, or a reason not to keep it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -8,8 +8,7 @@ from dispatchad.ir import Array
 from dispatchad.ir.instruction import concrete
 from dispatchad.tracking.assumptions import Assumption, Inputs
 from dispatchad.watching.arrays import array_read_by, owner_of
-from dispatchad.watching.checks import identity_check
-from dispatchad.watching.reads import ROUTINE_ARGUMENTS, Origin, Read, Statement
+from dispatchad.watching.reads import ROUTINE_ARGUMENTS, Origin, Read, Statement, is_equivalent
 from dispatchad.watching.watcher import Watcher
 
 
@@ -18,18 +17,25 @@ class SameReads(Assumption):
 
     def __init__(self, reads: Sequence[Read]) -> None:
         self.reads = reads
-        self._is_identical: Callable[[], bool] = bool  # false, until the first check
+        self._claims = [(r.get, r.holder, r.key, r.default, r.value) for r in reads]
 
     def holds(self, point: Inputs, free: Inputs) -> bool:
         try:
-            if self._is_identical():
-                return True
-        except Exception:  # a name or a holder is gone
+            for get, holder, key, default, value in self._claims:
+                if get(holder, key, default) is not value:
+                    return self._adopts_equivalents()
+        except Exception:  # a holder is gone, or is no longer of the same kind
             return False
-        if not all(read.holds() for read in self.reads):
-            return False
-        # An equal number may have taken the recorded one's place, and the next check knows it.
-        self._is_identical = identity_check(self.reads)
+        return True
+
+    def _adopts_equivalents(self) -> bool:
+        """Take an equal number for the recorded one, so that the next check is quick again."""
+        claims = []
+        for read in self.reads:
+            if not is_equivalent(now := read.now(), read.value):
+                return False
+            claims.append((read.get, read.holder, read.key, read.default, now))
+        self._claims = claims
         return True
 
     def broken(self) -> list[Read]:

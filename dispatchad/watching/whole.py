@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir.devices import is_device_array
+from dispatchad.ir.devices import is_jax_array
 from dispatchad.packages import NUMERICAL, is_installed, is_users, package_of
 from dispatchad.tracking import Tracked
-from dispatchad.tracking.rng_tracking import GENERATORS
+from dispatchad.tracking.rng_tracking import GENERATORS, note_generators
 from dispatchad.watching import arrays, containers
 from dispatchad.watching.attributes import (
     own_dict,
@@ -121,7 +121,7 @@ class Walk:
         entry = watcher.outside.get(id(x))
         if kind is str:
             read_text(watcher, x)
-        if kind is str or issubclass(kind, _IGNORED) or is_device_array(x):
+        if kind is str or issubclass(kind, _IGNORED) or is_jax_array(x):
             return ()
         if kind is types.FunctionType:
             return self._function(x)
@@ -152,7 +152,9 @@ class Walk:
         code = self.code_of(function)
         self.names |= variables_of(code).live_names
         self.stored |= variables_of(code).stored
-        return self._without_modules(read_variables(self._watcher, function, code, self.follows))
+        values = read_variables(self._watcher, function, code, self.follows)
+        note_generators(values if self._matters else ())
+        return self._without_modules(values)
 
     def code_of(self, function: types.FunctionType) -> types.CodeType:
         return function.__code__

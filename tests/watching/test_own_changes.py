@@ -55,6 +55,12 @@ def test_batches_keep_coming(make, frozen):
     assert "changed what it read of" in model.reasons[0]
 
 
+def test_code_without_source_draws_afresh():
+    scope = {"rng": np.random.default_rng(0)}
+    exec("def f(x): return rng.random() * x[0]", scope)
+    assert slopes(ad.prepare(scope["f"])) == list(np.random.default_rng(0).random(7))
+
+
 def test_a_queue_is_read_at_each_call():
     waiting = queue.Queue()
     model = ad.prepare(lambda x: waiting.get() * x[0])

@@ -17,7 +17,7 @@ from dispatchad.rewriting.hooks import (
     update,
 )
 from dispatchad.rewriting.printing import before_evaluating
-from dispatchad.rewriting.source import HOOKS, rewritten_text
+from dispatchad.rewriting.source import HOOKS, rewritten_expression
 from dispatchad.rewriting.statements import delegate, in_, is_, note_type_test
 from dispatchad.rewriting.stores import set_attribute, store_item
 from dispatchad.rewriting.syntax import OPERATORS
@@ -131,7 +131,7 @@ def eval_(source: Any, /, globals: Any = None, locals: Any = None) -> Any:
         globals, locals = caller.f_globals, locals_of(caller) if locals is None else locals
     if type(source) is str:
         before_evaluating(source)
-        source = rewritten_text(uses.consumed(source), "eval")
+        source = rewritten_expression(uses.consumed(source))
     if (watcher := current_watcher()) is not None and isinstance(source, types.CodeType):
         uses.read_code(watcher, source, globals, locals)
     return eval(source, globals, locals)
