@@ -24,6 +24,11 @@ def zero_padded(x: Value, before: int, after: int) -> Value:
 def _sliding_dot(signal: Array, kernel: Array) -> Any:
     if signal.ndim == 1 == kernel.ndim:
         return np.correlate(signal, kernel.conj())
+    length, reach = signal.shape[-1], kernel.shape[-1] - 1
+    if kernel.ndim == 1 and signal.size and 2 * reach <= length:
+        # All rows as one line, of which the windows that straddle two rows are dropped.
+        line = np.correlate(signal.ravel(), kernel.conj(), "full")[reach:]
+        return line.reshape(signal.shape)[..., : length - reach].copy()
     return np.einsum("...ij,...j->...i", sliding_window_view(signal, kernel.shape[-1], -1), kernel)
 
 

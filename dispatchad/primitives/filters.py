@@ -1,8 +1,10 @@
 """Convolution over trailing axes, and the recurrence of an all-pole filter."""
 
+import string
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dispatchad.ir import Array, Value
 from dispatchad.ir.primitive import Type
@@ -25,20 +27,37 @@ def _convolved_type(a: Value, b: Value, *, rank: int, valid: bool) -> Type:
     return (*stack, *lengths), np.result_type(a.dtype, b.dtype)
 
 
-def _convolve(a: Array, b: Array, *, rank: int, valid: bool) -> Array:
+def _convolve_one(a: Array, b: Array, mode: Any) -> Any:
+    """Each entry is as accurate as its own sum, though a Fourier transform may give most."""
+    if a.ndim == 1 and min(len(a), len(b)) < 256:
+        return np.convolve(a, b, mode)
     from scipy import signal  # slow to import, and most functions never need it
 
+    # A transform would spread one NaN over the whole result.
+    is_finite = np.isfinite(a).all() and np.isfinite(b).all()
+    if not is_finite or signal.choose_conv_method(a, b, mode) == "direct":
+        return signal.convolve(a, b, mode, "direct")
+    y = signal.fftconvolve(a, b, mode)
+    # Its rounding errors are in proportion to the largest entry, and would swamp these.
+    faint = ~(np.abs(y) >= np.finfo(y.dtype).eps ** 0.4 * np.abs(y).max())
+    if mode == "full":
+        a, b = (a, b) if a.size >= b.size else (b, a)
+        a = np.pad(a, [(k - 1, k - 1) for k in b.shape])
+    windows, weights = sliding_window_view(a, b.shape), np.flip(b).copy()
+    if np.count_nonzero(faint) * (5000 + b.size) > y.size * b.size:  # too many to visit one by one
+        axes = string.ascii_lowercase[: b.ndim]
+        return np.einsum(f"...{axes},{axes}", windows, weights)
+    for place in zip(*np.nonzero(faint), strict=True):
+        y[place] = np.sum(windows[place] * weights)
+    return y
+
+
+def _convolve(a: Array, b: Array, *, rank: int, valid: bool) -> Array:
     result = np.empty(*_convolved_type(a, b, rank=rank, valid=valid))
     stack = leading(result.shape, rank)
-    # A Fourier transform would spread one NaN over the whole result.
-    method = "auto" if np.isfinite(a).all() and np.isfinite(b).all() else "direct"
-    is_short = rank == 1 and min(a.shape[-1], b.shape[-1]) < 256
     a, b = (np.broadcast_to(x, stack + x.shape[-rank:]) for x in (a, b))
-    mode: Any = "valid" if valid else "full"
     for i in np.ndindex(stack):
-        result[i] = (
-            np.convolve(a[i], b[i], mode) if is_short else signal.convolve(a[i], b[i], mode, method)
-        )
+        result[i] = _convolve_one(a[i], b[i], "valid" if valid else "full")
     return result
 
 

@@ -13,11 +13,10 @@ from dispatchad.overloads.numpy.support import (
     demand,
     gather,
     through,
+    times,
 )
-from dispatchad.primitives.arithmetic import scale
 from dispatchad.private_names import NO_VALUE
 from dispatchad.tracking import overload, plain
-from dispatchad.tracking.elementwise import apply
 
 through("gradient unwrap logspace")
 
@@ -66,11 +65,14 @@ def geomspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Any:
     start, stop = np.broadcast_arrays(as_inexact(start), as_inexact(stop))
+    start = start.astype(np.result_type(start, stop, dtype or float))
     demand((start != 0) & (stop != 0), ValueError("Geometric sequence cannot include zero"))
-    fractions = np.linspace(0, 1, plain(num), endpoint).reshape((-1,) + (1,) * start.ndim)
-    points = start * np.exp(fractions * np.log(stop / start))
-    if endpoint and len(points) > 1:
-        points = np.concatenate([points[:-1], stop[None]])
+    sign = np.sign(start)
+    start, stop = start / sign, stop / sign
+    points = 10.0 ** linspace(np.log10(start), np.log10(stop), num, endpoint)
+    last = [stop[None]] if endpoint and len(points) > 1 else []
+    if len(points):  # the ends are exact
+        points = np.concatenate([start[None], points[1 : len(points) - len(last)], *last]) * sign
     return np.moveaxis(points, 0, axis).astype(dtype or points.dtype, copy=False)
 
 
@@ -127,6 +129,15 @@ def _one_period(xp: Any, fp: Any, period: Any) -> tuple[Any, Any]:
     )
 
 
+def _beside_infinity(x: Any, xp: Any, fp: Any, knot: Any, slope: Any, y: Any) -> Any:
+    """Where a segment is undefined from its left end, it is followed from its right one."""
+    following = np.minimum(knot + 1, len(xp) - 1)
+    start, low, high = gather(xp, knot), gather(fp, knot), gather(fp, following)
+    backwards = high + slope * (x - gather(xp, following))
+    backwards = np.where(np.isnan(backwards) & (low == high), low, backwards)
+    return np.where((x != start) & (np.isnan(y) | np.isinf(start)), backwards, y)
+
+
 @overload(np.interp)
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
@@ -142,7 +153,9 @@ def interp(
     if len(xp) > 1:
         with np.errstate(all="ignore"):  # repeated knots make segments that no point lies in
             slope = gather(diff(fp) / diff(xp), np.minimum(knot, len(xp) - 2))
-            y = y + apply(scale, slope, x - gather(xp, knot))
+            y = y + times(slope, x - gather(xp, knot))
+            if np.any(np.isinf(xp) | np.isinf(fp)):
+                y = _beside_infinity(x, xp, fp, knot, slope, y)
         y = np.where(np.isnan(x), x, y)  # which a level segment would have hidden
     y = np.where(x < xp[0], fp[0] if left is None else left, y)
     return np.where(x > xp[-1], fp[-1] if right is None else right, y)[()]

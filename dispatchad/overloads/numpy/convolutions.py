@@ -8,10 +8,12 @@ from dispatchad.ir import Value
 from dispatchad.overloads.numpy.support import (
     as_array,
     inexact,
+    taken_along,
 )
 from dispatchad.primitives.arithmetic import conj
 from dispatchad.primitives.correlation import sliding_dot, zero_padded
 from dispatchad.primitives.filters import convolution
+from dispatchad.primitives.indexing import part_along
 from dispatchad.primitives.reductions import flip
 from dispatchad.tracking import (
     overload,
@@ -31,9 +33,15 @@ def _vectors(a: Any, v: Any) -> list[Value]:
 def _slide(signal: Value, kernel: Value, mode: Any) -> Value:
     reach = kernel.shape[0] - 1
     paddings = {"valid": (0, 0), "same": (reach - reach // 2, reach // 2), "full": (reach, reach)}
+    mode = dict(enumerate(paddings)).get(mode, mode)  # NumPy also numbers them
     if mode not in paddings:
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
-    return sliding_dot(zero_padded(signal, *paddings[mode]), kernel)
+    before, after = paddings[mode]
+    if before and kernel.dtype.kind in "fc" and not np.all(np.isfinite(wrap(kernel))):
+        # Padding times such a weight would give NaN where NumPy has no term at all.
+        full = convolution(signal, flip(kernel), rank=1, valid=False)
+        return part_along(full, -1, range(reach - before, signal.shape[0] + after))
+    return sliding_dot(zero_padded(signal, before, after), kernel)
 
 
 @overload(np.convolve)
@@ -58,9 +66,11 @@ def convolved(a: Any, b: Any, rank: int = 1, valid: bool = False) -> Any:
 def bordered(x: Any, widths: Any, mode: Any, fill: Any = 0) -> Any:
     """As `np.pad`, for the modes that repeat entries or a constant."""
     for axis, width in enumerate(widths):
+        if not any(width):
+            continue
         if mode == "constant":
             blank = [np.zeros((*x.shape[:axis], n, *x.shape[axis + 1 :]), x.dtype) for n in width]
             x = np.concatenate([blank[0] + fill, x, blank[1] + fill], axis)
         else:
-            x = x[(*[slice(None)] * axis, np.pad(np.arange(x.shape[axis]), width, mode))]
+            x = taken_along(x, axis, np.pad(np.arange(x.shape[axis]), width, mode))
     return x

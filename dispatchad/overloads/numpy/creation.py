@@ -193,7 +193,7 @@ def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
 
 
 @replaces(np.fromiter)
-def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+def fromiter(iter: Any, dtype: Any, count: int = -1, *, like: Any = None) -> Any:
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
     if status(items) is PLAIN or len(items) < count:
         return _fresh(np.fromiter, items, dtype, count)

@@ -140,18 +140,18 @@ def einsum(*arguments: Any, out: Any = None, dtype: Any = None, **options: Any) 
     subscripts, arrays = _split_arguments(arguments)
     if len(arrays) > 1 and status((arrays, out)) <= CONSTANT:
         return call_on_plain(np.einsum, arguments, {"out": out, "dtype": dtype, **options})
-    arrays = [as_array(a) for a in arrays]
+    arrays, casting = [as_array(a) for a in arrays], options.get("casting", "same_kind")
     _validate(subscripts, arrays)
     inputs, output = _labels(subscripts, [a.ndim for a in arrays])
     views = [_diagonals(a, labels) for a, labels in zip(arrays, inputs, strict=True)]
     if len(views) == 1 and len(views[0][1]) == len(output) > 0 and dtype is None:
         view, labels = views[0]
-        return deliver(np.transpose(view, [labels.index(label) for label in output]), out)
+        return deliver(np.transpose(view, [labels.index(label) for label in output]), out, casting)
     common = np.result_type(*(a.dtype for a in arrays)) if dtype is None else np.dtype(dtype)
     terms = [_Term(cast(strong_operand(view), common), labels) for view, labels in views]
     lengths = _lengths(terms)
     result = _contract_all([_unbroadcast(term, lengths) for term in terms], output, lengths)
-    return deliver(wrap(_grouped(result, list(output), lengths)), out)
+    return deliver(wrap(_grouped(result, list(output), lengths)), out, casting)
 
 
 @overload(np.einsum_path)

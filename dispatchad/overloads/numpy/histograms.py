@@ -38,13 +38,13 @@ def bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) ->
         bins = len(np.histogram_bin_edges(numbers[0], bins, *numbers[1:])) - 1
     if as_array(bins).ndim:
         edges = as_array(bins)
-        demand(edges[1:] >= edges[:-1], ValueError("`bins` must increase monotonically"))
+        demand(~(edges[1:] < edges[:-1]), ValueError("`bins` must increase monotonically"))
         return edges
     if range is None:
         range = (np.min(a), np.max(a)) if a.size else (0, 1)
     low, high = map(as_operand, range)
     demand(np.isfinite(high - low) & (low <= high), ValueError("the range is not finite or empty"))
-    margin = 0.5 * (low == high)
+    margin = np.multiply(low == high, 0.5, dtype=np.result_type(low, high, a.dtype))
     return np.linspace(low - margin, high + margin, plain(bins) + 1)
 
 

@@ -39,7 +39,7 @@ def concatenate(
     if not pieces[0].shape:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     axis = normalize_axis_index(axis, pieces[0].ndim) - pieces[0].ndim
-    return deliver(wrap(indexing.concatenate(pieces, axis)), out)
+    return deliver(wrap(indexing.concatenate(pieces, axis)), out, casting)
 
 
 @overload(np.stack)
@@ -50,7 +50,9 @@ def stack(
     if len({piece.shape for piece in pieces}) > 1:
         raise ValueError("all input arrays must have the same shape")
     ndim = pieces[0].ndim + 1
-    return deliver(wrap(indexing.stack(pieces, normalize_axis_index(axis, ndim) - ndim)), out)
+    return deliver(
+        wrap(indexing.stack(pieces, normalize_axis_index(axis, ndim) - ndim)), out, casting
+    )
 
 
 @overload(np.roll)

@@ -38,8 +38,8 @@ def _moment(function: Any, /, a: Any, *args: Any, where: Any = True, **kwargs: A
 
 
 overload(np.nanmean)(functools.partial(_moment, reductions.mean))
-overload(np.nanvar)(functools.partial(_moment, reductions.var))
-overload(np.nanstd)(functools.partial(_moment, reductions.std))
+overload(np.nanvar)(functools.partial(_moment, functools.partial(reductions.var, _too_few=np.nan)))
+overload(np.nanstd)(functools.partial(_moment, functools.partial(reductions.std, _too_few=np.nan)))
 
 
 def _extreme(
@@ -52,6 +52,7 @@ def _extreme(
     initial: Any = NO_VALUE,
     where: Any = True,
 ) -> Any:
+    initial = initial if given(initial) is None else _filled(initial, loser)
     best = function(_filled(a, loser), axis, None, keepdims, initial, where)
     if given(initial) is None and best.dtype.kind == "f":
         best = np.where(np.any(_present(a, True), axis, keepdims=keepdims), best, np.nan)[()]

@@ -152,13 +152,12 @@ def cross(
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     if a.shape[-1] == b.shape[-1] == 2:
         return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
-    a, b = (x if x.shape[-1] == 3 else _in_space(x) for x in (a, b))
-    (a0, a1, a2), (b0, b1, b2) = ([x[..., i] for i in range(3)] for x in (a, b))
-    return np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], axisc)
 
+    def term(i: int, j: int) -> Any:
+        """A vector in the plane has no third part, not even a zero to meet an infinity."""
+        return a[..., i] * b[..., j] if i < a.shape[-1] and j < b.shape[-1] else 0
 
-def _in_space(planar: Any) -> Any:
-    return np.concatenate([planar, np.zeros((*planar.shape[:-1], 1), planar.dtype)], -1)
+    return np.stack([term(i, j) - term(j, i) for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
 
 
 @overload(np.linalg.cross)

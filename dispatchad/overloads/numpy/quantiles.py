@@ -40,6 +40,12 @@ _RANKS: dict[str, Any] = {
 }
 
 
+# These pick one of the values, and never compute with its neighbours.
+_PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
+# A median is the mean of the middle values, which no method of NumPy's is beside an infinity.
+_MEDIAN = "the median"
+
+
 def _rank(method: str, n: Any, q: Any) -> Any:
     if method in _PLOTTING_POSITIONS:
         alpha, beta = _PLOTTING_POSITIONS[method]
@@ -49,23 +55,41 @@ def _rank(method: str, n: Any, q: Any) -> Any:
     return _RANKS[method](n, q)
 
 
-def _at_rank(ranked: Any, rank: Any, count: Any) -> Any:
-    """Interpolate among the first `count` values of each sorted row."""
+def _interpolated(ranked: Any, rank: Any, count: Any, method: str) -> Any:
+    """Among the first `count` values of each sorted row. Infinities spoil what they do in NumPy."""
     last = np.maximum(count - 1, 0)
+    is_end = (rank < 0) | (rank >= last)
     rank = np.where(rank < 0, 0, np.where(rank > last, last, rank))
-    below = np.clip(np.floor(rank).astype(np.intp), 0, np.maximum(last - 1, 0))
+    if method in _PICKING:
+        return gather_in_rows(ranked, rank.astype(np.intp))
+    below = np.floor(rank)
+    if method == "averaged_inverted_cdf":  # which reaches a whole rank from below
+        below = np.ceil(rank) - 1
+        is_end = below < 0
+    below = np.clip(below.astype(np.intp), 0, np.maximum(last - 1, 0))
     low, high = (gather_in_rows(ranked, k) for k in (below, np.minimum(below + 1, last)))
     share = (rank - below).astype(ranked.dtype)
     with np.errstate(invalid="ignore"):
-        # An infinite neighbour with no share must not count.
-        gap = np.where(np.isfinite(high - low) | (share % 1 != 0), high - low, 0)
-        return np.where(share <= 0.5, low + gap * share, high - gap * (1 - share))
+        # The neighbour of an end gives the slope in the rank, but has no part in the value.
+        end, gap = np.where(share < 0.5, low, high), high - low
+        gap = np.where(is_end & ~np.isfinite(gap), end - end, gap)
+        return np.where(share < 0.5, low + gap * share, high - gap * (1 - share))
+
+
+def _middle(ranked: Any, count: Any) -> Any:
+    places = np.maximum(np.atleast_1d(count) - 1, 0) // 2, np.atleast_1d(count) // 2
+    low, high = (gather_in_rows(ranked, k) for k in places)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(count % 2 == 1, low, (low + high) / 2)
 
 
 def _weighted(rows: Any, weights: Any, q: Any) -> Any:
     demand(weights >= 0, ValueError("Weights must be non-negative."))
     order = argsort(rows)
     shares = np.cumsum(gather_in_rows(np.where(np.isnan(rows), 0, weights), order), -1)
+    total = shares[..., -1]
+    is_valid = (np.isfinite(total) & (total > 0)) | np.all(np.isnan(rows), -1)
+    demand(is_valid, ValueError("Weights included NaN, inf or were all zero."))
     shares = (shares / shares[..., -1:])[..., None, :]
     rank = np.sum((shares < q[:, None]) | (shares == 0), -1)
     return gather_in_rows(rows, gather_in_rows(order, np.minimum(rank, rows.shape[-1] - 1)))
@@ -85,6 +109,8 @@ def _quantile(
     weights: Any = None,
     interpolation: str | None = None,
 ) -> Any:
+    if method == "linear" and whole == 1 and as_array(q).dtype.kind in "biu":
+        method = "lower"  # NumPy then takes the ends as they are
     a, q, method = as_inexact(a), as_array(q) / whole, interpolation or method
     demand((q >= 0) & (q <= 1), ValueError(f"Quantiles must be in the range [0, {whole}]"))
     axes = negative_axes(axis, a.ndim)
@@ -93,7 +119,11 @@ def _quantile(
         rows = np.full((*rows.shape[:-1], 1), np.nan, a.dtype)
     if weights is None:
         count = np.sum(~np.isnan(rows), -1, keepdims=True) if skip_nan else rows.shape[-1]
-        found = _at_rank(sort(rows), _rank(method, count, q.ravel()), count)
+        if method is _MEDIAN:
+            found = _middle(sort(rows), count)
+        else:
+            n = count.astype(q.dtype) if skip_nan else count
+            found = _interpolated(sort(rows), _rank(method, n, q.ravel()), count, method)
     elif method == "inverted_cdf":
         weights = merged_last(strong_operand(weights_like(a, weights, axis)), axes)
         found = _weighted(rows, wrap(weights), q.ravel())
@@ -114,7 +144,7 @@ def _median(
     overwrite_input: bool = False,
     keepdims: Any = False,
 ) -> Any:
-    return _quantile(1, skip_nan, a, 0.5, axis, out, keepdims=keepdims)
+    return _quantile(1, skip_nan, a, 0.5, axis, out, method=_MEDIAN, keepdims=keepdims)
 
 
 overload(np.quantile)(functools.partial(_quantile, 1, False))

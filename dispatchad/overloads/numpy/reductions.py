@@ -242,9 +242,13 @@ def var(
     out: Any = None,
     ddof: Any = 0,
     keepdims: Any = False,
+    *,
+    _too_few: float = 0,  # the divisor where no degree of freedom is left
     **options: Any,
 ) -> Any:
     where, centre = options.pop("where", True), given(options.pop("mean", None))
+    if given(options.get("correction")) is not None and ddof != 0:
+        raise ValueError("ddof and correction can't be provided simultaneously.")
     ddof = given(options.pop("correction", ddof), ddof)
     if options:
         raise TypeError(f"unexpected keyword argument {next(iter(options))!r}")
@@ -252,11 +256,17 @@ def var(
     centre = mean(a, axis, dtype, keepdims=True, where=where) if centre is None else centre
     total = sum_(squared_magnitude(a - centre), axis, dtype, keepdims=keepdims, where=where)
     freedom = _count(a.shape, axis, keepdims, where, total.dtype) - ddof
-    return deliver(total / (freedom * (freedom > 0)), out)
+    if type(freedom) in (int, float):
+        variance = total / (freedom if freedom > 0 else _too_few)
+    else:
+        variance = total / np.where(freedom > 0, freedom, _too_few)
+    return deliver(variance if variance.dtype == total.dtype else variance.astype(total.dtype), out)
 
 
 @overload(np.std)
 def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    return deliver(np.sqrt(var(a, axis, dtype, None, *args, **kwargs)), out)
+    variance = var(a, axis, dtype, None, *args, **kwargs)
+    root = np.sqrt(variance)
+    return deliver(root if root.dtype == variance.dtype else root.astype(variance.dtype), out)

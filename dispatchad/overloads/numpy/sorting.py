@@ -82,9 +82,9 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
 @overload(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     bins, side = as_array(bins), "left" if right else "right"
-    if np.all(bins[1:] >= bins[:-1]):
+    if not np.any(bins[1:] < bins[:-1]):
         return searchsorted(bins, x, side)
-    if np.all(bins[1:] <= bins[:-1]):
+    if not np.any(bins[1:] > bins[:-1]):
         return len(bins) - searchsorted(bins[::-1], x, side)
     raise ValueError("bins must be monotonically increasing or decreasing")
 

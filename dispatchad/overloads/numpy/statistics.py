@@ -70,12 +70,12 @@ def cov(
         weighted, freedom = centred, data.shape[1] - ddof
     else:
         counts, trust = (1.0 if w is None else as_array(w) for w in (fweights, aweights))
-        demand((counts >= 0) & (trust >= 0), ValueError("weights cannot be negative"))
+        demand(np.logical_not((counts < 0) | (trust < 0)), ValueError("weights cannot be negative"))
         weights = counts * trust
         centred = data - average(data, 1, weights, keepdims=True)
         weighted = centred * weights
         freedom = np.sum(weights) - ddof * np.sum(weights * trust) / np.sum(weights)
-    return np.squeeze(centred @ weighted.T.conj() / (freedom * (freedom > 0)))
+    return np.squeeze(centred @ weighted.T.conj() / abs(freedom * (freedom > 0)))
 
 
 @overload(np.corrcoef)

@@ -9,11 +9,12 @@ import numpy as np
 
 from dispatchad.ir import Value
 from dispatchad.primitives import indexing
-from dispatchad.primitives.arithmetic import cast, stop_gradient, with_slope_of
+from dispatchad.primitives.arithmetic import cast, scale, stop_gradient, with_slope_of
 from dispatchad.private_names import python_implementation
 from dispatchad.tracking import Tracked, as_tracked_array, operand, overload, strong_operand, wrap
 from dispatchad.tracking.calls import RECORD_THROUGH
 from dispatchad.tracking.conditions import insist
+from dispatchad.tracking.elementwise import apply
 from dispatchad.tracking.exits import PLAIN, status
 from dispatchad.tracking.subscripts import in_range
 
@@ -58,6 +59,28 @@ def without_slope(x: Any) -> Any:
 def with_value(value: Any, formula: Any) -> Any:
     """`value`, with the derivatives of an equal formula."""
     return wrap(with_slope_of(strong_operand(value), strong_operand(formula)))
+
+
+def times(a: Any, b: Any) -> Any:
+    """A product in which a factor of zero hides inf and NaN."""
+    return apply(scale, a, b)
+
+
+def unit_of(x: Any, axis: Any = None) -> Any:
+    """What to divide `x` by so that its squares stay in range. It is constant, and never zero."""
+    size = np.max(np.abs(without_slope(x)), axis, keepdims=axis is not None, initial=0)
+    return np.where((size > 0) & (size < np.inf), size, 1)[()]
+
+
+def norm_in_range(norm: Callable[[Any], Any], x: Any) -> Any:
+    """A Euclidean `norm` of `x`, which is scaled first if its squares overflow or underflow."""
+    with np.errstate(over="ignore", under="ignore"):
+        found = norm(x)
+    limits = np.finfo(found.dtype)
+    if (found > np.sqrt(limits.tiny) / limits.eps) & (found < np.inf):
+        return found
+    unit = unit_of(x)
+    return found if unit == 1 else norm(x / unit) * unit
 
 
 def horner(highest_first: Any, x: Any) -> Any:

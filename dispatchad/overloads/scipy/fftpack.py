@@ -31,7 +31,10 @@ def _real_many(
     overwrite_x: bool = False,
 ) -> Any:
     # These inverses are not scaled unless asked.
-    return real_many(name, x, type, shape, axes, norm or ("forward" if name[0] == "i" else None))
+    swapped = {None: "forward", "backward": "forward", "forward": "backward"}
+    return real_many(
+        name, x, type, shape, axes, swapped.get(norm, norm) if name[0] == "i" else norm
+    )
 
 
 def _real_one(

@@ -7,14 +7,18 @@ import numpy as np
 
 from dispatchad.overloads.numpy.creation import array
 from dispatchad.overloads.numpy.support import demand
+from dispatchad.primitives.sparse import Pattern, sparse_solve
 from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import BOUND_METHODS
 from dispatchad.rewriting.hooks import item
-from dispatchad.tracking import plain
+from dispatchad.tracking import as_tracked_array, plain, strong_operand, wrap
 from dispatchad.tracking.calls import call_on_plain
 from dispatchad.tracking.exits import CONSTANT, no_rule, status
+from dispatchad.tracking.values import common_dtype
 
 _EVALUATING = ("__call__", "integrate", "ev")
+# A spline through more points is found from a sparse system, so that its memory stays linear.
+MOST_DENSE = 200
 
 
 class StandIn:
@@ -55,14 +59,34 @@ def floats(x: Any) -> Any:
     return x if x.dtype in (float, complex) else array(x, np.result_type(x.dtype, float))
 
 
-def knots_and_values(x: Any, y: Any, axis: int) -> tuple[Any, Any]:
+def along_first(y: Any, axis: int) -> Any:
+    y = floats(y)
+    return np.moveaxis(y, axis % max(y.ndim, 1), 0)
+
+
+def knots_and_values(x: Any, y: Any, axis: int, finite: bool = True) -> tuple[Any, Any]:
     """Checked, and with the values along the first axis."""
-    x, y = floats(x), np.moveaxis(floats(y), axis, 0)
+    x, y = floats(x), along_first(y, axis)
     if x.ndim != 1 or len(x) < 2 or len(x) != len(y):
         raise ValueError("`x` must be 1-dimensional, with as many elements as `y` and at least 2.")
     demand(x[1:] > x[:-1], ValueError("`x` must be strictly increasing sequence."))
-    demand(np.isfinite(y), ValueError("`y` must contain only finite values."))
+    if finite:
+        demand(np.isfinite(x), ValueError("`x` must contain only finite values."))
+        demand(np.isfinite(y), ValueError("`y` must contain only finite values."))
     return x, y
+
+
+def solved(entries: Any, rows: Any, columns: Any, totals: Any) -> Any:
+    """The solution of a sparse system, whose entries add up where they share a place."""
+    count = len(totals)
+    right = totals.reshape(count, -1)
+    if count <= MOST_DENSE:
+        matrix = as_tracked_array(np.zeros((count, count), entries.dtype))
+        np.add.at(matrix, (rows, columns), entries)
+        return np.linalg.solve(matrix, right).reshape(totals.shape)
+    operands = common_dtype([strong_operand(entries), strong_operand(right)])
+    pattern = Pattern.of(rows, columns, (count, count))
+    return wrap(sparse_solve(*operands, pattern=pattern, transposed=False)).reshape(totals.shape)
 
 
 def interval(knots: Any, x: Any, side: Any = "right") -> Any:
@@ -84,6 +108,11 @@ def in_place_of_axis(y: Any, shape: tuple[int, ...], axis: int) -> Any:
     """Values along the first axis, laid out as `shape` where `axis` was."""
     y = np.moveaxis(y, 0, plain(axis))
     return y.reshape((*y.shape[:axis], *shape, *y.shape[axis + 1 :]))
+
+
+def nan_at_nan(y: Any, x: Any) -> Any:
+    """For values that do not depend on the points `x` by any arithmetic."""
+    return np.where(per_point(np.isnan(x), y.ndim), np.nan, y)
 
 
 def outside_is_nan(y: Any, x: Any, low: Any, high: Any) -> Any:

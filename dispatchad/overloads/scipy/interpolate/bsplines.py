@@ -7,17 +7,20 @@ from scipy import interpolate
 
 from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.scipy.interpolate.base import (
+    MOST_DENSE,
     StandIn,
     at,
     floats,
     in_place_of_axis,
     interval,
     knots_and_values,
+    nan_at_nan,
     outside_is_nan,
     per_point,
+    solved,
     stands_in_for,
 )
-from dispatchad.tracking import overload
+from dispatchad.tracking import overload, plain
 from dispatchad.tracking.exits import no_rule
 
 
@@ -46,7 +49,10 @@ class Spline(StandIn):
                 slope = (values[j] - values[j - 1]) / (knots[j + 1 + k - step] - knots[j])
                 blend = values[j - 1] + slope * (place - knots[j])
                 values[j] = (k + 1 - step) * slope if step <= nu else blend
-        y = values[k] if nu <= k else np.zeros(values[k].shape)
+        y = values[k] if nu <= k else np.zeros(values[k].shape, self.c.dtype)
+        # Where the last knot is repeated too often, SciPy's last interval is empty and gives 0.
+        y = np.where(knots[k] == knots[k + 1], 0, y) if k else y
+        y = y if nu < k else nan_at_nan(y, points)
         y = y if extrapolate else outside_is_nan(y, points, low, high)
         return in_place_of_axis(y, x.shape, self.axis)
 
@@ -62,7 +68,11 @@ class Spline(StandIn):
 
 @overload(interpolate.BSpline)
 def bspline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> Spline:
-    return Spline(floats(t), np.moveaxis(floats(c), axis, 0), int(k), extrapolate, axis)
+    t = floats(t)
+    demand(np.isfinite(t), ValueError("Knots should not have nans or infs."))
+    demand(t[1:] >= t[:-1], ValueError("Knots must be in a non-decreasing order."))
+    demand(t[k] < t[-k - 1], ValueError("Need at least two internal knots."))
+    return Spline(t, np.moveaxis(floats(c), axis, 0), int(k), extrapolate, axis)
 
 
 stands_in_for(interpolate.BSpline, lambda s: Spline(s.t, s.c, s.k, s.extrapolate, s.axis))
@@ -84,6 +94,19 @@ def _default_knots(x: Any, k: int) -> Any:
     return np.concatenate([x[[0] * (k + 1)], sites[unused:-unused], x[[-1] * (k + 1)]])
 
 
+def _collocated(t: Any, k: int, x: Any, y: Any) -> Any:
+    """The coefficients of the spline through the points."""
+    if len(x) <= MOST_DENSE:
+        basis = Spline(t, np.eye(len(x)), k)(x)
+        return np.linalg.solve(basis, y.reshape(len(x), -1)).reshape(y.shape)
+    # Of any k + 1 neighbouring basis functions, one spline holds each that a point can meet.
+    places = np.arange(len(x))[:, None]
+    sums = Spline(t, 1.0 * (places % (k + 1) == np.arange(k + 1)), k)(x)
+    first = plain(interval(t[k : len(t) - k], x))[:, None]
+    columns = first + (np.arange(k + 1) - first) % (k + 1)
+    return solved(sums.reshape(-1), np.repeat(places, k + 1), columns.ravel(), y)
+
+
 @overload(interpolate.make_interp_spline)
 def make_interp_spline(
     x: Any,
@@ -96,14 +119,13 @@ def make_interp_spline(
 ) -> Spline:
     if bc_type not in (None, "not-a-knot"):
         raise no_rule("make_interp_spline with `bc_type` (CubicSpline takes it)")
-    x, y = knots_and_values(x, y, axis)
+    x, y = knots_and_values(x, y, axis, check_finite)
     passes_through_coefficients = t is None and k <= 1
     t = _default_knots(x, k) if t is None else floats(t)
     if len(t) != len(x) + k + 1:
         raise ValueError(f"Got {len(t)} knots for {len(x)} points and degree {k}.")
     if not passes_through_coefficients:
-        basis = Spline(t, np.eye(len(x)), k)(x)
-        y = np.linalg.solve(basis, y.reshape(len(x), -1)).reshape(y.shape)
+        y = _collocated(t, k, x, y)
     return Spline(t, y, k, True, axis)
 
 
@@ -157,7 +179,7 @@ def univariate_spline(
     check_finite: bool = False,
 ) -> _Fitted:
     require_interpolation("UnivariateSpline", s, bbox)
-    return _Fitted(make_interp_spline(x, y, int(k)), ext)
+    return _Fitted(make_interp_spline(x, y, int(k), check_finite=check_finite), ext)
 
 
 @overload(interpolate.InterpolatedUnivariateSpline)
@@ -170,7 +192,7 @@ def interpolated_spline(
     ext: Any = 0,
     check_finite: bool = False,
 ) -> _Fitted:
-    return univariate_spline(x, y, w, bbox, k, 0, ext)
+    return univariate_spline(x, y, w, bbox, k, 0, ext, check_finite)
 
 
 @overload(interpolate.splrep)
@@ -178,5 +200,5 @@ def splrep(
     x: Any, y: Any, w: Any = None, xb: Any = None, xe: Any = None, k: int = 3, *, s: Any = None
 ) -> tuple[Any, Any, int]:
     require_interpolation("splrep", 0 if s is None and w is None else s, (xb, xe))
-    spline = make_interp_spline(x, y, int(k))
+    spline = make_interp_spline(x, y, int(k), check_finite=False)
     return spline.t, np.concatenate([spline.c, np.zeros(spline.k + 1)]), spline.k

@@ -10,13 +10,16 @@ from dispatchad.overloads.numpy.creation import array
 from dispatchad.overloads.numpy.support import demand, horner
 from dispatchad.overloads.scipy.interpolate.base import (
     StandIn,
+    along_first,
     at,
     floats,
     in_place_of_axis,
     interval,
     knots_and_values,
+    nan_at_nan,
     outside_is_nan,
     per_point,
+    solved,
     stands_in_for,
 )
 from dispatchad.tracking import as_tracked_array, overload
@@ -42,6 +45,7 @@ class Piecewise(StandIn):
             raise ValueError("Order of derivative cannot be negative")
         i, c = interval(self.x, points), self.derivative(nu).c
         y = horner(at(c, (slice(None), i)), per_point(points - at(self.x, i), c.ndim - 1))
+        y = y if len(c) > 1 else nan_at_nan(y, points)
         y = y if extrapolate else outside_is_nan(y, points, low, high)
         return in_place_of_axis(y, x.shape, self.axis)
 
@@ -50,7 +54,7 @@ class Piecewise(StandIn):
             return self.antiderivative(-nu)
         c, degree = self.c, len(self.c) - 1
         factors = np.array([math.perm(power, nu) for power in range(degree, nu - 1, -1)], float)
-        c = c[:-nu] * per_point(factors, c.ndim) if nu <= degree else np.zeros(c[:1].shape)
+        c = c[:-nu] * per_point(factors, c.ndim) if nu <= degree else np.zeros(c[:1].shape, c.dtype)
         return Piecewise(c, self.x, self.extrapolate, self.axis)
 
     def antiderivative(self, nu: int = 1) -> "Piecewise":
@@ -79,6 +83,7 @@ def ppoly(c: Any, x: Any, extrapolate: Any = None, axis: int = 0) -> Piecewise:
     c, x = floats(c), floats(x)
     if x[-1] < x[0]:
         raise no_rule("PPoly with descending breakpoints")
+    demand(x[1:] >= x[:-1], ValueError("`x` must be strictly increasing or decreasing."))
     return Piecewise(np.moveaxis(c, (axis, axis + 1), (0, 1)), x, extrapolate, axis)
 
 
@@ -105,7 +110,8 @@ def _hermite(x: Any, y: Any, slopes: Any, extrapolate: Any, axis: int, kind: Any
 @overload(interpolate.CubicHermiteSpline)
 def hermite_spline(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
     x, y = knots_and_values(x, y, axis)
-    slopes = np.moveaxis(floats(dydx), axis, 0)
+    slopes = along_first(dydx, axis)
+    demand(np.isfinite(slopes), ValueError("`dydx` must contain only finite values."))
     return _hermite(x, y, slopes, extrapolate, axis, interpolate.CubicHermiteSpline)
 
 
@@ -131,27 +137,31 @@ def _spline_slopes(x: Any, y: Any, bc_type: Any) -> Any:
     """The slopes at the knots that make the second derivative continuous."""
     (widths, secants), h, count = _secants(x, y), x[1:] - x[:-1], len(x)
     i = np.arange(1, count - 1)
-    matrix: Any = as_tracked_array(np.zeros((count, count)))
     totals: Any = as_tracked_array(np.zeros(y.shape, y.dtype))
-    matrix[i, i - 1], matrix[i, i], matrix[i, i + 1] = h[1:], 2 * (h[1:] + h[:-1]), h[:-1]
     totals[1:-1] = 3 * (widths[1:] * secants[:-1] + widths[:-1] * secants[1:])
     ends = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
     names = [end for end in ends if isinstance(end, str)]
     if names == ["periodic"] * 2:
         is_closed = abs(y[0] - y[-1]) <= 1e-15 * (1 + abs(y[-1]))
         demand(is_closed, ValueError("The first and last `y` point must be identical."))
-        for column, weight in [(-2, h[0]), (0, 2 * (h[0] + h[-1])), (1, h[-1])]:
-            matrix[0, column] += weight
+        first, last = [(-2, h[0]), (0, 2 * (h[0] + h[-1])), (1, h[-1])], [(0, 1), (-1, -1)]
         totals[0] = 3 * (h[0] * secants[-1] + h[-1] * secants[0])
-        matrix[-1, 0], matrix[-1, -1] = 1, -1
     elif names == ["not-a-knot"] * 2 and count == 3:  # one parabola
-        matrix[0, :2] = matrix[-1, 1:] = 1
+        first, last = [(0, 1), (1, 1)], [(1, 1), (2, 1)]
         totals[0], totals[-1] = 2 * secants[0], 2 * secants[1]
     else:
-        matrix[0, 0], matrix[0, 1], totals[0] = _end_equation(ends[0], h, secants, 1)
-        last = _end_equation(ends[1], h[::-1], secants[::-1], -1)
-        matrix[-1, -1], matrix[-1, -2], totals[-1] = last
-    return np.linalg.solve(matrix, totals.reshape(count, -1)).reshape(y.shape)
+        own, next_to, totals[0] = _end_equation(ends[0], h, secants, 1)
+        first = [(0, own), (1, next_to)]
+        own, next_to, totals[-1] = _end_equation(ends[1], h[::-1], secants[::-1], -1)
+        last = [(-1, own), (-2, next_to)]
+    # The first and the last equation are lists of columns with their weights.
+    columns, weights = zip(*first, *last, strict=True)
+    return solved(
+        np.concatenate([h[1:], 2 * (h[1:] + h[:-1]), h[:-1], array(weights)]),
+        np.r_[i, i, i, [0] * len(first), [count - 1] * len(last)],
+        np.r_[i - 1, i, i + 1, columns] % count,
+        totals,
+    )
 
 
 @overload(interpolate.CubicSpline)
@@ -165,6 +175,13 @@ def cubic_spline(
     return _hermite(x, y, slopes, extrapolate, axis, interpolate.CubicSpline)
 
 
+def _real_knots_and_values(x: Any, y: Any, axis: int) -> tuple[Any, Any]:
+    x, y = knots_and_values(x, y, axis)
+    if y.dtype.kind == "c":
+        raise ValueError("This interpolator only works with real values for `y`.")
+    return x, y
+
+
 def _monotone_end(h: Any, secants: Any) -> Any:
     slope = ((2 * h[0] + h[1]) * secants[0] - h[0] * secants[1]) / (h[0] + h[1])
     turns = np.sign(secants[0]) != np.sign(secants[1])
@@ -174,14 +191,14 @@ def _monotone_end(h: Any, secants: Any) -> Any:
 
 @overload(interpolate.PchipInterpolator)
 def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
-    x, y = knots_and_values(x, y, axis)
+    x, y = _real_knots_and_values(x, y, axis)
     h, secants = _secants(x, y)
     pieces = [secants, secants]
     if len(x) > 2:
         before, after = secants[:-1], secants[1:]
         a, b = 2 * h[1:] + h[:-1], h[1:] + 2 * h[:-1]
         agree = np.sign(before) * np.sign(after) > 0
-        mean = (a + b) * before * after / np.where(agree, a * after + b * before, 1)
+        mean = (a + b) / (a / np.where(agree, before, 1) + b / np.where(agree, after, 1))
         inner = np.where(agree, mean, 0)
         pieces = [_monotone_end(h, secants), inner, _monotone_end(h[::-1], secants[::-1])]
     slopes = np.concatenate(pieces)
@@ -200,7 +217,7 @@ def akima(
 ) -> Piecewise:
     if method not in ("akima", "makima"):
         raise NotImplementedError(f"`method`={method} is unsupported.")
-    x, y = knots_and_values(x, y, axis)
+    x, y = _real_knots_and_values(x, y, axis)
     m = _secants(x, y)[1]
     m = m if len(m) > 1 else np.concatenate([m, m])
     for _ in range(2):  # two further secants at each end, by extrapolation
@@ -208,6 +225,7 @@ def akima(
     changes = abs(m[1:] - m[:-1]) + (abs(m[1:] + m[:-1]) / 2 if method == "makima" else 0)
     after, before = changes[2:], changes[:-2]
     is_defined = after + before > 1e-9 * (after + before).max()
-    weighted = (after * m[1:-2] + before * m[2:-1]) / np.where(is_defined, after + before, 1)
+    share = before / np.where(is_defined, after + before, 1)
+    weighted = m[1:-2] + share * (m[2:-1] - m[1:-2])
     slopes = np.where(is_defined, weighted, (m[3:] + m[:-3]) / 2)[: len(x)]
     return _hermite(x, y, slopes, extrapolate or False, axis, interpolate.Akima1DInterpolator)

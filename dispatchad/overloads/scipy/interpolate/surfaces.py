@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
-from dispatchad.overloads.numpy.support import demand
+from dispatchad.overloads.numpy.support import demand, times
 from dispatchad.overloads.scipy.interpolate.base import StandIn, floats, stands_in_for
 from dispatchad.overloads.scipy.interpolate.bsplines import (
     Spline,
@@ -34,13 +34,14 @@ class Surface(StandIn):
         rows, columns = len(tx) - kx - 1, len(ty) - ky - 1
         x, y = (floats(x), floats(y)) if grid else np.broadcast_arrays(floats(x), floats(y))
         partial = _along(tx, c[: rows * columns].reshape(rows, columns), kx, x.reshape(-1), dx)
-        basis = _along(ty, np.eye(columns), ky, y.reshape(-1), dy)
         if not grid:
-            return np.sum(partial * basis, 1).reshape(x.shape)
+            basis = _along(ty, np.eye(columns), ky, y.reshape(-1), dy)
+            terms = np.where(np.isnan(basis), basis, times(partial, basis))
+            return np.sum(terms, 1).reshape(x.shape)
         for points in (x.reshape(-1), y.reshape(-1)):
             if len(points) > 1:
-                demand(points[1:] >= points[:-1], ValueError("A grid must ascend."))
-        return partial @ basis.T
+                demand(~(points[1:] < points[:-1]), ValueError("A grid must ascend."))
+        return _along(ty, partial.T, ky, y.reshape(-1), dy).T.copy()
 
     def ev(self, xi: Any, yi: Any, dx: int = 0, dy: int = 0) -> Any:
         return self(xi, yi, dx, dy, grid=False)
@@ -60,6 +61,6 @@ def rectangular_spline(
     x: Any, y: Any, z: Any, bbox: Any = (), kx: int = 3, ky: int = 3, s: Any = 0
 ) -> Surface:
     require_interpolation("RectBivariateSpline", s, bbox)
-    along_y = make_interp_spline(y, floats(z).T, int(ky))
-    along_x = make_interp_spline(x, along_y.c.T, int(kx))
+    along_y = make_interp_spline(y, floats(z).T, int(ky), check_finite=False)
+    along_x = make_interp_spline(x, along_y.c.T, int(kx), check_finite=False)
     return Surface(along_x.t, along_y.t, along_x.c.reshape(-1), kx, ky)

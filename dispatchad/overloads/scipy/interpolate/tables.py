@@ -42,6 +42,9 @@ class Table(StandIn):
         fill_value: Any = np.nan,
         assume_sorted: bool = False,
     ) -> None:
+        x, y = array(x), array(y)
+        # For these SciPy calls `np.interp`, which differs at repeated knots and beside infinities.
+        self._is_simple = y.ndim == 1 and x.dtype in (float, int) and y.dtype.char not in "efFD"
         x, y = floats(x), floats(y)
         self.axis, self.rule, self.fill_value = axis % y.ndim, _DEGREES.get(kind, kind), fill_value
         if x.ndim != 1 or len(x) != y.shape[axis]:
@@ -54,12 +57,14 @@ class Table(StandIn):
         self._extrapolates = isinstance(fill_value, str)
         self.bounds_error = not self._extrapolates if bounds_error is None else bounds_error
         if isinstance(self.rule, int):
-            self._spline = make_interp_spline(x, self._values, self.rule)
+            self._spline = make_interp_spline(x, self._values, self.rule, check_finite=False)
 
     def _within(self, points: Any) -> Any:
         x, y, rule = self.x, self._values, self.rule
         if isinstance(rule, int):
             return self._spline(points)
+        if rule == "linear" and self._is_simple and not self._extrapolates:
+            return see(np.interp)(points, x, y)
         if rule == "linear":
             i = interval(x, points, "left")
             fraction = (points - at(x, i)) / (at(x, i + 1) - at(x, i))
@@ -75,6 +80,8 @@ class Table(StandIn):
 
     def __call__(self, x: Any) -> Any:
         x = floats(x)
+        if x.dtype.kind == "c":
+            raise no_rule("interp1d at complex points")
         points, fill = x.reshape(-1), self.fill_value
         y, beyond = self._within(points), (points < self.x[0], points > self.x[-1])
         if self.bounds_error:
@@ -114,10 +121,14 @@ class Grid(StandIn):
         for axis, knots in enumerate(grid):
             if knots[-1] < knots[0]:
                 grid[axis], self.values = knots[::-1], np.flip(self.values, axis)
+            error = ValueError(f"The points in dimension {axis} must be strictly monotonic")
+            demand(grid[axis][1:] > grid[axis][:-1], error)
         self.grid, self.method = tuple(grid), method
         self.bounds_error, self.fill_value = bounds_error, fill_value
 
-    def __call__(self, xi: Any, method: str | None = None) -> Any:
+    def __call__(self, xi: Any, method: str | None = None, *, nu: Any = None) -> Any:
+        if nu is not None:
+            raise no_rule("RegularGridInterpolator with `nu`")
         method, count = method or self.method, len(self.grid)
         if method not in ("linear", "nearest") or min(map(len, self.grid)) < 2:
             raise no_rule(f"RegularGridInterpolator with method={method!r} on this grid")
@@ -126,13 +137,14 @@ class Grid(StandIn):
         else:
             xi = floats(xi[0] if isinstance(xi, tuple) else xi)
             xi = xi.reshape(-1, count) if xi.ndim < 2 else xi
-        choices, is_outside = [], np.False_
+        choices, is_outside, is_nan = [], np.False_, np.False_
         for knots, x in zip(self.grid, xi.reshape(-1, xi.shape[-1]).T, strict=True):
             i = interval(knots, x)
             part = (x - at(knots, i)) / (at(knots, i + 1) - at(knots, i))
-            nearest = [(i + (part > 0.5), np.ones(len(x)))]
+            nearest = [(i + (part > 0.5), np.where(np.isnan(x), np.nan, 1))]
             choices.append([(i, 1 - part), (i + 1, part)] if method == "linear" else nearest)
             is_outside = is_outside | (x < knots[0]) | (x > knots[-1])
+            is_nan = is_nan | np.isnan(x)
         y: Any = 0
         for corner in itertools.product(*choices):
             term = at(self.values, tuple(i for i, _ in corner))
@@ -140,9 +152,9 @@ class Grid(StandIn):
                 term = term * per_point(weight, term.ndim)
             y = y + term
         if self.bounds_error:
-            demand(~is_outside, ValueError("One of the requested xi is out of bounds"))
+            demand(~(is_outside | is_nan), ValueError("One of the requested xi is out of bounds"))
         elif self.fill_value is not None:
-            y = np.where(per_point(is_outside, y.ndim), self.fill_value, y)
+            y = np.where(per_point(is_outside & ~is_nan, y.ndim), self.fill_value, y)
         return y.reshape(xi.shape[:-1] + y.shape[1:])
 
 

@@ -8,7 +8,7 @@ import scipy.linalg
 from dispatchad.ir import Value
 from dispatchad.overloads.numpy import factorisations as numpy_factorisations
 from dispatchad.overloads.numpy.norms import norm as numpy_norm
-from dispatchad.overloads.numpy.support import with_value
+from dispatchad.overloads.numpy.support import norm_in_range, unit_of, with_value
 from dispatchad.overloads.scipy.linalg import functions
 from dispatchad.overloads.scipy.linalg.arguments import checked, single, square
 from dispatchad.primitives import linalg
@@ -22,7 +22,7 @@ from dispatchad.primitives.factorisations import (
 )
 from dispatchad.primitives.inverses import inverse_or_nan
 from dispatchad.tracking import overload, plain, strong_operand, wrap
-from dispatchad.tracking.exits import no_rule
+from dispatchad.tracking.exits import ACTIVE, no_rule, status
 from dispatchad.tracking.values import common_dtype
 
 
@@ -83,7 +83,11 @@ def eigh(
         values, vectors, undefined = (x[..., wanted] for x in (values, vectors, undefined))
     if eigvals_only or not values.size:
         return values if eigvals_only else (values, vectors)
-    options = {"lower": lower, "type": type, "subset_by_index": subset, "driver": driver}
+    options: dict[str, Any] = {"lower": lower, "type": type, "driver": driver}
+    if subset_by_value is None:
+        options["subset_by_index"] = subset
+    else:  # the signs depend even on how the subset is asked for
+        options["subset_by_value"] = tuple(plain(subset_by_value))
     chosen = chosen_by(_eigenvectors, *pencil, shape=vectors.shape, dtype=vectors.dtype, **options)
     signed = Vectors(strong_operand(_signed_like(chosen, vectors)), strong_operand(undefined))
     return values, numpy_factorisations.wrap_vectors(signed)
@@ -139,7 +143,7 @@ overload(scipy.linalg.eigvalsh_tridiagonal)(
 )
 
 
-def _order_in_pencil(a: Any, b: Any, values: Any) -> Any:
+def _order_in_pencil(values: Any, a: Any, b: Any = None) -> Any:
     """Which of `values` is each of SciPy's, as the QZ algorithm finds them in another order."""
     left, order = list(range(len(values))), []
     for value in scipy.linalg.eigvals(a, b):
@@ -150,8 +154,20 @@ def _order_in_pencil(a: Any, b: Any, values: Any) -> Any:
 def _eigenvalues_of_pencil(a: Value, b: Value) -> Any:
     a, b = common_dtype([single(a, "eig"), single(b, "eig")])
     values = eig_factors(linalg.solve(b, a))[0]
-    order = chosen_by(_order_in_pencil, a, b, values, shape=values.shape, dtype=np.intp)
+    order = chosen_by(_order_in_pencil, values, a, b, shape=values.shape, dtype=np.intp)
     return wrap(values)[wrap(order)]
+
+
+def _right_vectors(a: Any) -> Any:
+    return scipy.linalg.eig(a)[1]
+
+
+def _as_in_single_precision(a: Value, values: Value, vectors: Value) -> tuple[Value, Value]:
+    """NumPy works in double precision, and so may come to another order and other signs."""
+    order = wrap(chosen_by(_order_in_pencil, values, a, shape=values.shape, dtype=np.intp))
+    chosen = chosen_by(_right_vectors, a, shape=vectors.shape, dtype=vectors.dtype)
+    signed = _signed_like(chosen, wrap(vectors)[:, order])
+    return strong_operand(wrap(values)[order]), strong_operand(signed)
 
 
 @overload(scipy.linalg.eig)
@@ -170,6 +186,8 @@ def eig(
     if b is not None:
         return _eigenvalues_of_pencil(matrix, square(b, check_finite))
     values, vectors = eig_factors(matrix)
+    if matrix.dtype.char in "fF" and matrix.ndim == 2:
+        values, vectors = _as_in_single_precision(matrix, values, vectors)
     if not right:
         return wrap(values)
     if matrix.dtype.kind == "f" and numpy_factorisations.is_real(values):
@@ -193,18 +211,20 @@ def svd(
 ) -> Any:
     matrix = checked(a, check_finite)
     result = numpy_factorisations.svd(wrap(matrix), full_matrices, compute_uv)
-    if not compute_uv or lapack_driver == "gesdd":
+    # NumPy works in double precision, and so may come to other signs.
+    if not compute_uv or (lapack_driver == "gesdd" and matrix.dtype.char in "dD"):
         return tuple(result) if compute_uv else result
     u, s, vh = result
+    options = {"full": full_matrices, "driver": lapack_driver}
     left, right = (
-        chosen_by(_gesvd_factor, matrix, shape=m.shape, dtype=m.dtype, full=full_matrices, which=i)
+        chosen_by(_svd_factor, matrix, shape=m.shape, dtype=m.dtype, which=i, **options)
         for i, m in [(0, u), (2, vh)]
     )
     return _signed_like(left, u), s, _signed_like(strong_operand(wrap(right).mT), vh.mT).mT
 
 
-def _gesvd_factor(a: Any, *, full: bool, which: int) -> Any:
-    return scipy.linalg.svd(a, full, check_finite=False, lapack_driver="gesvd")[which]
+def _svd_factor(a: Any, *, full: bool, driver: str, which: int) -> Any:
+    return scipy.linalg.svd(a, full, check_finite=False, lapack_driver=driver)[which]
 
 
 @overload(scipy.linalg.svdvals)
@@ -252,6 +272,7 @@ def polar(a: Any, side: str = "right") -> Any:
 
 
 def _nearest_isometry(a: Any) -> Any:
+    a = a / unit_of(a)
     stretch = functions.sqrtm(a.conj().T @ a)
     return a @ wrap(inverse_or_nan(strong_operand(stretch)))
 
@@ -260,5 +281,8 @@ def _nearest_isometry(a: Any) -> Any:
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Any:
-    checked(a, check_finite)
+    x = checked(a, check_finite)
+    is_euclidean = status(ord) is not ACTIVE and ord in (None, 2)
+    if x.ndim == 1 and is_euclidean and axis is None and not keepdims:
+        return norm_in_range(numpy_norm, wrap(x))
     return numpy_norm(a, ord, axis, keepdims)

@@ -11,6 +11,9 @@ from dispatchad.overloads.scipy.linalg.arguments import checked, single, square
 from dispatchad.primitives.factorisations import hermitian, singular_values
 from dispatchad.tracking import overload, plain, wrap
 
+# From SciPy 1.18 on, the residues have the solution's dtype, and are NaN if the rank is not full.
+_MARKS_RESIDUES = scipy.linalg.lstsq(np.zeros((2, 1)), np.ones(2))[1].size > 0
+
 
 def _pseudo_inverse(a: Value, atol: Any, rtol: Any, return_rank: bool) -> Any:
     cutoff = least_squares.rounding_level(a) if rtol is None else plain(rtol)
@@ -60,6 +63,10 @@ def lstsq(
     matrix, right = single(checked(a, check_finite), "lstsq"), checked(b, check_finite)
     cutoff = float(np.finfo(matrix.dtype).eps) if cond is None else cond
     solution, residues, rank, s = least_squares.lstsq(wrap(matrix), wrap(right), cutoff)
+    rank = rank.astype(int)
     if lapack_driver == "gelsy":
         return solution, np.zeros(0, s.dtype), rank, None
+    if _MARKS_RESIDUES and matrix.shape[0] > matrix.shape[1]:
+        residues = residues if residues.size else np.full(right.shape[1:] or 1, np.nan, s.dtype)
+        residues = residues.astype(solution.dtype)
     return solution, residues[0] if right.ndim == 1 and residues.size else residues, rank, s

@@ -8,7 +8,8 @@ import scipy.linalg
 
 from dispatchad.overloads.numpy.support import as_array
 from dispatchad.overloads.scipy.linalg import systems
-from dispatchad.tracking import overload
+from dispatchad.overloads.scipy.linalg.arguments import checked
+from dispatchad.tracking import overload, wrap
 from dispatchad.tracking.exits import no_rule
 
 
@@ -47,7 +48,17 @@ def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
 
 @overload(scipy.linalg.matmul_toeplitz)
 def matmul_toeplitz(c_or_cr: Any, x: Any, check_finite: bool = False, workers: Any = None) -> Any:
-    return _toeplitz_of(c_or_cr) @ as_array(x)
+    c, r = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr, as_array(c_or_cr).conj())
+    c, r, x = (wrap(checked(a, check_finite)) for a in (c, r, x))
+    if c.ndim != 1 or r.ndim != 1 or x.ndim > 2:
+        raise no_rule("scipy.linalg.matmul_toeplitz of a stack of matrices")
+    if len(x) != len(r):
+        raise ValueError("Incompatible dimensions.")
+    # As a circular convolution, so that the matrix is never formed.
+    circle = np.concatenate([c, r[:0:-1]])
+    spectra = np.fft.fft(circle) * np.fft.fft(x.T, len(circle))
+    product = np.fft.ifft(spectra).T[: len(c)]
+    return (product if "c" in (circle.dtype.kind, x.dtype.kind) else product.real).copy()
 
 
 @overload(scipy.linalg.companion)
@@ -77,7 +88,11 @@ def _mirrors(conjugate: bool, /, a: Any, atol: Any = None, rtol: Any = None) -> 
     if a.ndim != 2 or a.shape[0] != a.shape[1]:
         raise ValueError("Input array must be a square matrix.")
     image = a.conj().T if conjugate else a.T
-    return bool(np.all((a == image) | (abs(a - image) <= (atol or 0) + (rtol or 0) * abs(image))))
+    if atol is not None or rtol is not None:
+        return bool(np.allclose(a, image, rtol or 0, atol or 0))
+    # On the diagonal SciPy compares nothing, and so lets NaN pass.
+    is_own = np.eye(len(a), dtype=bool) & (a.imag == 0 if conjugate else True)
+    return bool(np.all((a == image) | is_own))
 
 
 overload(scipy.linalg.issymmetric)(functools.partial(_mirrors, False))

@@ -19,7 +19,7 @@ def _sylvester(a: Value, b: Value, c: Value) -> Any:
 
 @overload(scipy.linalg.solve_sylvester)
 def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
-    return _sylvester(square(a), square(b), checked(q))
+    return _sylvester(square(a), square(b), checked(q, False))
 
 
 @overload(scipy.linalg.solve_continuous_lyapunov, scipy.linalg.solve_lyapunov)

@@ -9,7 +9,7 @@ import scipy.linalg
 from dispatchad.ir import Value
 from dispatchad.overloads.scipy.linalg.arguments import checked, single, square
 from dispatchad.primitives import inverses, linalg, matrix_functions, ufuncs
-from dispatchad.primitives.arithmetic import where
+from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.primitives.factorisations import as_column, chosen_by, hermitian
 from dispatchad.primitives.indexing import take
 from dispatchad.primitives.layout import reshape_to, swap_last
@@ -162,7 +162,7 @@ def lu_solve(
     lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
     factors = single(square(lu_and_piv[0], False), "lu_solve")
-    order = row_order(strong_operand(lu_and_piv[1]), factors.shape[0])
+    order = row_order(cast(strong_operand(lu_and_piv[1]), np.dtype(np.intp)), factors.shape[0])
 
     def substitute(lu: Value, b: Value) -> Value:
         if not trans:
@@ -191,7 +191,7 @@ def lu(
     if permute_l:
         return lower[order], upper
     permutation = (order[:, None] == np.arange(rows)).astype(upper.real.dtype)
-    return order if p_indices else permutation, lower, upper
+    return order.astype(np.int32) if p_indices else permutation, lower, upper
 
 
 def _band_places(below: int, above: int, size: int) -> tuple[Any, Any, Any]:

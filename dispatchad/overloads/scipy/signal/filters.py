@@ -8,6 +8,7 @@ from scipy import signal
 
 from dispatchad.overloads.numpy.convolutions import convolved
 from dispatchad.overloads.numpy.creation import asarray
+from dispatchad.overloads.numpy.fallback import overload_while_finite
 from dispatchad.overloads.numpy.support import demand, horner, inexact
 from dispatchad.primitives.filters import recurrence
 from dispatchad.tracking import operand, overload, plain, wrap
@@ -24,13 +25,15 @@ def _padded(x: Any, length: int) -> Any:
 
 
 def _normalised(b: Any, a: Any) -> tuple[Any, Any]:
+    if max(np.ndim(asarray(b)), np.ndim(asarray(a))) > 1:
+        raise ValueError("The coefficients must be one-dimensional.")
     b, a = _vector(b), _vector(a)
     demand(a[0] != 0, ValueError("the first coefficient of the denominator is zero"))
     length = max(len(a), len(b))
     return _padded(b, length) / a[0], _padded(a, length) / a[0]
 
 
-@overload(signal.lfilter)
+@overload_while_finite(signal.lfilter)
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     is_recursive = np.size(asarray(a)) > 1
     (b, a), x = _normalised(b, a), np.moveaxis(asarray(x), axis, -1)
@@ -45,11 +48,11 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
         y = wrap(recurrence(operand(a), operand(y)))
     if zi is None:
         return np.moveaxis(y, -1, axis).copy()
-    state = (forcing - convolved(y, a))[..., count:]
+    state = (forcing - convolved(y, a) if is_recursive else forcing)[..., count:]
     return np.moveaxis(y, -1, axis).copy(), np.moveaxis(state, -1, axis).copy()
 
 
-@overload(signal.lfilter_zi)
+@overload_while_finite(signal.lfilter_zi)
 def lfilter_zi(b: Any, a: Any) -> Any:
     b, a = _normalised(b, a)
     # In the steady state each delay holds the sum of what all later taps feed it.
@@ -57,16 +60,17 @@ def lfilter_zi(b: Any, a: Any) -> Any:
     return np.tri(len(fed), dtype=fed.dtype).T @ fed
 
 
-def _sections(sos: Any) -> Any:
+def _sections(sos: Any, normalised: bool = True) -> Any:
     sos = asarray(sos)
     sos = sos[None] if sos.ndim == 1 else sos
     if sos.ndim != 2 or sos.shape[1] != 6:
         raise ValueError("sos array must be shape (n_sections, 6)")
-    demand(sos[:, 3] == 1, ValueError("sos[:, 3] should be all ones"))
+    if normalised:
+        demand(sos[:, 3] == 1, ValueError("sos[:, 3] should be all ones"))
     return sos
 
 
-@overload(signal.sosfilt)
+@overload_while_finite(signal.sosfilt)
 def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     states = []
     for i, section in enumerate(_sections(sos)):
@@ -78,10 +82,10 @@ def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     return x if zi is None else (x, np.stack(states))
 
 
-@overload(signal.sosfilt_zi)
+@overload_while_finite(signal.sosfilt_zi)
 def sosfilt_zi(sos: Any) -> Any:
     states, gain = [], 1.0
-    for section in _sections(sos):
+    for section in _sections(sos, normalised=False):
         states.append(gain * lfilter_zi(section[:3], section[3:]))
         gain = gain * section[:3].sum() / section[3:].sum()
     return np.stack(states)

@@ -17,6 +17,7 @@ from dispatchad.overloads.scipy.sparse.entries import (
     is_sparse,
     joined,
     merged,
+    products,
     pruned,
     totals,
     with_data,
@@ -96,7 +97,9 @@ def _times_dense(a: Any, b: Any) -> Any:
         raise no_rule("an elementwise product that broadcasts a sparse matrix")
     entries, b = entries_of(a), np.atleast_2d(b)
     factors = b[entries.rows % b.shape[0], entries.columns % b.shape[1]]
-    return assembled(entries._replace(data=entries.data * factors), class_of(a, "coo"))
+    return assembled(
+        entries._replace(data=entries.times(entries.data, factors)), class_of(a, "coo")
+    )
 
 
 def divide(a: Any, b: Any) -> Any:
@@ -111,7 +114,7 @@ def _apply(entries: Entries, x: Any) -> Any:
     if x.ndim not in (1, 2) or len(x) != entries.shape[1]:
         raise ValueError(f"matmul: dimension mismatch between {entries.shape} and {x.shape}")
     weights = entries.data if x.ndim == 1 else entries.data[:, None]
-    return totals(weights * x[entries.columns], entries.rows, entries.shape[0])
+    return totals(entries.times(weights, x[entries.columns]), entries.rows, entries.shape[0])
 
 
 def _sparse_product(left: Entries, right: Entries) -> Entries:
@@ -123,7 +126,9 @@ def _sparse_product(left: Entries, right: Entries) -> Entries:
     i = np.repeat(np.arange(len(counts)), counts)
     j = np.arange(len(i)) + np.repeat(starts[left.columns] - (np.cumsum(counts) - counts), counts)
     shape = (left.shape[0], right.shape[1])
-    return Entries(left.data[i] * right.data[j], left.rows[i], right.columns[j], shape)
+    return Entries(
+        products(left, left.data[i], right, right.data[j]), left.rows[i], right.columns[j], shape
+    )
 
 
 def matmul(a: Any, b: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from dispatchad.overloads.numpy.fallback import call_or_refuse
 from dispatchad.overloads.scipy.sparse.arithmetic import dense_operand, mapped
 from dispatchad.overloads.scipy.sparse.dense import DenseMatrix
 from dispatchad.overloads.scipy.sparse.entries import (
@@ -20,6 +21,7 @@ from dispatchad.overloads.scipy.sparse.entries import (
     holds_tracked,
     is_sparse,
     of_dense,
+    products,
     pruned,
     rearranged,
     serial_numbers,
@@ -37,7 +39,7 @@ def when_tracked(*targets: Any) -> Callable[[Any], Any]:
     def dispatch(function: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         given = (*args, *kwargs.values())
         if status(given) > CONSTANT or holds_tracked(given) or DenseMatrix in map(type, given):
-            return function(target, *args, **kwargs)
+            return call_or_refuse(target, function, target, *args, **kwargs)
         return call_on_plain(target, args, kwargs)
 
     def register(function: Any) -> Any:
@@ -134,5 +136,5 @@ def _kron(function: Any, A: Any, B: Any, format: Any = None) -> Any:
     shape = (a.shape[0] * b.shape[0], a.shape[1] * b.shape[1])
     is_array = any(isinstance(m, scipy.sparse.sparray) for m in (A, B))
     kind = scipy.sparse.coo_array if is_array else scipy.sparse.coo_matrix
-    product = Entries(np.outer(a.data, b.data).ravel(), rows, columns, shape)
+    product = Entries(products(a, a.data[:, None], b, b.data).ravel(), rows, columns, shape)
     return assembled(product, class_of(kind, format or "coo"))

@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse
 
 from dispatchad.ir import Shape
+from dispatchad.overloads.numpy.support import times
 from dispatchad.overloads.scipy.sparse.dense import DenseMatrix
 from dispatchad.primitives.arithmetic import scale, with_slope_of
 from dispatchad.primitives.indexing import scatter_add
@@ -34,12 +35,22 @@ class Entries(NamedTuple):
     rows: Any
     columns: Any
     shape: Shape
+    zeros_are_absent: bool = False  # SciPy would not store them, so they never meet inf or NaN
+
+    def times(self, mine: Any, other: Any) -> Any:
+        """The product of some of these values with others."""
+        product = mine * other
+        if not self.zeros_are_absent:
+            return product
+        return np.where(mine == 0, times(mine, other), product)
 
     def transposed(self) -> "Entries":
-        return Entries(self.data, self.columns, self.rows, self.shape[::-1])
+        return self._replace(rows=self.columns, columns=self.rows, shape=self.shape[::-1])
 
     def selected(self, which: Any) -> "Entries":
-        return Entries(self.data[which], self.rows[which], self.columns[which], self.shape)
+        return self._replace(
+            data=self.data[which], rows=self.rows[which], columns=self.columns[which]
+        )
 
     def flat_places(self) -> Any:
         return self.rows.astype(np.int64) * self.shape[1] + self.columns
@@ -82,7 +93,16 @@ def merged(entries: Entries) -> Entries:
         return entries
     unique, groups = np.unique(places, return_inverse=True)
     rows, columns = np.divmod(unique, entries.shape[1])
-    return Entries(totals(entries.data, groups, len(unique)), rows, columns, entries.shape)
+    return entries._replace(
+        data=totals(entries.data, groups, len(unique)), rows=rows, columns=columns
+    )
+
+
+def products(left: Entries, mine: Any, right: Entries, theirs: Any) -> Any:
+    """The product of values from two matrices."""
+    if not right.zeros_are_absent:
+        return left.times(mine, theirs)
+    return np.where(theirs == 0, times(mine, theirs), left.times(mine, theirs))
 
 
 def of_dense(array: Any) -> Entries:
@@ -147,7 +167,7 @@ def entries_of(matrix: Any) -> Entries:
         # The stored values were changed directly. What that would do to the others is unknown.
         zero = strong_operand(vanished.data)
         vanished = vanished._replace(data=wrap(with_slope_of(zero, scale(zero, np.nan))))
-    return joined([stored, vanished])
+    return joined([stored, vanished])._replace(zeros_are_absent=True)
 
 
 def class_of(like: Any, format: str) -> Any:

@@ -8,23 +8,36 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from dispatchad.overloads.numpy.creation import array, asarray
+from dispatchad.overloads.numpy.fallback import overload_while_finite, while_finite
 from dispatchad.overloads.numpy.reductions import squared_magnitude
-from dispatchad.overloads.numpy.support import demand
+from dispatchad.overloads.numpy.support import as_inexact, demand, norm_in_range, with_value
 from dispatchad.rewriting import see
 from dispatchad.tracking import overload
 from dispatchad.tracking.exits import no_rule
 
 
+def _weights(w: Any) -> Any:
+    w = asarray(w)
+    demand(~(w < 0), ValueError("Input weights should be all non-negative"))
+    return w
+
+
 def _total(terms: Any, w: Any) -> Any:
-    return (terms if w is None else terms * asarray(w)).sum(-1)
+    return (terms if w is None else terms * _weights(w)).sum(-1)
 
 
 def sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
+    if "c" in (u.dtype.kind, v.dtype.kind):  # SciPy's releases differ in whether they conjugate
+        raise no_rule("sqeuclidean of complex vectors")
     return _total((u - v) ** 2, w)
 
 
 def euclidean(u: Any, v: Any, w: Any = None) -> Any:
-    return np.sqrt(_total(squared_magnitude(u - v), w))
+    def length(gap: Any) -> Any:
+        return np.sqrt(_total(squared_magnitude(gap), w))
+
+    # For two vectors, though not for many, SciPy keeps the squares in range.
+    return norm_in_range(length, u - v) if u.ndim == 1 else length(u - v)
 
 
 def cityblock(u: Any, v: Any, w: Any = None) -> Any:
@@ -32,10 +45,12 @@ def cityblock(u: Any, v: Any, w: Any = None) -> Any:
 
 
 def chebyshev(u: Any, v: Any, w: Any = None) -> Any:
-    return (abs(u - v) if w is None else abs(u - v) * (asarray(w) > 0)).max(-1)
+    return (abs(u - v) if w is None else np.where(_weights(w) > 0, abs(u - v), 0)).max(-1)
 
 
 def minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
+    if p <= 0:
+        raise ValueError("p must be greater than 0")
     if p == np.inf:
         return chebyshev(u, v, w)
     if type(p) in (int, float) and p == 2:
@@ -44,12 +59,22 @@ def minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
 
 
 def cosine(u: Any, v: Any, w: Any = None) -> Any:
-    return 1 - _total(u * v, w) / np.sqrt(_total(u * u, w) * _total(v * v, w))
+    if "c" in (u.dtype.kind, v.dtype.kind):
+        raise no_rule("the cosine or correlation distance between complex vectors")
+    w = None if w is None else _weights(w) / np.sum(asarray(w))
+    found = 1 - _total(u * v, w) / _product_of_norms(_total(u * u, w), _total(v * v, w))
+    # The clip only mends rounding, so it must not flatten the curvature at parallel vectors.
+    return with_value(np.clip(found, 0, 2), found)
+
+
+def _product_of_norms(uu: Any, vv: Any) -> Any:
+    """SciPy takes one root for two vectors, and two for many, which round and overflow apart."""
+    return np.sqrt(uu) * np.sqrt(vv) if uu.ndim else np.sqrt(uu * vv)
 
 
 def correlation(u: Any, v: Any, w: Any = None, centered: bool = True) -> Any:
     if centered:
-        weight = _total(np.ones(u.shape[-1]), w)
+        weight = u.shape[-1] if w is None else np.sum(asarray(w))
         u, v = (x - (_total(x, w) / weight)[..., None] for x in (u, v))
     return cosine(u, v, w)
 
@@ -68,7 +93,11 @@ def braycurtis(u: Any, v: Any, w: Any = None) -> Any:
 
 def canberra(u: Any, v: Any, w: Any = None) -> Any:
     size = abs(u) + abs(v)
-    return _total(abs(u - v) / np.where(size == 0, 1, size), w)
+    terms = abs(u - v) / np.where(size == 0, 1, size)
+    # For two vectors, though not for many, SciPy skips the terms that are NaN.
+    return (
+        _total(terms, w) if terms.ndim > 1 else np.nansum(terms * (1 if w is None else _weights(w)))
+    )
 
 
 _METRICS: dict[str, Any] = {
@@ -81,14 +110,14 @@ _METRICS: dict[str, Any] = {
 
 
 def _between_vectors(metric: Any, /, u: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
-    u, v = asarray(u), asarray(v)
+    u, v = as_inexact(asarray(u)), as_inexact(asarray(v))
     if u.ndim != 1 or v.ndim != 1:
         raise ValueError("Input vector should be 1-D.")
     return metric(u, v, *args, **kwargs)
 
 
 for _name, _metric in _METRICS.items():
-    overload(getattr(distance, _name))(functools.partial(_between_vectors, _metric))
+    overload_while_finite(getattr(distance, _name))(functools.partial(_between_vectors, _metric))
 
 
 def _measure(metric: Any, points: list[Any], options: dict[str, Any]) -> Any:
@@ -97,7 +126,7 @@ def _measure(metric: Any, points: list[Any], options: dict[str, Any]) -> Any:
     if metric == "seuclidean" and options.get("V") is None:
         options["V"] = np.var(np.concatenate(points), axis=0, ddof=1)
     if metric == "mahalanobis" and options.get("VI") is None:
-        options["VI"] = np.linalg.inv(np.cov(np.concatenate(points).T)).T
+        options["VI"] = np.linalg.inv(np.atleast_2d(np.cov(np.concatenate(points).T))).T
     return functools.partial(_METRICS[metric], **options)
 
 
@@ -115,7 +144,8 @@ def cdist(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Any:
         raise ValueError("XA and XB must have the same number of columns")
     if callable(metric):
         return array([[see(metric)(u, v, **options) for v in b] for u in a], float)
-    return _measure(metric, [a, b], options)(a[:, None], b[None])
+    found = _measure(metric, [a, b], dict(options))(a[:, None], b[None])
+    return while_finite(found, distance.cdist, a, b, metric, **options)
 
 
 @overload(distance.pdist)
@@ -125,12 +155,17 @@ def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Any:
     if callable(metric):
         pairs = zip(first, second, strict=True)
         return array([see(metric)(x[i], x[j], **options) for i, j in pairs], float)
-    return _measure(metric, [x], options)(x[first], x[second])
+    found = _measure(metric, [x], dict(options))(x[first], x[second])
+    return while_finite(found, distance.pdist, x, metric, **options)
 
 
 @overload(spatial.distance_matrix)
 def distance_matrix(x: Any, y: Any, p: Any = 2, threshold: Any = None) -> Any:
-    return cdist(x, y, "minkowski", p=p)
+    a, b = as_inexact(x), as_inexact(y)
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
+        raise ValueError("x and y must be 2-dimensional, with the same number of columns")
+    a = a.astype(np.result_type(a, float), copy=False)
+    return minkowski(a[:, None], b[None], p)
 
 
 @overload(distance.squareform)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from dispatchad.overloads.numpy.creation import array, asarray
-from dispatchad.overloads.numpy.support import demand, horner
+from dispatchad.overloads.numpy.support import demand, horner, unit_of
 from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import BOUND_METHODS
 from dispatchad.tracking import overload, replaces
@@ -95,7 +95,7 @@ class TrackedRotation:
     def __mul__(self, other: Any) -> Any:
         if not isinstance(other, Rotation):
             return NotImplemented
-        return TrackedRotation(_product(self.quaternion, other.as_quat()))
+        return from_quat(_product(self.quaternion, other.as_quat()))
 
     def __rmul__(self, other: Any) -> Any:
         if not isinstance(other, Rotation):
@@ -131,13 +131,20 @@ class TrackedRotation:
         return _joined(entries).reshape(*self.shape, 3, 3)
 
     def as_rotvec(self, degrees: bool = False) -> Any:
-        q = self.as_quat(canonical=True)
+        # With `normalize=False` the quaternion may have any length, which SciPy leaves in.
+        return self._unit_rotvec() * self._length() * (180 / np.pi if degrees else 1)
+
+    def _length(self) -> Any:
+        return np.sqrt(_squared_length(self.quaternion))
+
+    def _unit_rotvec(self) -> Any:
+        q = self.as_quat(canonical=True) / self._length()
         squared = _squared_length(q[..., :3])
         is_small = squared < _SMALL
         sine = np.sqrt(np.where(is_small, 1, squared))
         near_zero = _series(squared, 1, 1 / 6, 3 / 40, 5 / 112, 35 / 1152, 63 / 2816)
         ratio = np.where(is_small, near_zero, np.arctan2(sine, q[..., 3:]) / sine)
-        return q[..., :3] * ratio * (360 / np.pi if degrees else 2)
+        return q[..., :3] * ratio * 2
 
     def as_mrp(self) -> Any:
         q = self.as_quat(canonical=True)
@@ -164,7 +171,7 @@ class TrackedRotation:
         return angles * (180 / np.pi) if degrees else angles
 
     def magnitude(self) -> Any:
-        return np.sqrt(_squared_length(self.as_rotvec()).sum(-1))
+        return np.sqrt(_squared_length(self._unit_rotvec()).sum(-1))
 
     def apply(self, vectors: Any, inverse: bool = False) -> Any:
         matrix = (self.inv() if inverse else self).as_matrix()
@@ -232,6 +239,7 @@ def _nearest_orthogonal(m: Any) -> Any:
 def from_matrix(matrix: Any, *, assume_valid: bool = False) -> TrackedRotation:
     m = _vectors(matrix, 3, 3)
     if not assume_valid:
+        m = m / unit_of(m, (-2, -1))
         demand(np.linalg.det(m) > 0, ValueError("Non-positive determinant in `matrix`."))
         m = _nearest_orthogonal(m)
     a, b, c, d, e, f, g, h, i = _parts(m.reshape(*m.shape[:-2], 9))

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from dispatchad.overloads.numpy.creation import asarray
+from dispatchad.overloads.numpy.fallback import overload_while_finite
 from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.scipy.special.direct import zeta
 from dispatchad.primitives.special.basic import ROOT_2, ROOT_2PI
@@ -55,16 +56,42 @@ def _voigt_profile(x: Any, sigma: Any, gamma: Any) -> Any:
     return np.where(sigma == 0, np.where(square == 0, np.inf, limit), profile)
 
 
-def _binomial_tail(incomplete: Any, beyond: float) -> Callable[..., Any]:
+def _binomial_tail(incomplete: Any, below: float, beyond: float) -> Callable[..., Any]:
     def tail(k: Any, n: Any, p: Any) -> Any:
         k = np.floor(k)
-        return np.where(k == n, beyond, incomplete(k + 1, np.where(k == n, 1, n - k), p))
+        found = np.where(k == n, beyond, incomplete(k + 1, np.where(k == n, 1, n - k), p))
+        return _within((p >= 0) & (p <= 1) & (k <= n), np.where(k < 0, below, found))
 
     return tail
 
 
 def _fisher_quantile(m: Any, n: Any, p: Any) -> Any:
     return n * special.betaincinv(m / 2, n / 2, p) / (m * special.betainccinv(n / 2, m / 2, p))
+
+
+def _sine_of_degrees(x: Any, ahead: int) -> Any:
+    """Of an angle `ahead` right angles further. It is exact at their multiples."""
+    turns = np.rint(x / 90)
+    rest, quadrant = np.deg2rad(x - 90 * turns), (turns + ahead) % 4
+    found = np.where(quadrant % 2 == 0, np.sin(rest), np.cos(rest))
+    return np.where(abs(x) > 1e14, 0, np.where(quadrant < 2, found, -found))  # SciPy gives up there
+
+
+def _agm(a: Any, b: Any) -> Any:
+    complement = 4 * (a / (a + b)) * (b / (a + b))
+    return _within(complement > 0, np.pi / 4 * (a + b) / special.ellipkm1(complement))
+
+
+def _within(is_valid: Any, value: Any) -> Any:
+    return np.where(is_valid, value, np.nan)
+
+
+def _fisher_tail(m: Any, n: Any, x: Any, upper: bool) -> Any:
+    rest = n / (n + m * x)
+    if upper:
+        return _within(x >= 0, special.betainc(n / 2, m / 2, rest))
+    share = np.where(rest < 0.5, 1 - rest, m * x / (n + m * x))  # which holds at infinity too
+    return _within(x >= 0, special.betainc(m / 2, n / 2, share))
 
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
@@ -76,11 +103,11 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "exp10": lambda x: np.power(10.0, x),
     "cosm1": lambda x: -2 * np.sin(x / 2) ** 2,
     "powm1": lambda x, y: np.where(x > 0, np.expm1(y * np.log(x)), np.power(x, y) - 1),
-    "sindg": lambda x: np.sin(np.deg2rad(x)),
-    "cosdg": lambda x: np.cos(np.deg2rad(x)),
-    "tandg": lambda x: np.tan(np.deg2rad(x)),
-    "cotdg": lambda x: 1 / np.tan(np.deg2rad(x)),
-    "agm": lambda a, b: np.pi / 4 * (a + b) / special.ellipkm1(4 * a * b / (a + b) ** 2),
+    "sindg": lambda x: _sine_of_degrees(x, 0),
+    "cosdg": lambda x: _sine_of_degrees(x, 1),
+    "tandg": lambda x: _sine_of_degrees(x, 0) / _sine_of_degrees(x, 1),
+    "cotdg": lambda x: _sine_of_degrees(x, 1) / _sine_of_degrees(x, 0),
+    "agm": _agm,
     "huber": _huber,
     "pseudo_huber": _pseudo_huber,
     "voigt_profile": _voigt_profile,
@@ -98,20 +125,23 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "chdtr": lambda v, x: special.gammainc(v / 2, x / 2),
     "chdtrc": lambda v, x: special.gammaincc(v / 2, x / 2),
     "chdtri": lambda v, p: 2 * special.gammainccinv(v / 2, p),
-    "gdtr": lambda a, b, x: special.gammainc(b, a * x),
-    "gdtrc": lambda a, b, x: special.gammaincc(b, a * x),
+    "gdtr": lambda a, b, x: _within(x >= 0, special.gammainc(b, a * x)),
+    "gdtrc": lambda a, b, x: _within(x >= 0, special.gammaincc(b, a * x)),
     "pdtr": lambda k, m: np.where(k < 0, np.nan, special.gammaincc(np.floor(k) + 1, m)),
     "pdtrc": lambda k, m: np.where(k < 0, np.nan, special.gammainc(np.floor(k) + 1, m)),
-    "bdtr": _binomial_tail(special.betaincc, 1.0),
-    "bdtrc": _binomial_tail(special.betainc, 0.0),
-    "nbdtr": lambda k, n, p: special.betainc(np.trunc(n), np.trunc(k) + 1, p),
-    "nbdtrc": lambda k, n, p: special.betaincc(np.trunc(n), np.trunc(k) + 1, p),
-    "fdtr": lambda m, n, x: special.betainc(m / 2, n / 2, m * x / (n + m * x)),
-    "fdtrc": lambda m, n, x: special.betainc(n / 2, m / 2, n / (n + m * x)),
+    "bdtr": _binomial_tail(special.betaincc, np.nan, 1.0),
+    "bdtrc": _binomial_tail(special.betainc, 1.0, 0.0),
+    "nbdtr": lambda k, n, p: _within(k > -1, special.betainc(np.trunc(n), np.trunc(k) + 1, p)),
+    "nbdtrc": lambda k, n, p: _within(k > -1, special.betaincc(np.trunc(n), np.trunc(k) + 1, p)),
+    "fdtr": lambda m, n, x: _fisher_tail(m, n, x, upper=False),
+    "fdtrc": lambda m, n, x: _fisher_tail(m, n, x, upper=True),
     "fdtri": _fisher_quantile,
 }
+# These formulas hold at inf and NaN too.
+_EXACT = ("log1p", "expm1", "exp2", "cbrt", "round", "exp10", "cosm1", "sindg", "cosdg", "huber")
 for _name, _formula in _FORMULAS.items():
-    overload(getattr(special, _name))(_on_arrays(_formula))
+    _register = overload if _name in _EXACT else overload_while_finite
+    _register(getattr(special, _name))(_on_arrays(_formula))
 
 
 @overload(special.polygamma)
@@ -124,7 +154,7 @@ def polygamma(n: Any, x: Any) -> Any:
 @overload(special.multigammaln)
 def multigammaln(a: Any, d: Any) -> Any:
     a, d = asarray(a), int(d)
-    demand(a > (d - 1) / 2, ValueError("condition a > 0.5 * (d-1) not met"))
+    demand(~(a <= (d - 1) / 2), ValueError("condition a > 0.5 * (d-1) not met"))
     terms = special.gammaln(a[..., None] - np.arange(d) / 2)
     return d * (d - 1) / 4 * math.log(math.pi) + np.sum(terms, -1)
 
@@ -190,7 +220,7 @@ def _normalised_legendre(n: Any, m: Any, cosine: Any, sine: Any) -> Any:
     return factor * sine**k * special.eval_gegenbauer(degree, k + 0.5, cosine)
 
 
-@overload(special.lpmv)
+@overload_while_finite(special.lpmv)
 def lpmv(m: Any, v: Any, x: Any) -> Any:
     (m, n), x = _whole_numbers("lpmv", m, v), asarray(x)
     n = np.where(n < 0, -n - 1, n)

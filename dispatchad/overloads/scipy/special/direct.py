@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from dispatchad.overloads.numpy.fallback import overload_while_finite
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.special import basic, bessel, integrals
 from dispatchad.primitives.special import incomplete as incomplete
@@ -81,4 +82,4 @@ def _spherical(name: str) -> Callable[..., Any]:
 
 
 for _name in bessel.SPHERICAL:
-    overload(getattr(special, _name))(_spherical(_name))
+    overload_while_finite(getattr(special, _name))(_spherical(_name))

@@ -61,7 +61,7 @@ def _weighted(a: Any, axis: Any, b: Any, return_sign: bool) -> list[Any]:
 @overload(special.softmax)
 def softmax(x: Any, axis: Any = None) -> Any:
     x = inexact_array(x)
-    terms = np.exp(x - _shift(x, axis))
+    terms = np.exp(x - np.max(without_slope(x.real), axis, keepdims=True))
     return terms / np.sum(terms, axis, keepdims=True)
 
 
@@ -74,4 +74,6 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 
 
 if hasattr(special, "softplus"):  # since SciPy 1.15
-    overload(special.softplus)(lambda x, **options: np.logaddexp(0, unmasked_array(x), **options))
+    overload(special.softplus)(
+        lambda x, out=None, **options: np.logaddexp(0, unmasked_array(x), out=out, **options)
+    )

@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from dispatchad.overloads.numpy.fallback import overload_while_finite
+from dispatchad.overloads.numpy.reductions import merged_last, negative_axes
 from dispatchad.overloads.numpy.unmasked import inexact_array, unmasked_array
 from dispatchad.overloads.scipy.stats.hooks import opaque
 from dispatchad.overloads.scipy.stats.samples import Observations
 from dispatchad.rewriting import see
-from dispatchad.tracking import overload, plain
+from dispatchad.tracking import overload, plain, strong_operand, wrap
 
 _NORMAL_QUARTILE = float(special.ndtri(0.75))
 _quiet = np.errstate(all="ignore")
 
 
-@overload(stats.moment)
+@overload_while_finite(stats.moment)
 def moment(
     a: Any,
     order: Any = 1,
@@ -84,6 +86,8 @@ def pmean(
 ) -> Any:
     sample = Observations(unmasked_array(a, dtype), axis, nan_policy, weights)
     x, p = np.where(sample.values < 0, np.nan, sample.values), plain(p, "the power of pmean")
+    if not np.isfinite(p):
+        raise NotImplementedError("Power mean only implemented for finite `p`")
     if p == 0:
         return sample.finish(np.exp(sample.mean(np.log(x), weights)), keepdims)
     return sample.finish(sample.mean(x**p, weights) ** (1 / p), keepdims)
@@ -99,7 +103,7 @@ def hmean(a: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Any:
     return pmean(a, -1, axis=axis, dtype=dtype, **options)
 
 
-@overload(stats.gstd)
+@overload_while_finite(stats.gstd)
 def gstd(
     a: Any, axis: Any = 0, ddof: Any = 1, *, keepdims: bool = False, nan_policy: str = "propagate"
 ) -> Any:
@@ -107,7 +111,7 @@ def gstd(
     return sample.finish(np.exp(np.sqrt(sample.variance(ddof))), keepdims)
 
 
-@overload(stats.zmap)
+@overload_while_finite(stats.zmap)
 @_quiet
 def zmap(
     scores: Any, compare: Any, axis: Any = 0, ddof: Any = 0, nan_policy: str = "propagate"
@@ -117,19 +121,19 @@ def zmap(
     return np.where(sample.is_flat(), np.nan, found) if scores is compare else found
 
 
-overload(stats.zscore)(lambda a, *args, **kwargs: zmap(a, a, *args, **kwargs))
+overload_while_finite(stats.zscore)(lambda a, *args, **kwargs: zmap(a, a, *args, **kwargs))
 overload(stats.gzscore)(lambda a, **kwargs: see(stats.zscore)(np.log(unmasked_array(a)), **kwargs))
 
 
-@overload(stats.sem)
+@overload_while_finite(stats.sem)
 def sem(
     a: Any, axis: Any = 0, ddof: Any = 1, nan_policy: str = "propagate", *, keepdims: bool = False
 ) -> Any:
     sample = Observations(a, axis, nan_policy)
-    return sample.finish(np.sqrt(sample.variance(ddof) / sample.count), keepdims)
+    return sample.finish(np.sqrt(sample.variance(ddof) / sample.count.real), keepdims)
 
 
-@overload(stats.variation)
+@overload_while_finite(stats.variation)
 @_quiet
 def variation(
     a: Any, axis: Any = 0, nan_policy: str = "propagate", ddof: Any = 0, *, keepdims: bool = False
@@ -146,9 +150,10 @@ def describe(
     a: Any, axis: Any = 0, ddof: Any = 1, bias: bool = True, nan_policy: str = "propagate"
 ) -> Any:
     sample = Observations(a, axis, nan_policy)
+    count = sample.finish(sample.count).real.astype(int)
     extremes = (np.nanmin, np.nanmax) if nan_policy == "omit" else (np.min, np.max)
     return _DescribeResult(
-        sample.finish(sample.count).astype(int),
+        count if nan_policy == "omit" and np.any(np.isnan(sample.values)) else count.flat[0],
         tuple(extreme(sample.values, axis) for extreme in extremes),
         sample.finish(sample.mean()),
         sample.finish(sample.variance(ddof)),
@@ -209,7 +214,7 @@ def median_abs_deviation(
 @overload(stats.trim_mean)
 def trim_mean(a: Any, proportiontocut: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
     a = inexact_array(a)
-    ordered = np.sort(a.ravel() if axis is None else np.moveaxis(a, axis, -1))
+    ordered = np.sort(wrap(merged_last(strong_operand(a), negative_axes(axis, a.ndim))))
     cut = int(proportiontocut * ordered.shape[-1])
     if 2 * cut > ordered.shape[-1]:
         raise ValueError("Proportion too big.")

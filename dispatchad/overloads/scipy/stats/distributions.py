@@ -14,6 +14,7 @@ import numpy as np
 from scipy import stats
 
 from dispatchad.overloads.numpy.creation import asarray
+from dispatchad.overloads.numpy.support import times
 from dispatchad.overloads.scipy.stats.hooks import (
     call_hook,
     common_shape,
@@ -21,12 +22,12 @@ from dispatchad.overloads.scipy.stats.hooks import (
     hook_where,
     opaque,
 )
-from dispatchad.private_names import distribution_hook
+from dispatchad.private_names import distribution_hook, own_distribution_hook
 from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import BOUND_METHODS
 from dispatchad.rewriting.rewritten_code import rewritten
 from dispatchad.tracking import overload
-from dispatchad.tracking.exits import CONSTANT, map_tracked, status
+from dispatchad.tracking.exits import CONSTANT, map_tracked, no_rule, status
 
 CONTINUOUS, DISCRETE = stats.rv_continuous, stats.rv_discrete
 
@@ -55,7 +56,9 @@ def parameters(dist: Any, args: Any, kwargs: dict[str, Any]) -> Parameters:
     given = _signature(dist.shapes, has_scale).bind(*args, **kwargs)
     given.apply_defaults()
     *shapes, loc, scale = map(asarray, given.args if has_scale else (*given.args, 1))
-    valid = np.logical_and(call_hook(dist, "argcheck", *shapes), scale > 0)
+    if any(x.dtype.kind == "c" for x in (*shapes, loc, scale)):
+        raise no_rule("a distribution with a complex parameter")
+    valid = np.logical_and(call_hook(dist, "argcheck", *shapes), (scale > 0) & (loc == loc))
     return Parameters(shapes, loc, scale, valid)
 
 
@@ -78,16 +81,23 @@ def _public(kind: type, name: str) -> Callable[[Callable[..., Any]], None]:
             x, *rest = (kwargs.pop(label), *args) if label in kwargs else args
             with np.errstate(all="ignore"):
                 x, given = asarray(x), parameters(dist, rest, kwargs)
+                if x.dtype.kind == "c":
+                    raise no_rule(f"the {name} of a distribution at a complex number")
                 found = formula(name, dist, x, given)
-                return _select(given.valid & (x == x) & (given.loc == given.loc), found, np.nan)[()]
+                return _select(given.valid & (x == x), found, np.nan)[()]
 
         overload(target)(method)
 
     return register
 
 
-def _density(name: str, dist: Any, x: Any, given: Parameters) -> Any:
+def _standardised(x: Any, given: Parameters) -> Any:
     z = (x - given.loc) / given.scale
+    return z.astype(np.result_type(x.dtype, float), copy=False)
+
+
+def _density(name: str, dist: Any, x: Any, given: Parameters) -> Any:
+    z = _standardised(x, given)
     inside = call_hook(dist, "support_mask", z, *given.shapes) & given.valid
     found = hook_where(dist, name, inside, z, given.shapes)
     if name == "pdf":
@@ -110,10 +120,13 @@ _LIMITS = {"cdf": (0.0, 1.0), "sf": (1.0, 0.0), "logcdf": (-np.inf, 0.0), "logsf
 
 def _probability(name: str, dist: Any, x: Any, given: Parameters) -> Any:
     is_continuous = isinstance(dist, CONTINUOUS)
-    z = (x - given.loc) / given.scale if is_continuous else x - given.loc
+    z = _standardised(x, given) if is_continuous else x - given.loc
     low, high = given.support(dist)
     inside = ((z > low) if is_continuous else (z >= low) & (z > -np.inf)) & (z < high) & given.valid
-    found = hook_where(dist, name, inside, z, given.shapes)
+    # Beyond a support that moves, some hooks call each other without end.
+    support_moves = is_continuous and own_distribution_hook(dist, "get_support") is not None
+    within = _select(inside, z, np.where(z >= high, high, low)) if support_moves else z
+    found = hook_where(dist, name, inside, within, given.shapes)
     return _select(inside, found, np.where(z >= high, *_LIMITS[name][::-1]))
 
 
@@ -230,7 +243,7 @@ def moment(dist: Any, /, order: Any, *args: Any, **kwargs: Any) -> Any:
     n, given = int(order), parameters(dist, args, kwargs)
     standard = _Moments(dist, given.shapes, "mvsk"[:n])
     terms = [
-        math.comb(n, k) * given.loc ** (n - k) * given.scale**k * standard.raw(k)
+        times(math.comb(n, k) * given.loc ** (n - k) * given.scale**k, standard.raw(k))
         for k in range(n + 1)
     ]
     return _where_valid(sum(terms), given)

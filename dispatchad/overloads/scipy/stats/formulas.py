@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from dispatchad.overloads.numpy.fallback import while_finite
 from dispatchad.overloads.numpy.support import with_value
 from dispatchad.overloads.scipy.stats.hooks import (
     call_hook,
@@ -48,7 +49,7 @@ def _log_tail(name: str, other: str) -> Callable[..., Any]:
     return log_tail
 
 
-_PDF, _PMF = _exponential_of("logpdf"), _exponential_of("logpmf")
+_PDF = _exponential_of("logpdf")
 _IMPLICIT = {"ppf": implicit_ppf, "isf": implicit_isf}
 
 define(
@@ -77,7 +78,7 @@ define(
 )
 define(
     stats.cauchy,
-    ppf=lambda _, q: np.where(q < 0.5, -1 / np.tan(np.pi * q), 1 / np.tan(np.pi * (1 - q))),
+    ppf=lambda _, q: _cauchy_quantile(q),
     isf=lambda dist, q: -call_hook(dist, "ppf", q),
 )
 define(
@@ -88,7 +89,9 @@ define(
 )
 define(
     stats.nbinom,
-    pmf=_PMF,
+    pmf=lambda _, k, n, p: np.exp(
+        n * np.log(p) + special.xlog1py(k, -p) - np.log(n + k) - special.betaln(n, k + 1)
+    ),
     cdf=lambda _, k, n, p: special.betainc(n, np.floor(k) + 1, p),
     sf=lambda _, k, n, p: special.betaincc(n, np.floor(k) + 1, p),
     logcdf=_log_tail("cdf", "sf"),
@@ -105,9 +108,21 @@ define(stats.poisson, pmf=lambda _, k, mu: _poisson_mass(k, mu), ppf=implicit_pp
 define(stats.bernoulli, stats=lambda _, p: call_hook(stats.binom, "stats", 1, p, moments="mvsk"))
 
 
+def _cauchy_quantile(q: Any) -> Any:
+    tails = np.where(q < 0.5, -1 / np.tan(np.pi * q), 1 / np.tan(np.pi * (1 - q)))
+    return np.where(abs(q - 0.5) < 0.25, np.tan(np.pi * (q - 0.5)), tails)
+
+
+def _unless_nan(found: Any, limit: float) -> Any:
+    """For a Bessel function that gives up far out in a tail."""
+    return np.where(np.isnan(found), limit, found)
+
+
 def _binomial_mass(k: Any, n: Any, p: Any) -> Any:
     """As a product at the ends of the interval, where the logarithm loses the slope."""
-    inside = np.exp(call_hook(stats.binom, "logpmf", k, n, p))
+    # The beta function keeps its digits for a large `n`, where a difference of `gammaln` does not.
+    ways = -np.log1p(n) - special.betaln(n - k + 1, k + 1)
+    inside = np.exp(ways + special.xlogy(k, p) + special.xlog1py(n - k, -p))
     return np.where((p == 0) | (p == 1), special.binom(n, k) * p**k * (1 - p) ** (n - k), inside)
 
 
@@ -118,7 +133,9 @@ def _poisson_mass(k: Any, mu: Any) -> Any:
 
 def _skellam_mass(k: Any, a: Any, b: Any) -> Any:
     factor = np.exp(k / 2 * np.log(a / b) - (np.sqrt(a) - np.sqrt(b)) ** 2)
-    return factor * special.ive(abs(k), 2 * np.sqrt(a * b))
+    return np.where(
+        (abs(k) > 1e9) & np.isfinite(k), 0, factor * special.ive(abs(k), 2 * np.sqrt(a * b))
+    )
 
 
 def _summed_mass(dist: Any, k: Any, *shapes: Any) -> Any:
@@ -134,6 +151,11 @@ def _complement(dist: Any, *args: Any) -> Any:
     return with_value(opaque(dist.sf, common_shape(*args), *args), -call_hook(dist, "cdf", *args))
 
 
+def _log_of_noncentral_density(*args: Any) -> Any:
+    """SciPy's density holds even where the Bessel function in its `logpdf` underflows."""
+    return np.log(stats.ncx2.pdf(*args))
+
+
 def _log_kv(v: Any, x: Any) -> Any:
     return np.log(special.kve(v, x)) - x
 
@@ -147,14 +169,16 @@ def _hyperbolic_log_density(_: Any, x: Any, p: Any, a: Any, b: Any) -> Any:
 define(stats.genhyperbolic, logpdf=_hyperbolic_log_density, pdf=_PDF)
 define(
     stats.geninvgauss,
-    logpdf=lambda _, x, p, b: (
-        special.xlogy(p - 1, x) - b * (x + 1 / x) / 2 - _log_kv(p, b) - np.log(2)
+    logpdf=lambda _, x, p, b: np.where(
+        x > 0, special.xlogy(p - 1, x) - b * (x + 1 / x) / 2 - _log_kv(p, b) - np.log(2), -np.inf
     ),
 )
 define(
     stats.ncx2,
-    logpdf=lambda _, *args: apply(noncentral_log_density, *args),
-    pdf=_PDF,
+    logpdf=lambda _, *args: _unless_nan(apply(noncentral_log_density, *args), -np.inf),
+    pdf=lambda _, *args: np.exp(
+        while_finite(apply(noncentral_log_density, *args), _log_of_noncentral_density, *args)
+    ),
     cdf=lambda _, *args: special.chndtr(*args),
     sf=_complement,
     **_IMPLICIT,

@@ -62,6 +62,9 @@ def hook_where(dist: Any, name: str, wanted: Any, x: Any, shapes: Sequence[Any])
         return found
     flat = np.ravel(np.broadcast_to(x, shape))
     found = asarray(call_hook(dist, name, flat, *flattened(shapes, shape)))
+    if found.size != flat.size:  # a hook that pairs its arguments off needs them all in full
+        spread = [np.ravel(np.broadcast_to(a, shape)) for a in shapes]
+        found = asarray(call_hook(dist, name, flat, *spread))
     return np.reshape(np.broadcast_to(found, flat.shape), shape)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from dispatchad.overloads.numpy.support import demand, without_slope
+from dispatchad.overloads.numpy.support import as_operand, demand, unit_of, without_slope
 from dispatchad.overloads.numpy.unmasked import unmasked_array
 from dispatchad.overloads.scipy.stats.descriptive import rankdata
 from dispatchad.overloads.scipy.stats.samples import Observations
@@ -63,9 +63,11 @@ def pearsonr(x: Any, y: Any, *, alternative: str = "two-sided", axis: Any = 0) -
     first, second = Observations(x, axis, paired_with=y), Observations(y, axis, paired_with=x)
     if np.any(first.count < 2):
         raise ValueError("`x` and `y` must have length at least 2.")
-    xx, yy, xy = _second_moments(first, second)
-    r = np.where(first.is_flat() | second.is_flat(), np.nan, _within_one(xy / np.sqrt(xx * yy)))
-    pvalue = _correlation_pvalue(r, first.count, alternative)
+    u, v = (one.values - one.mean() for one in (first, second))
+    u, v = u / unit_of(u, axis), v / unit_of(v, axis)
+    r = _within_one(first.sum(u * v) / np.sqrt(first.sum(u * u) * first.sum(v * v)))
+    r = np.where(first.is_constant() | second.is_constant(), np.nan, r)
+    pvalue = np.where(np.isnan(r), np.nan, _correlation_pvalue(r, first.count, alternative))
     return Significance(first.finish(r), first.finish(pvalue))
 
 
@@ -88,6 +90,8 @@ def linregress(
     keepdims: bool = False,
 ) -> Any:
     first, second = Observations(x, axis, nan_policy, y), Observations(y, axis, nan_policy, x)
+    if "c" in (first.values.dtype.kind, second.values.dtype.kind):
+        raise no_rule("scipy.stats.linregress of complex numbers")
     xx, yy, xy = _second_moments(first, second)
     demand(
         xx != 0, ValueError("Cannot calculate a linear regression if all x values are identical")
@@ -120,7 +124,7 @@ def ttest_1samp(
     keepdims: bool = False,
 ) -> Any:
     sample = Observations(a, axis, nan_policy)
-    t = (sample.mean() - unmasked_array(popmean)) / np.sqrt(sample.variance(1) / sample.count)
+    t = (sample.mean() - as_operand(popmean)) / np.sqrt(sample.variance(1) / sample.count)
     return _t_test(sample, t, sample.count - 1, alternative, keepdims)
 
 
@@ -148,6 +152,7 @@ def ttest_ind(
     else:
         u, v = first.variance(1) / m, second.variance(1) / n
         variance, df = u + v, (u + v) ** 2 / (u * u / (m - 1) + v * v / (n - 1))
+        df = np.where(np.isnan(df), 1, df)  # as SciPy has it where neither sample varies
     t = (first.mean() - second.mean()) / np.sqrt(variance)
     return _t_test(first, t, df, alternative, keepdims)
 
@@ -162,8 +167,10 @@ def chisquare(
     )
     if sum_check and f_exp is not None:
         totals = sample.sum(sample.values), sample.sum(expected)
+        with np.errstate(all="ignore"):
+            misfit = abs(totals[0] - totals[1]) / np.minimum(*totals)
         demand(
-            ~(abs(totals[0] - totals[1]) > 2.0**-26 * np.minimum(*totals)),
+            ~(misfit > 2.0**-26),
             ValueError("The sum of the observed frequencies must agree with that of the expected"),
         )
     statistic = sample.finish(sample.sum((sample.values - expected) ** 2 / expected))

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 from dispatchad.overloads.numpy.creation import asarray
+from dispatchad.overloads.numpy.fallback import overload_while_finite
 from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.scipy.stats.hooks import opaque
 from dispatchad.primitives import linalg
@@ -148,14 +149,18 @@ def _register(family: Any, kind: Any, parameters: Callable[[Any], Any]) -> None:
     """Let `kind` stand in for `family`. `parameters` reads them from one that SciPy has frozen."""
     generator, frozen = type(family), type(family())
     overload(generator.__call__)(lambda _, *args, **kwargs: kind(*args, **kwargs))
-    overload(generator.entropy)(lambda _, *args, **kwargs: kind(*args, **kwargs).entropy())
+    overload(generator.entropy)(
+        lambda _, *args, **kwargs: kind(*args, **kwargs, allow_singular=True).entropy()
+    )
 
     def register_density(name: str) -> None:
         density = getattr(kind, name)
-        overload(getattr(generator, name))(
+        overload_while_finite(getattr(generator, name))(
             lambda _, x, *args, **kwargs: density(kind(*args, **kwargs), x)
         )
-        overload(getattr(frozen, name))(lambda self, x: density(kind(*parameters(self), True), x))
+        overload_while_finite(getattr(frozen, name))(
+            lambda self, x: density(kind(*parameters(self), True), x)
+        )
 
     register_density("pdf")
     register_density("logpdf")
@@ -167,6 +172,7 @@ _register(stats.multivariate_t, Student, lambda frozen: (frozen.loc, frozen.shap
 
 def _kernel_log_density(kde: Any, points: Any) -> Any:
     points = asarray(points, float)
+    demand(np.isfinite(points), ValueError("array must not contain infs or NaNs"))
     points = points[(None,) * (2 - points.ndim)]
     if len(points) != kde.d:
         if points.shape != (1, kde.d):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.overloads.numpy.reductions import squared_magnitude
 from dispatchad.overloads.numpy.support import demand
 from dispatchad.overloads.numpy.unmasked import inexact_array, unmasked_array
 
@@ -41,10 +42,16 @@ class Observations:
         return self.sum(weights * x) / self.sum(weights)
 
     def moment(self, order: Any, centre: Any = None) -> Any:
+        if order == 1 and centre is None:  # exactly, even beside an infinity
+            return self.sum(np.where(np.isnan(self.values), self.values, 0))
         return self.mean((self.values - (self.mean() if centre is None else centre)) ** order)
 
     def variance(self, ddof: Any) -> Any:
-        return self.moment(2) * self.count / (self.count - ddof)
+        return self.sum(squared_magnitude(self.values - self.mean())) / (self.count - ddof).real
+
+    def is_constant(self) -> Any:
+        largest = np.max(self.values, self.axis, keepdims=True)
+        return np.all(self.values == largest, self.axis, keepdims=True)
 
     def is_flat(self) -> Any:
         """Whether the spread is no more than rounding, which makes a standardised moment NaN."""
