@@ -29,6 +29,30 @@ function in `numpy.testing.overrides` and every attribute of `ndarray`.
   input is kept, as it has a derivative, so the array of coefficients can be longer than in NumPy.
 - A tape follows a new order, mask or missing value without recording again. It records again when
   a length changes, as that of `unique`, `nonzero` or `arange` can.
+
+## Values
+
+Every overload, SciPy's and the standard library's too, is called beside the real function: on
+ordinary numbers, with each keyword, and with NaN, infinities, zeros, ties, 1e200, 1e-200, float32
+and complex numbers in each argument. It must give the same shape, dtype and values, to a relative
+1e-9, or raise. An overload with no sample call fails the tests.
+
+```sh
+pytest tests/overloads/test_differential.py
+```
+
+Where a formula for one of SciPy's filters, distances or special functions gives inf or NaN, the
+value comes from SciPy itself. If SciPy's is then finite, its derivative is NaN.
+
+`tests/overloads/differential/known.py` lists the calls that still differ. These are the kinds:
+
+| Where | The library | dispatchad |
+|---|---|---|
+| knots are out of order, or a triangular matrix is not one | undefined | undefined, or an error |
+| the library's steps overflow, as at knots near 1e200 | NaN or a wrong number | the right number |
+| `einsum`, `multi_dot`, an FFT or a spline meets an infinity | inf or NaN | either of the two |
+| `cho_solve` or `lu_solve` has a singular factor | inf | `LinAlgError` |
+| SciPy is given float32 | often float64 | often float32 |
 """
 
 

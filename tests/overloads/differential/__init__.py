@@ -1,0 +1,1 @@
+"""Calls of every overloaded function, and their comparison with the library's own values."""
