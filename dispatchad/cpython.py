@@ -106,7 +106,7 @@ after_fork(_resume)
 # Rewritten code needs up to this many frames for each one of the plain function's.
 _FRAMES_PER_CALL = 8
 _HIGHEST_LIMIT = 12_000  # which the C stack of a main thread still bears
-_deep_calls: list[object] = []
+_deep_calls: set[object] = set()
 _limits = [0, 0]  # the user's own, and the one in its place
 
 
@@ -115,14 +115,15 @@ def with_room_to_recurse(function: Callable[..., Result], /, *args: object) -> R
 
     The limit belongs to the process, so the first call raises it and the last restores it.
     """
+    call = object()
     try:
-        _deep_calls.append(function)
+        _deep_calls.add(call)
         if (limit := sys.getrecursionlimit()) != _limits[1]:
             _limits[:] = limit, limit + min(limit * (_FRAMES_PER_CALL - 1), _HIGHEST_LIMIT)
             sys.setrecursionlimit(_limits[1])
         return function(*args)
     finally:
-        _deep_calls.pop()
+        _deep_calls.discard(call)
         if not _deep_calls and sys.getrecursionlimit() == _limits[1]:
             sys.setrecursionlimit(_limits[0])
             _limits[1] = 0

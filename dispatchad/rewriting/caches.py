@@ -27,7 +27,7 @@ def _call_plainly(cached: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     result = cached(*args, **kwargs)
     if (watcher := current_watcher()) is not None:
         key = (*args, *kwargs.items())
-        read_key(watcher, tuple(filter(lambda x: type(x) is str, (*args, *kwargs.values()))))
+        read_key(watcher, key)
         name, call = f"the cache of {cached.__name__}", functools.partial(cached, *args, **kwargs)
         watcher.reach(result, name)
         watcher.note(cached, key, lambda: Read(name, _result, call, None, value=result))

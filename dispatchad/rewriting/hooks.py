@@ -194,7 +194,11 @@ def _comparison(name: str) -> Callable[[Any, Any], Any]:
                     return result
             elif type(x) not in _SCALARS and getattr(type(x), method) is not vars(object)[method]:
                 return native(consumed(a), consumed(b))  # a compiled method comes first
-        return native(a, b) if name == "eq" else native(consumed(a), consumed(b))
+        if (watcher := current_watcher()) is not None:
+            uses.read_key(
+                watcher, (a, b)
+            )  # with no method to say otherwise, they compare by identity
+        return native(a, b)
 
     return compare
 

@@ -118,7 +118,8 @@ def in_(x: object, container: Any) -> bool:
             if entry is not None and not isinstance(container, frozenset):
                 containers.read_presence(watcher, entry, x)
         else:
-            consumed((x, container))
+            uses.read_key(watcher, x)
+            consumed(container)
     return operator.contains(container, x)
 
 

@@ -1,6 +1,7 @@
 """What a call reads, if it runs code that is not rewritten."""
 
 import collections
+import copy
 import functools
 import types
 from collections.abc import Callable, Iterator
@@ -83,7 +84,8 @@ def _handler_of(function: Any) -> Handler | None:
         if isinstance(owner, containers.CONTAINERS) and type(function) is not types.MethodType:
             return _container_method
         function = getattr(function, "__func__", function)
-    return None if package_of(function) in _INTROSPECTIVE else _opaque
+    reads_attributes = str(getattr(function, "__name__", "")).startswith(("getmembers", "getattr"))
+    return None if package_of(function) in _INTROSPECTIVE and not reads_attributes else _opaque
 
 
 def _is_own_iterator(watcher: Watcher, x: object) -> bool:
@@ -190,6 +192,13 @@ def _on_form(watcher: Watcher, function: Any, stand_in: Any, /, *args: Any, **kw
 _ARRAY_METHODS: dict[str, Handler] = {"dot": _dot} | dict.fromkeys(
     ["reshape", "ravel", "transpose", "squeeze", "swapaxes"], _viewing
 )
+
+
+@handles(copy.copy, copy.deepcopy)
+def _copying(watcher: Watcher, function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """It must get an iterator as it is, and calls nothing that it is given."""
+    read_whole(watcher, (args, kwargs))
+    return stand_in(*args, **kwargs)
 
 
 @handles(map, reversed, functools.reduce)

@@ -37,12 +37,13 @@ def is_same(watcher: Watcher, a: object, b: object) -> bool:
         found = SameIdentity(place, other_place, second, first is second)
         watcher.identities[place, id(second) if other_place is None else -other_place] = found
     else:
-        _read_identity(watcher, a)
-        _read_identity(watcher, b)
+        read_identity(watcher, a)
+        read_identity(watcher, b)
     return first is second
 
 
-def _read_identity(watcher: Watcher, x: object) -> None:
+def read_identity(watcher: Watcher, x: object) -> None:
+    """Which object `x` is has come to matter, and not only what it holds."""
     entry = watcher.outside.get(id(x))
     if entry is not None and entry.origin is Origin.COPY:
         use_once()  # a signature does not say which container it came from
@@ -54,7 +55,7 @@ def identity_of(watcher: Watcher, x: object) -> int:
     """`id(x)`, as it would be on the caller's own object."""
     original, place = _original(watcher, x)
     if place is None:
-        _read_identity(watcher, x)
+        read_identity(watcher, x)
     else:
         watcher.identities[place, id(original)] = SameIdentity(place, None, original, True)
     return id(original)

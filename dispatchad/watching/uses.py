@@ -12,6 +12,7 @@ from dispatchad.tracking.exits import CONSTANT, status
 from dispatchad.watching import arrays, attributes, containers
 from dispatchad.watching.attributes import class_attribute
 from dispatchad.watching.functions import variables_of
+from dispatchad.watching.identity import read_identity
 from dispatchad.watching.watcher import INERT, Outside, Watcher, bookkeeping_of, current_watcher
 from dispatchad.watching.whole import read_whole
 
@@ -30,7 +31,12 @@ def consumed(x: Any) -> Any:
 
 
 def read_key(watcher: Watcher, key: object) -> None:
-    if type(key) not in INERT and type(key).__hash__ is not object.__hash__:
+    if type(key) is tuple:
+        for part in key:
+            read_key(watcher, part)
+    elif type(key).__hash__ is object.__hash__:
+        read_identity(watcher, key)
+    else:
         read_whole(watcher, key)
 
 

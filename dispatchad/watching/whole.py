@@ -53,7 +53,9 @@ _VIEWS: tuple[type[Any], ...] = (
     type({}.items()),
 )
 _BUFFERS = (bytearray, array.array, memoryview)
-_MACHINERY = {"dispatchad", "threading", "_thread", "concurrent", "multiprocessing", "pathlib"}
+# What the objects of these packages hold is their workings, such as caches, and no data.
+_MACHINERY = {"threading", "_thread", "concurrent", "multiprocessing", "pathlib"}
+_MACHINERY |= {"dispatchad", "jax", "jaxlib", "numba", "sympy"}
 _STATE = object()
 
 

@@ -277,6 +277,14 @@ def test_stopping_in_a_debugger():
     assert len(seen) == 3
 
 
+def test_endless_recursion_raises():
+    node = Node(None, 1.0)
+    node.parent = node
+    for differentiate in (ad.gradient, ad.GradientTape):
+        with pytest.raises(RecursionError):
+            differentiate(lambda x: node.total + node[2], X)
+
+
 def test_a_shared_array_is_not_promoted():
     def step(u, k):
         u[0] = k

@@ -1,5 +1,6 @@
 """Captured arrays as inputs, `frozen`, and what is compared of `args`."""
 
+import functools
 import gc
 import pickle
 import weakref
@@ -148,6 +149,23 @@ def test_a_prepared_method_lets_its_instance_go():
     gone, model = weakref.ref(model), None
     gc.collect()
     assert gone() is None
+
+
+@pytest.mark.parametrize("how", ["key", "equality", "membership", "cache"])
+def test_equal_objects_in_args_that_the_function_tells_apart(how):
+    class Site:
+        pass
+
+    first, second = Site(), Site()
+    table = {first: 1, second: 2}
+    factor = {
+        "key": lambda site: table[site],
+        "equality": lambda site: 1 if site == first else 2,
+        "membership": lambda site: 1 if site in [first] else 2,
+        "cache": functools.cache(table.get),
+    }[how]
+    model = ad.prepare(lambda x, site: factor(site) * x[0], backend="numpy")
+    assert [model.gradient(X, site)[0] for site in [first, second] * 3] == [1, 2] * 3
 
 
 def test_a_frame_in_args_is_compared_by_the_columns_that_were_read():
