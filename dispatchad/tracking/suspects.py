@@ -5,6 +5,7 @@ slope is infinite. A *decision* is a value that Python consumed, and that follow
 These tests are cheap and generous. `runtime/fragility` examines what they find.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -16,6 +17,7 @@ from dispatchad.cpython import UNKNOWN_LINE, Line, calling_frame, module_of
 from dispatchad.errors import is_users
 from dispatchad.ir import Array, Instruction, Primitive, Recording, Value
 from dispatchad.ir.devices import Resident
+from dispatchad.ir.instruction import concrete
 from dispatchad.primitives import arithmetic, reductions, ufuncs
 from dispatchad.primitives.layout import reduce_sum
 
@@ -132,36 +134,45 @@ def _is_formula(frame: FrameType) -> bool:
     return name == "pin" and _is_ours(frame)  # it compares a value with itself
 
 
-def _sides(entry: Instruction) -> list[Any] | None:
-    """The operands' numbers, if they are on the host and there is room to note them."""
-    numbers = [x.value if type(x) is Instruction else x for x in entry.operands]
-    if not entry.shape:
-        return numbers
+def _can_note(entry: Instruction) -> bool:
+    """Whether an array is on the host, and there is room to note it."""
     found = entry.tape.states.get(Suspects)
-    is_full = found is not None and found.elements > _MOST_ELEMENTS
-    return None if is_full or 0 in entry.shape or Resident in map(type, numbers) else numbers
+    if found is not None and found.elements > _MOST_ELEMENTS:
+        return False
+    for x in entry.operands:
+        if type(x) is Instruction and type(x.value) is Resident:
+            return False
+    return 0 not in entry.shape
 
 
 def _note_comparison(entry: Instruction) -> None:
     """With one operand, it compares that with zero, as `np.sign` does."""
-    operands, varies = entry.operands, entry.tape.varies
-    side = 0 if varies(operands[0]) else 1
-    x: Any = operands[-side]
-    if (side and not varies(x)) or (numbers := _sides(entry)) is None:
+    x: Any
+    x, other = entry.operands if len(entry.operands) == 2 else (entry.operands[0], 0)
+    if type(x) is not Instruction or not x.active:
+        x, other = other, x
+    if type(x) is not Instruction or not x.active or x.tape is not entry.tape:
         return
-    a, b = numbers[side], numbers[1 - side] if len(numbers) > 1 else 0
-    close, is_measure = _CLOSE[x.dtype.char], x.primitive in _MEASURES
-    # The elements of a bisection all converge together, so the first one tells.
-    first, second = (np.asarray(a).flat[0], np.asarray(b).flat[0]) if entry.shape else (a, b)
+    a, b = first, second = x.value, other.value if type(other) is Instruction else other
+    if entry.shape:
+        if not _can_note(entry):
+            return
+        # The elements of a bisection all converge together, so the first one tells.
+        first, second = a.item(0), b.item(0) if type(b) is np.ndarray else b
     first, second = float(first.real), float(second.real)
     size, gap = abs(first), abs(first - second)
+    close, is_measure = _CLOSE[x.dtype.char], x.primitive in _MEASURES
     is_close = gap <= close * (1 + size) < math.inf
     if is_measure and size <= abs(second):
         is_close = is_close or size <= close or abs(second) <= _LOOSEST_TOLERANCE
     if entry.shape and not is_close:
-        is_close = (a == b).any() or (is_measure and (np.abs(a) <= close / 100).any())
+        is_close = _any(a == b) or (is_measure and _any(np.abs(a) <= close / 100))
     if (is_close or gap < _NEAR * (1 + size)) and (frame := _user_frame(_is_formula)):
-        entry.tape.states[Suspects].add_tie(entry, _line(frame), bool(is_close))
+        entry.tape.states[Suspects].add_tie(entry, _line(frame), is_close)
+
+
+def _any(mask: Array) -> bool:
+    return bool(np.count_nonzero(mask))  # on a short array, far quicker than its method
 
 
 def _note_conversion(entry: Instruction) -> None:
@@ -171,39 +182,32 @@ def _note_conversion(entry: Instruction) -> None:
 
 def _note_finiteness(entry: Instruction) -> None:
     """Looking for the NaN that a pole has made is a way to compare with zero."""
-    found = entry.tape.states.get(Suspects)
-    if found is None or not found.poles or not entry.tape.varies(entry.operands[0]):
+    found, x = entry.tape.states.get(Suspects), entry.operands[0]
+    if not (found and found.poles and entry.tape.varies(x)) or (x.shape and not _can_note(entry)):
         return
-    numbers = _sides(entry)
-    if numbers and not np.isfinite(numbers[0]).all() and (frame := _user_frame(_is_formula)):
+    if not np.isfinite(x.value).all() and (frame := _user_frame(_is_formula)):
         found.add_tie(entry, _line(frame), is_close=True)
 
 
-def _noting_poles(
-    part: slice, is_pole: Callable[..., Any] = lambda *x: x[-1] == 0
-) -> Callable[[Instruction], None]:
-    """`is_pole` takes the operands, of which one in `part` must have a derivative."""
-
-    def note(entry: Instruction) -> None:
-        if not any(map(entry.tape.varies, entry.operands[part])) or not (numbers := _sides(entry)):
-            return
-        mask = is_pole(*numbers)
-        if not (mask.any() if type(mask) is np.ndarray else mask):
-            return
-        if frame := _user_frame(lambda frame: module_of(frame).startswith(_SWEEPING)):
-            entry.tape.states[Suspects].add_pole(entry, _line(frame), mask)
-
-    return note
-
-
-_FIRST, _SECOND, _BOTH = slice(1), slice(1, 2), slice(2)
-_note_base = _noting_poles(_FIRST, lambda a, b: (a == 0) & (b != 0) & (b != 1) & (np.real(b) < 2))
+def _note_poles(position: int | None, point: int, entry: Instruction) -> None:
+    """They are where an operand, or else the result, equals `point`. For 1, so does -1."""
+    x = entry if position is None else entry.operands[position]
+    if type(x) is not Instruction or not x.active or (entry.shape and not _can_note(entry)):
+        return
+    mask = (abs(x.value) if point == 1 else x.value) == point
+    if not (_any(mask) if x.shape else mask):
+        return
+    if entry.primitive is arithmetic.power:
+        exponent = concrete(entry.operands[1])
+        mask = mask & (exponent != 0) & (exponent != 1) & (exponent.real < 2)
+    if _any(mask) and (frame := _user_frame(lambda one: module_of(one).startswith(_SWEEPING))):
+        entry.tape.states[Suspects].add_pole(entry, _line(frame), mask)
 
 
 def _note_power(entry: Instruction) -> None:
     exponent: object = entry.operands[1]
     if not ((type(exponent) is int or type(exponent) is float) and exponent >= 2):
-        _note_base(entry)
+        _note_poles(0, 0, entry)
 
 
 _AT_ZERO = (ufuncs.sqrt, ufuncs.cbrt, ufuncs.reciprocal, ufuncs.log2, ufuncs.log10, arithmetic.log)
@@ -214,12 +218,12 @@ _COMPARING = (
 )
 _ON_RECORD: dict[Primitive, Callable[[Instruction], None]] = {
     **dict.fromkeys(_COMPARING, _note_comparison),
-    **dict.fromkeys(_AT_ZERO, _noting_poles(_FIRST)),
-    **dict.fromkeys(_AT_ONE, _noting_poles(_FIRST, lambda x: abs(x) == 1)),
     **dict.fromkeys((ufuncs.isnan, ufuncs.isinf, ufuncs.isfinite), _note_finiteness),
-    ufuncs.log1p: _noting_poles(_FIRST, lambda x: x == -1),
-    ufuncs.hypot: _noting_poles(_BOTH, lambda a, b: (a == 0) & (b == 0)),
-    arithmetic.divide: _noting_poles(_SECOND),
+    **dict.fromkeys(_AT_ZERO, functools.partial(_note_poles, 0, 0)),
+    **dict.fromkeys(_AT_ONE, functools.partial(_note_poles, 0, 1)),
+    ufuncs.log1p: functools.partial(_note_poles, 0, -1),
+    ufuncs.hypot: functools.partial(_note_poles, None, 0),
+    arithmetic.divide: functools.partial(_note_poles, 1, 0),
     arithmetic.power: _note_power,
     arithmetic.convert: _note_conversion,
 }

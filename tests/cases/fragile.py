@@ -530,6 +530,11 @@ def distances(x):
     return np.sum(np.where(r > 0, 1 / r, 0) + np.exp(-r))
 
 
+@sound([1.0, 1.0, 0.0], order=2)
+def beside_the_poles(x):
+    return np.sum(np.log1p(x) + np.arccos(x / 2) + x ** np.array([0.5, -1.0, 1.0]) + x**0 + x**1)
+
+
 @sound([0.0, 1.0])
 def flat_at_zero(x):
     return np.sum(x * np.sqrt(x) + np.exp(-1 / x**2))

@@ -1,32 +1,30 @@
 """Telling a branch from a check or a report, which leads to no other function, by its source."""
 
 import ast
+import functools
 import linecache
-from collections.abc import Iterator
 
-from dispatchad.cpython import Line
 from dispatchad.tracking.suspects import Site
 
 _REPORTS = ("print", "warn", "warning", "info", "debug")
 
 
 def is_branch(site: Site) -> bool:
-    around = [node for line in {site.line, site.asker} for node in _around(line)]
+    lines = {site.line, site.asker}
+    around = [x for path, at in lines for x in _around("".join(linecache.getlines(path)), at)]
     is_tested = any(isinstance(node, ast.If | ast.IfExp | ast.While) for node in around)
     return not any(map(_only_reports, around)) and (is_tested or not site.is_count)
 
 
-def _around(line: Line) -> Iterator[ast.AST]:
-    """The assertions and calls that span a line, and whatever has a test that does."""
-    path, number = line
+@functools.lru_cache(maxsize=64)
+def _around(source: str, number: int) -> list[ast.AST]:
+    """The calls that span a line, and whatever has a test that does."""
     try:
-        tree = ast.parse("".join(linecache.getlines(path)))
+        tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
-        return
-    for node in ast.walk(tree):
-        part = node if isinstance(node, ast.Call) else getattr(node, "test", None)
-        if part is not None and part.lineno <= number <= (part.end_lineno or 0):
-            yield node
+        return []
+    parts = {x: x if isinstance(x, ast.Call) else getattr(x, "test", None) for x in ast.walk(tree)}
+    return [x for x, at in parts.items() if at and at.lineno <= number <= (at.end_lineno or 0)]
 
 
 def _only_reports(node: ast.AST) -> bool:

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,13 +29,24 @@ class Ties:
         self.by_entry = {around.by_id[tie.id]: tie for tie in ties}
         self.tiny = eps**0.5 / 2
         self.wide = max(1.2e-4, 8 * self.tiny)
-        self._wanted = _ancestors(list(self.by_entry))
-        self._values: dict[tuple[float, int], Values] = {}
+        self._sides = {x for tie in self.by_entry for x in tie.operands if type(x) is Instruction}
+        self._values: dict[tuple[float, int, bool], Values] = {}
 
-    def _at(self, step: float, direction: int = 0) -> Values:
-        if (step, direction) not in self._values:
-            self._values[step, direction] = self._around.at(step, self._wanted, None, direction)
-        return self._values[step, direction]
+    @functools.cached_property
+    def _ancestors(self) -> set[Instruction]:
+        """The ties' sides, and what has a derivative and lies a few instructions before them."""
+        found = layer = self._sides
+        for _ in range(_DEPTH):
+            layer = {x for y in layer for x in y.operands if y.tape.varies(x)} - found
+            found = found | layer
+        return found
+
+    def _at(self, step: float, direction: int = 0, with_ancestors: bool = False) -> Values:
+        key = (step, direction, with_ancestors)
+        if key not in self._values:
+            wanted = self._ancestors if with_ancestors else self._sides
+            self._values[key] = self._around.at(step, wanted, None, direction)
+        return self._values[key]
 
     def _flips(self, entry: Instruction, step: float) -> Any:
         sides = map(self._at(step).of, entry.operands)
@@ -69,7 +80,7 @@ class Ties:
             if mask.any() and not self._has_converged(x, mask, step, share)
         }
 
-    def _alike(self, entries: Any, step: float) -> Iterator[list[Instruction]]:
+    def _alike(self, entries: Iterable[Instruction], step: float) -> Iterator[list[Instruction]]:
         """Groups that bound one quantity, as `x > 0` and `x < 0` do. Others are separate kinks."""
         groups: dict[Hashable, list[Instruction]] = collections.defaultdict(list)
         for x in entries:
@@ -82,14 +93,14 @@ class Ties:
 
     def _change(self, x: Value, mask: Array, step: float) -> tuple[float, float]:
         """The largest change that the step makes in `x`, and its largest size before."""
-        before, after = np.asarray(self._at(0).of(x)), np.asarray(self._at(step).of(x))
+        before, after = (np.asarray(self._at(h, with_ancestors=True).of(x)) for h in (0, step))
         if before.shape == mask.shape:
             before, after = before[mask], after[mask]
         return np.abs(after - before).max(initial=0), np.abs(before).max(initial=0)
 
     def _vanishing(self, entry: Instruction, mask: Array, step: float) -> list[Instruction]:
         """The operands that are all but zero, in that the step changes them beyond their size."""
-        known = [x for x in entry.operands if entry.tape.varies(x) and x in self._wanted]
+        known = [x for x in entry.operands if entry.tape.varies(x) and x in self._ancestors]
         changes = [self._change(x, mask, step) for x in known]
         return [x for x, (change, size) in zip(known, changes, strict=True) if change > size / 10]
 
@@ -105,7 +116,7 @@ class Ties:
 
         @functools.cache
         def has_converged(entry: Instruction) -> bool:
-            if not self._wanted.issuperset(filter(entry.tape.varies, entry.operands)):
+            if not self._ancestors.issuperset(filter(entry.tape.varies, entry.operands)):
                 return False
             inner = self._vanishing(entry, mask, step)
             if entry is tie:
@@ -170,12 +181,3 @@ def _closing_in(crossings: Array) -> Iterator[int]:
             near = crossings[max(start - BISECTION_STEPS, 0) : start + 2 * BISECTION_STEPS]
             if near.min() <= 0 <= near.max():
                 yield start
-
-
-def _ancestors(ties: list[Instruction]) -> set[Instruction]:
-    """The ties' operands, and what has a derivative and lies a few steps before them."""
-    found = layer = {x for tie in ties for x in tie.operands if type(x) is Instruction}
-    for _ in range(_DEPTH):
-        layer = {x for y in layer for x in y.operands if y.tape.varies(x)} - found
-        found = found | layer
-    return found
