@@ -16,7 +16,8 @@ from typing import Any
 from dispatchad.forks import new_lock
 from dispatchad.private_names import interactive_lines, rewrite_asserts
 from dispatchad.rewriting.bookkeeping import bookkeeping_lines
-from dispatchad.rewriting.syntax import PLACEHOLDER, Rewriter
+from dispatchad.rewriting.nodes import PLACEHOLDER
+from dispatchad.rewriting.syntax import Rewriter
 from dispatchad.watching.watcher import Bookkeeping
 
 # What rewritten code calls. It is one of the code's constants, so the user's globals stay clean.

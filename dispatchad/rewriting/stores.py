@@ -15,11 +15,11 @@ from dispatchad.rewriting.hooks import (
     hook,
     item,
     special_method,
-    update,
 )
+from dispatchad.rewriting.nodes import OPERATORS
+from dispatchad.rewriting.operators import update
 from dispatchad.rewriting.promotion import can_hold_tracked, is_fresh, promoted
 from dispatchad.rewriting.source import HOOKS
-from dispatchad.rewriting.syntax import OPERATORS
 from dispatchad.tracking.calls import replaces
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, plain, status, store_refused
 from dispatchad.tracking.rng_tracking import note_draw

@@ -124,6 +124,13 @@ class Watcher:
         elif origin > known.origin:
             known.origin = origin
 
+    def within(self, entry: Outside | None, parts: list[object]) -> list[object]:
+        """Return `parts`, which have come from outside if what holds them has."""
+        if entry is not None:
+            for part in parts:
+                self.reach(part, entry.name, entry.origin)
+        return parts
+
     def site(self) -> Statement | None:
         """The bookkeeping that is running, or None for any other code."""
         if (given := _site.get()) is not _RUNNING:

@@ -9,9 +9,9 @@ import pandas as pd
 from dispatchad.private_names import column_values, numbers_behind
 from dispatchad.watching import Watcher, uses
 from dispatchad.watching.fingerprints import has_same_content
+from dispatchad.watching.foreign import READERS
 from dispatchad.watching.reads import Read
 from dispatchad.watching.watcher import Outside
-from dispatchad.watching.whole import READERS
 
 _FORM = frozenset({"shape", "size", "ndim", "empty", "index", "columns"})
 

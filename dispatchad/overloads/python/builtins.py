@@ -14,13 +14,13 @@ from dispatchad.rewriting.hooks import (
     has_python_method,
     item,
     special_method,
-    update,
 )
+from dispatchad.rewriting.nodes import OPERATORS
+from dispatchad.rewriting.operators import update
 from dispatchad.rewriting.printing import before_evaluating
 from dispatchad.rewriting.source import HOOKS, rewritten_expression
 from dispatchad.rewriting.statements import delegate, in_, is_, note_type_test
 from dispatchad.rewriting.stores import set_attribute, store_item
-from dispatchad.rewriting.syntax import OPERATORS
 from dispatchad.tracking import Tracked, TrackedNumber, replaces
 from dispatchad.tracking.assumptions import SameFloatTypes, assume
 from dispatchad.watching import current_watcher, uses
