@@ -41,12 +41,15 @@ WITHOUT_VALUES = re.compile(
     | itertools\.(?!accumulate) | _functools\.cmp_to_key | operator\.(attrgetter|methodcaller)
     | object\. | _operator\.(contains|is_|is_not)$ | (_?thread|concurrent|importlib|sys|inspect)
     | builtins\.(?!(abs|complex|divmod|float|max|min|pow|round|sorted|sum)$)
-    | pandas\.eval$
+    | pandas\.(\w+\.)*eval$
     | scipy\..*\.apply_where  # which the distributions call
     """,
     re.VERBOSE,
 )
 IS_OLD_SCIPY = np.lib.NumpyVersion(scipy.__version__) < "1.17.0"
+IS_OLD_NUMPY = np.lib.NumpyVersion(np.__version__) < "2.4.0"
+# Earlier releases accept weights that are NaN, lack `clip(min=)`, and give a complex `cond`.
+CHANGED_IN_NUMPY = {"numpy.quantile", "numpy.nanquantile", "numpy.clip", "numpy.linalg.cond"}
 FUNCTIONS, SAMPLES = {}, collections.defaultdict(list)
 
 
@@ -104,6 +107,8 @@ def differences(name):
 def test_values_are_the_library_s(name):
     if name.startswith("scipy.") and IS_OLD_SCIPY:
         pytest.skip("earlier releases of SciPy treat special values in other ways")
+    if name in CHANGED_IN_NUMPY and IS_OLD_NUMPY:
+        pytest.skip("the overload follows a later release of NumPy")
     assert not differences(name)
 
 
@@ -131,6 +136,7 @@ def unsampled():
     load_deferred()
     reached = {id(x) for function in FUNCTIONS.values() for x in _reached_by(function)}
     targets = [entry.target for entry in (*OVERLOADS.values(), *REPLACEMENTS.values())]
+    targets = [getattr(x, "__func__", x) for x in targets]  # a method is bound anew at each read
     names = {name_of(x) for x in (*targets, *UFUNC_METHODS.values()) if id(x) not in reached}
     return {name for name in names if not WITHOUT_VALUES.match(name)}
 
