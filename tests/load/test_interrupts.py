@@ -32,8 +32,11 @@ def interrupt(action, point):
     """Run `action`, interrupted at that point. Gives the error, and how many points it passed."""
     passed = 0
 
-    def strike(frame, event, _):
+    def strike(frame, event, function):
         nonlocal passed
+        # Since 3.14 this comes after `with` takes a lock, and before it promises to release it.
+        if event == "c_return" and function.__name__ == "__enter__":
+            return
         if event in ("call", "c_return") and frame.f_code is not interrupt.__code__:
             passed += 1
             if passed == point:
