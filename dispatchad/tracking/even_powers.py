@@ -5,7 +5,7 @@ root may have been scaled, and its entries may have been picked or rearranged.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,19 @@ from dispatchad.primitives.sameness import are_same, are_same_step
 
 # How many instructions may lie between a root and its square.
 _DEEPEST = 5
+# How many roots within roots are taken out. A loop may nest any number.
+_LEVELS = 3
 _ROOTS = frozenset({ufuncs.sqrt, ufuncs.hypot, ufuncs.absolute, ufuncs.fabs})
 _SCALINGS = frozenset({arithmetic.multiply, divide, arithmetic.negative})
 _MOVES = frozenset(
     {indexing.read, indexing.take, layout.reshape, layout.transpose, layout.broadcast}
 )
 _COPIES = frozenset({ufuncs.positive, layout.copy, arithmetic.convert})
-_FOLLOWED = _ROOTS | _SCALINGS | _MOVES | _COPIES | {power}
+_SHIFTS = frozenset({arithmetic.add, arithmetic.subtract})  # which count if they are by zero
+# An array that is put together from roots is a root too: that of their squares.
+_MERGES = frozenset({indexing.join, arithmetic.where})
+_ONE_WAY = (_SCALINGS | _MOVES | _COPIES | _SHIFTS) - {arithmetic.multiply}
+_FOLLOWED = _ROOTS | _ONE_WAY | _MERGES | {arithmetic.multiply, power}
 
 
 class _Scaled(NamedTuple):
@@ -53,85 +59,132 @@ class _Scaled(NamedTuple):
                 x = apply_again(step, [whole, *step.operands[1:]])
         return x
 
-    def scaled(self, x: Value) -> Value:
+    def scaled(self, x: Value, levels: int) -> Value:
         """`x` with the root's factors, one at a time: their product may be out of range."""
         for place, (step, position) in enumerate(self.steps):
             if step.primitive is arithmetic.negative:
                 x = -x
             elif step.primitive in _SCALINGS:
                 factor = self.moved(step.operands[1 - position], place)
-                x = divide(x, factor) if step.primitive is divide else multiply(x, factor)
+                x = divide(x, factor) if step.primitive is divide else multiply(x, factor, levels)
         return x
 
 
-def _is_followed(x: Operand) -> TypeGuard[Instruction]:
-    return type(x) is Instruction and x.active and x.primitive in _FOLLOWED
+def _may_have_root(x: Operand) -> bool:
+    """A quick look, at which most products and powers stop."""
+    for _ in range(_DEEPEST + 1):
+        if type(x) is not Instruction:
+            return False
+        if x.primitive not in _ONE_WAY:
+            return x.primitive in _FOLLOWED
+        if x.primitive in _SHIFTS and type(x.operands[1]) is Instruction:
+            return False
+        x = x.operands[0]
+    return False
 
 
 def _is_forgotten(x: Operand) -> bool:
     return type(x) is Instruction and x.value is None and isinstance(x.tape, Recording)
 
 
-def _roots_under(x: Operand, depth: int = _DEEPEST) -> Iterator[_Scaled]:
-    if not _is_followed(x) or any(map(_is_forgotten, x.operands)):
+def _roots_under(x: Operand, merged: int, depth: int = _DEEPEST) -> Iterator[_Scaled]:
+    """Also through `merged` levels of arrays that are put together, at a look for each piece."""
+    if type(x) is not Instruction or not x.active or x.primitive not in _FOLLOWED:
         return
-    if x.primitive in _ROOTS or x.primitive is power:
-        if x.primitive is not power or _constant(x.operands[1]) == 0.5:
+    if x.primitive in _MERGES:
+        if merged and not x.tape.closed and _merged_squares(x, merged - 1) is not None:
             yield _Scaled(x, ())
-    elif depth and (x.dtype.kind == "c" or x.primitive is not arithmetic.convert or _was_real(x)):
-        for position in range(2 if x.primitive is arithmetic.multiply else 1):
-            for root, steps in _roots_under(x.operands[position], depth - 1):
-                yield _Scaled(root, (*steps, (x, position)))
+    elif x.primitive in _ROOTS or (x.primitive is power and _constant(x.operands[1]) == 0.5):
+        if not any(map(_is_forgotten, x.operands)):
+            yield _Scaled(x, ())
+    elif depth:
+        for position in _ways_back(x):
+            for root, steps in _roots_under(x.operands[position], merged, depth - 1):
+                if not any(map(_is_forgotten, x.operands)):
+                    yield _Scaled(root, (*steps, (x, position)))
 
 
-def _was_real(conversion: Instruction) -> bool:
-    return conversion.source.dtype.kind != "c"
+def _ways_back(x: Instruction) -> tuple[int, ...]:
+    """The operands that `x` is a multiple of."""
+    if x.primitive in _SHIFTS:
+        return (0,) if _constant(x.operands[1]) == 0 else ()
+    if x.primitive is arithmetic.convert:
+        return (0,) if x.dtype.kind == "c" or x.source.dtype.kind != "c" else ()
+    return () if x.primitive is power else (0, 1) if x.primitive is arithmetic.multiply else (0,)
+
+
+class _Squares(dict[int, Value | None]):
+    """By id, what `_merged_squares` gave: a loop may square an array's entries one by one."""
+
+
+def _merged_squares(x: Instruction, levels: int) -> Value | None:
+    """The square of `x` from those of its pieces, or None if no piece is a root."""
+    known, start = x.tape.states.of(_Squares), int(x.primitive is arithmetic.where)
+    if id(x) not in known:
+        known[id(x)], pieces = None, x.operands[start:]
+        has_root = any(any(_roots_under(piece, levels)) for piece in pieces)
+        if has_root and not any(map(_is_forgotten, x.operands)):
+            with np.errstate(all="ignore"):
+                squares = [
+                    multiply(p, p, levels) for p in (cast(piece, x.dtype) for piece in pieces)
+                ]
+            known[id(x)] = apply_again(x, [*x.operands[:start], *squares])
+    return known[id(x)]
 
 
 def _constant(x: Operand) -> float | None:
     return float(x) if isinstance(x, int | float | np.integer | np.floating) else None
 
 
-def _product(a: _Scaled, b: _Scaled, like: Instruction) -> Value:
+def _product(a: _Scaled, b: _Scaled, like: Instruction, levels: int) -> Value:
     """The product of two multiples of one root, without that root."""
     root = a.root
     dtype = np.result_type(root.dtype, like.dtype)
-    if root.primitive in (ufuncs.sqrt, power):
-        return b.scaled(a.scaled(cast(a.moved(root.source), dtype)))
+    if root.primitive in _MERGES or root.primitive in (ufuncs.sqrt, power):
+        radicand = _merged_squares(root, levels) if root.primitive in _MERGES else root.source
+        assert radicand is not None
+        return b.scaled(a.scaled(cast(a.moved(radicand), dtype), levels), levels)
     sides = list(root.operands)
     if root.primitive is ufuncs.absolute and root.source.dtype.kind == "c":
         sides = [real(root.source), imag(root.source)]
     sides = [cast(a.moved(side), dtype) for side in sides]
-    first, *others = [multiply(a.scaled(side), b.scaled(side)) for side in sides]
+    first, *others = [multiply(a.scaled(x, levels), b.scaled(x, levels), levels) for x in sides]
     return first + others[0] if others else first
 
 
-def _smoothed(result: Instruction, a: _Scaled, b: _Scaled, half: int = 1) -> Value:
+def _smoothed(
+    result: Instruction, a: _Scaled, b: _Scaled, half: int = 1, levels: int = _LEVELS
+) -> Value:
     with np.errstate(all="ignore"):  # the function itself does not compute this
-        formula = _product(a, b, result)
+        formula = _product(a, b, result, levels - 1)
         formula = cast(formula if half == 1 else formula**half, result.dtype)
         return with_slope_of(result, formula)
 
 
-def multiply(a: Value, b: Value) -> Value:
+def multiply(a: Value, b: Value, levels: int = _LEVELS) -> Value:
     product = arithmetic.multiply.pair(a, b)
-    # Most products stop here, so the first test is spelled out.
-    if type(b) is not Instruction or b.primitive not in _FOLLOWED:
-        return product
-    if _is_followed(a) and type(product) is Instruction:
-        for right in _roots_under(b):
-            for left in _roots_under(a):
+    if levels and _may_have_root(b) and _may_have_root(a) and type(product) is Instruction:
+        merged = levels if a is b else 0
+        for right in _roots_under(b, merged):
+            for left in _roots_under(a, merged):
                 if left.is_multiple_of(right):
-                    return _smoothed(product, left, right)
+                    return _smoothed(product, left, right, 1, levels)
     return product
 
 
 def as_power(result: Value, base: Value, exponent: Operand) -> Value:
     """`result`, which is `base ** exponent`."""
-    if not _is_followed(base) or type(result) is not Instruction:
+    if not _may_have_root(base) or type(result) is not Instruction:
         return result
     count = _constant(exponent)
-    if count is None or not 0 < count < np.inf or count % 2:
+    is_argument = type(exponent) is Instruction and not exponent.active and not exponent.shape
+    if not is_argument and (count is None or not 0 < count < np.inf or count % 2):
         return result
-    found = next(_roots_under(base), None)
-    return result if found is None else _smoothed(result, found, found, int(count) // 2)
+    found = next(_roots_under(base, _LEVELS), None)
+    if found is None:
+        return result
+    if count is not None:
+        return _smoothed(result, found, found, int(count) // 2)
+    # A replay may be given any exponent. Only a square has a second derivative to lose.
+    either = arithmetic.where(ufuncs.equal(exponent, 2), _smoothed(result, found, found), result)
+    return with_slope_of(result, either)

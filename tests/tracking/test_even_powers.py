@@ -39,6 +39,10 @@ CASES = [
     (lambda x: (norm(x + [1, 0, 0]) * norm(x)) ** 2, 2 * EYE),
     (lambda x: (np.hypot(x, 2 * x[0]) / WIDTHS)[1] ** 2, np.diag([2, 0.5, 0])),
     (lambda x: np.sum((np.abs(x)[:, None] / WIDTHS).T ** 2), 2.625 * EYE),
+    (lambda x: np.sum((np.array([norm(x), norm(x - 1), x[0]]) / 2) ** 2), np.diag([1.5, 1, 1])),
+    (lambda x: np.where(norm(x) < 1, norm(x) / 2, 0.5) ** 2, EYE / 2),
+    (lambda x: ((norm(x) - 0) / 2) ** 2, EYE / 2),
+    (lambda x: norm(np.abs(x) / 2) ** 2, EYE / 2),
     (pairs, 1.5 * EYE - 0.5),
 ]
 
@@ -50,6 +54,16 @@ def test_hessian_at_zero(f, expected):
     assert_close(ad.hessian(f, ZERO), expected)
     for backend in BACKENDS if f is spring else ["numpy"]:
         assert_close(ad.hessian(ad.compile(ad.HessianTape(f, away), backend), ZERO), expected)
+
+
+def test_scale_and_exponent_among_the_arguments():
+    def f(x, width, exponent):
+        return (norm(x) / width) ** exponent
+
+    tape = ad.compile(ad.HessianTape(f, WIDTHS, args=(1.0, 3.0)), "numpy")
+    assert_close(ad.hessian(tape, ZERO, args=(2.0, 2.0)), EYE / 2)
+    assert_close(ad.hessian(tape, EYE[0], args=(1.0, 3.0)), np.diag([6, 3, 3]))
+    assert tape.recordings == 1
 
 
 def test_fourth_derivative_of_a_fourth_power():
@@ -67,6 +81,16 @@ def test_products_of_different_entries_or_roots_keep_their_own_slope():
         return r[0] * r[1] + r[:, None] * r + norm(x) * norm(x + 1) + r * (2 / r) + r[::-1] * r
 
     check(f, [0.3, -0.2, 0.5], backends=())
+
+
+def test_roots_nested_by_a_loop():
+    def f(x):
+        r = x[0]
+        for _ in range(1000):
+            r = np.where(r > 0, np.hypot(r, x[1]), r)
+        return r**2
+
+    assert_close(ad.gradient(f, np.ones(2)), [2, 2000])
 
 
 def test_a_scale_whose_square_is_out_of_range():

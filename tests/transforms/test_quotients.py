@@ -24,6 +24,9 @@ TAILS = {
     "power of two": (lambda z: 1 / (1 + 2.0 ** (z / float(np.log(2)))), *DECAYING),
     "partition": (lambda z: 2 / np.sum(np.exp(np.stack([z, z, -z])), 0), *DECAYING),
     "density": (lambda z: np.exp(z / 2) / (1 + np.exp(z / 2)) ** 2 * np.exp(-z / 2), *DECAYING),
+    "kept from zero": (lambda z: 1 / np.maximum(np.exp(z) - 1, 1e-30), *DECAYING),
+    "masked": (lambda z: 1 / np.where(z > 0, np.exp(z) - 1, 1), *DECAYING),
+    "squared": (lambda z: 1 / (1 + np.exp(z / 2) ** 2), *DECAYING),
     "share": (lambda z: np.exp(z) / (1 + np.exp(z)), *SATURATING),
     "scaled share": (lambda z: 2 * np.exp(z) / (2 + np.exp(z)) / 4, *SATURATING),
     "softplus": (lambda z: np.log(1 + np.exp(z)), *LINEAR),
@@ -52,6 +55,7 @@ def assert_slopes(f, z, first, second=None, backends=BACKENDS):
             agree(ad.gradient(ad.compile(ad.GradientTape(total, 1 + 0 * z), backend), z), first)
         if second is not None:
             agree(ad.hessian(total, z), np.diag(second))
+            agree(ad.gradient(lambda z: np.sum(ad.gradient(total, z)), z), second)
             tape = ad.compile(ad.HessianTape(total, 1 + 0 * z), "numpy")
             agree(ad.hessian(tape, z), np.diag(second))
 

@@ -11,13 +11,15 @@ from dispatchad.overloads.numpy.support import as_array, inexact
 from dispatchad.primitives.arithmetic import conj, real
 from dispatchad.primitives.inverses import inverse_or_nan
 from dispatchad.tracking import overload, wrap
+from dispatchad.tracking.even_powers import multiply
 from dispatchad.tracking.exits import ACTIVE, status
 
 
 def _euclidean(x: Any, axis: Any, keepdims: bool) -> Any:
     # The root comes last, so that the square of the result is seen to be smooth at zero.
     value = inexact(x)
-    return np.sqrt(np.sum(wrap(real(value * conj(value))), axis, keepdims=keepdims))
+    squares = real(value * conj(value)) if value.dtype.kind == "c" else multiply(value, value)
+    return np.sqrt(np.sum(wrap(squares), axis, keepdims=keepdims))
 
 
 @overload(np.linalg.vector_norm)

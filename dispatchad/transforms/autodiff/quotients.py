@@ -27,17 +27,20 @@ QUOTIENTS = frozenset({divide, power, ufuncs.reciprocal, *_LOGARITHMS})
 
 _EXPONENTIALS = frozenset({ufuncs.exp, ufuncs.exp2, ufuncs.expm1, ufuncs.cosh, ufuncs.sinh})
 _NEVER_ZERO = frozenset({ufuncs.exp, ufuncs.exp2, ufuncs.cosh, power})
+_PRODUCTS = frozenset({multiply, arithmetic.scale})
+# These give one of their operands. Code uses them to keep a denominator away from zero.
+_CHOICES = frozenset({where, ufuncs.maximum, ufuncs.minimum})
 # The logarithm of each of these is a sum of multiples of its operands' logarithms.
 _POWERS: dict[Primitive, tuple[float, ...]] = {
-    multiply: (1, 1),
+    **dict.fromkeys(_PRODUCTS, (1, 1)),
     divide: (1, -1),
     ufuncs.square: (2,),
     ufuncs.sqrt: (0.5,),
     ufuncs.reciprocal: (-1,),
-    **dict.fromkeys([arithmetic.negative, arithmetic.convert, layout.reshape], (1,)),
+    **dict.fromkeys([arithmetic.negative, arithmetic.convert, layout.reshape, layout.copy], (1,)),
 }
 _SIGNS: dict[Primitive, tuple[int, int]] = {add: (1, 1), subtract: (1, -1)}
-_OPENED = frozenset({*_EXPONENTIALS, *_POWERS, *_SIGNS, power, layout.reduce_sum})
+_OPENED = frozenset({*_EXPONENTIALS, *_POWERS, *_SIGNS, *_CHOICES, power, layout.reduce_sum})
 
 
 class Link(NamedTuple):
@@ -98,7 +101,7 @@ def _is_steep(x: Operand, user: Instruction, depth: int) -> TypeGuard[Instructio
         return False
     if x.primitive in _SIGNS and any(_is_power(term, x) for term in x.operands):
         return True
-    if x.primitive in _SIGNS or x.primitive.linear:
+    if x.primitive in _SIGNS or x.primitive in _CHOICES or x.primitive.linear:
         return _has_exponential(x, user)
     return not any(dtype_of(u).kind == "c" for u in x.operands)
 
@@ -153,6 +156,9 @@ class _Linker:
         links = [self.of_log(-y, b, entry, _DEEPEST)]
         if _is_exp(a, entry):
             return [*links, self.of_log(y, a, entry, 1)]
+        if _is_opened(a, entry) and _has_exponential(a, entry):
+            # A `rest` of NaN says that nothing is known where `a` overflows.
+            return links + self._of_term(a, 1, self.value(b), np.nan, _DEEPEST)
         return links + self._over(1, self.value(b), a, entry)
 
     def _over(self, top: Operand, bottom: Value, x: Value, user: Instruction) -> list[Link]:
@@ -187,7 +193,7 @@ class _Linker:
         if primitive is add and all(_is_exp(term, x) for term in x.operands):
             return self._of_two_exponentials(x)
         if primitive in _SIGNS:
-            return self._of_sum(x, 1, y, depth)
+            return self._of_sum(x, 1, y, None, depth)
         if primitive is layout.reduce_sum:
             total = layout.keep_axes(y, x.source.shape, x.params["axes"])
             return self._of_term(x.source, 1, total, np.nan, depth)
@@ -197,10 +203,21 @@ class _Linker:
                 Link(arithmetic.log(base), u) if i else self.of_log(exponent, u, x, depth)
                 for i, u in _varying(x)
             ]
+        if primitive in _CHOICES:
+            arguments = self._arguments(x)
+            return [
+                self.of_log(primitive.slopes[i](*arguments), u, x, depth)
+                for i, u in _varying(x)
+                if primitive.slopes[i] is not None
+            ]
         counts = _POWERS[primitive]
         if primitive is multiply and x.operands[0] is x.operands[1]:
             counts = (2, 0)
         return [self.of_log(counts[i], u, x, depth) for i, u in _varying(x) if counts[i]]
+
+    def _arguments(self, x: Instruction) -> list[Value]:
+        """What the slopes of `x` take."""
+        return [cast(self.value(u), x.dtype) for u in (x, *x.operands)]
 
     def _of_two_exponentials(self, x: Instruction) -> list[Link]:
         """Their shares of the sum `x` are known even if both overflow."""
@@ -210,11 +227,15 @@ class _Linker:
             for own, other in ((a, b), (b, a))
         ]
 
-    def _of_sum(self, x: Instruction, weight: Operand, total: Value, depth: int) -> list[Link]:
+    def _of_sum(
+        self, x: Instruction, weight: Operand, total: Value, rest: Operand | None, depth: int
+    ) -> list[Link]:
         links = []
         for i, term in _varying(x):
-            rest = self.value(x.operands[1 - i])
-            links += self._of_term(term, _times(weight, _SIGNS[x.primitive][i]), total, rest, depth)
+            sign, others = _SIGNS[x.primitive][i], self.value(x.operands[1 - i])
+            if rest is not None:
+                others = others + rest
+            links += self._of_term(term, _times(weight, sign), total, others, depth)
         return links
 
     def _of_term(
@@ -228,17 +249,19 @@ class _Linker:
         if not is_steep or not x.primitive.slopes:
             return [Link(divide(weight, total), x)]
         if x.primitive in _SIGNS:
-            return self._of_sum(x, weight, total, depth - 1)
+            return self._of_sum(x, weight, total, rest, depth - 1)
         if _is_never_zero(x):
             return [self.of_log(_share(self.value(x), weight, total, rest), x, x, 1)]
-        arguments = [cast(self.value(u), x.dtype) for u in (x, *x.operands)]
+        arguments = self._arguments(x)
         if x.primitive is multiply and x.operands[0] is x.operands[1]:
             return self._of_term(x.source, _times(weight, 2 * arguments[1]), total, rest, depth - 1)
         links = []
         for i, u in _varying(x):
-            slope = x.primitive.slopes[i]
+            if (slope := x.primitive.slopes[i]) is None:
+                continue
             inner = _times(weight, slope(*arguments) if callable(slope) else slope)
-            if x.primitive is multiply and _is_never_zero(x.operands[1 - i]):
+            is_factor = x.primitive in _PRODUCTS and _is_never_zero(x.operands[1 - i])
+            if is_factor and not _has_exponential(u, x):
                 # Where the exponential has overflowed, the total is in proportion to its factor.
                 alone = divide(1, arguments[1 + i])
                 links.append(Link(_unless_infinite(inner, total, rest, alone), u))
