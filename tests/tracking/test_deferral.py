@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 import pytest
-from checks import check
+from checks import assert_close, check, finite_differences
 
 import dispatchad as ad
 
@@ -157,12 +157,26 @@ def test_a_class_that_would_be_stripped_is_refused():
             ad.jacobian(f, X)
 
 
+def test_a_replay_sees_the_other_array_change():
+    length = Length(DATA.copy(), 1000.0)
+    tape = ad.compile(ad.GradientTape(lambda x: np.sum(x * length), X), "numpy")
+    assert_close(ad.gradient(tape, X), 1000 * DATA)
+    length.metres, length.amount[:] = 3.0, 1
+    assert_close(ad.gradient(tape, X), [3, 3, 3])
+
+
+def assert_right(f):
+    value, gradient = ad.value_and_gradient(f, X)
+    assert_close(value, f(X))
+    assert_close(gradient, finite_differences(f, X)[0], 1e-7)
+
+
 def test_pint_keeps_its_units():
     angles = pytest.importorskip("pint").Quantity(10 * DATA, "deg")
-    check(lambda x: np.sin(x * angles).magnitude + np.dot(x, angles).to("rad").magnitude, X)
+    assert_right(lambda x: np.sin(x * angles).m.sum() + np.dot(x, angles).to("rad").m)
 
 
 def test_xarray_broadcasts_by_name():
     xr = pytest.importorskip("xarray")
     a, b = xr.DataArray(DATA, dims="time"), xr.DataArray(DATA**2, dims="place")
-    check(lambda x: float(np.sum((x[0] * a - b) ** 2) + (x * a * b).mean()), X)
+    assert_right(lambda x: float(np.sum((x[0] * a - b) ** 2) + (x * a * b).mean()))
