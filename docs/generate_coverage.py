@@ -42,7 +42,8 @@ pytest tests/overloads/test_differential.py
 ```
 
 Where a formula for one of SciPy's filters, distances or special functions gives inf or NaN, the
-value comes from SciPy itself. If SciPy's is then finite, its derivative is NaN.
+value comes from SciPy itself. If SciPy's is then finite, its derivative is NaN. A tape records a
+second version for such inputs.
 
 `tests/overloads/differential/known.py` lists the calls that still differ. These are the kinds:
 
@@ -51,6 +52,7 @@ value comes from SciPy itself. If SciPy's is then finite, its derivative is NaN.
 | knots are out of order, or a triangular matrix is not one | undefined | undefined, or an error |
 | the library's steps overflow, as at knots near 1e200 | NaN or a wrong number | the right number |
 | `einsum`, `multi_dot`, an FFT or a spline meets an infinity | inf or NaN | either of the two |
+| `solve_sylvester` has real matrices and a complex right side | not a solution | the solution |
 | `cho_solve` or `lu_solve` has a singular factor | inf | `LinAlgError` |
 | SciPy is given float32 | often float64 | often float32 |
 """

@@ -145,6 +145,7 @@ def unsampled():
 UNSAMPLED = unsampled()
 
 
+@pytest.mark.skipif(IS_OLD_SCIPY, reason="its compiled methods are new objects at each look-up")
 def test_every_overload_has_samples():
     assert not UNSAMPLED
 

@@ -52,10 +52,10 @@ def _extreme(
     initial: Any = NO_VALUE,
     where: Any = True,
 ) -> Any:
-    initial = initial if given(initial) is None else _filled(initial, loser)
-    best = function(_filled(a, loser), axis, None, keepdims, initial, where)
-    if given(initial) is None and best.dtype.kind == "f":
-        best = np.where(np.any(_present(a, True), axis, keepdims=keepdims), best, np.nan)[()]
+    start = initial if given(initial) is None else _filled(initial, loser)
+    best = function(_filled(a, loser), axis, None, keepdims, start, where)
+    if best.dtype.kind == "f" and (given(initial) is None or np.isnan(initial)):
+        best = np.where(np.any(_present(a, where), axis, keepdims=keepdims), best, np.nan)[()]
     return deliver(best, out)
 
 

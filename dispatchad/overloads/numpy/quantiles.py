@@ -111,6 +111,7 @@ def _quantile(
 ) -> Any:
     if method == "linear" and whole == 1 and as_array(q).dtype.kind in "biu":
         method = "lower"  # NumPy then takes the ends as they are
+    dtype = as_array(a).dtype
     a, q, method = as_inexact(a), as_array(q) / whole, interpolation or method
     demand((q >= 0) & (q <= 1), ValueError(f"Quantiles must be in the range [0, {whole}]"))
     axes = negative_axes(axis, a.ndim)
@@ -131,6 +132,8 @@ def _quantile(
         raise ValueError(f"Only method 'inverted_cdf' supports weights. Got: {method}.")
     if not skip_nan:
         found = np.where(np.any(np.isnan(rows), -1, keepdims=True), np.nan, found)
+    if method in _PICKING and a.size:
+        found = found.astype(dtype, copy=False)
     shape = with_unit_axes(a.shape, axes) if given(keepdims) else rows.shape[:-1]
     found = np.moveaxis(found, -1, 0).copy("K" if skip_nan else "C")  # in NumPy's memory order
     return deliver(found.reshape(q.shape + shape)[()], out)

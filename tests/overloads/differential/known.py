@@ -29,7 +29,6 @@ _BY_REASON = {
         "histogram": _at(2, _NOT_FINITE),
         "mgrid.__getitem__": _at(0, _NOT_FINITE),
         "BSpline": _at(1, _NOT_FINITE),
-        "boxcox_llf": "equal",
         "ellipj nbinom.cdf": "edges",
     },
     "The library has a fault": {
@@ -61,6 +60,10 @@ _BY_REASON = {
     "A highest coefficient that depends on the input is kept, as it has a derivative": {
         "polymul polydiv polyutils.trimseq": "zeros tiny",
         "polydiv": f"{_NOT_FINITE} huge",
+    },
+    "NumPy 2.0 differs from later releases": {
+        "quantile nanquantile": "nan:2 inf:2 zeros:2",
+        "cond": "complex",
     },
     "SciPy 1.18 differs from 1.17": {
         "euclidean minkowski seuclidean": "huge",

@@ -66,6 +66,7 @@ def _binned(*data, **keywords):
 
 
 _IN_THE_PLANE = [call(U[:2], U)] if NumpyVersion(np.__version__) < "2.5.0" else []
+_BOUNDS_BY_NAME = [call(V, min=A, max=B)] if NumpyVersion(np.__version__) >= "2.1.0" else []
 NUMPY = {
     # Making and converting.
     "zeros ones": call((2, 3)),
@@ -241,7 +242,7 @@ NUMPY = {
     "isreal iscomplex": each(V),
     "divmod float_power": each(V, P),
     "ldexp": each(V, np.array([[-1100], [-1], [3], [1100], [5000]])),
-    "clip": [each(V, -P / 2, P / 2).trying(min=[], max=[]), call(V, min=A, max=B)],
+    "clip": [each(V, -P / 2, P / 2).trying(min=[], max=[]), *_BOUNDS_BY_NAME],
     "round around": each(9 * V).trying(decimals=[1, -1]),
     "nan_to_num": each(V).trying(nan=[A], posinf=[A], neginf=[A]),
     "real_if_close": call(V + 1e-15j).trying(tol=[1]),

@@ -368,7 +368,10 @@ def _of_rotation(function, vector, *args, **kwargs):
 
 TURN = Rotation.from_rotvec([0.3, -1, 2])
 ROTATION = {
-    "Rotation Rotation.from_quat": call(M.T, via=using(_views)),
+    "Rotation Rotation.from_quat": [
+        call(M.T, via=using(_views)),
+        call(np.r_[U, 0], via=using(_views)).alone(),
+    ],
     "Rotation.from_rotvec Rotation.from_mrp": call(3 * M, via=using(_views)),
     "Rotation.from_euler": [
         call(

@@ -147,7 +147,7 @@ class TrackedRotation:
         return q[..., :3] * ratio * 2
 
     def as_mrp(self) -> Any:
-        q = self.as_quat(canonical=True)
+        q = np.where(self.quaternion[..., 3:] < 0, -self.quaternion, self.quaternion)
         return q[..., :3] / (1 + q[..., 3:])
 
     def as_euler(self, seq: str, degrees: bool = False, **_: Any) -> Any:

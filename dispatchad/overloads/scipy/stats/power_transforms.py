@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from dispatchad.overloads.numpy.fallback import overload_while_finite
 from dispatchad.overloads.numpy.unmasked import inexact_array, unmasked_array
 from dispatchad.overloads.scipy.stats.samples import Observations
 from dispatchad.tracking import overload, plain
@@ -30,7 +31,7 @@ overload(stats.boxcox)(_given_power("boxcox", special.boxcox))
 overload(stats.yeojohnson)(_given_power("yeojohnson", _yeo_johnson))
 
 
-@overload(stats.boxcox_llf)
+@overload_while_finite(stats.boxcox_llf)
 def boxcox_llf(
     lmb: Any, data: Any, *, axis: Any = 0, keepdims: bool = False, nan_policy: str = "propagate"
 ) -> Any:
