@@ -12,9 +12,3 @@ Graph.is_verifying = True
 def no_false_alarms():
     """Every test also checks that no warning cries wolf, even one that ignores RuntimeWarning."""
     warnings.simplefilter("error", ad.FragileDerivativeWarning)
-
-
-@pytest.fixture
-def fragile(no_false_alarms):
-    """For a test whose function holds its path at one point only."""
-    warnings.simplefilter("ignore", ad.FragileDerivativeWarning)
