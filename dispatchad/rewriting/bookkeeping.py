@@ -8,7 +8,7 @@ import ast
 from collections.abc import Iterator
 
 from dispatchad.rewriting.escape_analysis import local_names
-from dispatchad.watching.reads import Statement
+from dispatchad.watching.reads import ANY_NAME, ASSERTION, Statement
 
 _SHOWING = frozenset(
     {"print", "pprint", "warn", "debug", "info", "warning", "error", "critical", "exception", "log"}
@@ -23,8 +23,6 @@ _PURE = _SHOWING | frozenset(
 _LIBRARIES = frozenset({"np", "numpy", "math"})
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
-# The sink for a store into a local's object, which other code may know by any name.
-_ANY_NAME = ""
 
 
 def _called(call: ast.Call) -> str:
@@ -94,6 +92,8 @@ class _Function:
                 return _union([self._target(target) for target in targets])
             case ast.AugAssign(target) | ast.AnnAssign(target):
                 return self._target(target)
+            case ast.Assert():
+                return {ASSERTION}
             case ast.If():
                 return _union([self._sinks(one) for one in _inner(node)])
         return None
@@ -105,7 +105,7 @@ class _Function:
             case ast.Attribute(_, name):
                 return {name}
             case ast.Subscript(ast.Name(name)) if name in self._local:
-                return {_ANY_NAME}
+                return {ANY_NAME}
             case ast.Subscript(inner):
                 return self._target(inner)
             case ast.Tuple(parts):

@@ -65,11 +65,10 @@ def identified(x: Any) -> Any:
 
 @hook
 def is_(a: object, b: object) -> bool:
-    if (watcher := current_watcher()) is None:
-        return a is b
     if a is not b and isinstance(a, bool | np.bool_) and isinstance(b, bool | np.bool_):
         a, b = identified(a), identified(b)
-    return is_same(watcher, a, b)
+    watcher = current_watcher()
+    return a is b if watcher is None else is_same(watcher, a, b)
 
 
 class _Singleton:

@@ -24,8 +24,8 @@ class _NamedWalk(Walk):
     """Follows only the names that the code on its way mentions outside its bookkeeping."""
 
     def __init__(self, watcher: Watcher, names: set[str], ignored: set[str]) -> None:
-        super().__init__(watcher)
-        self.names, self._ignored = names, ignored
+        super().__init__(watcher, names)
+        self._ignored = ignored
 
     def follows(self, name: str) -> bool:
         return name.startswith("__") or (name in self.names and name not in self._ignored)

@@ -210,7 +210,7 @@ class Replayable:
 
     def _record_again(self, request: Request, call: CallInputs) -> Any:
         self._versions.forget_outdated()
-        if not self._versions.keeps_changing():
+        if not (self._versions.skips_watching() or self._versions.keeps_changing()):
             run, version = self._record(request, call)
             if not any(a.forbids_tapes and not a.holds(*call.given) for a in version.assumptions):
                 self._check_recording(run, version, request, call)

@@ -18,6 +18,7 @@ MOST_VERSIONS = 16
 # Each call forgives this much of one recording, so that a path that settles is kept again.
 _FORGIVEN_PER_CALL = 0.02
 _MOST_REASONS = 100
+_MOST_DISTURBED = 3
 
 
 class Versions:
@@ -35,6 +36,8 @@ class Versions:
         self._dormant: set[Version] = set()  # kept in case a setting gets its old value back
         self._why_none = ""  # why the last recording is not among those kept
         self._churn, self._calls_forgiven, self._has_warned = 0.0, 0, False
+        # How many recordings in a row changed what they read, and how many calls go unwatched.
+        self._disturbed = self._unwatched = 0
         self._lock = new_lock()
 
     def forget_outdated(self, for_good: bool = True) -> None:
@@ -95,6 +98,8 @@ class Versions:
                 self._put_first(version)
                 # Threads that meet a new path together all record it, and it counts once.
                 self._churn += self.recordings == earlier
+            self._disturbed = self._disturbed + 1 if version.disturbed else 0
+            self._unwatched = 2**self._disturbed if self._disturbed >= _MOST_DISTURBED else 0
             self.recordings += 1
             self.latest = self.latest or version
 
@@ -119,7 +124,17 @@ class Versions:
 
     def reset(self) -> None:
         self._forget(self.kept, "reset() had been called")
-        self._churn = 0.0
+        self._churn, self._disturbed, self._unwatched = 0.0, 0, 0
+
+    def skips_watching(self) -> bool:
+        """Whether this call is to run eagerly, as its recording would most likely not be kept."""
+        with self._lock:
+            if not self._unwatched:
+                return False
+            self._unwatched -= 1
+            self.recordings += 1
+            self.reasons.append(self._why_none)
+        return True
 
     def keeps_changing(self) -> bool:
         """Whether new paths come so often that they are no longer worth keeping."""

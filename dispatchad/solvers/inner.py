@@ -22,6 +22,7 @@ from dispatchad.tracking.conditions import use_once
 from dispatchad.tracking.exits import CONSTANT, no_rule, status
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.values import constant
+from dispatchad.watching.uses import consumed
 
 Result = TypeVar("Result")
 UserFunction: TypeAlias = Callable[..., Any]
@@ -52,7 +53,7 @@ def watched(function: UserFunction) -> UserFunction:
 
     def watching(*arguments: Any) -> Any:
         before = sum(map(len, tapes))
-        y = see(function)(*own_copies(arguments))
+        y = consumed(see(function)(*own_copies(arguments)))
         if status(y) > CONSTANT or sum(map(len, tapes)) > before:
             raise TrackedValuesReachedError
         return plain(y)
@@ -64,7 +65,7 @@ def by_value(function: UserFunction) -> UserFunction:
     """`function` with plain results, for one that only steers a solver."""
 
     def steering(*arguments: Any) -> Any:
-        y = see(function)(*own_copies(arguments))
+        y = consumed(see(function)(*own_copies(arguments)))
         return np.array(concrete(strong_operand(y)))[()] if status(y) else y
 
     return steering if callable(function) else function
@@ -173,7 +174,7 @@ class _Recorder:
         tape.reusable = True
         with tape.running(), np.errstate(**self._errors):
             arguments = [v.tracked(x) for v, x in zip(self.variables, inputs, strict=True)]
-            output = outlived(strong_operand(see(self.function)(*arguments)))
+            output = outlived(strong_operand(consumed(see(self.function)(*arguments))))
         if output.dtype.kind == "c":
             raise no_rule(f"{self.name} of a function with complex values")
         for each, mark in marks.items():

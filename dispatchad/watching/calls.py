@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dispatchad.packages import package_of
+from dispatchad.packages import is_installed, is_untouched, package_of
 from dispatchad.tracking import Tracked
 from dispatchad.watching import arrays, containers, uses
 from dispatchad.watching.files import read_world
@@ -79,6 +79,8 @@ def _handler_of(function: Any) -> Handler | None:
         return _on_operands
     if type(function) in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
         owner, name = function.__self__, getattr(function, "__name__", "")
+        if name == "__init__" and getattr(function, "__objclass__", None) is object:
+            return None
         if isinstance(owner, np.ndarray | Tracked):
             return _ARRAY_METHODS.get(name, _opaque)
         if isinstance(owner, containers.CONTAINERS) and type(function) is not types.MethodType:
@@ -93,12 +95,8 @@ def _is_own_iterator(watcher: Watcher, x: object) -> bool:
 
 
 def _handed_over(watcher: Watcher, x: Any) -> Any:
-    if type(x) in INERT:
-        return x
-    if _is_own_iterator(watcher, x):
-        return map(uses.consumed, x)  # what it yields may have come from outside
-    read_whole(watcher, x)
-    return x
+    """What an iterator yields may have come from outside."""
+    return x if type(x) in INERT or not _is_own_iterator(watcher, x) else map(uses.consumed, x)
 
 
 def _is_callback(x: object) -> bool:
@@ -107,13 +105,26 @@ def _is_callback(x: object) -> bool:
 
 def _opaque(watcher: Watcher, function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Any code: it may read all of its arguments, and all that it holds."""
-    if not _is_ours(function):
-        read_whole(watcher, function)
-        read_world(watcher, function, args, kwargs)
-    if any(map(_is_callback, args)) or (kwargs and any(map(_is_callback, kwargs.values()))):
-        return _calling_back(watcher, stand_in, args, kwargs)
-    given = {name: _handed_over(watcher, x) for name, x in kwargs.items()}
-    return stand_in(*[_handed_over(watcher, x) for x in args], **given)
+    given = [x for x in (*args, *kwargs.values()) if type(x) not in INERT]
+    callbacks = list(filter(_is_callback, given))
+    # A solver has its callback rewritten, which then notes its own reads, and those of `args`.
+    passed_on = (*callbacks, kwargs.get("args")) if callbacks else ()
+    read = [x for x in given if not any(x is one for one in passed_on)]
+    package = package_of(getattr(function, "__func__", function))
+    any_method = is_installed(package) and not is_untouched(package) and package != "numpy"
+    read_whole(watcher, read if _is_ours(function) else [*read, function], any_method)
+    read_world(watcher, function, args, kwargs)
+    if given:
+        args = tuple([_handed_over(watcher, x) for x in args])
+        kwargs = {name: _handed_over(watcher, x) for name, x in kwargs.items()}
+    if not callbacks:
+        return stand_in(*args, **kwargs)
+    _foresee(watcher, callbacks, kwargs.get("args"))
+    try:
+        return stand_in(*args, **kwargs)
+    finally:
+        unseen = [x for x in callbacks if not watcher.callbacks[id(x)][1] and not _is_ours(x)]
+        read_whole(watcher, (function, unseen, read, kwargs.get("args")) if unseen else None, True)
 
 
 def _is_ours(function: object) -> bool:
@@ -121,28 +132,13 @@ def _is_ours(function: object) -> bool:
     return hasattr(type(getattr(function, "__self__", function)), "wrapped_parts")
 
 
-def _calling_back(
-    watcher: Watcher, stand_in: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    """A solver has its callback rewritten, which then notes its own reads, and those of `args`."""
-    callbacks = [x for x in (*args, *kwargs.values()) if _is_callback(x)]
-    for one in callbacks:
-        if id(one) not in watcher.callbacks:
-            watcher.at(ROUTINE_BODY, read_whole, watcher, one)
-        watcher.callbacks[id(one)] = (one, False)
-    watcher.at(ROUTINE_BODY, read_whole, watcher, kwargs.get("args"))
-    if type(kwargs.get("args")) is list:
-        uses.read_members(watcher, kwargs["args"])
-
-    def given(x: object) -> object:
-        return x if _is_callback(x) else _handed_over(watcher, x)
-
-    named = {name: x if name == "args" else given(x) for name, x in kwargs.items()}
-    try:
-        return stand_in(*map(given, args), **named)
-    finally:
-        unseen = [x for x in callbacks if not watcher.callbacks[id(x)][1] and not _is_ours(x)]
-        read_whole(watcher, (unseen, kwargs.get("args")) if unseen else None)
+def _foresee(watcher: Watcher, callbacks: list[object], args: object) -> None:
+    """Learn the state before the call, in case the callbacks turn out to run as they are."""
+    new = [one for one in callbacks if id(one) not in watcher.callbacks]
+    watcher.at(ROUTINE_BODY, read_whole, watcher, (new, args))
+    watcher.callbacks.update({id(one): (one, False) for one in callbacks})
+    if type(args) is list:
+        uses.read_members(watcher, args)
 
 
 @handles(np.dot, np.vdot, np.inner, np.outer, np.einsum, np.tensordot, np.where, np.linalg.solve)
@@ -262,6 +258,8 @@ def _container_method(
     return stand_in(*args, **kwargs)
 
 
+_function: Any
 for _function in (isinstance, issubclass, callable, type, super, locals, dir, breakpoint, slice):
     reads_exactly(_function)
-reads_exactly(functools.partial)
+for _function in (functools.partial, object.__new__, object.__init__):
+    reads_exactly(_function)

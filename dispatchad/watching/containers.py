@@ -151,4 +151,4 @@ def grow(watcher: Watcher, entry: Outside) -> None:
     place = (id(entry.target), _MEMBERS)
     if place not in watcher.reads:
         watcher.reads[place] = _members_read(watcher, entry)
-    watcher.walked.clear()
+    watcher.note_new_content(entry.target, entry)

@@ -8,7 +8,15 @@ from dispatchad.ir import Array
 from dispatchad.ir.instruction import concrete
 from dispatchad.tracking.assumptions import Assumption, Inputs
 from dispatchad.watching.arrays import array_read_by, owner_of
-from dispatchad.watching.reads import ROUTINE_ARGUMENTS, Origin, Read, Statement, is_equivalent
+from dispatchad.watching.reads import (
+    ANY_NAME,
+    ASSERTION,
+    ROUTINE_ARGUMENTS,
+    Origin,
+    Read,
+    Statement,
+    is_equivalent,
+)
 from dispatchad.watching.watcher import Watcher
 
 
@@ -94,7 +102,7 @@ def _is_stored(read: Read) -> bool:
 
 def _live_sites(watcher: Watcher, sites: set[Statement]) -> set[Statement]:
     """The bookkeeping whose results other code has read, at whatever remove."""
-    live, names = set(watcher.live_sites), set(watcher.live_names) | {""}
+    live, names = set(watcher.live_sites), set(watcher.live_names) | {ANY_NAME, ASSERTION}
     sites = sites.union(*[table.lines.values() for table in watcher.tables])
     while True:
         names.update(*[site.sources for site in live])

@@ -29,6 +29,8 @@ class Statement(NamedTuple):
     line: int = 0
 
 
+# Sinks that always matter. Other code may know a local variable's object by any name.
+ANY_NAME, ASSERTION = "<any name>", "<assertion>"
 # A routine's arguments are on the tape, but what it changes in them it also changes at a replay.
 ROUTINE_ARGUMENTS = Statement(line=-1)
 # What a routine captures, it reads afresh at each replay. Such a read is only foreseen: it is made

@@ -167,6 +167,7 @@ def write_item(watcher: Watcher, x: object, key: object, value: object) -> None:
     elif isinstance(x, np.ndarray):
         arrays.write_content(watcher, entry)
     elif isinstance(x, dict | list):
+        watcher.note_new_content(x, value)
         with contextlib.suppress(TypeError):
             containers.write_item(watcher, entry, key)
     else:
@@ -192,7 +193,7 @@ def read_attribute(watcher: Watcher, x: Any, name: str) -> bool:
     elif isinstance(x, type):
         attributes.read_class_attribute(watcher, x, name)
         if name == "__dict__" or type(class_attribute(type(x), name)) is property:
-            read_whole(watcher, x)
+            read_whole(watcher, x, any_method=True)
     elif name in ("f_globals", "__globals__") and type(x) in (types.FrameType, types.FunctionType):
         watcher.reach(getattr(x, name, None), "a global")
     elif (entry := watcher.outside.get(id(x))) is None:
@@ -222,6 +223,7 @@ def array_attribute(watcher: Watcher, x: object, name: str) -> object:
 def write_attribute(watcher: Watcher, x: object, name: str, value: object) -> None:
     if id(x) in watcher.outside or isinstance(x, type | types.ModuleType):
         attributes.write_attribute(watcher, x, name)
+        watcher.note_new_content(x, value)
     if isinstance(x, np.ndarray | Tracked) or not attributes.is_watched_within(x):
         read_whole(watcher, value)  # a library's object reads it when and as it likes
 

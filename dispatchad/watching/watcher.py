@@ -5,7 +5,7 @@ import functools
 import types
 from collections.abc import Callable, Collection, Hashable
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from dispatchad.ir import Instruction, Value, current_recording
 from dispatchad.tracking import TrackedArray, TrackedNumber, TrackedReal
 from dispatchad.tracking.assumptions import Assumption
 from dispatchad.watching.reads import ROUTINE_BODY, Origin, Read, Statement
+
+if TYPE_CHECKING:
+    from dispatchad.watching.whole import Walk
 
 # Types whose instances hold nothing that could change unseen.
 INERT = frozenset(
@@ -107,7 +110,7 @@ class Watcher:
         self.originals: dict[int, tuple[object, object, int | None]] = {}
         self.identities: dict[tuple[int, int], Assumption] = {}
         self.needs_same_objects = False  # whether equal objects in `args` would not do
-        self.walked: set[int] = set()  # the objects whose whole content is known to matter
+        self.walked: dict[int, Walk] = {}  # by id, the objects whose whole content matters
         self.volatile = volatile
         self.inputs: dict[Hashable, tuple[Instruction, Outside, Any]] = {}
         self.snapshotted: set[int] = set()  # by the id of the array that owns the memory
@@ -184,7 +187,11 @@ class Watcher:
             self.reads[id(holder), key] = None  # it had only been foreseen
         elif read is not None and read.sites:
             read.sites.discard(self.site())  # what is only written back goes nowhere else
-        self.walked.clear()
+
+    def note_new_content(self, x: object, value: object) -> None:
+        """`x`, which is outside, now holds `value`, which a walk of `x` has not seen."""
+        if type(value) not in INERT and id(x) in self.walked:
+            self.walked.clear()
 
     def note_own_store(self) -> None:
         """The running statement stores into an object that the function has made."""

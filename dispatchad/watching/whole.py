@@ -36,49 +36,73 @@ _IGNORED = (
     logging.Handler,
     types.CodeType,
 )
+_MAKERS = frozenset({"__init__", "__post_init__", "__new__"})
 
 
-def read_whole(watcher: Watcher, x: object) -> None:
-    """Assume all that can be reached from `x` and has come from outside."""
-    if type(x) in INERT or id(x) in watcher.walked:
+def read_whole(watcher: Watcher, x: object, any_method: bool = False) -> None:
+    """Assume all that can be reached from `x` and has come from outside.
+
+    Python and NumPy call only an object's special methods. Other code may call `any_method`.
+    """
+    if type(x) in INERT or (id(x) in watcher.walked and not any_method):
         return
     if type(x) is str:
         read_text(watcher, x)
     elif type(x) is not np.ndarray or x.dtype.hasobject or id(x) in watcher.outside:
         site = watcher.site()
-        watcher.at(site, Walk(watcher, site is None).visit, x)
+        watcher.at(site, Walk(watcher, set(), site is None, any_method).visit, x)
 
 
 class Walk:
-    def __init__(self, watcher: Watcher, matters: bool = False) -> None:
-        self._watcher, self._matters = watcher, matters
+    """Of a class, and of a module that a function uses, it reads only what some code has named."""
+
+    def __init__(
+        self, watcher: Watcher, names: set[str], matters: bool = False, any_method: bool = False
+    ) -> None:
+        """`names` gains those in the code that the walk meets."""
+        self._watcher, self.names = watcher, names
+        self._matters, self._any_method = matters, any_method
         self._seen: dict[int, object] = {}
-        # The names that the code met so far mentions, and those that it stores into.
-        self.names: set[str] = set()
-        self.stored: set[str] = set()
         self._modules: set[types.ModuleType] = set()
-        # Whether it has met something that the function has made, and so may yet change.
-        self._has_met_own = False
+        self._classes: dict[type, bool] = {}  # and whether an instance of each has been met
+        self._earlier: set[Walk] = set()  # the walks that have already read a part of this one
+        self._is_lasting = True  # whether no outside object holds one that the function may change
 
     def visit(self, x: object) -> None:
-        pending = [x]
+        watcher, pending = self._watcher, [x]
         while pending:
             one = pending.pop()
             if type(one) not in INERT and id(one) not in self._seen:
                 self._seen[id(one)] = one
-                pending += () if id(one) in self._watcher.walked else self._read(one)
-            if not pending:
-                pending += self._late()
-        if self._matters and not self._has_met_own:
-            self._watcher.walked |= self._seen.keys() & self._watcher.outside.keys()
+                pending += self._step(one)
+            pending += () if pending else self._named()
+        if self._matters and self._is_lasting:
+            found = (self._seen.keys() & watcher.outside.keys()) - watcher.walked.keys()
+            watcher.walked.update(dict.fromkeys(found, self))
+        self._seen.clear()  # a reference to the function's own array would stop its promotion
+
+    def _step(self, x: object) -> Iterable[object]:
+        watcher = self._watcher
+        if id(x) in watcher.walked:
+            if (earlier := watcher.walked[id(x)]) not in self._earlier:
+                self._earlier.add(earlier)
+                self.names |= earlier.names
+            return ()
+        held = [one for one in self._read(x) if type(one) not in INERT]
+        if id(x) in watcher.outside and self._is_lasting:
+            self._is_lasting = all(type(one) is str or id(one) in watcher.outside for one in held)
+        return held
 
     def follows(self, name: str) -> bool:
         """Whether to read the attribute or variable `name`."""
         return True
 
-    def _late(self) -> list[object]:
-        """Of a module that a function uses, only what the code has named is read."""
-        found: list[object] = []
+    def _named(self) -> list[object]:
+        for earlier in self._earlier:
+            if self._any_method > earlier._any_method or len(self.names) > len(earlier.names):
+                self._modules |= earlier._modules
+                self._classes = earlier._classes | self._classes
+        found = [x for kind in list(self._classes) for x in self._members(kind)]
         done: set[types.ModuleType] = set()
         while self._modules - done:
             done.add(module := (self._modules - done).pop())
@@ -96,6 +120,26 @@ class Walk:
         self._modules |= {x for x in values if isinstance(x, types.ModuleType)}
         return [x for x in values if not isinstance(x, types.ModuleType)]
 
+    def _meet(self, kind: type, has_instance: bool) -> None:
+        if _is_open(kind.__module__):
+            self._classes[kind] = has_instance or self._classes.get(kind, False)
+
+    def _members(self, kind: type) -> list[object]:
+        held = [pair for b in kind.__mro__ if _is_open(b.__module__) for pair in vars(b).items()]
+        held = [
+            (name, x) for name, x in held if self.follows(name) and self._may_use(kind, name, x)
+        ]
+        for name, _ in held:
+            read_class_attribute(self._watcher, kind, name)
+        return [x for _, x in held]
+
+    def _may_use(self, kind: type, name: str, member: object) -> bool:
+        if not (name.startswith("__") and name.endswith("__")):
+            return name in self.names or (self._any_method and name != "_abc_impl")
+        # Code that names a class may make an instance, and use that as any other.
+        is_made = kind.__name__ in self.names
+        return callable(member) and (is_made or (self._classes[kind] and name not in _MAKERS))
+
     def _read(self, x: Any) -> Iterable[object]:
         """Note the reads of `x` itself, and give what it holds."""
         watcher, kind = self._watcher, type(x)
@@ -106,13 +150,14 @@ class Walk:
             return ()
         if kind is types.FunctionType:
             return self._function(x)
-        if issubclass(kind, type):
-            return self._class(x)
         if issubclass(kind, types.ModuleType):
             return self._module(x, [name for name in vars(x) if not name.startswith("__")])
+        if issubclass(kind, type):
+            self._meet(x, has_instance=False)
+            return ()
+        self._meet(kind, has_instance=True)
         if (parts := fixed_parts(x)) is not None:
-            return [*parts, *([kind] if issubclass(kind, tuple) and is_users(x) else ())]
-        self._has_met_own |= entry is None
+            return parts
         return [*self._contents(x, entry), *self._attributes(x, entry)]
 
     def _function(self, function: types.FunctionType) -> Iterable[object]:
@@ -126,26 +171,12 @@ class Walk:
             return ()
         code = self.code_of(function)
         self.names |= variables_of(code).live_names
-        self.stored |= variables_of(code).stored
         values = read_variables(self._watcher, function, code, self.follows)
         note_generators(values if self._matters else ())
         return self._without_modules(values)
 
     def code_of(self, function: types.FunctionType) -> types.CodeType:
         return function.__code__
-
-    def _class(self, kind: type) -> Iterable[object]:
-        own = [base for base in kind.__mro__ if _is_open(base.__module__)]
-        names = [name for base in own for name in vars(base) if self._is_member(base, name)]
-        for name in names:
-            read_class_attribute(self._watcher, kind, name)
-        return [vars(base)[name] for base in own for name in names if name in vars(base)]
-
-    def _is_member(self, kind: type, name: str) -> bool:
-        """False for what Python itself keeps in a class, and for what has made an instance."""
-        if name in ("__init__", "__post_init__", "_abc_impl") or not self.follows(name):
-            return False
-        return not name.startswith("__") or callable(vars(kind)[name])
 
     def _contents(self, x: Any, entry: Outside | None) -> Iterable[object]:
         watcher = self._watcher
@@ -179,7 +210,7 @@ class Walk:
                 read_stored_attribute(self._watcher, entry, name)
             if is_own or type(x) is types.SimpleNamespace:
                 self.read_attribute_names(entry)
-        return [*[stored[name] for name in names], *([type(x)] if is_own else ())]
+        return [stored[name] for name in names]
 
     def read_attribute_names(self, entry: Outside) -> None:
         if (namespace := own_dict(entry.target)) is not None:

@@ -5,6 +5,7 @@ import math
 import queue
 import sys
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
@@ -72,6 +73,14 @@ def key_formatted_from_a_position(x):
 def key_built_in_pieces(x):
     table = {"k" + str(np.argmin(x)): 3.0}
     return table.get("k2", 1.0) * x[0]
+
+
+@case
+def key_kept_in_an_attribute(x):
+    own = types.SimpleNamespace()
+    own.key = f"k{np.argmax(x)}"
+    own.factor = {"k0": 1.0, "k1": 2.0, "k2": 3.0}[own.key]
+    return own.factor * x[0]
 
 
 @case

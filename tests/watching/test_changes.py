@@ -19,6 +19,7 @@ import pytest
 import scipy.sparse
 from checks import assert_close, finite_differences
 from scipy import integrate, interpolate, optimize, stats
+from scipy.sparse.linalg import aslinearoperator
 
 import dispatchad as ad
 
@@ -528,6 +529,41 @@ def read_by_an_integrand():
         return np.exp(-rates[0] * a * t)
 
     return lambda x: integrate.quad(integrand, 0, 1, args=(x[0],))[0], storer(rates, 0, 2.0)
+
+
+@case
+def returned_by_a_right_hand_side():
+    rates = np.array([1.0])
+    return lambda x: integrate.odeint(lambda y, t: rates, x[:1], [0, 1])[1, 0] ** 2, storer(
+        rates, 0, 2.0
+    )
+
+
+@case
+def read_by_a_method_that_a_library_calls():
+    config = {"k": 1.0}
+
+    class Doubling:
+        shape, dtype = (3, 3), float
+
+        def matvec(self, v):
+            return config["k"] * v
+
+    doubling = Doubling()
+    return lambda x: (aslinearoperator(doubling) @ X) @ x, storer(config, "k", 2.0)
+
+
+@case
+def read_by_a_class_that_code_without_source_makes():
+    config = {"k": 1.0}
+
+    class Model:
+        def __init__(self):
+            self.k = config["k"]
+
+    scope = {"Model": Model}
+    exec("def f(x): return Model().k * x @ x", scope)
+    return scope["f"], storer(config, "k", 2.0)
 
 
 @case

@@ -61,6 +61,13 @@ def test_code_without_source_draws_afresh():
     assert slopes(ad.prepare(scope["f"])) == list(np.random.default_rng(0).random(7))
 
 
+def test_a_function_that_stops_changing_its_state_is_replayed_again():
+    waiting = list(range(20))
+    model = ad.prepare(lambda x: (waiting.pop() if waiting else -1) * x[0], backend="numpy")
+    assert slopes(model, calls=50) == [*range(19, -1, -1), *[-1] * 30]
+    assert 20 < model.recordings < 40
+
+
 def test_a_queue_is_read_at_each_call():
     waiting = queue.Queue()
     model = ad.prepare(lambda x: waiting.get() * x[0])
@@ -159,6 +166,12 @@ class Counting:
             self.scale = 2.0
         return self.scale * x[0]
 
+    def asserted(self, x):
+        self.calls += 1
+        count = self.calls
+        assert count <= 5
+        return x[0]
+
     def limited(self, x):
         self.calls += 1
         if self.calls > 5:
@@ -195,6 +208,8 @@ def test_a_count_that_will_reach_the_result():
     assert slopes(ad.prepare(Counting().switched_late)) == [1] * 5 + [2] * 2
     with pytest.raises(TimeoutError):
         slopes(ad.prepare(Counting().limited))
+    with pytest.raises(AssertionError):
+        slopes(ad.prepare(Counting().asserted))
 
 
 def test_variables_as_counters_and_as_parameters():
