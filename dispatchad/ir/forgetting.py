@@ -17,6 +17,8 @@ from dispatchad.ir.walks import compute, evaluate
 MOST_HELD, _BETWEEN_TIMES = 256 << 20, 64 << 20
 # A shorter tape has no loop to checkpoint, so its graph would need the same arrays again.
 SHORTEST = 200
+# How many instructions may lie between a root and its square, which reads what is under the root.
+LOOK_BACK = 5
 _WORTH_SHARING = 64  # elements
 # Arrays up to this size count towards the limit while held, so that an endless loop meets it.
 LARGEST_COUNTED = 10_000
@@ -58,8 +60,10 @@ class Forgetter:
         counts = [other_references(self._holding, i) for i in range(len(self._holding))]
         pairs = zip(counts, self._holding, strict=True)
         reached = [x for count, x in pairs if count > 1 + self._uses[id(x)]]
-        # Squaring a root looks one step back, at what lies under it.
-        spared = {id(x) for entry in reached for x in (entry, *entry.operands)}
+        spared, level = set(map(id, reached)), set(reached)
+        for _ in range(LOOK_BACK + 1):
+            level = {x for entry in level for x in entry.operands if type(x) is Instruction}
+            spared.update(map(id, level))
         spared |= {id(entry) for entry in self._holding if not entry.is_pure}
         for entry in self._holding:
             if id(entry) not in spared:

@@ -18,6 +18,7 @@ from dispatchad.rewriting import see
 from dispatchad.runtime.inputs import explain_arity, read_output
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedReal, wrap
 from dispatchad.tracking.calls import load_deferred
+from dispatchad.tracking.deferral import is_duck
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import map_tracked
 from dispatchad.tracking.immutability import mark_input
@@ -114,7 +115,7 @@ def call(
             y = with_room_to_recurse(see(f), *map(track, run.variables), *args)
             if has_aux:
                 y, run.aux = _split_aux(y)
-            run.output = read_output(consumed(y))
+            run.output = read_output(see(np.asarray)(y) if is_duck(y) else consumed(y))
     except BaseException as error:
         run.tape.release()
         if type(error) is TypeError:

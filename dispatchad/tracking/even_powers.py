@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dispatchad.ir import Instruction, Operand, Recording, Value, shape_of
+from dispatchad.ir.forgetting import LOOK_BACK
 from dispatchad.ir.walks import apply_again
 from dispatchad.primitives import arithmetic, indexing, layout, ufuncs
 from dispatchad.primitives.arithmetic import cast, divide, imag, power, real, with_slope_of
 from dispatchad.primitives.sameness import are_same, are_same_step
 
-# How many instructions may lie between a root and its square.
-_DEEPEST = 5
 # How many roots within roots are taken out. A loop may nest any number.
 _LEVELS = 3
 _ROOTS = frozenset({ufuncs.sqrt, ufuncs.hypot, ufuncs.absolute, ufuncs.fabs})
@@ -72,7 +71,7 @@ class _Scaled(NamedTuple):
 
 def _may_have_root(x: Operand) -> bool:
     """A quick look, at which most products and powers stop."""
-    for _ in range(_DEEPEST + 1):
+    for _ in range(LOOK_BACK + 1):
         if type(x) is not Instruction:
             return False
         if x.primitive not in _ONE_WAY:
@@ -87,7 +86,7 @@ def _is_forgotten(x: Operand) -> bool:
     return type(x) is Instruction and x.value is None and isinstance(x.tape, Recording)
 
 
-def _roots_under(x: Operand, merged: int, depth: int = _DEEPEST) -> Iterator[_Scaled]:
+def _roots_under(x: Operand, merged: int, depth: int = LOOK_BACK) -> Iterator[_Scaled]:
     """Also through `merged` levels of arrays that are put together, at a look for each piece."""
     if type(x) is not Instruction or not x.active or x.primitive not in _FOLLOWED:
         return

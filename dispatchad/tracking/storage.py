@@ -18,6 +18,7 @@ from dispatchad.primitives import indexing
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.operation import Operation
 from dispatchad.primitives.region import Region
+from dispatchad.tracking.assumptions import SameMemoryOrder, assume
 
 # How a view is derived from its storage: functions of it, each with its parameters.
 Steps: TypeAlias = tuple[tuple[Callable[..., Value], Params], ...]
@@ -78,11 +79,13 @@ class Storage:
     happens in place. A write after such a read copies, which costs no more than the read did.
     """
 
-    __slots__ = ("elements", "owned", "value")
+    __slots__ = ("elements", "is_reshaped", "owned", "value")
 
     def __init__(self, value: Value) -> None:
         self.value = value
         self.owned = False
+        # Whether a reshape joins it to another array, or would have in another memory order.
+        self.is_reshaped = False
         # The scalars that have been read from a vector, by position, and its value at the time.
         self.elements: tuple[Value, dict[int, Any]] | None = None
 
@@ -101,6 +104,8 @@ class Storage:
 
     def write(self, steps: Steps, new: Value) -> None:
         """Replace a view's elements by `new`, which has the view's shape and dtype."""
+        if self.is_reshaped:
+            assume(SameMemoryOrder)
         if len(steps) == 1 and steps[0][0] is indexing.read and self.value.shape:
             self._apply(indexing.update, new, **steps[0][1])
         elif steps:
@@ -115,6 +120,8 @@ class Storage:
 
     def scatter(self, primitive: Operation, where: Value, new: Value) -> None:
         """Set, or add to, the elements at the positions `where`."""
+        if self.is_reshaped:
+            assume(SameMemoryOrder)
         if self.value.shape:
             self._apply(primitive, new, where, span=len(self.value.shape), after=0)
         else:

@@ -220,3 +220,15 @@ def test_memory_order_of_inputs_is_followed(taped, order):
     assert_close(ad.gradient(tape, grid.T, args=(grid.T,)), [[0, 0], [1, 0]])
     assert_close(ad.gradient(tape, grid, args=(grid,)), [[0, 1], [0, 0]])
     assert tape.recordings == 2
+
+
+@pytest.mark.parametrize("orders", ["CF", "FC"])
+def test_a_write_through_a_reshape_holds_a_tape_to_one_memory_order(taped, orders):
+    def f(a):
+        b = a * a
+        b.ravel()[0] = 0
+        return b.sum()
+
+    first, second = (np.ones((2, 2), order=order) for order in orders)
+    tape = taped(f, first)
+    assert [ad.value_and_gradient(tape, a)[0] for a in (first, second)] == [f(first), f(second)]

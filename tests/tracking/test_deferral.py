@@ -180,3 +180,11 @@ def test_xarray_broadcasts_by_name():
     xr = pytest.importorskip("xarray")
     a, b = xr.DataArray(DATA, dims="time"), xr.DataArray(DATA**2, dims="place")
     assert_right(lambda x: float(np.sum((x[0] * a - b) ** 2) + (x * a * b).mean()))
+
+
+def test_a_method_lets_no_argument_take_over():
+    check(lambda x: x.dot(Length(DATA, 1000.0)) ** 2, X)
+
+
+def test_the_other_array_may_be_returned():
+    assert_close(ad.jacobian(lambda x: x * Length(DATA, 1000.0), X), np.diag(DATA))

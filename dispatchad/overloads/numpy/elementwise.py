@@ -7,7 +7,14 @@ import numpy as np
 
 from dispatchad.ir import BOOL
 from dispatchad.overloads.numpy.creation import wrap_array
-from dispatchad.overloads.numpy.support import as_array, as_inexact, as_operand, horner, through
+from dispatchad.overloads.numpy.support import (
+    as_array,
+    as_inexact,
+    as_operand,
+    horner,
+    through,
+    with_value,
+)
 from dispatchad.primitives import arithmetic, ufuncs
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.numpy_functions import frexp_exponent, integer_bessel_i
@@ -33,15 +40,18 @@ overload(np.float_power)(lambda a, b: np.power(_widest(a), _widest(b)))
 
 @overload(np.modf)
 def modf(x: Any) -> Any:
-    whole = np.trunc(x + 0.0)
-    return np.where(np.isinf(x), 0, x - whole)[()], whole
+    whole = np.trunc(x * 1.0)
+    fraction = np.where(np.isinf(x), 0, x - whole)[()]
+    return with_value(np.copysign(fraction, x), fraction), whole
 
 
 @overload(np.ldexp)
 def ldexp(x: Any, exponent: Any) -> Any:
     # In two steps, as the power of two alone may be out of range.
     half, dtype = np.floor_divide(exponent, 2), np.result_type(x, np.float16)
-    return x * np.exp2(half, dtype=dtype) * np.exp2(np.subtract(exponent, half), dtype=dtype)
+    first, second = (np.exp2(part, dtype=dtype) for part in (half, np.subtract(exponent, half)))
+    scaled = x * first * second
+    return with_value(np.where((x == 0) | np.isinf(x), x, scaled)[()], scaled)
 
 
 @overload(np.where)

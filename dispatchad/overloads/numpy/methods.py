@@ -14,7 +14,7 @@ from dispatchad.rewriting.callables import BOUND_METHODS
 from dispatchad.rewriting.promotion import note_fresh
 from dispatchad.rewriting.stores import ATTRIBUTE_SETTERS
 from dispatchad.tracking import Tracked, TrackedArray, TrackedReal, as_tracked_array, method, plain
-from dispatchad.tracking.calls import call_function, call_on_plain
+from dispatchad.tracking.calls import call_function, call_on_plain, call_overload
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, status
 from dispatchad.tracking.values import constant
@@ -27,7 +27,9 @@ _AS_FUNCTIONS = (
 
 
 def _as_method(function: Any) -> Callable[..., Any]:
-    return lambda self, /, *args, **kwargs: call_function(function, (self, *args), kwargs)
+    # An array's own method lets no argument take the call over, but `clip` is made of ufuncs.
+    call = call_function if function is np.clip else call_overload
+    return lambda self, /, *args, **kwargs: call(function, (self, *args), kwargs)
 
 
 for _name in _AS_FUNCTIONS.split():
@@ -102,17 +104,17 @@ def fill(a: Any, value: Any) -> None:
 
 @method()
 def compress(a: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
-    return call_function(np.compress, (condition, a, *args), kwargs)
+    return call_overload(np.compress, (condition, a, *args), kwargs)
 
 
 @method()
 def put(a: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
-    call_function(np.put, (a, indices, values, mode), {})
+    call_overload(np.put, (a, indices, values, mode), {})
 
 
 @method()
 def choose(a: Any, *choices: Any, **kwargs: Any) -> Any:
-    return call_function(np.choose, (a, *choices) if len(choices) < 2 else (a, choices), kwargs)
+    return call_overload(np.choose, (a, *choices) if len(choices) < 2 else (a, choices), kwargs)
 
 
 method("sort")(lambda a, *args, **kwargs: fill(a, np.sort(a, *args, **kwargs)))

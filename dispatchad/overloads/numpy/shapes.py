@@ -45,6 +45,14 @@ def _layout_that_matters(a: TrackedArray) -> Any:
     return memory_layout(a)
 
 
+def _view_or_copy(a: TrackedArray, shape: Shape, is_view: bool) -> Any:
+    """Which it is depends on the memory order, and that matters once either array is written to."""
+    result = reshaped(a if is_view else np.copy(a, order="C"), shape)
+    if sum(length > 1 for length in a.shape) > 1 and status(a) > CONSTANT:
+        a.storage.is_reshaped = result.storage.is_reshaped = True
+    return result
+
+
 def _index_order(a: TrackedArray, order: Any) -> str:
     if order in ("A", "a"):
         return "F" if _layout_that_matters(a).flags.fnc else "C"
@@ -63,11 +71,10 @@ def reshape(
         return transpose(reshape(transpose(a), shape[::-1], copy=copy))
     before = memory_layout(a)
     after = before.reshape(shape)
-    if not copy and (before.flags.c_contiguous or np.may_share_memory(before, after)):
-        return reshaped(a, after.shape)
-    if copy is False:
+    is_view = not copy and (before.flags.c_contiguous or np.may_share_memory(before, after))
+    if copy is False and not is_view:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
-    return reshaped(np.copy(a, order="C"), after.shape)
+    return _view_or_copy(a, after.shape, is_view)
 
 
 @viewing(np.ravel)
@@ -78,7 +85,7 @@ def ravel(a: Any, order: Any = "C") -> Any:
         a = transpose(a, sorted(range(a.ndim), key=lambda axis: -abs(strides[axis])))
     elif _index_order(a, order) == "F":
         a = transpose(a)
-    return reshaped(a if memory_layout(a).flags.c_contiguous else np.copy(a, order="C"), (a.size,))
+    return _view_or_copy(a, (a.size,), memory_layout(a).flags.c_contiguous)
 
 
 @viewing(np.transpose)

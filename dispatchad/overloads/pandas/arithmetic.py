@@ -21,7 +21,7 @@ from dispatchad.overloads.pandas.labelled import (
 )
 from dispatchad.rewriting import see
 from dispatchad.tracking import adapter
-from dispatchad.tracking.calls import TAKEOVERS
+from dispatchad.tracking.calls import OVERLOADS, TAKEOVERS
 from dispatchad.tracking.protocols import ARITHMETIC
 
 # NumPy hands these on to the object's own method, with these defaults.
@@ -74,6 +74,8 @@ def dot(a: Any, b: Any) -> Any:
 
 def _call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A NumPy or SciPy function that is given both tracked values and pandas objects."""
+    if function is pd.DataFrame.__setitem__:
+        return OVERLOADS[id(function)].function(*args)
     out = kwargs.get("out")
     if any(map(has_labels, out if type(out) is tuple else [out])):
         raise unsupported("out=")

@@ -98,7 +98,12 @@ def _remainder(x: Any, y: Any) -> Any:
 
 
 def _ulp(x: Any) -> Any:
-    return np.spacing(np.abs(x))
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isinf(x), np.inf, np.spacing(np.abs(x)))[()]
+
+
+def _lgamma(x: Any) -> Any:
+    return np.where(np.isinf(x), np.inf, _special("gammaln")(x))[()]
 
 
 # These raise outside their domain or on overflow. Those of `_TOTAL` never do.
@@ -113,7 +118,7 @@ _PARTIAL: dict[str, Callable[..., Any]] = {
     "pow": np.power,
     "remainder": _remainder,
     "gamma": _special("gamma"),
-    "lgamma": _special("gammaln"),
+    "lgamma": _lgamma,
     "fma": lambda x, y, z: x * y + z,
     "ulp": _ulp,
 }

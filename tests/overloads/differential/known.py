@@ -46,9 +46,6 @@ _BY_REASON = {
         "splrep": _at(1, _NOT_FINITE),
         "spsolve_triangular": _NOT_FINITE,
         "multivariate_normal.__call__ multivariate_t.__call__ Rotation.from_matrix": "inf",
-        "ldexp": "edges",
-        "DataFrame.__setitem__": "kept",
-        "math.ulp": _NOT_FINITE,
     },
     "Ours gives NaN or an infinity, where the library raises": {
         "eigvalsh": "inf infinities",
@@ -71,10 +68,6 @@ _BY_REASON = {
         "cho_factor": "overwrite_a",
     },
     "The type is another": {"mgrid.__getitem__ frompyfunc math.trunc": "single"},
-    "The sign of a zero or of an infinity is another": {
-        "numpy.modf": "edges",
-        "math.lgamma": _NOT_FINITE,
-    },
     "The library computes in exact fractions": {
         "statistics.variance statistics.pvariance stdev pstdev": f"{_NOT_FINITE} huge",
     },
