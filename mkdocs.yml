@@ -66,5 +66,6 @@ nav:
       - limits.md
       - numpy-coverage.md
       - api.md
+      - platforms.md
       - benchmarks.md
       - architecture.md
