@@ -133,8 +133,8 @@ class CompiledTape(Replayable):
         if not all(_close(a, b, precision) for a, b in zip(replayed, fresh, strict=False)):
             raise StaleTapeError(
                 "the tape no longer agrees with its function, so something that it does not watch "
-                "has changed since it was recorded. Drop frozen=True, pass that data through "
-                "`args`, or call .reset()"
+                "has changed since it was recorded. "
+                "Pass that data through `args`, or call .reset()"
             )
         _check_value(replayed[0], plain, call)
 

@@ -8,7 +8,7 @@ import ast
 from collections.abc import Iterator
 
 from dispatchad.rewriting.escape_analysis import local_names
-from dispatchad.watching.reads import ANY_NAME, ASSERTION, Statement
+from dispatchad.watching.reads import ANY_NAME, ASSERTION, CONTAINER, Statement
 
 _SHOWING = frozenset(
     {"print", "pprint", "warn", "debug", "info", "warning", "error", "critical", "exception", "log"}
@@ -18,7 +18,7 @@ _STORING = frozenset({"append", "appendleft", "extend", "add", "update", "put", 
 # These give a result and do nothing else, so what they are handed goes no further.
 _PURE = _SHOWING | frozenset(
     {"abs", "array", "copy", "dict", "float", "format", "get", "getattr", "int", "join", "len"}
-    | {"list", "max", "min", "repr", "round", "str", "sum", "tuple", "value", "getLogger"}
+    | {"list", "max", "min", "repr", "round", "str", "sum", "tuple", "value", "getLogger", "open"}
 )
 _LIBRARIES = frozenset({"np", "numpy", "math"})
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -94,6 +94,9 @@ class _Function:
                 return self._target(target)
             case ast.Assert():
                 return {ASSERTION}
+            case ast.With(items):
+                names = [self._target(one.optional_vars) for one in items if one.optional_vars]
+                return None if None in names else _union(list(map(self._sinks, _inner(node))))
             case ast.If():
                 return _union([self._sinks(one) for one in _inner(node)])
         return None
@@ -107,7 +110,10 @@ class _Function:
             case ast.Subscript(ast.Name(name)) if name in self._local:
                 return {ANY_NAME}
             case ast.Subscript(inner):
-                return self._target(inner)
+                names = self._target(inner)
+                return names and names | {
+                    name.removesuffix(CONTAINER) + CONTAINER for name in names
+                }
             case ast.Tuple(parts):
                 return _union([self._target(part) for part in parts])
         return None
@@ -142,7 +148,12 @@ def _by_line(found: dict[ast.AST, set[str] | None]) -> dict[int, Statement | Non
             if other is None or sinks is None:
                 lines[line] = None
             else:
-                lines[line] = Statement(other.sinks | sinks, other.sources | sources, line)
+                lines[line] = Statement(
+                    other.sinks | sinks,
+                    other.sources | sources,
+                    line,
+                    other.is_test or isinstance(node, ast.If),
+                )
     return lines
 
 

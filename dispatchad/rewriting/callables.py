@@ -33,7 +33,7 @@ from dispatchad.tracking.immutability import call_giving_mutable, has_immutables
 from dispatchad.tracking.tracked import Tracked
 from dispatchad.tracking.values import as_tracked_array
 from dispatchad.watching import current_watcher
-from dispatchad.watching.attributes import class_attribute, read_class_attribute
+from dispatchad.watching.attributes import class_attribute, read_special_method
 from dispatchad.watching.calls import watched
 from dispatchad.watching.uses import read_members
 
@@ -180,7 +180,7 @@ def _see_users(function: Any) -> Any:
     call = class_attribute(type(function), "__call__")
     if type(call) is types.FunctionType:
         if (watcher := current_watcher()) is not None:
-            read_class_attribute(watcher, type(function), "__call__")
+            read_special_method(watcher, function, "__call__")
         return _see_method(types.MethodType(call, function))
     if package in NUMERICAL:
         return functools.partial(_call_numerical, function)

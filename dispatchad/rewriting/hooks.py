@@ -24,7 +24,7 @@ from dispatchad.tracking.subscripts import get_item
 from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import PYTHON_NUMBERS
 from dispatchad.watching import current_watcher, uses
-from dispatchad.watching.attributes import class_attribute, read_class_attribute
+from dispatchad.watching.attributes import class_attribute, read_special_method
 from dispatchad.watching.calls import reads_exactly
 from dispatchad.watching.uses import consumed
 
@@ -46,7 +46,7 @@ def special_method(x: Any, name: str) -> Any:
     """The special method `name` of `x`, seen, or None if its type has none."""
     found = class_attribute(type(x), name)
     if (watcher := current_watcher()) is not None:
-        read_class_attribute(watcher, type(x), name)
+        read_special_method(watcher, x, name)
     bind = getattr(type(found), "__get__", None)
     return None if found is None else see(found if bind is None else bind(found, x, type(x)))
 

@@ -17,7 +17,7 @@ from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking import TrackedNumber, TrackedReal, plain
 from dispatchad.tracking.assumptions import SameFloatTypes, assume
 from dispatchad.watching import containers, current_watcher, uses
-from dispatchad.watching.attributes import read_import
+from dispatchad.watching.attributes import read_class, read_import
 from dispatchad.watching.identity import is_same
 from dispatchad.watching.uses import consumed
 from dispatchad.watching.watcher import INERT
@@ -89,7 +89,10 @@ HOOKS.TRUE, HOOKS.FALSE = _Singleton(True), _Singleton(False)  # type: ignore[at
 
 
 def note_type_test(x: object, kinds: Any) -> None:
-    """One version serves a float and a float64 in `args`, unless the function tells them apart."""
+    """The function asks whether `x` is of one of these kinds."""
+    if type(x) not in INERT and (watcher := current_watcher()) and id(x) in watcher.outside:
+        read_class(watcher, watcher.outside[id(x)])
+    # One version serves a float and a float64 in `args`, unless the function tells them apart.
     if type(x) is TrackedNumber and isinstance(np.float64(), kinds) != isinstance(0.0, kinds):
         assume(SameFloatTypes)
 

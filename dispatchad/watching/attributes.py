@@ -52,6 +52,13 @@ def read_class_attribute(watcher: Watcher, kind: type, name: str) -> None:
     )
 
 
+def read_special_method(watcher: Watcher, x: object, name: str) -> None:
+    """Python looks it up on the class alone."""
+    read_class_attribute(watcher, type(x), name)
+    if id(x) in watcher.outside:
+        read_class(watcher, watcher.outside[id(x)])
+
+
 def read_module_attribute(watcher: Watcher, module: types.ModuleType, name: str) -> None:
     namespace = vars(module)
     if watcher.is_settled(namespace, name):
@@ -94,7 +101,7 @@ def _has_own_lookup(kind: type) -> bool:
     return is_overridden or class_attribute(kind, "__getattr__") is not None
 
 
-def _read_class(watcher: Watcher, entry: Outside) -> None:
+def read_class(watcher: Watcher, entry: Outside) -> None:
     x = entry.target
     if not watcher.is_settled(x, _CLASS) and is_users(x) and not _has_own_lookup(type(x)):
         read = Read(entry.name, getattr, _weakly(x), "__class__", origin=entry.origin)
@@ -110,7 +117,7 @@ def read_attribute(watcher: Watcher, entry: Outside, name: str) -> bool:
     if name == "__dict__":
         watcher.reach(namespace, entry.name, entry.origin)
     if name == "__class__":
-        _read_class(watcher, entry)
+        read_class(watcher, entry)
     if name in ("__dict__", "__class__") or watcher.is_settled(holder, name):
         return True
     if type(found) is types.GetSetDescriptorType:
@@ -124,7 +131,7 @@ def read_attribute(watcher: Watcher, entry: Outside, name: str) -> bool:
     elif is_slot:
         read = Read(name, _slot, x, name, origin=entry.origin)
     else:
-        _read_class(watcher, entry)
+        read_class(watcher, entry)
         read_class_attribute(watcher, kind, name)
         if namespace is None or hasattr(type(found), "__set__"):
             return True

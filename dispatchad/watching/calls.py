@@ -77,7 +77,9 @@ def _call(handler: Handler, /, *args: Any, **kwargs: Any) -> Any:
 def _handler_of(function: Any) -> Handler | None:
     if type(function) is np.ufunc:
         return _on_operands
-    if type(function) in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
+    if issubclass(
+        type(function), types.MethodType | types.BuiltinMethodType | types.MethodWrapperType
+    ):
         owner, name = function.__self__, getattr(function, "__name__", "")
         if name == "__init__" and getattr(function, "__objclass__", None) is object:
             return None

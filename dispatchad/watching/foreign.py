@@ -4,19 +4,22 @@ import array
 import contextvars
 import io
 import mmap
+import pathlib
 import queue
+import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
 from multiprocessing.connection import Connection
+from multiprocessing.pool import Pool
 from typing import Any
 
 import numpy as np
 
 from dispatchad.packages import NUMERICAL, is_users, package_of
-from dispatchad.watching.attributes import (
-    own_dict,
-)
+from dispatchad.watching.attributes import own_dict
+from dispatchad.watching.files import read_file
 from dispatchad.watching.fingerprints import Itself, fingerprint
 from dispatchad.watching.reads import ABSENT, Read, has_changed, is_equivalent
 from dispatchad.watching.watcher import Outside, Watcher
@@ -31,9 +34,9 @@ VIEWS: tuple[type[Any], ...] = (
     type({}.items()),
 )
 _BUFFERS = (bytearray, array.array, memoryview)
-# What the objects of these packages hold is their workings, such as caches, and no data.
-_MACHINERY = {"threading", "_thread", "concurrent", "multiprocessing", "pathlib"}
-_MACHINERY |= {"dispatchad", "jax", "jaxlib", "numba", "sympy"}
+# What these objects, and those of these packages, hold is their workings and no data.
+_MACHINES = (threading.Thread, Executor, Pool, pathlib.PurePath, np.memmap)
+_MACHINERY = {"dispatchad", "jax", "jaxlib", "numba", "sympy", "_thread", "_multiprocessing"}
 _STATE = object()
 
 
@@ -45,10 +48,10 @@ def read_view(watcher: Watcher, entry: Outside | None, view: object) -> Iterable
 
 def read_state(watcher: Watcher, entry: Outside) -> Iterable[object]:
     """What an outside object holds, other than in its attributes."""
-    x = entry.target
+    x, kind = entry.target, type(entry.target)
     if (reader := _reader_of(x)) is not None:
         return reader(watcher, entry)
-    if isinstance(x, _STREAMS) or (isinstance(x, Iterator) and own_dict(x) is None):
+    if issubclass(kind, _STREAMS) or (issubclass(kind, Iterator) and own_dict(x) is None):
         read_unknowable(watcher, entry)
     elif isinstance(x, _BUFFERS) or package_of(type(x).__mro__[-2]) == "_ctypes":
         _read_by(watcher, entry, _same_buffer, bytes(x))
@@ -63,6 +66,16 @@ def read_state(watcher: Watcher, entry: Outside) -> Iterable[object]:
     return ()
 
 
+def _read_archive(watcher: Watcher, entry: Outside) -> Iterable[object]:
+    """It reads each array from its file when it is asked for it."""
+    if isinstance(path := getattr(entry.target.zip, "filename", None), str):
+        read_file(watcher, path)
+    return ()
+
+
+READERS[np.lib.npyio.NpzFile] = _read_archive
+
+
 def _reader_of(x: object) -> Callable[[Watcher, Outside], Iterable[object]] | None:
     return next((READERS[kind] for kind in type(x).__mro__ if kind in READERS), None)
 
@@ -71,7 +84,10 @@ def has_attributes(x: object) -> bool:
     """Whether they are its content. Those of a thread or a tape are only its workings."""
     package = package_of(x)
     is_machinery = package in _MACHINERY and not hasattr(type(x), "derivs")
-    return not (is_machinery or isinstance(x, _STREAMS) or (_reader_of(x) and not is_users(x)))
+    is_read_otherwise = issubclass(type(x), _MACHINES) or _reader_of(x) is not None
+    return not (
+        is_machinery or issubclass(type(x), _STREAMS) or (is_read_otherwise and not is_users(x))
+    )
 
 
 def _is_foreign_array(x: object) -> bool:
@@ -94,7 +110,9 @@ def _read_compiled(watcher: Watcher, entry: Outside) -> None:
     x = entry.target
     if type(found := fingerprint(x)) is not Itself:
         _read_by(watcher, entry, _same_fingerprint, found)
-    elif not callable(x) and package_of(x) not in NUMERICAL | {"builtins"}:
+    elif (package := package_of(x)) not in NUMERICAL | {"builtins"} and (
+        not callable(x) or package == "sqlite3"
+    ):
         read_unknowable(watcher, entry)
 
 

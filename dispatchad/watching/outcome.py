@@ -8,13 +8,11 @@ from dispatchad.ir import Array
 from dispatchad.ir.instruction import concrete
 from dispatchad.tracking.assumptions import Assumption, Inputs
 from dispatchad.watching.arrays import array_read_by, owner_of
+from dispatchad.watching.liveness import live_sites
 from dispatchad.watching.reads import (
-    ANY_NAME,
-    ASSERTION,
     ROUTINE_ARGUMENTS,
     Origin,
     Read,
-    Statement,
     is_equivalent,
 )
 from dispatchad.watching.watcher import Watcher
@@ -83,12 +81,17 @@ class Outcome:
         self.assumed: list[Read] = []
         self.disturbed: list[Read] = []
         reads = [read for read in watcher.reads.values() if read is not None]
-        live = _live_sites(watcher, {site for read in reads for site in read.sites or ()})
+        live = live_sites(watcher, reads)
+        mattering = {r for r in reads if r.sites is None or not live.isdisjoint(r.sites)}
+        # A store into an array shows in each view of it.
+        arrays = [*map(array_read_by, mattering), *[x for _, _, x in watcher.inputs.values()]]
+        memory = {id(owner_of(array)) for array in arrays if array is not None}
         for read in reads:
-            matters = read.sites is None or not live.isdisjoint(read.sites)
             if not read.holds():
-                self.disturbed += [read] if matters else []
-            elif read.origin is not Origin.COPY and (matters or _is_stored(read)):
+                array = array_read_by(read)
+                is_seen = read in mattering or (array is not None and id(owner_of(array)) in memory)
+                self.disturbed += [read] if is_seen else []
+            elif read.origin is not Origin.COPY and (read in mattering or _is_stored(read)):
                 self.assumed.append(read)
         for made, entry, array in watcher.inputs.values():
             if not np.array_equal(array, concrete(made), equal_nan=array.dtype.kind in "fc"):
@@ -98,15 +101,3 @@ class Outcome:
 def _is_stored(read: Read) -> bool:
     """Whether it has gone somewhere from which it could yet reach the result."""
     return any(site.sinks or site is ROUTINE_ARGUMENTS for site in read.sites or ())
-
-
-def _live_sites(watcher: Watcher, sites: set[Statement]) -> set[Statement]:
-    """The bookkeeping whose results other code has read, at whatever remove."""
-    live, names = set(watcher.live_sites), set(watcher.live_names) | {ANY_NAME, ASSERTION}
-    sites = sites.union(*[table.lines.values() for table in watcher.tables])
-    while True:
-        names.update(*[site.sources for site in live])
-        more = {site for site in sites - live if not names.isdisjoint(site.sinks)}
-        if not more:
-            return live
-        live |= more

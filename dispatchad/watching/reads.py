@@ -27,10 +27,13 @@ class Statement(NamedTuple):
     sinks: frozenset[str] = frozenset()
     sources: frozenset[str] = frozenset()
     line: int = 0
+    is_test: bool = False  # that of an `if`, whose sinks are in arms that may not have run
 
 
 # Sinks that always matter. Other code may know a local variable's object by any name.
 ANY_NAME, ASSERTION = "<any name>", "<assertion>"
+# Beside the sink for a container that a statement adds to, there is one with this ending.
+CONTAINER = "[]"
 # A routine's arguments are on the tape, but what it changes in them it also changes at a replay.
 ROUTINE_ARGUMENTS = Statement(line=-1)
 # What a routine captures, it reads afresh at each replay. Such a read is only foreseen: it is made

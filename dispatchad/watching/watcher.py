@@ -72,6 +72,7 @@ def fixed_parts(x: Any) -> list[object] | None:
     kind = type(x)
     if issubclass(kind, tuple | frozenset):
         return [*tuple.__iter__(x)] if issubclass(kind, tuple) else [*x]
+    kind = types.BuiltinMethodType if issubclass(kind, types.BuiltinMethodType) else kind
     names = _PARTS.get(kind) or getattr(kind, "wrapped_parts", None)
     return None if names is None else [getattr(x, name) for name in names]
 

@@ -260,6 +260,11 @@ def test_a_refusal_in_a_thread_that_was_already_running_is_not_lost():
         ad.gradient(lambda x: inbox.put(x[0]) or outbox.get() + x[1], X)
 
 
+def test_a_value_pasted_into_an_expression_for_pandas_is_refused():
+    with pytest.raises(ad.UntrackedError):
+        ad.gradient(lambda x: FRAME.eval(f"y * {x[1]}").sum(), X)
+
+
 def test_a_refusal_in_a_worker_is_not_lost():
     def f(x):
         with ThreadPoolExecutor(1) as pool:

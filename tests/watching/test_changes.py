@@ -6,8 +6,11 @@ import contextvars
 import copy
 import ctypes
 import functools
+import glob
 import math
+import multiprocessing
 import os
+import sqlite3
 import sys
 import threading
 import types
@@ -501,6 +504,37 @@ def thread_local():
 
 
 @case
+def event():
+    done = threading.Event()
+    return lambda x: (2 if done.is_set() else 1) * squares(x), done.set
+
+
+@case
+def dataframe_attrs():
+    frame = pd.DataFrame({"y": [1.0]})
+    frame.attrs["k"] = 1.0
+    return lambda x: frame.attrs["k"] * squares(x), storer(frame.attrs, "k", 2.0)
+
+
+@case
+def series_name():
+    series = pd.Series([1.0], name=1.0)
+    return lambda x: series.name * squares(x), setter(series, "name", 2.0)
+
+
+@case
+def class_swapped_behind_a_call():
+    model, kind, _ = model_and_class()
+    return model, setter(model, "__class__", type("New", (kind,), {"__call__": cubic}))
+
+
+@case
+def class_swapped_behind_isinstance():
+    model, kind, base = model_and_class()
+    return lambda x: (1 + isinstance(model, kind)) * squares(x), setter(model, "__class__", base)
+
+
+@case
 def chain_of_mappings():
     defaults = {"k": 1.0}
     settings = collections.ChainMap({}, types.MappingProxyType(defaults))
@@ -623,6 +657,52 @@ def test_a_file_that_is_written_again(tmp_path):
         path.write_text(text)
         assert [list(model.gradient(X)) for _ in range(3)] == [expected] * 3
     assert model.reasons == [f"the file {path} had been changed in place"]
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [
+        os.listdir,
+        lambda folder: folder.glob("*.txt"),
+        lambda folder: folder.rglob("*.txt"),
+        lambda folder: glob.glob(f"{folder}/*.txt"),
+    ],
+)
+def test_a_file_that_is_added_to_a_folder(tmp_path, listed):
+    model = ad.prepare(lambda x: len(list(listed(tmp_path))) * x[0], backend="numpy")
+    assert [model.gradient(X)[0] for _ in range(3)] == [0] * 3
+    (tmp_path / "new.txt").touch()
+    assert model.gradient(X)[0] == 1
+
+
+def test_arrays_that_stay_in_their_files(tmp_path):
+    np.savez(tmp_path / "archive.npz", weights=X)
+    np.save(tmp_path / "mapped.npy", X)
+    mapped = np.load(tmp_path / "mapped.npy", mmap_mode="r+")
+    with np.load(tmp_path / "archive.npz") as archive:
+        model = ad.prepare(lambda x: (archive["weights"] + mapped) @ x, backend="numpy")
+        assert_close([model.gradient(X) for _ in range(3)], [2 * X] * 3)
+        assert model.recordings == 1
+        mapped[:] = 0
+        assert_close(model.gradient(X), X)
+
+
+def test_a_value_that_processes_share():
+    shared = multiprocessing.Value("d")
+    model = ad.prepare(lambda x: shared.value * x[0])
+    for k in range(3):
+        shared.value = k
+        assert model.gradient(X)[0] == k
+
+
+def test_a_database_is_asked_at_each_call():
+    base = sqlite3.connect(":memory:")
+    base.execute("create table rates (k)")
+    model = ad.prepare(lambda x: base.execute("select total(k) from rates").fetchone()[0] * x[0])
+    for k in range(3):
+        assert model.gradient(X)[0] == k
+        base.execute("insert into rates values (1)")
+    base.close()
 
 
 def test_what_was_not_read_may_change():

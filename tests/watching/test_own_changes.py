@@ -3,7 +3,9 @@
 import dataclasses
 import itertools
 import logging
+import os
 import queue
+import threading
 import types
 
 import numpy as np
@@ -68,8 +70,9 @@ def test_a_function_that_stops_changing_its_state_is_replayed_again():
     assert 20 < model.recordings < 40
 
 
-def test_a_queue_is_read_at_each_call():
-    waiting = queue.Queue()
+@pytest.mark.parametrize("kind", [queue.Queue, queue.SimpleQueue])
+def test_a_queue_is_read_at_each_call(kind):
+    waiting = kind()
     model = ad.prepare(lambda x: waiting.get() * x[0])
     for k in range(4):
         waiting.put(k)
@@ -90,6 +93,64 @@ class Counting:
     def __init__(self):
         self.calls, self.scale, self.log, self.counts = 0, 1.0, [], {"f": 0}
         self.best, self.trace, self.work = np.inf, np.zeros(50), np.zeros(3)
+        self.head, self.lock, self.entries = self.work[:1], threading.Lock(), self.log
+        self.options = types.SimpleNamespace(scale=1.0)
+        self.schedule = self
+
+    @property
+    def factor(self):
+        return self.scale
+
+    @factor.setter
+    def factor(self, value):
+        self.scale = value
+
+    def add(self, value):
+        self.scale = value
+
+    def locked(self, x):
+        with self.lock:
+            self.calls += 1
+        return x[0]
+
+    def written_to_a_file(self, x):
+        with open(os.devnull, "a") as log:
+            log.write(f"{x[0]}\n")
+        return x[0]
+
+    def sampled(self, x):
+        self.calls += 1
+        if self.calls % 100 == 0:
+            self.log.append(ad.value(x))
+        return x[0]
+
+    def annealed_in_a_view(self, x):
+        self.work[0] += 1
+        return self.head[0] * x[0]
+
+    def switched_by_a_setter(self, x):
+        self.calls += 1
+        if self.calls > 5:
+            self.factor = 2.0
+        return self.scale * x[0]
+
+    def switched_by_a_method(self, x):
+        self.calls += 1
+        if self.calls > 5:
+            self.schedule.add(2.0)
+        return self.scale * x[0]
+
+    def switched_among_keywords(self, x):
+        self.calls += 1
+        if self.calls > 5:
+            self.options.scale = 2.0
+        return dict(**vars(self.options))["scale"] * x[0]
+
+    def switched_in_an_alias(self, x):
+        self.calls += 1
+        if self.calls == 6:
+            self.log.append(None)
+        return (1 + len(self.entries)) * x[0]
 
     def counter(self, x):
         self.calls += 1
@@ -185,6 +246,9 @@ class Counting:
         "counter",
         "counter_spelled_out",
         "printed",
+        "locked",
+        "written_to_a_file",
+        "sampled",
         "history",
         "best_so_far",
         "parameters_stored",
@@ -204,8 +268,12 @@ def test_a_count_that_reaches_the_result(name):
     assert slopes(ad.prepare(getattr(Counting(), name))) == [1, 2, 3, 4, 5, 6, 7]
 
 
-def test_a_count_that_will_reach_the_result():
-    assert slopes(ad.prepare(Counting().switched_late)) == [1] * 5 + [2] * 2
+@pytest.mark.parametrize("name", [name for name in vars(Counting) if name.startswith("switched")])
+def test_a_count_that_will_reach_the_result(name):
+    assert slopes(ad.prepare(getattr(Counting(), name))) == [1] * 5 + [2] * 2
+
+
+def test_a_count_that_will_stop_the_function():
     with pytest.raises(TimeoutError):
         slopes(ad.prepare(Counting().limited))
     with pytest.raises(AssertionError):

@@ -45,7 +45,7 @@ def _layout_that_matters(a: TrackedArray) -> Any:
     return memory_layout(a)
 
 
-def _view_or_copy(a: TrackedArray, shape: Shape, is_view: bool) -> Any:
+def _view_or_copy(a: Any, shape: Shape, is_view: bool) -> Any:
     """Which it is depends on the memory order, and that matters once either array is written to."""
     result = reshaped(a if is_view else np.copy(a, order="C"), shape)
     if sum(length > 1 for length in a.shape) > 1 and status(a) > CONSTANT:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from dispatchad.rewriting.printing import before_evaluating
 from dispatchad.tracking import plain, replaces
 from dispatchad.watching import current_watcher, uses
 from dispatchad.watching.calls import reads_exactly
@@ -14,6 +15,7 @@ from dispatchad.watching.watcher import running_frame
 
 @reads_exactly
 def evaluate(function: Any, expr: Any, *args: Any, **kwargs: Any) -> Any:
+    before_evaluating(str(expr))
     frame = running_frame()
     assert frame is not None
     for _ in range(kwargs.pop("level", 0)):

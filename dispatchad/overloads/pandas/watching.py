@@ -60,7 +60,12 @@ def _read_table(watcher: Watcher, entry: Outside) -> Iterable[object]:
     _read_labels(watcher, entry)
     for position in range(1 if entry.target.ndim == 1 else entry.target.shape[1]):
         _read_column(watcher, entry, position)
-    return ()
+    if entry.target.ndim == 1:
+        name = Read(entry.name, getattr, entry.target, "name", origin=entry.origin)
+        watcher.note_value(entry.target, "name", name)
+    attrs = Read(entry.name, getattr, entry.target, "attrs", origin=entry.origin)
+    watcher.note_value(entry.target, "attrs", attrs)
+    return [entry.target.attrs]
 
 
 def _read_columns(watcher: Watcher, entry: Outside, key: object) -> bool:
