@@ -107,6 +107,10 @@ class CallPlan:
         self._matches = matcher_for(call.args, iter(objects_in(version.signature)))
         self._has_args, self._seed_count = bool(call.args), len(seeds)
         self._types = list(map(type, request.members)) if backend.has_device else None
+        self._reads_hold = version.reads.holds
+        # Whether there is one input, and nothing else to check of it.
+        has_more = call.is_tuple or call.args or seeds or self._types or version.assumptions[1:]
+        self._is_simple = not has_more
 
         # If the user's method chooses the seeds, only the value is known to be needed.
         y = version.graph.outputs[0]
@@ -140,6 +144,8 @@ class CallPlan:
             or is_debugging()
         ):
             return MISSED
+        if self._is_simple and not args:
+            return self.run(result, (x, *self._captured)) if self._reads_hold((), ()) else MISSED
         point = x if self._is_tuple else (x,)
         if self._is_tuple and (type(x) is not tuple or len(x) != self._size):
             return MISSED

@@ -48,9 +48,25 @@ def read_whole(watcher: Watcher, x: object, any_method: bool = False) -> None:
         return
     if type(x) is str:
         read_text(watcher, x)
-    elif type(x) is not np.ndarray or x.dtype.hasobject or id(x) in watcher.outside:
+    elif not _has_nothing_to_read(watcher, x):
         site = watcher.site()
         watcher.at(site, Walk(watcher, set(), site is None, any_method).visit, x)
+
+
+def _has_nothing_to_read(watcher: Watcher, x: Any, depth: int = 3) -> bool:
+    """A quick look, at which most indices, and most calls on the function's own values, stop."""
+    kind = type(x)
+    if kind in INERT or (kind is str and not watcher.texts):
+        return True
+    if kind is slice:
+        return INERT.issuperset((type(x.start), type(x.stop), type(x.step)))
+    if kind is tuple or (kind is list and id(x) not in watcher.outside):
+        return depth > 0 and all(_has_nothing_to_read(watcher, one, depth - 1) for one in x)
+    if kind is np.ndarray:
+        return not x.dtype.hasobject and id(x) not in watcher.outside
+    if kind is types.BuiltinFunctionType:
+        return isinstance(x.__self__, types.ModuleType | None)
+    return kind is type(np.sum) and id(x) not in watcher.outside
 
 
 class Walk:
