@@ -7,27 +7,41 @@ import numpy as np
 
 from dispatchad.ir.compound import Compound, Restriction
 from dispatchad.ir.graph import Graph, copied, extracted
-from dispatchad.ir.instruction import INDEX, Array, Instruction, Value
+from dispatchad.ir.instruction import BOOL, INDEX, Array, Instruction, Value
 from dispatchad.ir.primitive import Type
 from dispatchad.ir.tape import Tape
 from dispatchad.ir.walks import Apply, backward_slice, compute, with_derivative
 
 # Records one iteration, given the body's tape, the counter and the state. It returns the next state
-# and then the values to emit. Whatever depends on neither argument lands outside the loop.
+# and then the values to emit. Whatever depends on neither argument lands outside the loop,
+# so what comes from outside goes through the tape's `imported` if the loop may never run.
 Iteration: TypeAlias = Callable[[Tape, Value, Sequence[Value]], Sequence[Value]]
 
 
+RUNNING, STEPS = 0, 1
+
+
 class Loop(Compound):
-    """Runs its body `count` times, at least once.
+    """Runs its body `count` times, or if it `stops`, up to that many.
 
     The operands are the initial state, then the invariants: values that the body only reads. The
     results are the final state, then a stack of each value that the body emits. The body maps
     `(counter, *state, *invariants)` to `(*updated, *emitted)`, and `size` parts make up the state.
+
+    The state of a loop that stops begins with `RUNNING`, a flag that is tested before each
+    iteration, and `STEPS`, which starts at 0 and which the body sets to `counter + 1`. Rows of its
+    stacks that no iteration reached hold any numbers. With a count of 1, such a loop is a branch.
+
+    A `while` has no count of its own, so `count` is only a limit. `capacity` is then the number of
+    iterations for which a reverse sweep makes room at first.
     """
 
-    def __init__(self, count: int, body: Graph, size: int) -> None:
-        super().__init__("loop", [body], count)
+    def __init__(
+        self, count: int, body: Graph, size: int, stops: bool = False, capacity: int | None = None
+    ) -> None:
+        super().__init__("loop", [body], capacity or count)
         self.count, self.body, self.size = count, body, size
+        self.stops, self.capacity = stops, capacity
         self.counter, self.parameters = body.inputs[0], body.inputs[1:]
         self.state, self.invariants = self.parameters[:size], self.parameters[size:]
         self.updated, self.emitted = body.outputs[:size], body.outputs[size:]
@@ -36,7 +50,11 @@ class Loop(Compound):
         self._restricted: dict[tuple[frozenset[int], bool], Restriction] = {}
 
     def __repr__(self) -> str:
-        return f"loop[count={self.count}, state={self.size}]"
+        if not self.stops:
+            return f"loop[count={self.count}, state={self.size}]"
+        capacity = f", capacity={self.capacity}" if self.capacity else ""
+        kind = "branch[" if self.count == 1 else f"while[limit={self.count}{capacity}, "
+        return f"{kind}state={self.size}]"
 
     def types(self) -> tuple[list[Type], list[Type]]:
         stacks = [((self.count, *y.shape), y.dtype) for y in self.emitted]
@@ -44,26 +62,34 @@ class Loop(Compound):
 
     def is_well_typed(self) -> bool:
         has_counter = _types([self.counter]) == [((), INDEX)]
-        return self.count > 0 and has_counter and _types(self.state) == _types(self.updated)
+        has_header = not self.stops or _types(self.state[:2]) == [((), BOOL), ((), INDEX)]
+        is_closed = _types(self.state) == _types(self.updated)
+        return self.count > 0 and has_counter and has_header and is_closed
 
     def iterate(self, operands: Sequence[Value], apply: Apply) -> tuple[list[Any], list[list[Any]]]:
         """Evaluate the body again and again. Returns the final state, and each stack's items."""
         state, rows = list(operands[: self.size]), []
-        for counter in np.arange(self.count, dtype=INDEX):
+        for counter in map(INDEX.type, range(self.count)):
+            if self.stops and not state[RUNNING]:
+                break
             outputs = self.body.evaluate([counter, *state, *operands[self.size :]], apply)
             state = outputs[: self.size]
             rows.append(outputs[self.size :])
-        return state, list(map(list, zip(*rows, strict=True)))
+        return state, [[row[i] for row in rows] for i in range(len(self.emitted))]
 
     def compute(self, *operands: Array) -> Sequence[Array]:
-        state, stacks = self.iterate(operands, compute)
-        return [*state, *map(np.stack, stacks)]
+        state, emitted = self.iterate(operands, compute)
+        stacks = [np.zeros(*kind) for kind in self.types()[1][self.size :]]
+        for stack, items in zip(stacks, emitted, strict=True):
+            stack[: len(items)] = np.reshape(items, stack[: len(items)].shape)
+        return [*state, *stacks]
 
     def record_on(self, tape: Tape, operands: Sequence[Value]) -> Sequence[Value]:
-        def iteration(_: Tape, counter: Value, state: Sequence[Value]) -> list[Value]:
-            return self.body.evaluate([counter, *state, *operands[self.size :]])
+        def iteration(inner: Tape, counter: Value, state: Sequence[Value]) -> list[Value]:
+            invariants = map(inner.imported, operands[self.size :])
+            return self.body.evaluate([counter, *state, *invariants])
 
-        return record_loop(tape, self.count, operands[: self.size], iteration)
+        return record_loop(tape, self.count, operands[: self.size], iteration, self.stops)
 
     def active_values(self, operands: Sequence[bool]) -> set[Instruction]:
         """Those of the body that carry a derivative in any iteration."""
@@ -82,7 +108,9 @@ class Loop(Compound):
 
     def active_results(self, operands: Sequence[bool]) -> Sequence[bool]:
         active = self.active_values(operands)
-        return [type(y) is Instruction and y in active for y in self.body.outputs]
+        # If no iteration runs, the state ends as it began.
+        ends = self.state + self.emitted if self.stops else self.body.outputs
+        return [type(y) is Instruction and y in active for y in ends]
 
     def restricted(self, results: frozenset[int], with_guards: bool) -> Restriction:
         if (results, with_guards) not in self._restricted:
@@ -90,6 +118,7 @@ class Loop(Compound):
         return self._restricted[results, with_guards]
 
     def _restriction(self, results: set[int], with_guards: bool) -> Restriction:
+        results |= {RUNNING, STEPS} if self.stops else set()
         # A part of the state that the body reads needs its own next value too.
         while True:
             outputs = [self.body.outputs[i] for i in sorted(results)]
@@ -102,10 +131,11 @@ class Loop(Compound):
         operands = sorted(state | read)
         inputs = [self.counter, *[self.parameters[i] for i in operands]]
         body = copied(inputs, found.instructions, outputs, found.restrictions).graph
-        return Restriction(Loop(self.count, body, len(state)), operands, sorted(results))
+        smaller = Loop(self.count, body, len(state), self.stops, self.capacity)
+        return Restriction(smaller, operands, sorted(results))
 
     def with_graphs(self, graphs: Sequence[Graph]) -> "Loop":
-        return Loop(self.count, graphs[0], self.size)
+        return Loop(self.count, graphs[0], self.size, self.stops, self.capacity)
 
 
 def _types(values: Sequence[Value]) -> list[Type]:
@@ -113,13 +143,16 @@ def _types(values: Sequence[Value]) -> list[Type]:
 
 
 def record_loop(
-    tape: Tape, count: int, initial: Sequence[Value], iteration: Iteration
+    tape: Tape, count: int, initial: Sequence[Value], iteration: Iteration, stops: bool = False
 ) -> list[Instruction]:
     """Append a loop to `tape`, and return its results."""
     inner = type(tape)(tape.level + 1)
+    inner.imports = {} if stops else None
     counter = inner.add_input((), INDEX, False)
     state = [inner.add_input(x.shape, x.dtype, False) for x in initial]
     outputs = iteration(inner, counter, state)
     body, invariants, _ = extracted(inner.inputs, inner.instructions, outputs)
+    imported = [x for x, _ in (inner.imports or {}).values()]
     inner.release()
-    return tape.append_compound(Loop(count, body, len(state)), [*initial, *invariants])
+    loop = Loop(count, body, len(state), stops)
+    return tape.append_compound(loop, [*initial, *imported, *invariants])

@@ -50,6 +50,8 @@ class Tape:
         self._results: dict[Instruction, list[Instruction]] = {}  # of each compound
         self.states = States()
         self.closed = False
+        # For code that may not run: by id, each value from outside and the input that stands for it.
+        self.imports: dict[int, tuple[Value, Instruction]] | None = None
         self.reads_outer = False
         self.inspector: Inspector | None = None
 
@@ -61,6 +63,14 @@ class Tape:
 
     def inputs_like(self, inputs: Sequence[Instruction]) -> list[Instruction]:
         return [self.add_input(x.shape, x.dtype, x.active) for x in inputs]
+
+    def imported(self, x: Value) -> Value:
+        """A value from outside, in a form that keeps operations on it here if they must stay."""
+        if self.imports is None:
+            return x
+        if id(x) not in self.imports:
+            self.imports[id(x)] = (x, self.add_input(x.shape, x.dtype, False))
+        return self.imports[id(x)][1]
 
     def record(self, primitive: Primitive, operands: tuple[Operand, ...], params: Params) -> Value:
         shape, dtype = primitive.infer(*operands, **params)

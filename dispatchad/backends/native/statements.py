@@ -254,7 +254,7 @@ def translated(steps: Sequence[Step | Repeat[Step]]) -> list[Translated | Repeat
 def _translated(step: Step | Repeat[Step]) -> Sequence[Translated | Repeat[Translated]]:
     """The statements, products and guards for a step, or the step itself if NumPy must run it."""
     if isinstance(step, Repeat):
-        return [Repeat(step.times, translated(step.body), step.constant, step.changing)]
+        return [Repeat(step.times, translated(step.body), *step[2:])]
     for x in (step.out, *step.operands):
         if x.dtype not in TYPES:
             return [step]

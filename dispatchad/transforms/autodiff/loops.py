@@ -5,14 +5,15 @@ Each rule sweeps one copy of the body, and makes the new loop's body from what t
 
 from collections.abc import Sequence
 
-from dispatchad.ir import Instruction, Shape, Tape, Value, result
+from dispatchad.ir import INDEX, Instruction, Shape, Tape, Value, result
 from dispatchad.ir.graph import extracted
-from dispatchad.ir.loop import Loop, record_loop
+from dispatchad.ir.loop import STEPS, Loop, record_loop
 from dispatchad.ir.walks import Environment, failing
+from dispatchad.primitives import ufuncs
 from dispatchad.primitives.layout import permute, zeros
 from dispatchad.primitives.precision import dtype_for_sum
 from dispatchad.transforms.autodiff.forward_mode import forward, push_compound
-from dispatchad.transforms.autodiff.reverse_mode import pull_compound, reverse
+from dispatchad.transforms.autodiff.reverse_mode import Reverse, pull_compound, reverse
 from dispatchad.transforms.autodiff.spectra import FurtherOrder
 from dispatchad.transforms.autodiff.sweep import ByResult, Sweep
 from dispatchad.transforms.loops.saving import worth_saving
@@ -62,7 +63,7 @@ def _or_zeros(seed: Value | None, like: Instruction) -> Value:
 @push_compound.register
 def _(loop: Loop, entry: Instruction, given: Sequence[Value | None], sweep: Sweep) -> ByResult:
     body, size = _OpenBody(loop, entry, sweep.batch), loop.size
-    operands = dict(zip(body.parameters, entry.operands, strict=True))
+    operands = dict(zip(body.invariants, entry.operands[size:], strict=True))
     tangents = dict(zip(body.parameters, given, strict=True))
     state = [x for x in body.state if x.active]
     invariants = [x for x in body.invariants if tangents[x] is not None]
@@ -73,13 +74,15 @@ def _(loop: Loop, entry: Instruction, given: Sequence[Value | None], sweep: Swee
     ends = forward(body.tape, dict(seeds), wanted, sweep.batch, False, sweep.scale)
     carried = body.state + [seeds[x] for x in state]
 
-    def iteration(_: Tape, counter: Value, now: Sequence[Value]) -> list[Value]:
-        values = operands | {seeds[x]: tangents[x] for x in invariants}
+    outer = operands | {seeds[x]: tangents[x] for x in invariants}
+
+    def iteration(inner: Tape, counter: Value, now: Sequence[Value]) -> list[Value]:
+        values = {x: inner.imported(y) for x, y in outer.items() if y is not None}
         values |= dict(zip(carried, now, strict=True)) | {body.counter: counter}
         return body.applied(values, body.outputs[:size] + ends)
 
     initial = [*entry.operands[:size], *[_or_zeros(tangents[x], seeds[x]) for x in state]]
-    results = record_loop(entry.tape, loop.count, initial, iteration)
+    results = record_loop(entry.tape, loop.count, initial, iteration, loop.stops)
     emitted = [_batch_first(x, sweep.batch) for x in results[len(initial) :]]
     return dict(zip(finals + stacks, [*results[size : len(initial)], *emitted], strict=True))
 
@@ -89,7 +92,7 @@ def _batch_first(stack: Instruction, batch: Shape) -> Value:
 
 
 @pull_compound.register
-def _(loop: Loop, entry: Instruction, cotangents: ByResult, sweep: Sweep) -> dict[int, Value]:
+def _(loop: Loop, entry: Instruction, cotangents: ByResult, sweep: Reverse) -> dict[int, Value]:
     body, size = _OpenBody(loop, entry, sweep.batch), loop.size
     reached = loop.restricted(frozenset(cotangents), with_guards=False).operands
     # The reverse loop's state: the cotangent of this one's, then a total for each invariant.
@@ -103,19 +106,26 @@ def _(loop: Loop, entry: Instruction, cotangents: ByResult, sweep: Sweep) -> dic
     seeds = _summed(body.tape, seeded + [(body.outputs[i], seed) for i, seed in stacks.items()])
     wanted = [body.parameters[i] for i in carried]
     ends = reverse(body.tape, seeds, wanted, sweep.batch, False, sweep.scale)
-    saved = _saved(loop, entry, body, ends)
+    saved, results = _saved(loop, entry, body, ends)
+    steps = results[STEPS] if loop.stops else INDEX.type(loop.count)
+    rows = saved | {seed: cotangents[i] for i, seed in stacks.items()}
 
-    def iteration(_: Tape, counter: Value, now: Sequence[Value]) -> list[Value]:
-        index = loop.count - 1 - counter
-        values = dict(zip(body.invariants, entry.operands[size:], strict=True))
-        values |= dict(zip(carried.values(), now, strict=True)) | {body.counter: index}
-        for i, seed in stacks.items():
-            values[seed] = item_of(cotangents[i], index, len(body.outputs[i].shape))
-        values |= {x: item_of(stack, index, x.ndim) for x, stack in saved.items()}
-        return body.applied(values, ends)
+    def iteration(inner: Tape, counter: Value, now: Sequence[Value]) -> list[Value]:
+        index = inner.imported(steps) - 1 - counter if loop.count > 1 else counter
+        values = dict(zip(body.invariants, map(inner.imported, entry.operands[size:]), strict=True))
+        values |= dict(zip(carried.values(), now[len(header) :], strict=True))
+        values[body.counter] = index
+        for x, stack in rows.items():
+            ndim = x.ndim - (0 if x in saved else len(sweep.batch))
+            values[x] = item_of(inner.imported(stack), index, ndim)
+        following = [ufuncs.greater(index, 0), counter + 1] if loop.stops else []
+        return following + body.applied(values, ends)
 
-    initial = [_or_zeros(cotangents.get(i) if i < size else None, x) for i, x in carried.items()]
-    return dict(zip(carried, record_loop(entry.tape, loop.count, initial, iteration), strict=True))
+    header = [ufuncs.greater(steps, 0), INDEX.type(0)] if loop.stops else []
+    starts = {i: cotangents.get(i) if i < size else sweep.total_so_far(entry, i) for i in carried}
+    initial = header + [_or_zeros(starts[i], x) for i, x in carried.items()]
+    totals = record_loop(entry.tape, loop.count, initial, iteration, loop.stops)
+    return dict(zip(carried, totals[len(header) :], strict=True))
 
 
 def _summed(tape: Tape, seeded: list[tuple[Value, Instruction]]) -> dict[Instruction, Value]:
@@ -128,13 +138,13 @@ def _summed(tape: Tape, seeded: list[tuple[Value, Instruction]]) -> dict[Instruc
 
 def _saved(
     loop: Loop, entry: Instruction, body: _OpenBody, ends: list[Value]
-) -> dict[Instruction, Instruction]:
-    """Replace the loop by one that also emits what `ends` need. Returns the stack of each."""
+) -> tuple[dict[Instruction, Value], list[Instruction]]:
+    """Have the loop also emit what `ends` need. Returns the stack of each, and all its results."""
     own = body.forward_part()
     saved = worth_saving(body.tape.instructions, own, body.state, ends, body.new_guards())
     places = {id(y): i for i, y in enumerate(body.outputs) if i >= loop.size}
     further = [x for x in saved if id(x) not in places]
     places |= {id(x): i for i, x in enumerate(further, len(body.outputs))}
     wider = extracted(body.inputs, own, body.outputs + further).graph
-    results = entry.tape.widen(entry, Loop(loop.count, wider, loop.size))
-    return {x: results[places[id(x)]] for x in saved}
+    results = entry.tape.widen(entry, Loop(loop.count, wider, loop.size, loop.stops))
+    return {x: results[places[id(x)]] for x in saved}, results

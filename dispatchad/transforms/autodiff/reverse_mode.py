@@ -27,7 +27,7 @@ _DOUBLE = np.dtype(float)
 
 @functools.singledispatch
 def pull_compound(
-    primitive: Compound, entry: Instruction, cotangents: ByResult, sweep: Sweep
+    primitive: Compound, entry: Instruction, cotangents: ByResult, sweep: "Reverse"
 ) -> dict[int, Value]:
     """The cotangents of a compound's operands, by position, given those of some results."""
     raise NotImplementedError(f"{primitive} has no reverse rule")
@@ -39,7 +39,7 @@ def _transpose(entry: Instruction, position: int) -> Callable[..., Value]:
     return rule.pull
 
 
-class _Reverse(Sweep):
+class Reverse(Sweep):
     def __init__(self, batch: Shape, numeric: bool, scale: Callable[..., Value]) -> None:
         super().__init__(batch, numeric, scale)
         self.totals: Environment = {}  # the cotangents, of which a compound's is `ByResult`
@@ -60,6 +60,18 @@ class _Reverse(Sweep):
             self.owned.discard(x)
         total = self.totals.pop(x, None)
         return cast(total, dtype) if self.terms.pop(x, 0) and total is not None else total
+
+    def total_so_far(self, entry: Instruction, position: int) -> Value | None:
+        """Hand over an operand's total, for a compound that will add to it.
+
+        A branch that reads one element of a large array then costs no pass over the array.
+        """
+        x = entry.operands[position]
+        if not entry.tape.varies(x) or not x.shape or is_narrow(x.dtype):
+            return None
+        self.owned.discard(x)
+        total: Value | None = self.take_total(x, x.dtype)
+        return total
 
     def run(self, instructions: Sequence[Instruction]) -> None:
         totals, shifts, terms = self.totals, self.shifts, self.terms
@@ -213,7 +225,7 @@ def reverse(
 
     The seed of an input is a total to add to. If it is wider than the input, it stays so.
     """
-    sweep = _Reverse(batch, numeric, scale)
+    sweep = Reverse(batch, numeric, scale)
     sweep.totals.update(seeds)
     sweep.seeds = [seed for seed in seeds.values() if type(seed) is Instruction]
     wide = {
