@@ -108,16 +108,17 @@ def test_on_a_device(times_forgotten):
 
 
 def test_updates_of_device_arrays_are_dropped_too(times_forgotten):
-    def f(x, held):
-        for _ in range(30):
+    def f(x, steps, held):
+        for _ in range(steps):
             x += 0.1 * np.sin(x)
         held.append(sum(entry.value is not None for entry in current_recording().instructions))
         return np.sum(x)
 
     held = []
     times_forgotten()
-    ad.gradient(f, jnp.asarray(X, "float32"), args=(held,))
-    assert held[0] < 10
+    for steps in (30, 60):
+        ad.gradient(f, jnp.asarray(X, "float32"), args=(steps, held))
+    assert held[0] == held[1] < 30
 
 
 def test_auxiliary_outputs_and_sparse_hessians(times_forgotten):
