@@ -1,9 +1,11 @@
 """The IR for each elementwise primitive. No fast-math, and no fused multiply-add."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from dispatchad.backends.native import integer_math
 from dispatchad.backends.native.ir import Function, literal
 
 Emit = Callable[..., str]
@@ -64,8 +66,78 @@ def _against_infinity(predicate: str) -> Emit:
     )
 
 
+def _test(f: Function, predicate: str, kind: str, a: str, b: str = _ZERO) -> str:
+    return f.pure(f"fcmp {predicate} {kind} {a}, {b}")
+
+
+def _truncated_remainder(f: Function, kind: str, a: str, b: str) -> tuple[str, str]:
+    """C's remainder, and whether its quotient is one more than the floor."""
+    rest = _libm("fmod")(f, kind, a, b)
+    signs_differ = f.pure(f"xor i1 {_test(f, 'olt', kind, rest)}, {_test(f, 'olt', kind, b)}")
+    return rest, f.pure(f"and i1 {signs_differ}, {_test(f, 'one', kind, rest)}")
+
+
+def _remainder(f: Function, kind: str, a: str, b: str) -> str:
+    rest, is_above = _truncated_remainder(f, kind, a, b)
+    moved = f.select(is_above, kind, f.pure(f"fadd {kind} {rest}, {b}"), rest)
+    return f.intrinsic("copysign", kind, moved, b)
+
+
+def _floor_divide(f: Function, kind: str, a: str, b: str) -> str:
+    """From the exact remainder, as `floor(a / b)` is wrong where the division rounds up."""
+    rest, is_above = _truncated_remainder(f, kind, a, b)
+    near = f.pure(f"fdiv {kind} {f.pure(f'fsub {kind} {a}, {rest}')}, {b}")
+    near = f.select(is_above, kind, f.pure(f"fsub {kind} {near}, {_ONE}"), near)
+    below = f.intrinsic("floor", kind, near)
+    rounds_up = _test(f, "ogt", kind, f.pure(f"fsub {kind} {near}, {below}"), literal(0.5))
+    whole = f.select(rounds_up, kind, f.pure(f"fadd {kind} {below}, {_ONE}"), below)
+    plain = f.pure(f"fdiv {kind} {a}, {b}")
+    return f.select(
+        _test(f, "oeq", kind, b), kind, plain, f.intrinsic("copysign", kind, whole, plain)
+    )
+
+
+def _signbit(f: Function, kind: str, x: str) -> str:
+    bits = "i64" if kind == "double" else "i32"
+    return f.pure(f"icmp slt {bits} {f.pure(f'bitcast {kind} {x} to {bits}')}, 0")
+
+
+def _heaviside(f: Function, kind: str, x: str, at_zero: str) -> str:
+    y = f.select(_test(f, "oeq", kind, x), kind, at_zero, x)  # a NaN stays
+    y = f.select(_test(f, "olt", kind, x), kind, _ZERO, y)
+    return f.select(_test(f, "ogt", kind, x), kind, _ONE, y)
+
+
+def _times_ratio(numerator: float, denominator: float) -> Emit:
+    """NumPy works out the ratio in the operand's precision."""
+    ratios = {
+        "double": numerator / denominator,
+        "float": np.float32(numerator) / np.float32(denominator),
+    }
+    return lambda f, kind, x: _multiply(f, kind, x, literal(ratios[kind]))
+
+
+def _logaddexp(f: Function, kind: str, a: str, b: str) -> str:
+    gap = f.intrinsic("fabs", kind, f.pure(f"fsub {kind} {a}, {b}"))
+    gap = f.select(_test(f, "oeq", kind, a, b), kind, _ZERO, gap)  # between equal infinities too
+    excess = _libm("log1p")(f, kind, _libm("exp")(f, kind, f.pure(f"fneg {kind} {gap}")))
+    return f.pure(f"fadd {kind} {f.select(_test(f, 'ogt', kind, a, b), kind, a, b)}, {excess}")
+
+
+def _logical(opcode: str) -> Emit:
+    return lambda f, kind, a, b: f.pure(
+        f"{opcode} i1 {convert(f, kind, 'i1', a)}, {convert(f, kind, 'i1', b)}"
+    )
+
+
+def _same(f: Function, kind: str, x: str) -> str:
+    return x
+
+
 _ANY: dict[str, Emit] = {
-    "copy": lambda f, kind, x: x,
+    "copy": _same,
+    **{f"logical_{name}": _logical(name) for name in ("and", "or", "xor")},
+    "logical_not": lambda f, kind, x: f.pure(f"xor i1 {convert(f, kind, 'i1', x)}, 1"),
     "where": lambda f, kind, c, a, b: f.select(c, kind, a, b),
 }
 _FLOAT: dict[str, Emit] = {
@@ -124,12 +196,22 @@ _FLOAT: dict[str, Emit] = {
         for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
     },
     "power": _libm("pow"),
+    "remainder": _remainder,
+    "floor_divide": _floor_divide,
+    "signbit": _signbit,
+    "heaviside": _heaviside,
+    "logaddexp": _logaddexp,
+    "deg2rad": _times_ratio(math.pi, 180),
+    "rad2deg": _times_ratio(180, math.pi),
 }
 _BITS: dict[str, Emit] = {
     **_ANY,
     "equal": _instruction("icmp eq"),
     "not_equal": _instruction("icmp ne"),
     **{f"bitwise_{name}": _instruction(name) for name in ("and", "or", "xor")},
+    **dict.fromkeys(["floor", "ceil", "trunc"], _same),
+    **dict.fromkeys(["isnan", "isinf"], lambda f, kind, x: "0"),
+    "isfinite": lambda f, kind, x: "1",
 }
 _INTEGER: dict[str, Emit] = {
     **_BITS,
@@ -139,15 +221,25 @@ _INTEGER: dict[str, Emit] = {
     "multiply": _instruction("mul"),
     "negative": lambda f, kind, x: f.pure(f"sub i64 0, {x}"),
     **{name: _instruction(f"icmp s{code}") for name, code in _ORDERINGS.items()},
-    "maximum": _intrinsic("smax"),
-    "minimum": _intrinsic("smin"),
+    **dict.fromkeys(["maximum", "fmax"], _intrinsic("smax")),
+    **dict.fromkeys(["minimum", "fmin"], _intrinsic("smin")),
+    "invert": lambda f, kind, x: f.pure(f"xor i64 {x}, -1"),
+    "floor_divide": integer_math.floor_divide,
+    "remainder": integer_math.remainder,
+    "fmod": integer_math.fmod,
+    "absolute": integer_math.absolute,
+    "sign": integer_math.sign,
+    "left_shift": integer_math.left_shift,
+    "right_shift": integer_math.right_shift,
+    "power": integer_math.power,
 }
 _BOOLEAN: dict[str, Emit] = {
     **_BITS,
-    **{f"logical_{name}": _instruction(name) for name in ("and", "or", "xor")},
-    **dict.fromkeys(["logical_not", "invert"], lambda f, kind, x: f.pure(f"xor i1 {x}, 1")),
-    "maximum": _instruction("or"),
-    "minimum": _instruction("and"),
+    "invert": _ANY["logical_not"],
+    "absolute": _same,
+    **dict.fromkeys(["maximum", "add", "accumulate"], _instruction("or")),
+    **dict.fromkeys(["minimum", "multiply"], _instruction("and")),
+    **{name: _instruction(f"icmp u{code}") for name, code in _ORDERINGS.items()},
 }
 # By the type that an operation computes in, then by its name.
 OPERATIONS = {"double": _FLOAT, "float": _FLOAT, "i64": _INTEGER, "i1": _BOOLEAN}

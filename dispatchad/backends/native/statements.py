@@ -132,7 +132,21 @@ def _elementwise(step: Step) -> Sequence[Translated] | None:
         return None
     if name == "add" and operands[0] is step.out:
         name = "accumulate"
-    return [assignment(name, step.out, *operands)]
+    checks = _none_negative(operands[1]) if name == "power" and step.out.dtype.kind == "i" else []
+    return [*checks, assignment(name, step.out, *operands)]
+
+
+def _none_negative(exponents: StepOperand) -> list[Translated]:
+    """A guard, as NumPy raises for a negative power of an integer."""
+    if type(exponents) is not View and exponents.item() >= 0:
+        return []
+    found = temporary((), np.dtype(bool))
+    zero = exponents.dtype.type(0)
+    return [
+        assignment("copy", found, np.False_),
+        assignment("less", found, exponents, zero, shape=exponents.shape, combine="bitwise_or"),
+        Guard(source(found, ()), False),
+    ]
 
 
 def _reduction(step: Step, combine: str, start: float, axes: Shape) -> Sequence[Translated] | None:

@@ -1,4 +1,4 @@
-"""exp, log, log1p, tanh, sin and cos without branches or calls, so that loops over them vectorise.
+"""exp, log, tanh, sin, cos and kin without branches or calls, so that loops over them vectorise.
 
 Each reduces its argument to a short interval and sums a Taylor series there, in float64.
 """
@@ -150,6 +150,11 @@ def _log1p(x: _Double) -> _Double:
     return _log_plus(u, (x - (u - 1.0)) / u).unless(u.test("oeq", 1.0), x)
 
 
+def _logaddexp(a: _Double, b: _Double) -> _Double:
+    gap = (a - b).apply("fabs").unless(a.test("oeq", b), 0.0)  # between equal infinities too
+    return b.unless(a.test("ogt", b), a) + _log1p(_exp(gap * -1.0))
+
+
 def _sine(x: _Double, quarter_turns: int) -> _Double:
     """sin(x + quarter_turns pi/2) for |x| up to LARGEST_ANGLE. Needs a true fused multiply-add."""
     rounded = x.times_plus(2 / math.pi, _ROUNDER)
@@ -174,10 +179,11 @@ def _sine(x: _Double, quarter_turns: int) -> _Double:
     return y if quarter_turns else y.unless(x.test("oeq", 0.0), x)
 
 
-_FUNCTIONS: dict[str, Callable[[_Double], _Double]] = {
+_FUNCTIONS: dict[str, Callable[..., _Double]] = {
     "exp": _exp,
     "log": lambda x: _log_plus(x, None),
     "log1p": _log1p,
+    "logaddexp": _logaddexp,
     "tanh": _tanh,
     "near_sin": lambda x: _sine(x, 0),
     "near_cos": lambda x: _sine(x, 1),
@@ -185,8 +191,8 @@ _FUNCTIONS: dict[str, Callable[[_Double], _Double]] = {
 NAMES = frozenset(_FUNCTIONS)
 
 
-def emit(name: str, f: Function, kind: str, x: str) -> str:
+def emit(name: str, f: Function, kind: str, *operands: str) -> str:
     if kind == "double":
-        return _FUNCTIONS[name](_Double(f, x)).name
-    wide = _FUNCTIONS[name](_Double(f, f.pure(f"fpext float {x} to double")))
-    return f.pure(f"fptrunc double {wide.name} to float")
+        return _FUNCTIONS[name](*[_Double(f, x) for x in operands]).name
+    wide = emit(name, f, "double", *[f.pure(f"fpext float {x} to double") for x in operands])
+    return f.pure(f"fptrunc double {wide} to float")
