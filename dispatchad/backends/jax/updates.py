@@ -53,6 +53,7 @@ class Updates:
             entry: position
             for position, (x, y) in enumerate(zip(loop.state, loop.updated, strict=True))
             for entry in _additions(x, y, uses, loop.count)
+            if not loop.stops  # its terms would have to fill all the rows that it might need
         }
         self.begin()
 

@@ -14,6 +14,7 @@ from dispatchad.backends.lowering.buffers import Buffer, View, constant_view, te
 from dispatchad.backends.lowering.layouts import is_better_rolled, is_rolled, one_of
 from dispatchad.backends.lowering.steps import COPY, Repeat, Step, StepOperand
 from dispatchad.ir import Array, Compound, Instruction, Value, result
+from dispatchad.ir.loop import Loop
 from dispatchad.primitives import arithmetic, indexing, layout
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.region import along
@@ -28,6 +29,13 @@ _KEEPS_LAYOUT = frozenset({arithmetic.convert, layout.reduce_sum, indexing.take}
 def lower_compound(primitive: Compound, lowering: "Lowering", time: int) -> list[View]:
     """Add the steps for the compound at position `time`, and return where its results are."""
     raise NotImplementedError(f"{primitive} has no lowering")
+
+
+def _overwritten(entry: Instruction) -> Sequence[Value]:
+    """The operands that it changes in place, if nothing else needs them."""
+    if entry.primitive.graphs and isinstance(entry.primitive, Loop):
+        return entry.operands[: entry.primitive.size]
+    return entry.operands[:1] if entry.primitive.writes else ()
 
 
 class Lowering:
@@ -63,14 +71,18 @@ class Lowering:
                     last_read.setdefault(x, time)
                     if last_needed.get(x, -1) < until:
                         last_needed[x] = until
-            if entry.primitive.writes and type(entry.operands[0]) is Instruction:
-                self.written_at.setdefault(entry.operands[0], time)
+            for x in _overwritten(entry):
+                if type(x) is Instruction:
+                    self.written_at.setdefault(x, time)
 
     def run(self) -> None:
         for time, entry in enumerate(self.entries):
             if entry.primitive is not result:  # its compound has given it a view
                 self._lower(entry, time)
             self.on_computed(entry)
+
+    def is_used(self, y: Instruction) -> bool:
+        return y in self.last_read
 
     def on_computed(self, y: Value) -> None:
         """Called as soon as a value is in memory, before anything can overwrite it."""

@@ -16,11 +16,18 @@ def listing(lowered: Lowered) -> str:
 def _lines(steps: Sequence[Step | Repeat[Step]], names: dict[Buffer, str]) -> Iterator[str]:
     for step in steps:
         if isinstance(step, Repeat):
-            yield f"repeat {step.times} times:"
+            yield _heading(step, names)
             yield from (f"    {line}" for line in _lines(step.body, names))
         else:
             operands = ", ".join(_shown(x, names) for x in step.operands)
             yield f"{_shown(step.out, names)} = {step.primitive}({operands})"
+
+
+def _heading(loop: Repeat[Step], names: dict[Buffer, str]) -> str:
+    if loop.flag is None:
+        return f"repeat {loop.times} times:"
+    flag = _shown(loop.flag, names)
+    return f"if {flag}:" if loop.is_branch else f"while {flag}, up to {loop.times} times:"
 
 
 def _shown(x: object, names: dict[Buffer, str]) -> str:

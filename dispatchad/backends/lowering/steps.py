@@ -30,15 +30,22 @@ class Step(NamedTuple):
 
 @final
 class Repeat(NamedTuple, Generic[Leaf]):
-    """Runs its body `times` times, at least once.
+    """Runs its body `times` times, or with a `flag`, only for as long as that is true beforehand.
 
-    Of the buffers that outlive an iteration, the body only reads the `constant` ones.
+    Of the buffers that outlive an iteration, the body only reads the `constant` ones. Among the
+    others are the `stacks`, which hold any numbers until an iteration writes them.
     """
 
     times: int
     body: Sequence["Leaf | Repeat[Leaf]"]
     constant: list[Buffer]
     changing: list[Buffer]
+    flag: View | None = None
+    stacks: Sequence[Buffer] = ()
+
+    @property
+    def is_branch(self) -> bool:
+        return self.flag is not None and self.times == 1
 
 
 class Lowered(NamedTuple):
@@ -61,3 +68,12 @@ def flattened(items: Sequence[Leaf | Repeat[Leaf]]) -> Iterator[Leaf]:
             yield from flattened(body)
         else:
             yield item
+
+
+def repeats_in(items: Sequence[Leaf | Repeat[Leaf]]) -> Iterator[Repeat[Leaf]]:
+    """The loops and branches, at every depth."""
+    for item in items:
+        if isinstance(item, Repeat):
+            loop: Repeat[Leaf] = item
+            yield loop
+            yield from repeats_in(loop.body)

@@ -74,6 +74,17 @@ def _host_function(frees_gil: bool) -> str:
     return f.text("define internal i32 @host(ptr %w, i64 %slot) noinline")
 
 
+def poll_function() -> str:
+    """Run the handlers of any signals. Code that is long enough to call this has freed the GIL."""
+    f = Function(set())
+    _take_gil(f)
+    outcome = f.effect(f"call i32 {_api('PyErr_CheckSignals')}()")
+    raised = f.pure(f"icmp ne i32 {outcome}, 0")
+    _release_gil(f)
+    f.lines.append(f"ret i32 {f.select(raised, 'i32', str(_RAISED), '0')}")
+    return f.text("define internal i32 @poll(ptr %w) cold noinline")
+
+
 def _branch(f: Function, condition: str, otherwise: str) -> None:
     name = f.label()
     f.lines += [f"br i1 {condition}, label %{name}, label %{otherwise}", f"{name}:"]

@@ -1,6 +1,8 @@
 """Writing LLVM IR as text. Only numbers and names made here enter it."""
 
+import contextlib
 import struct
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -56,11 +58,24 @@ class Function:
         self.lines.append("")
         return f"b{len(self.lines)}"
 
-    def end_loop(self, name: str, length: str) -> None:
+    def enter(self, name: str) -> None:
+        """Go on in a new block, so that a phi node can name where it comes from."""
+        self.lines += [f"br label %{name}", f"{name}:"]
+
+    @contextlib.contextmanager
+    def skippable(self) -> Iterator[None]:
+        """For code that may not run. What follows it cannot reuse its instructions."""
+        count = len(self.known)
+        yield
+        while len(self.known) > count:
+            self.known.popitem()
+
+    def end_loop(self, name: str, length: str, flag: str | None = None) -> None:
         """Close the loop whose head is the block `name`, and whose counter is `%name.i`."""
         self.lines += [f"br label %{name}.latch", f"{name}.latch:"]
         self.lines.append(f"%{name}.next = add nuw nsw i64 %{name}.i, 1")
         again = self.effect(f"icmp slt i64 %{name}.next, {length}")
+        again = again if flag is None else self.effect(f"and i1 {again}, {flag}")
         self.lines += [f"br i1 {again}, label %{name}, label %{name}.done", f"{name}.done:"]
 
     def call(self, name: str, kind: str, *arguments: str, takes: str | None = None) -> str:

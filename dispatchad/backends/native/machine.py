@@ -7,26 +7,25 @@ import numpy as np
 
 from dispatchad.backends.lowering import lower
 from dispatchad.backends.lowering.buffers import Buffer, Planner, View, temporary
-from dispatchad.backends.lowering.steps import Repeat, Step, buffers_of, flattened
+from dispatchad.backends.lowering.steps import Repeat, Step, buffers_of, flattened, repeats_in
 from dispatchad.backends.native import jit
 from dispatchad.backends.native.blas import kernel_for_product
 from dispatchad.backends.native.driver import Driver
-from dispatchad.backends.native.entry import Header, entry_functions
+from dispatchad.backends.native.entry import Header, entry_functions, poll_function
 from dispatchad.backends.native.fusion import FusedLoop, Item, Together, schedule, uses
 from dispatchad.backends.native.ir import TYPES
 from dispatchad.backends.native.loops import Kernel, kernel_for
 from dispatchad.backends.native.recomputation import with_recomputation
 from dispatchad.backends.native.shortcuts import with_shortcuts
-from dispatchad.backends.native.statements import BlasCall, Guard, Statement, translated
+from dispatchad.backends.native.statements import BlasCall, Guard, translated
 from dispatchad.backends.native.threads import across_cores
+from dispatchad.backends.native.work import BETWEEN_POLLS, WORTH_FREEING_GIL, work_of
 from dispatchad.ir import Graph
 
 # Longer drivers are compiled without optimisation, which takes a tenth of the time.
 _LONGEST_OPTIMISED = 2500
 # With more distinct kernels than this, their lengths become parameters so that they coincide.
 _MOST_SPECIALISED = 60
-# Elements of work from which other threads may run meanwhile.
-_WORTH_FREEING_GIL = 20_000
 # Each such array is checked against every other for overlap, which comes to outweigh a copy.
 _MOST_FILLED_DIRECTLY = 2000
 
@@ -36,9 +35,10 @@ def _loops_in(item: Item) -> list[FusedLoop]:
 
 
 def _outliving(items: Sequence[Item]) -> set[Buffer]:
-    """The buffers that some loop carries from one iteration to the next."""
-    loops = [item for item in items if type(item) is Repeat]
-    return {buffer for loop in loops for buffer in (*loop.changing, *_outliving(loop.body))}
+    """The buffers that some loop carries from one iteration to the next, or tests."""
+    loops = list(repeats_in(items))
+    flags = {loop.flag.buffer for loop in loops if loop.flag is not None}
+    return flags.union(*[loop.changing for loop in loops])
 
 
 def _kernels(items: Sequence[Item], kept: set[Buffer], declarations: set[str]) -> dict[int, Kernel]:
@@ -65,15 +65,6 @@ def _arranged(items: Sequence[Item], kept: set[Buffer]) -> list[Item]:
     return across_cores(schedule(with_recomputation(items, kept)))
 
 
-def _work(item: Item) -> int:
-    if type(item) is Repeat:
-        return item.times * sum(map(_work, item.body))
-    if type(item) is Statement:
-        return item.size
-    in_loops = sum(statement.size for loop in _loops_in(item) for statement in loop.statements)
-    return _WORTH_FREEING_GIL if type(item) is BlasCall else in_loops
-
-
 def _can_fill_directly(items: Sequence[Item], blocks: list[View]) -> bool:
     """Whether the blocks are written only once nothing can fail any more."""
     buffers = {view.buffer for view in blocks}
@@ -95,6 +86,8 @@ class Machine:
         self._constants = {x for x in buffers if x.constant is not None}
         writes = Counter(step.out.buffer for step in flattened(steps))
         self.updated = {buffer for buffer, count in writes.items() if count > 1}
+        # Nothing can rely on a factorisation that was made in a body that may not have run.
+        self.updated.update(*[x.constant for x in repeats_in(steps) if x.flag is not None])
         needs_fallback = temporary((), np.dtype(np.int64))
         items: Sequence[Item] = translated(steps)
         items = with_shortcuts(items, self.outputs, needs_fallback) if takes_shortcuts else items
@@ -125,13 +118,15 @@ class Machine:
         kernels = _kernels(list(flattened(items)), kept | _outliving(items), declarations)
         self.kernels = jit.compile_kernels([k.text for k in kernels.values()], declarations)
         calls = {key: (self.kernels[k.text].address, k) for key, k in kernels.items()}
-        driver = Driver(self.header, self.planner, calls)
+        polls = sum(work_of(item) for item in items if type(item) is Repeat) > BETWEEN_POLLS
+        driver = Driver(self.header, self.planner, calls, polls)
         driver.write(items, kept)
         self.on_host = driver.on_host
-        frees_gil = sum(map(_work, items)) >= _WORTH_FREEING_GIL
+        frees_gil = sum(map(work_of, items)) >= WORTH_FREEING_GIL
         flag = None if needs_fallback is None else needs_fallback.buffer.start
         parts = len(driver.parts)
         entry = entry_functions(self.header, self.inputs, self.results, parts, frees_gil, flag)
-        text = "\n".join([*sorted(driver.declarations), *driver.tasks, *driver.parts, *entry])
+        helpers = [*driver.tasks, *([poll_function()] if polls else [])]
+        text = "\n".join([*sorted(driver.declarations), *helpers, *driver.parts, *entry])
         is_short = max(driver.length, entry[-1].count("\n")) <= _LONGEST_OPTIMISED
         self.code = jit.Code(text, effort=2 if is_short else 0)

@@ -4,10 +4,11 @@ Elements stay in registers, and reach the workspace only when a kernel, NumPy or
 the driver needs them there.
 """
 
+import contextlib
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from dispatchad.backends.lowering.buffers import Buffer, Planner
 from dispatchad.backends.native.entry import Header
@@ -35,7 +36,7 @@ def _elements(x: Access, shape: Shape) -> Sequence[int]:
     return [offset + index * x.spacing for offset, index in zip(found, indices, strict=True)]
 
 
-def _is_computed(x: Access) -> bool:
+def is_computed(x: Access) -> bool:
     return x.by is not None and x.by.buffer.constant is None
 
 
@@ -54,6 +55,16 @@ class Registers:
     def drop(self, buffer: Buffer) -> None:
         self.held.pop(buffer, None)
         self.unsaved.pop(buffer, None)
+
+    @contextlib.contextmanager
+    def skippable(self, buffers: Sequence[Buffer]) -> Iterator[None]:
+        """For code that may not run, and so counts as having neither loaded nor saved these."""
+        held = {x: dict(self.held.get(x, ())) for x in buffers}
+        unsaved = {x: set(self.unsaved.get(x, ())) for x in buffers}
+        with self.f.skippable():
+            yield
+        self.held.update(held)
+        self.unsaved.update(unsaved)
 
     def pointer(self, buffer: Buffer, offset: int) -> str:
         offset *= buffer.dtype.itemsize
@@ -80,7 +91,7 @@ class Registers:
             return [literal(x, TYPES[x.dtype])] * statement.size
         if not statement.shape and x.by is None:
             return [self.read(x.buffer, x.offset)]
-        if _is_computed(x):
+        if is_computed(x):
             pointers = self._computed_pointers(x, statement.shape)
             return [self.f.load(TYPES[x.buffer.dtype], pointer) for pointer in pointers]
         return [self.read(x.buffer, offset) for offset in _elements(x, statement.shape)]
@@ -111,7 +122,7 @@ class Registers:
         self.held.pop(statement.out.buffer, None)
 
     def unroll(self, statement: Statement) -> None:
-        if _is_computed(statement.out):
+        if is_computed(statement.out):
             self._unroll_into_memory(statement)
             return
         buffer = statement.out.buffer

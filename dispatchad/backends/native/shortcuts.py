@@ -35,15 +35,34 @@ def _raise_flag(needs_fallback: View, condition: View) -> Statement:
     )
 
 
-def _near_angles(items: Sequence[Item], needs_fallback: View) -> list[Item]:
+def _with_garbage(items: Sequence[Item], given: set[Buffer]) -> set[Buffer]:
+    """The buffers that may hold rows that a loop never reached, or what was made from those."""
+    found = set(given)
+    for item in items:
+        if type(item) is Repeat and item.flag is not None:
+            # Of another loop's rows, such a loop reads just those that were reached.
+            found.update(item.stacks, _with_garbage(item.body, set()))
+        elif type(item) is Repeat:
+            found = _with_garbage(item.body, found)
+        elif found and not found.isdisjoint(uses(item)[0]):
+            found.update(uses(item)[1])
+    return found
+
+
+def _is_wide_angle(item: Statement, garbage: set[Buffer]) -> bool:
+    is_wide = item.operation in ("sin", "cos") and item.size > UNROLLED
+    return is_wide and item.out.buffer not in garbage
+
+
+def _near_angles(items: Sequence[Item], needs_fallback: View, garbage: set[Buffer]) -> list[Item]:
     """Sines and cosines that vectorise, for angles that are not huge."""
     changed: list[Item] = []
     for item in items:
         if type(item) is Repeat:
-            body = _near_angles(item.body, needs_fallback)
+            body = _near_angles(item.body, needs_fallback, garbage)
             if any(needs_fallback.buffer in uses(inner)[1] for inner in body):
                 item = item._replace(body=body, changing=[*item.changing, needs_fallback.buffer])
-        elif type(item) is Statement and item.operation in ("sin", "cos") and item.size > UNROLLED:
+        elif type(item) is Statement and _is_wide_angle(item, garbage):
             size, is_far = (
                 temporary(item.shape, item.out.buffer.dtype),
                 temporary(item.shape, _BOOL),
@@ -83,12 +102,21 @@ def _relaxable(items: Sequence[Item], hides_nan: set[Buffer]) -> list[Statement]
     return found
 
 
+def _selects_floats(item: object) -> bool:
+    if type(item) is not Statement:
+        return False
+    return item.operation == "where" and item.out.buffer.dtype.kind == "f"
+
+
 def _relaxed_scales(
-    items: Sequence[Item], outputs: Sequence[View], needs_fallback: View
+    items: Sequence[Item], outputs: Sequence[View], needs_fallback: View, garbage: set[Buffer]
 ) -> list[Item]:
     """Plain products for scalar `scale`s. They differ only by a NaN, which the outputs show."""
-    relaxed = _relaxable(items, set())
-    repeated = {id(x) for loop in items if type(loop) is Repeat for x in flattened(loop.body)}
+    repeated = {id(x): x for loop in items if type(loop) is Repeat for x in flattened(loop.body)}
+    # The side that is not selected is often NaN, and would send every call to the fallback.
+    if any(map(_selects_floats, repeated.values())):
+        return list(items)
+    relaxed = _relaxable(items, set(garbage))
     is_repeated = any(id(item) in repeated for item in relaxed)
     if not is_repeated and sum(item.size for item in relaxed) < _WORTH_RELAXING:
         return list(items)
@@ -96,7 +124,8 @@ def _relaxed_scales(
         item.operation = "relaxed_scale"
     checks = []
     for y in outputs:
-        if y.buffer.constant is None and y.dtype in (np.float64, np.float32):
+        is_computed = y.buffer.constant is None and y.buffer not in garbage
+        if is_computed and y.dtype in (np.float64, np.float32):
             is_nan = temporary(y.shape, _BOOL)
             checks += [assignment("isnan", is_nan, y), _raise_flag(needs_fallback, is_nan)]
     return [*items, *checks]
@@ -105,5 +134,6 @@ def _relaxed_scales(
 def with_shortcuts(
     items: Sequence[Item], outputs: Sequence[View], needs_fallback: View
 ) -> list[Item]:
-    items = _near_angles(items, needs_fallback) if has_fused_multiply_add() else items
-    return _relaxed_scales(items, outputs, needs_fallback)
+    garbage = _with_garbage(items, set())
+    items = _near_angles(items, needs_fallback, garbage) if has_fused_multiply_add() else items
+    return _relaxed_scales(items, outputs, needs_fallback, garbage)

@@ -44,11 +44,25 @@ def _bound(
     steps: Sequence[Step | Repeat[Step]], workspace: Array, scratch: Array
 ) -> list[Callable[[], object]]:
     return [
-        functools.partial(_repeat, step.times, _bound(step.body, workspace, scratch))
+        _bound_loop(step, workspace, scratch)
         if type(step) is Repeat
         else bind(step, workspace, scratch)
         for step in steps
     ]
+
+
+def _bound_loop(loop: Repeat[Step], workspace: Array, scratch: Array) -> Callable[[], None]:
+    calls = _bound(loop.body, workspace, scratch)
+    if loop.flag is None:
+        return functools.partial(_repeat, loop.times, calls)
+    return functools.partial(_repeat_while, loop.flag.array(workspace), loop.times, calls)
+
+
+def _repeat_while(flag: Array, times: int, calls: list[Callable[[], object]]) -> None:
+    while times and flag:
+        times -= 1
+        for call in calls:
+            call()
 
 
 def _repeat(times: int, calls: list[Callable[[], object]]) -> None:
