@@ -4,15 +4,17 @@ Each rule sweeps one copy of the body, and makes the new loop's body from what t
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from dispatchad.ir import INDEX, Instruction, Shape, Tape, Value, result
 from dispatchad.ir.graph import extracted
 from dispatchad.ir.loop import STEPS, Loop, record_loop
-from dispatchad.ir.walks import Environment, failing
+from dispatchad.ir.walks import Environment, failing, looked_up
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.layout import permute, zeros
 from dispatchad.primitives.precision import dtype_for_sum
 from dispatchad.transforms.autodiff.forward_mode import forward, push_compound
+from dispatchad.transforms.autodiff.merging import Replacements, merged
 from dispatchad.transforms.autodiff.reverse_mode import Reverse, pull_compound, reverse
 from dispatchad.transforms.autodiff.spectra import FurtherOrder
 from dispatchad.transforms.autodiff.sweep import ByResult, Sweep
@@ -32,7 +34,7 @@ class _OpenBody:
         self.counter, *self.parameters = self.inputs
         self.state, self.invariants = self.parameters[: loop.size], self.parameters[loop.size :]
         self.outputs = loop.body.evaluate(self.inputs)
-        self._own = set(self.tape.instructions)
+        self.own = set(self.tape.instructions)
 
     def seed_for(self, x: Value, terms: int = 1) -> Instruction:
         """With `terms`, a total that so many iterations add to."""
@@ -40,14 +42,14 @@ class _OpenBody:
 
     def new_guards(self) -> list[Instruction]:
         """Those that a sweep has added, as a user's rule may. The loop itself checks its own."""
-        return failing(x for x in self.tape.instructions if x not in self._own)
+        return failing(x for x in self.tape.instructions if x not in self.own)
 
     def forward_part(self) -> list[Instruction]:
         """The body itself. A sweep may have given its inner loops further results."""
         return [
             x
             for x in self.tape.instructions
-            if x in self._own or (x.primitive is result and x.operands[0] in self._own)
+            if x in self.own or (x.primitive is result and x.operands[0] in self.own)
         ]
 
     def applied(self, values: Environment, outputs: Sequence[Value]) -> list[Value]:
@@ -71,19 +73,25 @@ def _(loop: Loop, entry: Instruction, given: Sequence[Value | None], sweep: Swee
     finals = [i for i, x in enumerate(body.state) if x.active]
     stacks = [i for i, y in enumerate(body.outputs) if i >= size and body.tape.varies(y)]
     wanted = [body.outputs[i] for i in finals + stacks]
+    body.tape.states[Replacements] = Replacements()
     ends = forward(body.tape, dict(seeds), wanted, sweep.batch, False, sweep.scale)
     carried = body.state + [seeds[x] for x in state]
-
+    replacements = entry.tape.states.get(Replacements)
+    also_emitted = [] if replacements is None else body.outputs[size:]
+    graph = merged(body.tape, body.own, body.outputs[:size] + ends + also_emitted)
     outer = operands | {seeds[x]: tangents[x] for x in invariants}
 
     def iteration(inner: Tape, counter: Value, now: Sequence[Value]) -> list[Value]:
         values = {x: inner.imported(y) for x, y in outer.items() if y is not None}
         values |= dict(zip(carried, now, strict=True)) | {body.counter: counter}
-        return body.applied(values, body.outputs[:size] + ends)
+        return graph.evaluate(looked_up(values, body.tape.inputs))
 
     initial = [*entry.operands[:size], *[_or_zeros(tangents[x], seeds[x]) for x in state]]
     results = record_loop(entry.tape, loop.count, initial, iteration, loop.stops)
-    emitted = [_batch_first(x, sweep.batch) for x in results[len(initial) :]]
+    stop = len(initial) + len(stacks)
+    if replacements is not None:
+        replacements[entry] = results[:size] + results[stop:]
+    emitted = [_batch_first(x, sweep.batch) for x in results[len(initial) : stop]]
     return dict(zip(finals + stacks, [*results[size : len(initial)], *emitted], strict=True))
 
 
@@ -107,7 +115,7 @@ def _(loop: Loop, entry: Instruction, cotangents: ByResult, sweep: Reverse) -> d
     wanted = [body.parameters[i] for i in carried]
     ends = reverse(body.tape, seeds, wanted, sweep.batch, False, sweep.scale)
     saved, results = _saved(loop, entry, body, ends)
-    steps = results[STEPS] if loop.stops else INDEX.type(loop.count)
+    steps: Any = results[STEPS] if loop.stops else INDEX.type(loop.count)
     rows = saved | {seed: cotangents[i] for i, seed in stacks.items()}
 
     def iteration(inner: Tape, counter: Value, now: Sequence[Value]) -> list[Value]:
@@ -121,7 +129,7 @@ def _(loop: Loop, entry: Instruction, cotangents: ByResult, sweep: Reverse) -> d
         following = [ufuncs.greater(index, 0), counter + 1] if loop.stops else []
         return following + body.applied(values, ends)
 
-    header = [ufuncs.greater(steps, 0), INDEX.type(0)] if loop.stops else []
+    header: list[Any] = [ufuncs.greater(steps, 0), INDEX.type(0)] if loop.stops else []
     starts = {i: cotangents.get(i) if i < size else sweep.total_so_far(entry, i) for i in carried}
     initial = header + [_or_zeros(starts[i], x) for i, x in carried.items()]
     totals = record_loop(entry.tape, loop.count, initial, iteration, loop.stops)
