@@ -12,6 +12,7 @@ from dispatchad import backends
 from dispatchad.backends.lowering import lower
 from dispatchad.backends.lowering.listing import listing
 from dispatchad.backends.lowering.steps import flattened, repeats_in
+from dispatchad.backends.native import jit, parts
 from dispatchad.ir import INDEX, require
 from dispatchad.ir.graph import graph_of
 from dispatchad.ir.loop import record_loop
@@ -304,13 +305,26 @@ def test_a_branch_has_no_counter():
     ]
 
 
-@pytest.mark.parametrize("seedings", [(), (GRADIENT,)])
+@pytest.mark.parametrize("seedings", [(), (GRADIENT,), (Push(),), (Push(through_gradient=True),)])
 @pytest.mark.parametrize("program", [conditional_writes, reads_around_a_write, root_if_positive])
 def test_no_iteration_passes_over_a_large_array(program, seedings):
     lowered = lower(graph_for(program, 1000, *seedings), for_vectors=True)
     repeated = [step for loop in repeats_in(lowered.steps) for step in flattened(loop.body)]
     whole = [step for step in repeated if not step.primitive.writes]
     assert max(math.prod(step.out.shape) for step in whole) == 1, listing(lowered)
+
+
+@pytest.fixture
+def modules(monkeypatch):
+    """The text and effort of each module that is compiled."""
+    found, compile_text = [], jit.Code.__init__
+
+    def note(code, text, effort, **options):
+        found.append((text, effort))
+        compile_text(code, text, effort, **options)
+
+    monkeypatch.setattr(jit.Code, "__init__", note)
+    return found
 
 
 def assert_needs_no_fallback(graph, inputs):
@@ -325,6 +339,41 @@ def test_an_unselected_nan_needs_no_fallback():
 
     graph = graph_for(lambda tape, x: for_(tape, 20, [ONE], body, x)[0], 20, GRADIENT)
     assert_needs_no_fallback(graph, points(20))
+
+
+def test_a_quotient_keeps_the_shortcuts(modules):
+    def body(_, i, s, x):
+        u = s * at(x, i) + at(x, 0)
+        return [u / (1.0 + u * u)]
+
+    runner_for(graph_for(lambda tape, x: for_(tape, 20, [ONE], body, x)[0], 20, GRADIENT), "native")
+    assert "select" in modules[-1][0] and "insertelement" not in modules[-1][0]
+
+
+@pytest.mark.parametrize("longest", [2500, 10], ids=["fully", "quickly"])
+def test_a_hot_loop_is_optimised_in_a_long_driver(longest, modules, monkeypatch):
+    def body(_, i, s, x):
+        return [where(greater(at(x, i), 0), ufuncs.sqrt(at(x, i)) * s, by_factorising(s))]
+
+    def by_factorising(s):
+        return total(linalg.cholesky(reshape_to(s * s + 1.0, (1, 1))))
+
+    def program(tape, x):
+        y = at(x, 0)
+        for k in range(400):
+            y = sin(y) + at(x, k % 20) if k != 200 else for_(tape, 20, [y], body, x)[0]
+        return y
+
+    monkeypatch.setattr(parts, "_LONGEST_OPTIMISED", longest)
+    assert_as_reference(graph_for(program, 20, GRADIENT), 20, "native")
+    (hot, high), (rest, low) = [(text, effort) for text, effort in modules if "@part" in text]
+    assert (high, low) == (2, 0) and "@llvm.sqrt.f64(double %" not in rest
+    assert hot.count("\n") < rest.count("\n") and ("optnone" in hot) == (longest == 10)
+
+
+def test_a_short_loop_does_not_look_for_signals(modules):
+    runner_for(graph_for(nest, 20, GRADIENT), "native")
+    assert not any("@poll" in text for text, _ in modules)
 
 
 def test_rows_that_were_not_reached_need_no_fallback():

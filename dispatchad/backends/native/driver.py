@@ -10,15 +10,18 @@ from dispatchad.backends.native.entry import FAILED, Header
 from dispatchad.backends.native.fusion import FusedLoop, Item, Together, Work, uses
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
 from dispatchad.backends.native.loops import Kernel
+from dispatchad.backends.native.parts import Part
 from dispatchad.backends.native.registers import Registers, is_computed
 from dispatchad.backends.native.statements import UNROLLED, Access, BlasCall, Guard, Statement
 from dispatchad.backends.native.threads import run_together
-from dispatchad.backends.native.work import BETWEEN_POLLS, is_metered, own_work
+from dispatchad.backends.native.work import BETWEEN_POLLS, is_hot, is_metered, own_work
 from dispatchad.ir import INDEX
 
 # The driver is cut into parts of about this many instructions, which bounds its stack frames
 # and keeps LLVM's time linear.
 _PART = 3000
+# A hot loop shares its part with at most about this many instructions on either side.
+_BESIDE_HOT = 300
 
 # Values in registers, by buffer and offset.
 _Elements: TypeAlias = dict[tuple[Buffer, int], str]
@@ -57,8 +60,7 @@ class Driver:
         self.tasks: list[str] = []
         self.header, self.planner = header, planner
         self.declarations: set[str] = set()
-        self.parts: list[str] = []
-        self.length = 0
+        self.parts: list[Part] = []
         self.on_host: list[Step] = []
         # The work that is left until the next look. It runs on from one call to the next.
         self._countdown = Buffer(1, INDEX) if polls else None
@@ -70,22 +72,28 @@ class Driver:
         self.f = Function(self.declarations)
         self.registers = Registers(self.f, self.header, self.planner)
         self.holds = "1"  # whether every guard since the last check holds
+        self._hot_until = 0  # where the last hot loop of this part ends, if it has one
 
     def _end_part(self) -> None:
         for buffer in list(self.registers.unsaved):
             self.registers.save(buffer)
         self._check_guards()
         self.f.lines.append("ret i32 0")
-        self.parts.append(
-            self.f.text(f"define internal i32 @part{len(self.parts)}(ptr %w) noinline nounwind")
-        )
-        self.length += len(self.f.lines)
+        self.parts.append(Part(self.f, is_hot=self._hot_until > 0))
         self._start_part()
 
     def write(self, items: Sequence[Item], kept: set[Buffer]) -> None:
-        for _ in self._written(items, kept):
-            if len(self.f.lines) > _PART:
+        writing = self._written(items, kept)
+        for item in items:
+            is_in_hot_loop = is_hot(item)
+            is_beside_hot = is_in_hot_loop or self._hot_until > 0
+            length = len(self.f.lines)
+            if length > _PART or (is_beside_hot and length - self._hot_until > _BESIDE_HOT):
                 self._end_part()
+            self.registers.is_hot = is_in_hot_loop
+            next(writing)
+            if is_in_hot_loop:
+                self._hot_until = len(self.f.lines)
         self._end_part()
 
     def _written(self, items: Sequence[Item], kept: set[Buffer]) -> Iterator[None]:

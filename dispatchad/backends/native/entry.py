@@ -57,7 +57,7 @@ def _take_gil(f: Function) -> None:
     f.lines.append(f"call void {_api('PyEval_RestoreThread')}(ptr {f.load('ptr', '%w')})")
 
 
-def _host_function(frees_gil: bool) -> str:
+def host_function(frees_gil: bool) -> str:
     """Call the Python callable in a slot. It returns True, or False if its step failed."""
     f = Function(set())
     if frees_gil:
@@ -168,10 +168,10 @@ def _apart_function(header: Header, views: Sequence[View]) -> str:
     return f"@sizes = internal constant {table} [{sizes}]\n{function}"
 
 
-def _all_parts(count: int) -> str:
+def all_parts(callees: Sequence[str]) -> str:
     f = Function(set())
-    for part in range(count):
-        status, name = f.effect(f"call i32 @part{part}(ptr %w)"), f.label()
+    for callee in callees:
+        status, name = f.effect(f"call i32 {callee}(ptr %w)"), f.label()
         f.lines += [f"br i1 {f.pure(f'icmp eq i32 {status}, 0')}, label %{name}, label %{name}.out"]
         f.lines += [f"{name}.out:", f"ret i32 {status}", f"{name}:"]
     f.lines.append("ret i32 0")
@@ -186,7 +186,6 @@ def entry_functions(
     header: Header,
     inputs: Sequence[View],
     results: Sequence[View],
-    parts: int,
     frees_gil: bool,
     needs_fallback: int | None,
 ) -> list[str]:
@@ -213,4 +212,4 @@ def entry_functions(
     _return(f, _object(NotImplemented))
     entry = f.text("define ptr @entry(ptr %workspace, ptr %args, i64 %count)")
     apart = [_apart_function(header, [*inputs, *results])] if results else []
-    return [*apart, _host_function(frees_gil), _all_parts(parts), entry]
+    return [*apart, entry]

@@ -11,10 +11,11 @@ from dispatchad.backends.lowering.steps import Repeat, Step, buffers_of, flatten
 from dispatchad.backends.native import jit
 from dispatchad.backends.native.blas import kernel_for_product
 from dispatchad.backends.native.driver import Driver
-from dispatchad.backends.native.entry import Header, entry_functions, poll_function
+from dispatchad.backends.native.entry import Header, entry_functions, host_function, poll_function
 from dispatchad.backends.native.fusion import FusedLoop, Item, Together, schedule, uses
 from dispatchad.backends.native.ir import TYPES
 from dispatchad.backends.native.loops import Kernel, kernel_for
+from dispatchad.backends.native.parts import compiled
 from dispatchad.backends.native.recomputation import with_recomputation
 from dispatchad.backends.native.shortcuts import with_shortcuts
 from dispatchad.backends.native.statements import BlasCall, Guard, translated
@@ -22,8 +23,6 @@ from dispatchad.backends.native.threads import across_cores
 from dispatchad.backends.native.work import BETWEEN_POLLS, WORTH_FREEING_GIL, work_of
 from dispatchad.ir import Graph
 
-# Longer drivers are compiled without optimisation, which takes a tenth of the time.
-_LONGEST_OPTIMISED = 2500
 # With more distinct kernels than this, their lengths become parameters so that they coincide.
 _MOST_SPECIALISED = 60
 # Each such array is checked against every other for overlap, which comes to outweigh a copy.
@@ -124,9 +123,8 @@ class Machine:
         self.on_host = driver.on_host
         frees_gil = sum(map(work_of, items)) >= WORTH_FREEING_GIL
         flag = None if needs_fallback is None else needs_fallback.buffer.start
-        parts = len(driver.parts)
-        entry = entry_functions(self.header, self.inputs, self.results, parts, frees_gil, flag)
-        helpers = [*driver.tasks, *([poll_function()] if polls else [])]
-        text = "\n".join([*sorted(driver.declarations), *helpers, *driver.parts, *entry])
-        is_short = max(driver.length, entry[-1].count("\n")) <= _LONGEST_OPTIMISED
-        self.code = jit.Code(text, effort=2 if is_short else 0)
+        entry = entry_functions(self.header, self.inputs, self.results, frees_gil, flag)
+        shared = [*sorted(driver.declarations), *driver.tasks]
+        shared += [host_function(frees_gil)] if self.on_host else []
+        shared += [poll_function()] if polls else []
+        self.code, *self._called = compiled(driver.parts, shared, entry)

@@ -40,6 +40,24 @@ def is_computed(x: Access) -> bool:
     return x.by is not None and x.by.buffer.constant is None
 
 
+def _masked_scale(f: Function, kind: str, a: str, b: str) -> str:
+    """`scale` in one lane of a vector. On x86, a select between scalars would become two jumps,
+    which double the time to compile, and are hard to predict where selects make zeros.
+    """
+    product = OPERATIONS[kind]["relaxed_scale"](f, kind, a, b)
+    if product == literal(0.0):
+        return product
+    lanes = 2 if kind == "double" else 4
+    vector, mask = f"<{lanes} x {kind}>", f"<{lanes} x i1>"
+    *factors, whole = [
+        f.pure(f"insertelement {vector} poison, {kind} {x}, i64 0") for x in (a, b, product)
+    ]
+    first, second = [f.pure(f"fcmp une {vector} {x}, zeroinitializer") for x in factors]
+    keeps = f.pure(f"and {mask} {first}, {second}")
+    kept = f.pure(f"select {mask} {keeps}, {vector} {whole}, {vector} zeroinitializer")
+    return f.pure(f"extractelement {vector} {kept}, i64 0")
+
+
 class Registers:
     """What one function holds of each buffer, by offset, and which of that is not in memory yet."""
 
@@ -47,6 +65,7 @@ class Registers:
         self.f, self.header, self.planner = f, header, planner
         self.held: dict[Buffer, dict[int, str]] = defaultdict(dict)
         self.unsaved: dict[Buffer, set[int]] = defaultdict(set)
+        self.is_hot = False  # whether the code being written runs many times, and so is optimised
 
     def hold(self, buffer: Buffer, offset: int, value: str) -> None:
         self.held[buffer][offset] = value
@@ -110,12 +129,17 @@ class Registers:
             pointers.append(f.pure(f"getelementptr inbounds i8, ptr {start}, i64 {step}"))
         return pointers
 
+    def _computed(self, statement: Statement, operands: Sequence[str]) -> str:
+        if self.is_hot and statement.operation == "scale":
+            return _masked_scale(self.f, TYPES[statement.out.buffer.dtype], *operands)
+        return compute(self.f, statement, operands)
+
     def _unroll_into_memory(self, statement: Statement) -> None:
         f, kind = self.f, TYPES[statement.out.buffer.dtype]
         columns = [self._values(x, statement) for x in statement.operands]
         pointers = self._computed_pointers(statement.out, statement.shape)
         for pointer, *operands in zip(pointers, *columns, strict=True):
-            value = compute(f, statement, operands)
+            value = self._computed(statement, operands)
             if statement.combine:
                 value = OPERATIONS[kind][statement.combine](f, kind, f.load(kind, pointer), value)
             f.store(kind, value, pointer)
@@ -130,7 +154,7 @@ class Registers:
         columns = [self._values(x, statement) for x in statement.operands]
         held = self.held[buffer]
         for target, *operands in zip(targets, *columns, strict=True):
-            value = compute(self.f, statement, operands)
+            value = self._computed(statement, operands)
             if statement.combine:
                 kind = TYPES[buffer.dtype]
                 value = OPERATIONS[kind][statement.combine](

@@ -3,7 +3,7 @@
 A raised flag sends the call to the fallback: the same graph, compiled without them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -102,10 +102,12 @@ def _relaxable(items: Sequence[Item], hides_nan: set[Buffer]) -> list[Statement]
     return found
 
 
-def _selects_floats(item: object) -> bool:
-    if type(item) is not Statement:
-        return False
-    return item.operation == "where" and item.out.buffer.dtype.kind == "f"
+def _selects_floats(items: Iterable[object]) -> bool:
+    """Other than on a test for infinity, which is how a quotient's slope avoids overflow."""
+    statements = [x for x in items if type(x) is Statement]
+    overflows = {x.out.buffer for x in statements if x.operation == "isinf"}
+    selects = [x for x in statements if x.operation == "where" and x.out.buffer.dtype.kind == "f"]
+    return any(x.reads[0].buffer not in overflows for x in selects if x.reads)
 
 
 def _relaxed_scales(
@@ -114,7 +116,7 @@ def _relaxed_scales(
     """Plain products for scalar `scale`s. They differ only by a NaN, which the outputs show."""
     repeated = {id(x): x for loop in items if type(loop) is Repeat for x in flattened(loop.body)}
     # The side that is not selected is often NaN, and would send every call to the fallback.
-    if any(map(_selects_floats, repeated.values())):
+    if _selects_floats(repeated.values()):
         return list(items)
     relaxed = _relaxable(items, set(garbage))
     is_repeated = any(id(item) in repeated for item in relaxed)

@@ -13,6 +13,8 @@ BETWEEN_POLLS = 1 << 25
 # A loop with less than this is counted as part of the one around it.
 _WORTH_METERING = 4096
 _PRODUCTS_AT_ONCE = 4
+# Code that may run this often in one call is optimised, however long the rest is.
+_HOT_REPEATS = 16
 
 
 def work_of(item: Item) -> int:
@@ -29,6 +31,14 @@ def work_of(item: Item) -> int:
         products = math.prod(item.a.shape) * item.b.shape[-1]
         return max(WORTH_FREEING_GIL, products // _PRODUCTS_AT_ONCE)
     return 0 if type(item) in (Guard, Step) else WORTH_FREEING_GIL
+
+
+def _most_repeats(item: Item) -> int:
+    return item.times * max(map(_most_repeats, item.body), default=1) if type(item) is Repeat else 1
+
+
+def is_hot(item: Item) -> bool:
+    return _most_repeats(item) >= _HOT_REPEATS
 
 
 def is_metered(item: Item) -> bool:
