@@ -1,6 +1,7 @@
 """Every use of another package's private names. tests/test_private_names.py holds each."""
 
 import ast
+import ctypes
 import functools
 import importlib
 import linecache
@@ -8,7 +9,7 @@ import re
 import threading
 from collections.abc import Callable, Mapping
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,6 +63,43 @@ def largest_blas_integer() -> int:
     # A capsule's name is its C signature, and the first argument of ddot is a length.
     is_wide = re.search(r"\(\w*int64\w* \*", repr(_blas_capsule("ddot")))
     return 2**63 - 1 if is_wide else 2**31 - 1
+
+
+class InnerLoop(NamedTuple):
+    """Addresses, for the call `function(context, pointers, lengths, strides, data)`."""
+
+    function: int
+    context: int
+    data: int
+    owner: object  # they are good while it lives
+
+
+class _CallInfo(ctypes.Structure):
+    _fields_ = (
+        ("function", ctypes.c_size_t),
+        ("context", ctypes.c_size_t),
+        ("data", ctypes.c_size_t),
+        ("needs_gil", ctypes.c_bool),
+    )
+
+
+def inner_loop(ufunc: Any, dtypes: tuple[np.dtype[Any], ...]) -> InnerLoop | None:
+    """A ufunc's loop for just these operands and result, if it has one that needs no GIL."""
+    try:
+        resolved, capsule = ufunc._resolve_dtypes_and_context((*dtypes[:-1], None))
+        ufunc._get_strided_loop(capsule)
+    except (AttributeError, TypeError):
+        return None
+    # NumPy promises to rename the capsule if it changes what is in it.
+    if resolved != dtypes or '"numpy_1.24_ufunc_call_info"' not in repr(capsule):
+        return None
+    info = _CallInfo.from_address(capsule_pointer(capsule))
+    return None if info.needs_gil else InnerLoop(info.function, info.context, info.data, capsule)
+
+
+def hurwitz_zeta_ufunc() -> object:
+    """The ufunc behind `scipy.special.zeta` of two arguments, or None."""
+    return getattr(importlib.import_module("scipy.special._ufuncs"), "_zeta", None)
 
 
 def dispose_pass_manager(passes: Any) -> None:

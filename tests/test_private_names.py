@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy
-from scipy import interpolate, stats
+from scipy import interpolate, special, stats
 
 from dispatchad import private_names
 
@@ -40,6 +40,22 @@ def test_blas_address():
     ddot = ctypes.CFUNCTYPE(ctypes.c_double, *[pointer] * 5)(private_names.blas_address("ddot"))
     x, (length, step) = np.arange(3.0), (ctypes.byref(ctypes.c_int64(n)) for n in (3, 1))
     assert ddot(length, x.ctypes.data, step, x.ctypes.data, step) == 5
+
+
+def test_inner_loop():
+    double, word = np.dtype(float), ctypes.c_size_t
+    loop = private_names.inner_loop(special.gamma, (double, double))
+    x, y = np.array([3.0, 4.0, 5.0]), np.zeros(2)
+    arrays = (word * 2)(x.ctypes.data, y.ctypes.data), (word * 1)(2), (word * 2)(16, 8)
+    call = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)(loop.function)
+    assert call(loop.context, *arrays, loop.data) == 0 and list(y) == [2, 24]
+    assert private_names.inner_loop(special.gamma, (np.dtype(int), double)) is None
+    assert private_names.inner_loop(np.gcd, (double,) * 3) is None
+    assert private_names.inner_loop(np.add, (np.dtype(object),) * 3) is None
+
+
+def test_hurwitz_zeta_ufunc():
+    assert private_names.hurwitz_zeta_ufunc()(2.5, 1.5) == special.zeta(2.5, 1.5)
 
 
 def test_largest_blas_integer():

@@ -4,7 +4,7 @@ import functools
 
 from dispatchad.backends.lowering.buffers import View
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
-from dispatchad.backends.native.loops import NAME, Kernel
+from dispatchad.backends.native.kernel import NAME, Kernel
 from dispatchad.backends.native.statements import BlasCall, is_column_major
 from dispatchad.private_names import blas_address
 

@@ -9,9 +9,10 @@ from dispatchad.backends.lowering.steps import Repeat, Step, buffers_of, flatten
 from dispatchad.backends.native.entry import FAILED, Header
 from dispatchad.backends.native.fusion import FusedLoop, Item, Together, Work, uses
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
-from dispatchad.backends.native.loops import Kernel
+from dispatchad.backends.native.kernel import Kernel
 from dispatchad.backends.native.parts import Part
 from dispatchad.backends.native.registers import Registers, is_computed
+from dispatchad.backends.native.routines import RoutineCall
 from dispatchad.backends.native.statements import UNROLLED, Access, BlasCall, Guard, Statement
 from dispatchad.backends.native.threads import run_together
 from dispatchad.backends.native.work import BETWEEN_POLLS, is_hot, is_metered, own_work
@@ -258,7 +259,7 @@ class Driver:
             self._leave_unless(self.holds, str(FAILED))
             self.holds = "1"
 
-    def _call(self, item: Step | BlasCall | FusedLoop | Together) -> None:
+    def _call(self, item: Step | BlasCall | RoutineCall | FusedLoop | Together) -> None:
         reads, writes = uses(item)
         for buffer in (*reads, *writes):
             self.registers.save(buffer)
@@ -279,7 +280,7 @@ class Driver:
         self._leave_on(self.f.effect(f"call i32 @host(ptr %w, i64 {slot})"))
         self.on_host.append(step)
 
-    def _call_kernel(self, item: BlasCall | FusedLoop, registers: Registers) -> None:
+    def _call_kernel(self, item: BlasCall | RoutineCall | FusedLoop, registers: Registers) -> None:
         where, kernel = self.calls[id(item)]
         pointers = [f"ptr {registers.pointer(*pointer)}" for pointer in kernel.pointers]
         registers.f.lines.append(

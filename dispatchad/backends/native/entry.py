@@ -178,6 +178,16 @@ def all_parts(callees: Sequence[str]) -> str:
     return f.text("define internal i32 @parts(ptr %w)")
 
 
+def _clear_exception(f: Function, status: str) -> str:
+    """Whether a ufunc's inner loop has set one. The fallback will meet it again, from Python."""
+    exception = f.effect(f"call ptr {_api('PyErr_Occurred')}()")
+    is_set = f.pure(f"icmp ne ptr {exception}, null")
+    is_stray = f.pure(f"and i1 {is_set}, {f.pure(f'icmp ne i32 {status}, {_RAISED}')}")
+    _branch(f, is_stray, "cleared")
+    f.lines += [f"call void {_api('PyErr_Clear')}()", "br label %cleared", "cleared:"]
+    return is_stray
+
+
 def _return(f: Function, result: str) -> None:
     f.lines += [f"call void {_api('Py_IncRef')}(ptr {result})", f"ret ptr {result}"]
 
@@ -206,6 +216,7 @@ def entry_functions(
     result = f.select(f.pure(f"icmp eq i32 {status}, 0"), "ptr", _object(True), _object(False))
     if needs_fallback is not None:
         is_raised = f.pure(f"icmp ne i64 {f.load('i64', f.offset('%w', needs_fallback))}, 0")
+        is_raised = f.pure(f"or i1 {is_raised}, {_clear_exception(f, status)}")
         result = f.select(is_raised, "ptr", _object(None), result)
     _return(f, f.select(f.pure(f"icmp eq i32 {status}, {_RAISED}"), "ptr", "null", result))
     f.lines.append("unfit:")

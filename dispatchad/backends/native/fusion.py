@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias, final
 
 from dispatchad.backends.lowering.buffers import Buffer
 from dispatchad.backends.lowering.steps import Repeat, buffers_of
+from dispatchad.backends.native.routines import RoutineCall
 from dispatchad.backends.native.statements import (
     UNROLLED,
     Access,
@@ -123,6 +124,8 @@ def uses(item: Item) -> tuple[list[Buffer], list[Buffer]]:
         return [item.flag.buffer] if type(item.flag) is Access else [], []
     if type(item) is BlasCall:
         return [item.a.buffer, item.b.buffer], [item.out.buffer]
+    if type(item) is RoutineCall:
+        return [x.buffer for x in item.operands], [x.buffer for x in item.outs]
     if type(item) is Repeat:
         return buffers_of(item), item.changing
     return buffers_of(item)[1:], [item.out.buffer]

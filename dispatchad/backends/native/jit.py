@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import llvmlite.binding as llvm
 
-from dispatchad.backends.native.loops import NAME
+from dispatchad.backends.native.kernel import NAME
 from dispatchad.errors import BackendError
 from dispatchad.forks import lock_against_forks
 from dispatchad.private_names import dispose_pass_manager

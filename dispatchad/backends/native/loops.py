@@ -2,24 +2,17 @@
 
 import math
 from collections.abc import Container, Sequence
-from typing import NamedTuple
 
 from dispatchad.backends.lowering.buffers import Buffer
 from dispatchad.backends.native import vector_math
 from dispatchad.backends.native.fusion import FusedLoop
 from dispatchad.backends.native.ir import TYPES, Function, literal
+from dispatchad.backends.native.kernel import NAME, Kernel
 from dispatchad.backends.native.operations import OPERATIONS, convert
 from dispatchad.backends.native.statements import Access, Source, Statement, dtype_in
 
-NAME = "KERNEL"
-
-
-class Kernel(NamedTuple):
-    """A function's text, with what to call it on. Alike loops over other buffers share the text."""
-
-    text: str
-    pointers: list[tuple[Buffer, int]]  # a buffer and an offset in it
-    scalars: list[str]  # typed literals
+# LLVM would write out every element of so small a nest, which takes it long and gains nothing.
+_SMALL_NEST = 64
 
 
 def compute(f: Function, statement: Statement, values: Sequence[str]) -> str:
@@ -84,10 +77,13 @@ class _Writer:
         self.positions = {
             x: self.integer(x.offset - self.bases[x.buffer][1]) for x in self.accesses
         }
-        self._nest(_loop_axes(self.loop, self.accesses), "entry")
+        axes = _loop_axes(self.loop, self.accesses)
+        self._nest(axes, "entry")
         f.lines.append("ret void")
         parameters = [f"ptr noalias {name}" for name, _ in self.bases.values()] + self.parameters
-        text = f.text(f"define void @{NAME}({', '.join(parameters)}) nounwind")
+        is_compact = len(axes) > 1 and math.prod(self.loop.shape) <= _SMALL_NEST
+        attributes = "nounwind optsize" if is_compact else "nounwind"
+        text = f.text(f"define void @{NAME}({', '.join(parameters)}) {attributes}")
         return Kernel(
             text, [(buffer, base[1]) for buffer, base in self.bases.items()], self.scalars
         )

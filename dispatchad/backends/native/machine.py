@@ -14,9 +14,11 @@ from dispatchad.backends.native.driver import Driver
 from dispatchad.backends.native.entry import Header, entry_functions, host_function, poll_function
 from dispatchad.backends.native.fusion import FusedLoop, Item, Together, schedule, uses
 from dispatchad.backends.native.ir import TYPES
-from dispatchad.backends.native.loops import Kernel, kernel_for
+from dispatchad.backends.native.kernel import Kernel
+from dispatchad.backends.native.loops import kernel_for
 from dispatchad.backends.native.parts import compiled
 from dispatchad.backends.native.recomputation import with_recomputation
+from dispatchad.backends.native.routines import RoutineCall
 from dispatchad.backends.native.shortcuts import with_shortcuts
 from dispatchad.backends.native.statements import BlasCall, Guard, translated
 from dispatchad.backends.native.threads import across_cores
@@ -41,8 +43,12 @@ def _outliving(items: Sequence[Item]) -> set[Buffer]:
 
 
 def _kernels(items: Sequence[Item], kept: set[Buffer], declarations: set[str]) -> dict[int, Kernel]:
-    """The kernel for each loop and product, by its id."""
+    """The kernel for each loop, product and routine, by its id."""
     products = {id(item): kernel_for_product(item) for item in items if type(item) is BlasCall}
+    for item in items:
+        if type(item) is RoutineCall:
+            products[id(item)] = item.kernel
+            declarations.update(item.declarations)
     loops = [loop for item in items for loop in _loops_in(item)]
     if not loops:
         return products
@@ -115,6 +121,9 @@ class Machine:
     ) -> None:
         declarations: set[str] = set()
         kernels = _kernels(list(flattened(items)), kept | _outliving(items), declarations)
+        self._constants.update(
+            x for k in kernels.values() for x, _ in k.pointers if x.constant is not None
+        )
         self.kernels = jit.compile_kernels([k.text for k in kernels.values()], declarations)
         calls = {key: (self.kernels[k.text].address, k) for key, k in kernels.items()}
         polls = sum(work_of(item) for item in items if type(item) is Repeat) > BETWEEN_POLLS

@@ -112,7 +112,7 @@ def _times_ratio(numerator: float, denominator: float) -> Emit:
     """NumPy works out the ratio in the operand's precision."""
     ratios = {
         "double": numerator / denominator,
-        "float": np.float32(numerator) / np.float32(denominator),
+        "float": float(np.float32(numerator) / np.float32(denominator)),
     }
     return lambda f, kind, x: _multiply(f, kind, x, literal(ratios[kind]))
 
@@ -122,6 +122,11 @@ def _logaddexp(f: Function, kind: str, a: str, b: str) -> str:
     gap = f.select(_test(f, "oeq", kind, a, b), kind, _ZERO, gap)  # between equal infinities too
     excess = _libm("log1p")(f, kind, _libm("exp")(f, kind, f.pure(f"fneg {kind} {gap}")))
     return f.pure(f"fadd {kind} {f.select(_test(f, 'ogt', kind, a, b), kind, a, b)}, {excess}")
+
+
+def _expit(f: Function, kind: str, x: str) -> str:
+    odds = _libm("exp")(f, kind, f.pure(f"fneg {kind} {x}"))
+    return f.pure(f"fdiv {kind} {_ONE}, {f.pure(f'fadd {kind} {_ONE}, {odds}')}")
 
 
 def _logical(opcode: str) -> Emit:
@@ -201,6 +206,7 @@ _FLOAT: dict[str, Emit] = {
     "signbit": _signbit,
     "heaviside": _heaviside,
     "logaddexp": _logaddexp,
+    "expit": _expit,
     "deg2rad": _times_ratio(math.pi, 180),
     "rad2deg": _times_ratio(180, math.pi),
 }

@@ -11,6 +11,8 @@ from dispatchad.backends.lowering.buffers import Buffer, View, temporary
 from dispatchad.backends.lowering.steps import Repeat, flattened
 from dispatchad.backends.native.fusion import Item, is_unrolled, uses
 from dispatchad.backends.native.jit import has_fused_multiply_add
+from dispatchad.backends.native.routines import RoutineCall
+from dispatchad.backends.native.small_systems import with_small_systems
 from dispatchad.backends.native.statements import (
     UNROLLED,
     BlasCall,
@@ -18,6 +20,7 @@ from dispatchad.backends.native.statements import (
     access,
     assignment,
 )
+from dispatchad.backends.native.ufunc_loops import with_ufunc_loops
 from dispatchad.backends.native.vector_math import LARGEST_ANGLE
 
 # Fewer scalar `scale`s than this cost less than a look at the outputs.
@@ -79,7 +82,7 @@ def _near_angles(items: Sequence[Item], needs_fallback: View, garbage: set[Buffe
 
 def _keeps_nan(item: Item) -> bool:
     if type(item) is not Statement:
-        return type(item) is BlasCall
+        return type(item) is BlasCall or (type(item) is RoutineCall and item.keeps_nan)
     is_sum = item.operation == "convert" and item.combine == "accumulate"
     return is_sum or item.operation in _KEEP_NAN
 
@@ -138,4 +141,5 @@ def with_shortcuts(
 ) -> list[Item]:
     garbage = _with_garbage(items, set())
     items = _near_angles(items, needs_fallback, garbage) if has_fused_multiply_add() else items
+    items = with_ufunc_loops(with_small_systems(items, needs_fallback))
     return _relaxed_scales(items, outputs, needs_fallback, garbage)

@@ -9,16 +9,21 @@ import numpy as np
 
 from dispatchad.backends.lowering.buffers import Buffer, View, temporary
 from dispatchad.backends.lowering.steps import COPY, Repeat, Step, StepOperand
+from dispatchad.backends.native import scans
 from dispatchad.backends.native.ir import TYPES
 from dispatchad.backends.native.operations import OPERATIONS
+from dispatchad.backends.native.routines import RoutineCall
+from dispatchad.backends.native.small_products import small_product
 from dispatchad.ir import DType, Primitive, Shape, require
-from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions
+from dispatchad.primitives import arithmetic, indexing, layout, linalg, ordering, reductions
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.private_names import largest_blas_integer
 
 # Statements with at most this many elements are written out one element at a time.
 UNROLLED = 16
 _SMALL_PRODUCT = 1000
+# These would keep a fused loop from vectorising, so for longer arrays NumPy's own loop is called.
+_DIVISIONS = frozenset({"floor_divide", "remainder"})
 _DOUBLE, _SINGLE = np.dtype("f8"), np.dtype("f4")
 
 
@@ -82,7 +87,7 @@ class Guard(NamedTuple):
 
 
 # What a step becomes. One that stays a step is left to NumPy.
-Translated: TypeAlias = Statement | BlasCall | Guard | Step
+Translated: TypeAlias = Statement | BlasCall | RoutineCall | Guard | Step
 
 
 def dtype_in(operand: Source) -> DType:
@@ -129,6 +134,8 @@ def _with_units(view: View, shape: Shape) -> View:
 def _elementwise(step: Step) -> Sequence[Translated] | None:
     name, operands = step.primitive.name, step.operands
     if name not in OPERATIONS[TYPES[operands[-1].dtype]]:
+        return None
+    if name in _DIVISIONS and math.prod(step.out.shape) > UNROLLED:
         return None
     if name == "add" and operands[0] is step.out:
         name = "accumulate"
@@ -219,6 +226,8 @@ def _matmul(step: Step) -> Sequence[Translated] | None:
     if rows * inner * columns > _SMALL_PRODUCT and (rows * columns > 1 or out.dtype == _SINGLE):
         return _blas_product(out, a, b) if len(out.shape) == 2 else None
     shape = (*out.shape[:-1], inner, columns)
+    if math.prod(shape) > UNROLLED and (call := small_product(out, a, b)):
+        return [call]
     left, right = _with_units(a, (*a.shape, 1)), _with_units(b, (*b.shape[:-2], 1, inner, columns))
     spread = _with_units(out, (*out.shape[:-1], 1, columns))
     return [
@@ -253,6 +262,11 @@ _TRANSLATIONS: dict[Primitive, Callable[[Step], Sequence[Translated] | None]] = 
     reductions.reduce_prod: lambda step: _reduction(step, "multiply", 1, (-1,)),
     reductions.reduce_max: lambda step: _extreme(step, "maximum"),
     reductions.reduce_min: lambda step: _extreme(step, "minimum"),
+    reductions.cumsum: lambda step: scans.running_total(step, "add"),
+    reductions.cumprod: lambda step: scans.running_total(step, "multiply"),
+    reductions.argmax: lambda step: scans.first_extreme(step, "less"),
+    reductions.argmin: lambda step: scans.first_extreme(step, "greater"),
+    ordering.searchsorted: scans.sorted_position,
     indexing.take: _take,
     indexing.scatter: lambda step: _scatter(step, None),
     indexing.scatter_add: lambda step: _scatter(step, "accumulate"),

@@ -184,6 +184,7 @@ _FUNCTIONS: dict[str, Callable[..., _Double]] = {
     "log": lambda x: _log_plus(x, None),
     "log1p": _log1p,
     "logaddexp": _logaddexp,
+    "expit": lambda x: _Double(x.f, literal(1.0)) / (_exp(x * -1.0) + 1.0),
     "tanh": _tanh,
     "near_sin": lambda x: _sine(x, 0),
     "near_cos": lambda x: _sine(x, 1),

@@ -4,6 +4,7 @@ import math
 
 from dispatchad.backends.lowering.steps import Repeat, Step
 from dispatchad.backends.native.fusion import FusedLoop, Item, Together, Work
+from dispatchad.backends.native.routines import RoutineCall
 from dispatchad.backends.native.statements import BlasCall, Guard, Statement
 
 # From this much on, other threads may run meanwhile.
@@ -21,6 +22,8 @@ def work_of(item: Item) -> int:
     """At most, since a loop may stop early. NumPy's calls hold the GIL, and see Ctrl-C anyway."""
     if type(item) is Repeat:
         return item.times * sum(map(work_of, item.body))
+    if type(item) is RoutineCall:
+        return item.work
     if type(item) is Statement:
         return item.size
     if type(item) is FusedLoop:

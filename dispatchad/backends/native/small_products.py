@@ -1,0 +1,44 @@
+"""Products of small matrices, by routines that hold a row of the result in a vector."""
+
+from dispatchad.backends.lowering.buffers import View
+from dispatchad.backends.native.ir import Function
+from dispatchad.backends.native.routines import Argument, Block, RoutineCall, routine_call
+from dispatchad.backends.native.rows import Rows
+
+LARGEST_SIDE = 8
+
+
+def transposed(x: View) -> View:
+    *stack, rows, columns = range(len(x.shape))
+    return x.permuted((*stack, columns, rows))
+
+
+def with_unit_axis(x: View, position: int) -> View:
+    """`x` with a new axis before the one at `position`."""
+    shape, strides = x.shape, x.strides
+    return x._replace(
+        shape=(*shape[:position], 1, *shape[position:]),
+        strides=(*strides[:position], 0, *strides[position:]),
+    )
+
+
+def _row_times_matrix(
+    f: Function, out: Block, row: Block, matrix: Block, inner: int, columns: int
+) -> None:
+    rows = Rows(f, out.kind, columns)
+    total = "zeroinitializer"
+    for k in range(inner):
+        total = rows.plus_multiple(total, row.load(k), rows.load(matrix.at(k)))
+    rows.store(total, out)
+
+
+def small_product(out: View, a: View, b: View) -> RoutineCall | None:
+    """None unless the result has short contiguous rows or columns, of few terms each."""
+    if out.shape[-1] == 1 or out.strides[-1] != 1:
+        out, a, b = transposed(out), transposed(b), transposed(a)
+    inner, columns = b.shape[-2:]
+    if max(inner, columns) > LARGEST_SIDE or out.strides[-1] != 1 or columns == 1:
+        return None
+    factors = [Argument(a, 1, any_strides=True), Argument(with_unit_axis(b, -2), 2)]
+    call = routine_call(_row_times_matrix, [Argument(out, 1)], factors, inner, columns)
+    return call._replace(keeps_nan=True)
