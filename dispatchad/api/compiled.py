@@ -18,7 +18,7 @@ from dispatchad.ir.instruction import concrete
 from dispatchad.runtime.arguments import CallInputs
 from dispatchad.runtime.eager import blocks_of, default_choice, record_once
 from dispatchad.runtime.filling import has_own_sweep
-from dispatchad.runtime.noise import Drawn
+from dispatchad.runtime.noise import NOTHING, Drawn
 from dispatchad.runtime.plan import MISSED, CallPlan, executable_for, whole_derivative
 from dispatchad.runtime.replayable import Replayable, Subject
 from dispatchad.runtime.request import NEW, Operator, Request
@@ -30,6 +30,7 @@ from dispatchad.seeding.sparse import SparseContent
 from dispatchad.tracking.draws import Log
 from dispatchad.transforms.autodiff.derivatives import Sparse
 from dispatchad.transforms.autodiff.seedings import Seedings
+from dispatchad.transforms.loops.capacity import GROWTH, is_cramped
 
 Differentiated = TypeVar("Differentiated")  # a function or a tape
 
@@ -83,18 +84,46 @@ class CompiledTape(Replayable):
         # A method's own seeds may need several kernels, each of which would make a skipped call.
         if has_own_sweep(request, call.point, y) and not version.is_pure:
             return self._interpret(version, request, call, drawn, backend_for("numpy"))
-        if not version.executables:  # compile a path only once it has been taken twice
-            run = version.rerun(call.point, [*call.free, *drawn.values], call.backend)
-            if run is None:
-                return MISSED
-            run.tape.release()
-        seeds = request.read_seeds(call.point, y, call.backend)
+        # A path is compiled only once it has been taken twice.
+        if not (version.executables or _is_on_path(version, call, drawn)):
+            return MISSED
+        while (filled := self._run(version, request, call, drawn, keyword)) is MISSED:
+            if not (is_cramped(version.graph, version.room) and _is_on_path(version, call, drawn)):
+                break
+            version.room *= GROWTH
+        return filled
+
+    def _first_answer(self, run: Run, version: Version, request: Request, call: CallInputs) -> Any:
+        """A staged loop has to be compiled for this call, so that is done for the next ones too."""
+        if version.is_staged and version.reusable and version.is_pure and version.noise is None:
+            try:
+                suited = self._suited(version, request.operator, call.backend)
+                filled = self._run(suited, request, call, NOTHING, None, is_first=True)
+            except BaseException:
+                run.tape.release()
+                raise
+            if filled is not MISSED:
+                run.tape.release()
+                return filled
+        return super()._first_answer(run, version, request, call)
+
+    def _run(
+        self,
+        version: Version,
+        request: Request,
+        call: CallInputs,
+        drawn: Drawn,
+        keyword: Choice | None,
+        is_first: bool = False,
+    ) -> Any:
+        """Answer by a new plan, and keep that for the calls to come."""
+        seeds = request.read_seeds(call.point, version.graph.outputs[0], call.backend)
         compare = functools.partial(self._compare, request, call, drawn, seeds)
         plan = CallPlan(version, request, call, seeds, compare if self._check else None)
         filled = plan.run(request.result, plan.inputs(call, drawn.values, seeds), request)
         if filled is not MISSED:
             self._versions.prefer(version)
-            if self._can_repeat(version, request, call):
+            if not is_first and self._can_repeat(version, request, call):
                 key = (request.asked, type(request.result), keyword)
                 self._versions.prefer_plan(key, plan)
         return filled
@@ -121,7 +150,7 @@ class CompiledTape(Replayable):
         drawn.undo()
         host = backend_for("numpy")
         backend = call.backend if call.backend.has_device else host
-        run = record_once(request, self._function(request.x), call.args, backend)
+        run = record_once(request, self._function(request.x), call.args, backend, stages=False)
         try:
             fresh: list[Any] = [concrete(run.output)]
             if fresh[0].shape == replayed[0].shape:
@@ -187,6 +216,13 @@ def by_plan(
             if not plan.version.is_pure:  # each attempt makes its skipped calls again
                 break
     return otherwise(Request(operator, result, x, seed), f, args, keyword)
+
+
+def _is_on_path(version: Version, call: CallInputs, drawn: Drawn) -> bool:
+    run = version.rerun(call.point, [*call.free, *drawn.values], call.backend)
+    if run is not None:
+        run.tape.release()
+    return run is not None
 
 
 def _precision(y: Value, call: CallInputs) -> float:

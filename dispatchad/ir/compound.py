@@ -6,7 +6,7 @@ rules in `transforms.autodiff`, and its code in `backends.lowering` and `backend
 """
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -32,14 +32,21 @@ class Compound(Primitive, abc.ABC):
 
     def __init__(self, name: str, graphs: Sequence["Graph"], repeats: int) -> None:
         can_fail = any(graph.can_fail for graph in graphs)
-        super().__init__(name, self.compute, _tuple_type, can_fail=can_fail)
+        super().__init__(name, self.run, _tuple_type, can_fail=can_fail)
         self.graphs, self.repeats, self.differentiable = tuple(graphs), repeats, True
+
+    def run(self, *operands: Array) -> Sequence[Array]:
+        """As `compute`, by machine code if that is worth making."""
+        return RUNNERS[-1](self, operands)
 
     def __call__(self, *operands: Any, **params: object) -> Any:
         tapes = [x.tape for x in operands if type(x) is Instruction]
         if not tapes:
             return self.evaluate(*operands)
-        return self.record_on(max(tapes, key=lambda tape: tape.level), operands)
+        tape = max(tapes, key=lambda tape: tape.level)
+        if tape.computes:  # a recording keeps it as it is, and so finds its compiled code again
+            return tape.append_compound(self, operands)
+        return self.record_on(tape, operands)
 
     @abc.abstractmethod
     def __repr__(self) -> str:
@@ -72,6 +79,12 @@ class Compound(Primitive, abc.ABC):
     @abc.abstractmethod
     def with_graphs(self, graphs: Sequence["Graph"]) -> "Compound":
         """The same around other graphs, whose inputs and outputs have the same types."""
+
+
+# The last of these runs a compound. A layer that can compile adds its own.
+RUNNERS: list[Callable[[Compound, Sequence[Array]], Sequence[Array]]] = [
+    lambda primitive, operands: primitive.compute(*operands)
+]
 
 
 def _tuple_type(*operands: Operand) -> Type:

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dispatchad.cpython import Line
 from dispatchad.ir.compound import Compound, Restriction
 from dispatchad.ir.graph import Graph, copied, extracted
 from dispatchad.ir.instruction import BOOL, INDEX, Array, Instruction, Value
@@ -42,6 +43,7 @@ class Loop(Compound):
         super().__init__("loop", [body], capacity or count)
         self.count, self.body, self.size = count, body, size
         self.stops, self.capacity = stops, capacity
+        self.lines: dict[Instruction, Line] = {}  # of the body's instructions, if it was staged
         self.counter, self.parameters = body.inputs[0], body.inputs[1:]
         self.state, self.invariants = self.parameters[:size], self.parameters[size:]
         self.updated, self.emitted = body.outputs[:size], body.outputs[size:]
@@ -78,7 +80,10 @@ class Loop(Compound):
         return state, [[row[i] for row in rows] for i in range(len(self.emitted))]
 
     def compute(self, *operands: Array) -> Sequence[Array]:
-        state, emitted = self.iterate(operands, compute)
+        return self.computed_by(compute, operands)
+
+    def computed_by(self, apply: Apply, operands: Sequence[Array]) -> Sequence[Array]:
+        state, emitted = self.iterate(operands, apply)
         stacks = [np.zeros(*kind) for kind in self.types()[1][self.size :]]
         for stack, items in zip(stacks, emitted, strict=True):
             stack[: len(items)] = np.reshape(items, stack[: len(items)].shape)

@@ -3,22 +3,23 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from dispatchad.cpython import UNKNOWN_LINE
+from dispatchad.cpython import UNKNOWN_LINE, Line
 from dispatchad.errors import (
     DispatchADError,
     InputError,
     TapeTooLongError,
     user_line,
 )
+from dispatchad.ir.compound import Compound
 from dispatchad.ir.constants import Constants
 from dispatchad.ir.forgetting import Forgetter, small_bytes
-from dispatchad.ir.instruction import Instruction, Operand, Params, Value, concrete
+from dispatchad.ir.instruction import Array, Instruction, Operand, Params, Value, concrete
 from dispatchad.ir.lines import Lines
 from dispatchad.ir.nesting import (
     as_current,
@@ -36,9 +37,23 @@ _NO_PARAMS: Params = {}
 _limit = ContextVar("dispatchad_max_instructions", default=0)
 
 
+class Staging(Protocol):
+    """An attempt to record a loop's body once. No code may have an effect behind its back."""
+
+    def see(self, function: Any) -> Any:
+        """What to call in place of `function`."""
+
+    def before_write(self, storage: Any) -> None:
+        """A tracked array's storage is about to change."""
+
+
 class Recording(Tape):
     """One run of a function. `kept` says that it may be replayed, and so needs guards."""
 
+    computes = True
+    may_stage = False  # whether its reader can take loops and branches
+    has_compounds = False
+    flipping: Collection[Line] = ()  # the branches to stage although they are in no loop
     site: object = None  # where its arrays are, if that is not on the host
     # For a few primitives, what looks at each new instruction. It is replaced, never changed.
     on_record: dict[Primitive, Callable[[Instruction], None]] = {}  # noqa: RUF012
@@ -49,6 +64,8 @@ class Recording(Tape):
         self.kept: bool = kept or (self.parent is not None and self.parent.kept)
         # What notes the function's reads of outside objects, if a replay will rely on them.
         self.watcher: Any = None if self.parent is None else self.parent.watcher
+        self.staging: Staging | None = None if self.parent is None else self.parent.staging
+        self.speculates = self.staging is not None
         self.limit, self._has_default_limit = sys.maxsize, False
         self.reusable = True
         self.refusal: DispatchADError | None = None
@@ -61,6 +78,10 @@ class Recording(Tape):
         """For a caller that can take the derivative without the values of old instructions."""
         if self.parent is None:
             self.forgetter = Forgetter(self.instructions)
+
+    def allow_staging(self) -> None:
+        """For a caller that can take loops, as those around it must too. A device cannot."""
+        self.may_stage = self.site is None and (self.parent is None or self.parent.may_stage)
 
     @property
     def has_forgotten(self) -> bool:
@@ -129,6 +150,36 @@ class Recording(Tape):
             self._count_array(entry)
         return entry
 
+    def append_compound(self, primitive: Compound, operands: Sequence[Value]) -> list[Instruction]:
+        for x in operands:
+            if type(x) is Instruction:
+                self.admit(x)
+        values = self.results_of(primitive, list(map(concrete, operands)))
+        results = super().append_compound(primitive, operands)
+        # Unlike a graph, a recording also follows the derivatives of those around it.
+        active = primitive.active_results([getattr(x, "active", False) for x in operands])
+        entry = results[0].source
+        entry.value, entry.active, self.has_compounds = values, any(active), True
+        for one, value, is_active in zip(results, values, active, strict=True):
+            one.value, one.active = value, is_active
+        for one in (entry, *results) if self.observer is not None else ():
+            self.observer.observe(one)  # type: ignore[union-attr]
+        return results
+
+    def extend(self, entries: Sequence[Instruction]) -> None:
+        """Take over instructions that already have their numbers."""
+        for entry in entries:
+            entry.tape = self
+        self.instructions += entries
+        if len(self.instructions) > self.limit:
+            raise refuse(_too_long(len(self.instructions) - 1))
+        if self.observer is not None and entries:
+            self.observer.observe(entries[0])
+            self.observer.found += self.observer.found[-1:] * (len(entries) - 1)
+
+    def results_of(self, primitive: Compound, operands: Sequence[Array]) -> Sequence[Array]:
+        return primitive.run(*operands)
+
     def placed(self, x: Value) -> Any:
         """The numbers of `x`, where this recording keeps its arrays."""
         return concrete(x)
@@ -149,7 +200,7 @@ class Recording(Tape):
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """The context in which the user's function runs."""
-        self.limit, self._has_default_limit = _limit.get() or _DEFAULT_LIMIT, not _limit.get()
+        self.limit, self._has_default_limit = most_instructions(), not _limit.get()
         try:
             yield from as_current(self)
         except Exception as error:
@@ -183,6 +234,10 @@ class Recording(Tape):
         super().admit(operand)
         if self.site is None:
             operand.value = concrete(operand)
+
+
+def most_instructions() -> int:
+    return _limit.get() or _DEFAULT_LIMIT
 
 
 def _too_long(limit: int) -> TapeTooLongError:

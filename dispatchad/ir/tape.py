@@ -41,7 +41,9 @@ class States(dict[type, Any]):
 class Tape:
     """Builds a graph. It holds shapes and dtypes, and computes nothing."""
 
+    computes = False  # whether its instructions have numbers
     kept = False  # whether it may be replayed, and so needs guards
+    speculates = False  # whether its numbers are only examples, as in the body of a staged loop
 
     def __init__(self, level: int = ABOVE_EVERY_RECORDING) -> None:
         self.level = level

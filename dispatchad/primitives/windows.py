@@ -4,11 +4,13 @@ The block is the region `at`, moved by `shift` elements, counted in C order over
 """
 
 import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Primitive, Value
+from dispatchad.ir import INDEX, Params, Primitive, Shape, Value
 from dispatchad.primitives import indexing
 from dispatchad.primitives.indexing import Patch, write
 from dispatchad.primitives.layout import leading, zeros
@@ -73,3 +75,32 @@ WINDOWS: dict[Primitive, Operation] = {
     update_window: indexing.scatter,
     accumulate_window: indexing.scatter_add,
 }
+
+
+def scaled_sum(terms: Sequence[Value | int], factors: Sequence[int]) -> Any:
+    """A sum of products of integers, with no instruction for adding 0 or multiplying by 1."""
+    products = [x if k == 1 else x * k for x, k in zip(terms, factors, strict=True)]
+    constant = sum(x for x in products if isinstance(x, int))
+    others = [x for x in products if not isinstance(x, int)]
+    if not others:
+        return constant
+    return functools.reduce(lambda a, b: a + b, [*others, constant] if constant else others)
+
+
+def at_offsets(
+    window: Operation, shape: Shape, at: Region, offsets: Sequence[Value | int]
+) -> tuple[Operation, Value, Params]:
+    """The primitive, index and parameters for `at`, moved by an offset along each axis."""
+    corner = [scaled_sum([x, low], [1, 1]) for x, low in zip(offsets, at.corner, strict=True)]
+    partial = [axis for axis, part in enumerate(at.axes) if part != range(shape[axis])]
+    first, stop = partial[0], partial[-1] + 1
+    if range in map(type, at.axes[first:stop]):
+        home = at.moved([-low for low in at.corner])
+        return window, _flat_index(corner, shape), {"at": home}
+    index = _flat_index(corner[first:stop], shape[first:stop])
+    return WINDOWS[window], index, {"span": stop - first, "after": len(shape) - stop}
+
+
+def _flat_index(position: Sequence[Value | int], shape: Shape) -> Any:
+    index = scaled_sum(position, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+    return INDEX.type(index) if isinstance(index, int) else index

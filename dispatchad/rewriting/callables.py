@@ -2,12 +2,12 @@
 
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-from dispatchad.cpython import wrapped_function
+from dispatchad.cpython import Line, wrapped_function
 from dispatchad.ir import Recording, current_recording
 from dispatchad.packages import (
     NUMERICAL,
@@ -54,6 +54,28 @@ def see(function: Any) -> Any:
     recording = current_recording()
     if recording is None:
         return function
+    if recording.staging is not None:
+        return recording.staging.see(function)
+    if recording.flipping and recording.may_stage and _has_line(function, recording.flipping):
+        return functools.partial(HOOKS.branching, function, seen_in(recording, function))
+    return seen_in(recording, function)
+
+
+def _has_line(function: Any, lines: Collection[Line]) -> bool:
+    code = (
+        getattr(
+            function.__func__ if type(function) is types.MethodType else function, "__code__", None
+        )
+        if type(function) in (types.FunctionType, types.MethodType)
+        else None
+    )
+    return code is not None and any(
+        (code.co_filename, line) in lines for *_, line in code.co_lines()
+    )
+
+
+def seen_in(recording: Recording, function: Any) -> Any:
+    """What `see` gives, for a caller that has made sure that the call may be made."""
     if recording.watcher is not None:
         return watched(recording.watcher, function, unwatched(function, recording))
     return unwatched(function, recording) if has_immutables(recording) else _stand_in(function)

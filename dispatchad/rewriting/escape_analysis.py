@@ -89,6 +89,11 @@ def _stored(node: ast.AST) -> Iterator[str]:
             yield from _roots(target)
 
 
+def stored_names(node: ast.AST) -> set[str]:
+    """The variables whose arrays some statement within `node` may write into."""
+    return {name for one in ast.walk(node) for name in _stored(one)}
+
+
 def _sharing(node: ast.AST) -> Iterator[tuple[str, str]]:
     """Pairs of a variable and one whose memory it may come to share."""
     match node:
@@ -107,7 +112,7 @@ def _sharing(node: ast.AST) -> Iterator[tuple[str, str]]:
 def written_from_elsewhere(function: ast.AST) -> set[str]:
     nodes = list(ast.walk(function))
     found = {name for node in nodes for name in _filled(node)}
-    stored = {name for node in nodes for name in _stored(node)}
+    stored = stored_names(function)
     pairs = {pair for node in nodes for pair in _sharing(node)}
     found |= {name for pair in pairs if stored.intersection(pair) for name in pair}
     while more := {source for name, source in pairs if name and name in found} - found:

@@ -16,8 +16,10 @@ from typing import Any
 from dispatchad.forks import new_lock
 from dispatchad.private_names import interactive_lines, rewrite_asserts
 from dispatchad.rewriting.bookkeeping import bookkeeping_lines
+from dispatchad.rewriting.loop_syntax import LoopRewriter
 from dispatchad.rewriting.nodes import PLACEHOLDER
 from dispatchad.rewriting.syntax import Rewriter
+from dispatchad.watching.functions import is_capture
 from dispatchad.watching.watcher import Bookkeeping
 
 # What rewritten code calls. It is one of the code's constants, so the user's globals stay clean.
@@ -84,7 +86,8 @@ def _unchanged_compilations(
 
 def _namesakes(module: types.CodeType, live: types.CodeType) -> list[types.CodeType]:
     name = (live.co_qualname, live.co_firstlineno)
-    return [code for code in nested_code(module) if (code.co_qualname, code.co_firstlineno) == name]
+    written = [code for code in nested_code(module) if not is_capture(code)]
+    return [code for code in written if (code.co_qualname, code.co_firstlineno) == name]
 
 
 def with_hooks(code: types.CodeType, table: Bookkeeping) -> types.CodeType:
@@ -103,14 +106,16 @@ def _pair(live: types.CodeType, source: str, namespace: Mapping[str, Any]) -> ty
     if originals is None:
         return None
     statements = _statements_at(_parse(source, live.co_filename).body, live.co_firstlineno)
-    tree = ast.fix_missing_locations(Rewriter().visit(ast.Module(copy.deepcopy(statements), [])))
+    tree = ast.fix_missing_locations(
+        LoopRewriter().visit(ast.Module(copy.deepcopy(statements), []))
+    )
     rewrites = _namesakes(
         _compile(tree.body, live.co_filename, live.co_flags & _FUTURE_FLAGS), live
     )
     if len(rewrites) != len(originals):
         return None
     rewritten = rewrites[originals.index(live)]
-    table = Bookkeeping(functools.partial(bookkeeping_lines, statements))
+    table = Bookkeeping(functools.partial(bookkeeping_lines, statements), statements)
     return with_hooks(rewritten, table) if rewritten.co_freevars == live.co_freevars else None
 
 

@@ -37,11 +37,11 @@ def set_attribute(x: Any, name: str, value: Any) -> None:
     if has_python_method(x, "__setattr__"):
         special_method(x, "__setattr__")(name, value)
     else:
-        _set_through_descriptor(setattr, x, name, value)
+        set_through_descriptor(setattr, x, name, value)
 
 
 @reads_exactly
-def _set_through_descriptor(otherwise: Any, x: Any, name: str, value: Any) -> None:
+def set_through_descriptor(otherwise: Any, x: Any, name: str, value: Any) -> None:
     descriptor, watcher = class_attribute(type(x), name), current_watcher()
     if watcher is not None and hasattr(type(descriptor), "__set__"):
         read_class_attribute(watcher, type(x), name)
@@ -58,7 +58,7 @@ def _set_through_descriptor(otherwise: Any, x: Any, name: str, value: Any) -> No
 
 
 # A class's own `__setattr__` hands on to this one, which would run a setter as it is.
-replaces(object.__setattr__)(functools.partial(_set_through_descriptor, object.__setattr__))
+replaces(object.__setattr__)(functools.partial(set_through_descriptor, object.__setattr__))
 
 
 # Assignments to attributes of a tracked array that need more than storing, such as `shape`.

@@ -28,7 +28,17 @@ from dispatchad.runtime.inputs import read_point
 from dispatchad.runtime.nans import NanFinder, is_debugging
 from dispatchad.runtime.outline import outline_of
 from dispatchad.runtime.request import Request
-from dispatchad.runtime.run import Run, add_input, call, mark_point, start, track, untracked_aux
+from dispatchad.runtime.run import (
+    Run,
+    add_input,
+    call,
+    for_outer_code,
+    mark_point,
+    start,
+    track,
+    untracked_aux,
+)
+from dispatchad.runtime.staged import lifted_blocks, staged_blocks
 from dispatchad.seeding.passes import completed
 from dispatchad.tracking.suspects import start_noting
 from dispatchad.transforms.autodiff.seedings import (
@@ -89,6 +99,7 @@ def record_once(
     args: tuple[object, ...],
     backend: Backend,
     has_aux: bool = False,
+    stages: bool = True,
 ) -> Run:
     """Run `f` for one answer. Device arrays in `args` become inputs, to keep NumPy off them."""
     point = read_point(request.x, backend)
@@ -100,7 +111,10 @@ def record_once(
         run.tape.observer = run.tape.inspector = NanFinder()
     else:
         run.tape.allow_forgetting()
-        start_noting(run.tape)
+        if not run.tape.speculates:  # its numbers would only be examples
+            start_noting(run.tape)
+        if stages and not request.operator.sparse:
+            run.tape.allow_staging()
     mark_point(run, request.x)
     if data:
         args = map_device_arrays(lambda x: track(add_input(run, x, active=False)), args)
@@ -147,6 +161,9 @@ def swept(
     if not _is_nested(run, seeds):
         blocks = blocks_of(run, seedings, seeds, backend)
         return [run.tape.placed(entries_of(one)) if stays else on_host(one) for one in blocks]
+    if run.tape.has_compounds:
+        with np.errstate(all="ignore"):
+            return list(map(for_outer_code, lifted_blocks(run, seedings, seeds)))
     inputs = [add_input(run, seed, active=False) for seed in seeds]
     blocks = differentiate(seedings, run.tape, run.variables, run.output, inputs)
     return [run.lifted(entries_of(block)) for block in blocks]
@@ -157,10 +174,11 @@ def blocks_of(
 ) -> list[Block]:
     """The derivative at the recorded point. A device keeps the dense blocks that it computes."""
     tape, lacks_values = run.tape, run.is_on_device or run.tape.has_forgotten
+    if tape.has_compounds:
+        _answer_impure_calls(run)
+        return staged_blocks(run, seedings, seeds, backend)
     if lacks_values or not (backend is backend_for("numpy") or _is_sparse(seedings)):
-        for entry in tape.instructions:
-            if entry.params and not entry.is_pure:
-                entry.params = {"routine": Answered(concrete(entry))}
+        _answer_impure_calls(run)
         derivative = derivative_of(graph_of(tape, [run.output]), seedings, seeds)
         runner = (run.backend if run.is_on_device else backend).build(derivative.graph, once=True)()
         # A guard can fail at the recorded point only by a back end's rounding, or where an
@@ -171,6 +189,13 @@ def blocks_of(
         seeds = list(map(on_host, seeds))
         recompute(tape.inputs, tape.instructions)
     return differentiate(seedings, tape, run.variables, run.output, seeds, numeric=True)
+
+
+def _answer_impure_calls(run: Run) -> None:
+    """Have the calls that must not be made again give what they gave."""
+    for entry in run.tape.instructions:
+        if entry.params and not entry.is_pure:
+            entry.params = {"routine": Answered(concrete(entry))}
 
 
 def _is_sparse(seedings: Seedings) -> bool:

@@ -47,7 +47,8 @@ class Executable:
     def __init__(
         self, version: Version, seedings: Seedings, seeds: Sequence[Value], backend: Backend
     ) -> None:
-        self.seedings, self.derivative = seedings, derivative_of(version.graph, seedings, seeds)
+        self.seedings = seedings
+        self.derivative = derivative_of(version.graph, seedings, seeds, version.room)
         self.new_runner = backend.build(self.derivative.graph)
         self.idle = [self.new_runner()]
 
@@ -67,7 +68,7 @@ class Executable:
 def executable_for(
     version: Version, seedings: Seedings, seeds: Sequence[Value], backend: Backend
 ) -> Executable:
-    key = (seedings, backend)
+    key = (seedings, backend, version.room)
     if key not in version.executables:
         with version.compiling:
             if key not in version.executables:

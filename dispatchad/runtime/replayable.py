@@ -139,7 +139,9 @@ class Replayable:
     def _record(self, request: Request, call: CallInputs) -> tuple[Run, Version]:
         earlier = self.recordings
         volatile = None if request.operator.sparse else self._versions.volatile
-        run, writes_args = record(self._function(request.x), call, volatile)
+        run, writes_args = record(
+            self._function(request.x), call, volatile, self._versions.flipping
+        )
         try:
             request.check_output(run.output)
             version = Version(run, call, writes_args)
@@ -214,7 +216,7 @@ class Replayable:
             run, version = self._record(request, call)
             if not any(a.forbids_tapes and not a.holds(*call.given) for a in version.assumptions):
                 self._check_recording(run, version, request, call)
-                return self._finish(run, request, backend_for("numpy"))
+                return self._first_answer(run, version, request, call)
             run.tape.release()
         return self._afresh(request, call)
 
@@ -222,6 +224,9 @@ class Replayable:
         self, run: Run, version: Version, request: Request, call: CallInputs
     ) -> None:
         """A compiled tape may be asked to."""
+
+    def _first_answer(self, run: Run, version: Version, request: Request, call: CallInputs) -> Any:
+        return self._finish(run, request, backend_for("numpy"))
 
     def _afresh(self, request: Request, call: CallInputs) -> Any:
         is_on_device = any(map(call.backend.owns, (*call.point, *call.free)))

@@ -62,8 +62,11 @@ class Run:
             with np.errstate(all="ignore"):
                 evaluate(entries[self._lifted_count :], values, replayed)
             self._lifted_count = len(entries)
-        x = values[x] if type(x) is Instruction else x
-        return wrap(x) if type(x) is Instruction else np.array(x)[()]
+        return for_outer_code(values[x] if type(x) is Instruction else x)
+
+
+def for_outer_code(x: Value) -> Any:
+    return wrap(x) if type(x) is Instruction else np.array(x)[()]
 
 
 def start(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad import trees
+from dispatchad.cpython import Line
 from dispatchad.ir import Instruction, Value
 from dispatchad.ir.devices import is_device_array
 from dispatchad.ir.instruction import concrete
@@ -27,7 +28,10 @@ from dispatchad.watching.reads import Origin
 
 
 def record(
-    f: Callable[..., object], inputs: CallInputs, volatile: Collection[int] | None
+    f: Callable[..., object],
+    inputs: CallInputs,
+    volatile: Collection[int] | None,
+    flipping: Collection[Line],
 ) -> tuple[Run, bool]:
     """Run `f` with the free parts of `args` as further inputs, and tell if it wrote into several.
 
@@ -37,7 +41,7 @@ def record(
     SciPy passes now a float and now a float64. Python's float is the stricter, so a version
     recorded with it serves both, unless the difference came to matter.
     """
-    run = _watched_run(inputs, volatile)
+    run = _watched_run(inputs, volatile, flipping)
     log, kinds = Log(run.tape, generators_in(inputs.args) if inputs.args else []), assumed(run.tape)
     has_float64 = np.float64 in map(type, inputs.free)
     try:
@@ -49,15 +53,20 @@ def record(
             raise
     run.tape.release()
     log.rewind()
-    run = _watched_run(inputs, volatile)
+    run = _watched_run(inputs, volatile, flipping)
     Log(run.tape, log.given)
     assumed(run.tape).add(SameFloatTypes)
     return run, _call_with(run, f, inputs, (float, complex))
 
 
-def _watched_run(inputs: CallInputs, volatile: Collection[int] | None) -> Run:
+def _watched_run(
+    inputs: CallInputs, volatile: Collection[int] | None, flipping: Collection[Line]
+) -> Run:
     run = start(inputs.point, True, inputs.backend, inputs.free)
     run.tape.watcher = Watcher(None if run.is_on_device else volatile)
+    if volatile is not None:  # a sparsity pattern needs the path that was taken
+        run.tape.allow_staging()
+        run.tape.flipping = flipping
     return run
 
 

@@ -3,29 +3,32 @@
 import contextlib
 import copy
 import functools
+import itertools
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dispatchad.backends import Backend
+from dispatchad.cpython import Line
 from dispatchad.forks import new_lock
 from dispatchad.ir import Instruction, Recording, Value, require
 from dispatchad.ir.graph import copied
 from dispatchad.ir.instruction import held
-from dispatchad.ir.walks import Apply
+from dispatchad.ir.walks import Apply, last_uses
 from dispatchad.runtime.arguments import CallInputs, objects_in, split
 from dispatchad.runtime.fragility import Fragility
 from dispatchad.runtime.noise import NOTHING, Drawn, Noise, is_complete
 from dispatchad.runtime.run import Run, add_input, start
 from dispatchad.runtime.stand_ins import write_back
+from dispatchad.staging.report import Report
 from dispatchad.tracking.assumptions import (
     Assumption,
     SeparateArguments,
     assumed,
 )
 from dispatchad.tracking.draws import Log
-from dispatchad.tracking.values import Captured
+from dispatchad.tracking.values import Captured, Listed
 from dispatchad.transforms.autodiff.seedings import Seedings
 from dispatchad.transforms.replay import replayed
 from dispatchad.watching.arrays import owner_of, snapshot_of
@@ -45,6 +48,16 @@ def _signature_after(inputs: CallInputs, needs_same_objects: bool) -> tuple[Any,
     for one in objects_in(signature):
         one.must_be_itself = needs_same_objects
     return signature
+
+
+def _without_unread_rows(run: Run, lines: list[Line]) -> tuple[list[Instruction], list[Line]]:
+    """Each item of a list that a staged loop has filled is an instruction, but few are read."""
+    entries, rows = run.tape.instructions, run.tape.states.get(Listed)
+    if not (rows and run.tape.has_compounds) or run.tape.states[Log].draws:
+        return entries, lines
+    unread = rows.keys() - last_uses(entries, [run.output]).keys()
+    kept = [entry not in unread for entry in entries]
+    return list(itertools.compress(entries, kept)), list(itertools.compress(lines, kept))
 
 
 class Version:
@@ -75,13 +88,16 @@ class Version:
         self.captured = [one if type(one) is np.ndarray else held(x) for x, one in captured.items()]
         self._names = {id(array): entry.name for _, entry, array in watcher.inputs.values()}
         ordered = [*(x for x in tape.inputs if x not in captured), *captured]
-        self.graph, _, copies = copied(ordered, tape.instructions, [run.output])
+        self.is_staged, self.report = tape.has_compounds, tape.states.of(Report)
+        self.room = 1  # for the reverse sweep of each `while`, in units of its capacity
+        lines = tape.observer.found if tape.observer else []
+        entries, self.lines = _without_unread_rows(run, lines)
+        self.graph, _, copies = copied(ordered, entries, [run.output])
         is_random = self.reusable and log.draws
         named = [read.value for read in outcome.assumed if read.origin is Origin.CAPTURED]
         self.noise = Noise(log, copies, named) if is_random else None
-        self.executables: dict[tuple[Seedings, Backend], Executable] = {}
+        self.executables: dict[tuple[Seedings, Backend, int], Executable] = {}
         self.compiling = new_lock()
-        self.lines = tape.observer.found if tape.observer else []
         self.unrepeatable_at = tape.unrepeatable_at
 
     def _with_reads(self, reads: SameReads) -> "Version":

@@ -5,7 +5,7 @@ import copy
 import warnings
 from collections.abc import Container
 
-from dispatchad.cpython import UNKNOWN_LINE
+from dispatchad.cpython import UNKNOWN_LINE, Line
 from dispatchad.errors import user_line
 from dispatchad.forks import new_lock
 from dispatchad.ir.lines import quoted
@@ -33,6 +33,7 @@ class Versions:
         self.plans: dict[tuple[object, ...], tuple[CallPlan, ...]] = {}
         self.reasons: collections.deque[str] = collections.deque(maxlen=_MOST_REASONS)
         self.volatile: set[int] = set()  # the ids of captured arrays that have changed in place
+        self.flipping: frozenset[Line] = frozenset()  # the branches to stage outside loops too
         self._dormant: set[Version] = set()  # kept in case a setting gets its old value back
         self._why_none = ""  # why the last recording is not among those kept
         self._churn, self._calls_forgiven, self._has_warned = 0.0, 0, False

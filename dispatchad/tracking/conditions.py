@@ -45,8 +45,35 @@ def decide(flag: Value) -> bool:
     return truth
 
 
+def is_speculating() -> bool:
+    """Whether the numbers behind tracked values are only examples just now."""
+    recording = current_recording()
+    return recording is not None and recording.speculates
+
+
+def succeeds(flag: Value) -> bool:
+    """As `decide`, for a test whose failure is an error. An example that fails it says nothing."""
+    if type(flag) is not Instruction or not flag.tape.speculates:
+        return decide(flag)
+    require(flag, expected=True, line="")
+    return True
+
+
+class NeedsNumberError(BaseException):
+    """Code in a staged loop has asked for the numbers of a value that changes as the loop runs.
+
+    It is no Exception, which a library on the way might catch.
+    """
+
+
+class Varying(set[Instruction]):
+    """The instructions of a speculating tape that differ from one iteration to the next."""
+
+
 def pin(value: Value) -> Array:
     """The numbers in `value`, which a replay must repeat."""
+    if type(value) is Instruction and value in value.tape.states.get(Varying, ()):
+        raise NeedsNumberError
     numbers = concrete(outlived(value))
     note_decision(value)
     if needs_guard(value):
@@ -69,7 +96,7 @@ def use_once() -> None:
 
 def insist(condition: Value, error: Exception) -> None:
     """Raise `error` unless `condition` holds throughout, now and at every replay."""
-    if not decide(every(condition)):
+    if not succeeds(every(condition)):
         use_once()
         raise error
 
@@ -77,7 +104,7 @@ def insist(condition: Value, error: Exception) -> None:
 def expect_finite(result: Value) -> None:
     """Guard an operation that would have raised in place of giving inf or NaN."""
     if needs_guard(result) and result.dtype.kind in "fc":
-        finite = decide(every(ufuncs.isfinite(result)))
+        finite = succeeds(every(ufuncs.isfinite(result)))
         if not finite:
             use_once()  # an operand was not finite, and a replay could not tell that from failure
 

@@ -1,5 +1,6 @@
 """Applying elementwise primitives to the user's values."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,15 @@ from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.elementwise import UFUNCS
 from dispatchad.tracking import even_powers
 from dispatchad.tracking.assumptions import SameFloatTypes, assume
-from dispatchad.tracking.conditions import decide, expect_finite, insist, pin, use_once
+from dispatchad.tracking.conditions import (
+    decide,
+    expect_finite,
+    insist,
+    is_speculating,
+    pin,
+    use_once,
+)
+from dispatchad.tracking.intervals import applied, interval_of
 from dispatchad.tracking.tracked import Tracked, TrackedNumber, TrackedReal
 from dispatchad.tracking.values import PYTHON_NUMBERS, operand, strong_operand, wrap
 
@@ -109,6 +118,8 @@ def is_number(x: object) -> bool:
 
 def python_result(function: Callable[..., Any], *numbers: object) -> Any:
     """What `function` gives, or raises, on the plain values of its arguments."""
+    if is_speculating():
+        return _example_result(function, numbers)
     try:
         return function(*[x.peek() if isinstance(x, Tracked) else x for x in numbers])
     except (ArithmeticError, ValueError):
@@ -117,7 +128,18 @@ def python_result(function: Callable[..., Any], *numbers: object) -> Any:
         raise
 
 
+def _example_result(function: Callable[..., Any], numbers: tuple[object, ...]) -> Any:
+    """A result of the usual type. Guards will tell if the real numbers lie outside the domain."""
+    for example in (1, 0.5):
+        given = [type(x.peek())(example) if isinstance(x, TrackedReal) else x for x in numbers]
+        with contextlib.suppress(ArithmeticError, ValueError):
+            return function(*given)
+    return function(*[x.peek() if isinstance(x, Tracked) else x for x in numbers])
+
+
 _DIVISIONS = frozenset({np.divide, np.floor_divide, np.remainder})
+_NEVER_LARGER = frozenset({np.remainder, np.invert, np.bitwise_and, np.bitwise_or, np.bitwise_xor})
+_LARGEST_INT = 2**62
 
 
 def _may_outgrow_64_bits(ufunc: np.ufunc, numbers: tuple[Any, ...], result: object) -> bool:
@@ -128,6 +150,23 @@ def _may_outgrow_64_bits(ufunc: np.ufunc, numbers: tuple[Any, ...], result: obje
     return ufunc in (np.power, np.left_shift) or max(sizes) >= 2**31
 
 
+def _guard_size(ufunc: np.ufunc, numbers: tuple[Any, ...]) -> None:
+    """Hold a result of Python's integers to what 64 bits can take, whatever the operands are."""
+    operands = list(map(operand, numbers))
+    if ufunc in _NEVER_LARGER or applied(UFUNCS[ufunc], [*map(interval_of, operands)]).lies_within(
+        -_LARGEST_INT, _LARGEST_INT
+    ):
+        return
+    floats = [cast(x, np.dtype(float)) for x in operands]
+    if ufunc in (np.power, np.left_shift, np.right_shift):
+        insist(ufuncs.greater_equal(operands[1], 0), ValueError("negative exponent"))
+    if ufunc is np.left_shift:
+        size = floats[0] * ufuncs.exp2(floats[1])
+    else:
+        size = floats[0] if ufunc is np.right_shift else UFUNCS[ufunc](*floats)
+    insist(ufuncs.less(ufuncs.absolute(size), float(_LARGEST_INT)), OverflowError())
+
+
 def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *numbers: object) -> Any:
     """An operator between Python numbers, of which some are tracked."""
     expected = python_result(function, *numbers)
@@ -135,7 +174,9 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *numbers: o
         isinstance(x, Tracked) and isinstance(x, bool) for x in numbers
     ):
         assume(SameFloatTypes)
-    if _may_outgrow_64_bits(ufunc, numbers, expected):
+    if type(expected) is int and is_speculating():
+        _guard_size(ufunc, numbers)
+    elif _may_outgrow_64_bits(ufunc, numbers, expected):
         return function(*[int(x) if isinstance(x, int) else x for x in numbers])
     values = [strong_operand(x) if type(x) is complex else operand(x) for x in numbers]
     if type(expected) is not bool and ufunc is not np.absolute:

@@ -15,6 +15,7 @@ from dispatchad.ir.walks import apply_again
 from dispatchad.primitives import arithmetic, indexing, layout, ufuncs
 from dispatchad.primitives.arithmetic import cast, divide, imag, power, real, with_slope_of
 from dispatchad.primitives.sameness import are_same, are_same_step
+from dispatchad.tracking.conditions import is_speculating
 
 # How many roots within roots are taken out. A loop may nest any number.
 _LEVELS = 3
@@ -118,7 +119,8 @@ class _Squares(dict[int, Value | None]):
 
 def _merged_squares(x: Instruction, levels: int) -> Value | None:
     """The square of `x` from those of its pieces, or None if no piece is a root."""
-    known, start = x.tape.states.of(_Squares), int(x.primitive is arithmetic.where)
+    known = _Squares() if is_speculating() else x.tape.states.of(_Squares)
+    start = int(x.primitive is arithmetic.where)
     if id(x) not in known:
         known[id(x)], pieces = None, x.operands[start:]
         has_root = any(any(_roots_under(piece, levels)) for piece in pieces)

@@ -16,7 +16,7 @@ from dispatchad.errors import DispatchADError, NoRuleError, UntrackedError
 from dispatchad.ir import Instruction, Recording, current_recording, refuse
 from dispatchad.ir.devices import is_device_array
 from dispatchad.ir.nesting import stale_value_error
-from dispatchad.tracking.conditions import pin
+from dispatchad.tracking.conditions import NeedsNumberError, is_speculating, pin
 from dispatchad.tracking.storage import take_at
 from dispatchad.tracking.tracked import Tracked, TrackedArray, source
 
@@ -147,6 +147,8 @@ def _plain(x: Tracked, use: str) -> Any:
 
 def _make_constant(x: TrackedArray) -> None:
     """Give `x` a plain buffer, so that writes by whoever receives it are seen."""
+    if is_speculating():  # the change could not be undone
+        raise NeedsNumberError
     if type(x.storage.value) is Instruction:
         x.storage.value, x.storage.owned = np.array(pin(x.storage.value)), False
     x.steps = tuple(

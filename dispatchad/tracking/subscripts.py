@@ -16,8 +16,16 @@ from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.primitives.elementwise import broadcast_shapes
 from dispatchad.primitives.operation import Operation
 from dispatchad.primitives.region import region
-from dispatchad.tracking.conditions import count_true, decide, every, pin, use_once
+from dispatchad.tracking.conditions import (
+    count_true,
+    every,
+    is_speculating,
+    pin,
+    succeeds,
+    use_once,
+)
 from dispatchad.tracking.immutability import as_mutable
+from dispatchad.tracking.intervals import interval_of
 from dispatchad.tracking.storage import Storage, positions, take_at, with_region
 from dispatchad.tracking.tracked import Tracked, TrackedArray
 from dispatchad.tracking.values import as_tracked_array, operand, strong_operand, wrap
@@ -104,8 +112,10 @@ def true_positions(mask: Value) -> Value:
 def in_range(index: Value, size: int, axis: int = 0) -> Value:
     """`index` counted from the start, having checked its bounds."""
     index = cast(index, INDEX)
+    if type(index) is Instruction and interval_of(index).lies_within(0, size - 1):
+        return index
     inside = ufuncs.logical_and(ufuncs.greater_equal(index, -size), ufuncs.less(index, size))
-    if not decide(every(inside)):
+    if not (size and succeeds(every(inside))) and (size or math.prod(index.shape)):
         use_once()
         numbers = np.asarray(concrete(index))
         raise _out_of_bounds(numbers[(numbers < -size) | (numbers >= size)][0], axis, size)
@@ -194,10 +204,13 @@ def _element(storage: Storage, position: int) -> Any:
     if storage.elements is None or storage.elements[0] is not value:
         storage.elements = (value, {})
     known = storage.elements[1]
-    if position not in known:
-        # A batch of tangents of this element would be a view, which a later write overwrites.
-        known[position] = wrap(indexing.read(value, at=region(position), detach=True))
-    return known[position]
+    if position in known:
+        return known[position]
+    # A batch of tangents of this element would be a view, which a later write overwrites.
+    element = indexing.read(value, at=region(position), detach=True)
+    if type(element) is Instruction and element.tape is not value.tape:
+        return wrap(element)  # it belongs to a staged body, and ends with that
+    return known.setdefault(position, wrap(element))
 
 
 def _sliced(x: TrackedArray, key: tuple[slice, ...]) -> TrackedArray:
@@ -278,6 +291,8 @@ def set_item(x: TrackedArray, key: object, value: object) -> None:
     parts = _parts(key, len(x.shape))
     if all(map(_is_basic, parts)):
         assign(_basic_view(x, parts), value)
+    elif is_speculating() and all(_is_basic(p) or _is_computed_integer(p) for p in parts):
+        assign(_computed_view(x, parts), value)
     elif _is_mask(parts, x.shape) and isinstance(value, float | int | np.generic):
         # This form needs no guard on the mask's length.
         mask = layout.reshape_to(parts[0], parts[0].shape + (1,) * (len(parts) - 1))

@@ -110,7 +110,10 @@ class TrackedArray(Tracked):
                 self.steps,
             )
         if self._read_from is not storage.value:
-            self._read, self._read_from = storage.read(self.steps, self.shape), storage.value
+            self._read = storage.read(self.steps, self.shape)
+            # What a staged body has read ends with that body.
+            is_lasting = type(self._read) is not Instruction or not self._read.tape.speculates
+            self._read_from = storage.value if is_lasting else None
         return self._read
 
     @property

@@ -19,7 +19,7 @@ from dispatchad.ir import (
 from dispatchad.ir.devices import is_device_array, on_host
 from dispatchad.ir.forgetting import LARGEST_COUNTED
 from dispatchad.primitives.arithmetic import cast
-from dispatchad.primitives.indexing import part_along, stack
+from dispatchad.primitives.indexing import concatenate, part_along, stack
 from dispatchad.primitives.layout import copy, reshape_to
 from dispatchad.tracking.conditions import watch_float_errors
 from dispatchad.tracking.storage import Storage
@@ -29,6 +29,7 @@ from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedReal
 PYTHON_NUMBERS = frozenset({float, int, bool, complex})
 # Smaller arrays are quicker to copy than to look up and compare, until their copies add up.
 _WORTH_SHARING, _NEVER_SHARED, _LONG_RECORDING = 256, 16, 50_000
+_SHORTEST_STRETCH = 8
 
 
 class Captured(dict[int, tuple[Instruction, object]]):
@@ -36,7 +37,7 @@ class Captured(dict[int, tuple[Instruction, object]]):
 
 
 class Listed(dict[Instruction, tuple[Instruction, int]]):
-    """For each float of a list that came as one input: that input, and the position in it."""
+    """For each member of a list that came as one array: that array, and the position in it."""
 
 
 def wrap(result: Value) -> Any:
@@ -149,31 +150,35 @@ def _assemble(items: Sequence[object]) -> Value:
     if set(map(type, items)) <= PYTHON_NUMBERS:
         return _numbers(items)
     pieces = common_dtype([strong_operand(item) for item in items])
-    if (stretch := _as_stretch(pieces)) is not None:
-        return stretch
     shape = pieces[0].shape
     if any(piece.shape != shape for piece in pieces):
         raise ValueError(
             "setting an array element with a sequence. The requested array has an "
             "inhomogeneous shape."
         )
-    return stack(pieces, -1 - len(shape))
+    axis = -1 - len(shape)
+    start, stretch = last_stretch(pieces)
+    if stretch is None:
+        return stack(pieces, axis)
+    if not start:
+        return copy(stretch, order="C")
+    return concatenate([stack(pieces[:start], axis), stretch], axis)
 
 
-def _as_stretch(pieces: list[Value]) -> Value | None:
-    """A copy of the part of an input that the pieces came from, if they are one after another."""
-    first = pieces[0]
-    if type(first) is not Instruction or Listed not in first.tape.states:
-        return None
-    places = [
-        first.tape.states.of(Listed).get(x) if type(x) is Instruction else None for x in pieces
-    ]
-    if places[0] is None:
-        return None
-    vector, start = places[0]
-    positions = range(start, start + len(pieces))
-    is_stretch = places == [(vector, position) for position in positions]
-    return copy(part_along(vector, -1, positions), order="C") if is_stretch else None
+def last_stretch(pieces: Sequence[Value]) -> tuple[int, Value | None]:
+    """If the last pieces are consecutive rows of one array: where they start, and those rows."""
+    last = pieces[-1]
+    listed: Listed = last.tape.states.get(Listed, {}) if type(last) is Instruction else Listed()
+    if not listed or last not in listed:
+        return len(pieces), None
+    (whole, stop), count = listed[last], 0  # type: ignore[index]
+    for x in reversed(pieces):
+        if type(x) is not Instruction or listed.get(x) != (whole, stop - count):
+            break
+        count += 1
+    if count < min(len(pieces), _SHORTEST_STRETCH):
+        return len(pieces), None
+    return len(pieces) - count, part_along(whole, -whole.ndim, range(stop + 1 - count, stop + 1))
 
 
 def _numbers(numbers: object) -> Array:

@@ -13,6 +13,7 @@ from dispatchad.ir.walks import at_every_depth
 from dispatchad.primitives.arithmetic import stop_gradient, with_slope_of
 from dispatchad.transforms.autodiff.derivatives import Sparse
 from dispatchad.transforms.autodiff.seedings import Block, Push, Seedings, differentiate, entries_of
+from dispatchad.transforms.loops.capacity import with_room
 from dispatchad.transforms.loops.rolling import rolled
 from dispatchad.transforms.loops.segments import in_segments
 from dispatchad.transforms.optimise.simplify import SimplifyingTape
@@ -50,8 +51,32 @@ def without_markers(graph: Graph) -> Graph:
 
 
 @without_collection
-def derivative_of(function: Graph, seedings: Seedings, seeds: Sequence[Value] = ()) -> Derivative:
-    """The derivative's inputs are those of `function`, then one like each seed."""
+def optimised(function: Graph) -> Graph:
+    """The function itself, ready for a back end."""
+    tape = SimplifyingTape()
+    with np.errstate(all="ignore"):
+        graph = graph_of(tape, rolled(tape, function, tape.inputs_like(function.inputs)))
+    tape.release()
+    return without_markers(graph)
+
+
+def derivative_of(
+    function: Graph, seedings: Seedings, seeds: Sequence[Value] = (), room: int = 1
+) -> Derivative:
+    """The derivative's inputs are those of `function`, then one like each seed.
+
+    Each `while` gets `room` times its capacity.
+    """
+    graph, patterns = marked_derivative_of(function, seedings, seeds, room)
+    return Derivative(without_markers(graph), patterns)
+
+
+@without_collection
+def marked_derivative_of(
+    function: Graph, seedings: Seedings, seeds: Sequence[Value], room: int
+) -> Derivative:
+    """The same, in a form that can be differentiated further."""
+    function = with_room(function, room) if seedings else function
     # The passes share one tape, so that the derivative reuses what the function has computed.
     tape: Tape = SimplifyingTape()
     with np.errstate(all="ignore"):
@@ -65,4 +90,4 @@ def derivative_of(function: Graph, seedings: Seedings, seeds: Sequence[Value] = 
     blocks = differentiate(seedings, tape, variables, y, seed_inputs)
     graph = graph_of(tape, [y, *map(entries_of, blocks)])
     tape.release()
-    return Derivative(without_markers(graph), [getattr(block, "pattern", None) for block in blocks])
+    return Derivative(graph, [getattr(block, "pattern", None) for block in blocks])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Array, current_recording
+from dispatchad.ir import Array, Recording, current_recording
 from dispatchad.primitives.layout import permute
 from dispatchad.tracking import TrackedArray
 from dispatchad.tracking.storage import Storage
@@ -130,8 +130,16 @@ def read_subscript(watcher: Watcher, entry: Outside, key: object, result: object
         read_result(watcher, entry, result)
 
 
+def _taking_inputs() -> Recording | None:
+    """The current recording, or for a staged body, the one that it is part of."""
+    recording = current_recording()
+    while recording is not None and recording.speculates:
+        recording = recording.parent
+    return recording
+
+
 def _can_be_input(watcher: Watcher, entry: Outside, is_index: bool) -> bool:
-    array, recording = entry.target, current_recording()
+    array, recording = entry.target, _taking_inputs()
     if watcher.volatile is None or recording is None or recording.parent is not None:
         return False
     if array.dtype.kind not in "biufc" or not array.dtype.isnative or not array.ndim:
@@ -148,7 +156,7 @@ def as_operand(watcher: Watcher, entry: Outside, is_index: bool = False) -> Any:
     array = entry.target
     place = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)
     is_known = place in watcher.inputs and id(owner_of(array)) not in watcher.snapshotted
-    recording = current_recording()
+    recording = _taking_inputs()
     if recording is None or not (is_known or _can_be_input(watcher, entry, is_index)):
         read_content(watcher, entry)
         return array

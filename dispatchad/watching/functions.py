@@ -16,6 +16,8 @@ _GLOBAL_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBAL
 _CELL_LOADS = frozenset({"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"})
 _STORES = frozenset({"STORE_GLOBAL", "STORE_DEREF"})
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+# The parameter of a function that rewriting adds only for its closure. It is never called.
+CAPTURE = "<capture>"
 
 
 @dataclasses.dataclass
@@ -34,6 +36,10 @@ class Variables:
 
 
 _VARIABLES: dict[int, tuple[weakref.ref[types.CodeType], Variables]] = {}
+
+
+def is_capture(code: types.CodeType) -> bool:
+    return code.co_varnames == (CAPTURE,)
 
 
 def variables_of(code: types.CodeType) -> Variables:
@@ -61,7 +67,8 @@ def _scan(
         if step.opcode in _JUMPS:
             jumped_to = max(jumped_to, name)
         elif isinstance(name, types.CodeType):
-            _scan(name, cells & set(name.co_freevars), found, is_outermost=False)
+            if not is_capture(name):
+                _scan(name, cells & set(name.co_freevars), found, is_outermost=False)
         elif type(name) is not str:
             continue
         elif step.opname in _GLOBAL_LOADS or (step.opname in _CELL_LOADS and name in cells):

@@ -1,9 +1,11 @@
 """The outside objects that a recording has met, and the reads that it has made of them."""
 
+import ast
+import copy
 import dataclasses
 import functools
 import types
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -42,8 +44,11 @@ _site: ContextVar[Statement | None] = ContextVar("dispatchad_site", default=_RUN
 class Bookkeeping:
     """The last constant of rewritten code. It knows which of the code's lines are bookkeeping."""
 
-    def __init__(self, find: Callable[[], dict[int, Statement]]) -> None:
+    def __init__(
+        self, find: Callable[[], dict[int, Statement]], source: Sequence[ast.stmt] = ()
+    ) -> None:
         self._find = find
+        self.source = source  # the statements that hold the function, as they were written
         self._lines: dict[int, Statement] | None = None
 
     @property
@@ -116,6 +121,18 @@ class Watcher:
         self.inputs: dict[Hashable, tuple[Instruction, Outside, Any]] = {}
         self.snapshotted: set[int] = set()  # by the id of the array that owns the memory
 
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that makes it forget all that it notes from now on."""
+        state = {name: copy.copy(one) for name, one in vars(self).items() if name != "volatile"}
+        sites = [(read, set(read.sites)) for read in self.reads.values() if read and read.sites]
+
+        def restore() -> None:
+            vars(self).update(state)
+            for read, before in sites:
+                read.sites = before
+
+        return restore
+
     def reach(self, x: object, name: str, origin: Origin = Origin.CAPTURED) -> None:
         """Note that `x` has come from outside."""
         if type(x) in INERT or type(x) is str:
@@ -145,11 +162,12 @@ class Watcher:
         self._has_met_bookkeeping |= found is not None
         return found
 
-    def at(self, site: Statement | None, action: Callable[..., object], *args: object) -> None:
+    def at(self, site: Statement | None, action: Callable[..., object], *args: object) -> Any:
         """Do `action(*args)`, with its reads put down to `site`."""
         token = _site.set(site)
+        self._has_met_bookkeeping |= site is not None and site.line > 0
         try:
-            action(*args)
+            return action(*args)
         finally:
             _site.reset(token)
 

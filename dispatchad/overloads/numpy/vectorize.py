@@ -1,6 +1,7 @@
 """`np.vectorize`, wherever the vectorized function was made."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,20 +11,32 @@ from dispatchad.ir import Shape
 from dispatchad.overloads.numpy import creation
 from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import BOUND_METHODS
+from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking import plain, replaces
 from dispatchad.tracking.elementwise import as_number
 
 
-def _call(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
+class _Elementwise:
+    """The function, as one of just those arguments that are looped over."""
+
+    wrapped_parts = ("function",)
+
+    def __init__(self, function: Any, given: dict[Any, Any], looped: list[Any]) -> None:
+        self.function, self._given, self._looped = function, given, looped
+        self.takes_numbers = False  # if so, each of NumPy's scalars becomes Python's
+
+    def __call__(self, *elements: Any) -> Any:
+        elements = tuple(map(as_number, elements)) if self.takes_numbers else elements
+        here = self._given | dict(zip(self._looped, elements, strict=True))
+        args = [one for key, one in here.items() if type(key) is int]
+        return see(self.function)(*args, **{k: one for k, one in here.items() if type(k) is str})
+
+
+def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
     given: dict[Any, Any] = dict(enumerate(args))
     given.update(kwargs)
     looped = [key for key in given if key not in vectorized.excluded]
-    function = see(vectorized.pyfunc)
-
-    def call_on(*elements: Any) -> Any:
-        here = given | dict(zip(looped, elements, strict=True))
-        return function(*[here[i] for i in range(len(args))], **{key: here[key] for key in kwargs})
-
+    call_on = _Elementwise(vectorized.pyfunc, given, looped)
     if not looped:
         return call_on()
     arrays = [creation.asarray(given[key]) for key in looped]
@@ -48,10 +61,12 @@ def _outputs(result: Any) -> list[Any]:
     return [creation.array(x) for x in (result if isinstance(result, tuple) else [result])]
 
 
-def _over_elements(call: Callable[..., Any], arrays: list[Any], shape: Shape, dtypes: Any) -> Any:
+def _over_elements(call: _Elementwise, arrays: list[Any], shape: Shape, dtypes: Any) -> Any:
     if dtypes is None:  # NumPy takes them from a trial call on the first elements
         dtypes = [x.dtype.char for x in _outputs(call(*[x[(0,) * x.ndim] for x in arrays]))]
-    results = [call(*[as_number(x[place]) for x in arrays]) for place in np.ndindex(shape)]
+    call.takes_numbers = True
+    results = HOOKS.mapped(call, [np.ravel(x) for x in arrays]) if math.prod(shape) > 1 else None
+    results = results or [call(*[x[place] for x in arrays]) for place in np.ndindex(shape)]
     columns = [results] if len(dtypes) == 1 else zip(*results, strict=True)
     return [_gathered(c, dtype).reshape(shape) for c, dtype in zip(columns, dtypes, strict=True)]
 
@@ -73,7 +88,7 @@ def _over_cores(call: Callable[..., Any], arrays: list[Any], shape: Shape, dtype
 
 def _vectorized_method(bound: Any) -> Any:
     is_ready = bound.__name__ == "__call__" and callable(bound.__self__.pyfunc)
-    return functools.partial(_call, bound.__self__) if is_ready else None
+    return functools.partial(call_vectorized, bound.__self__) if is_ready else None
 
 
 BOUND_METHODS[np.vectorize] = _vectorized_method

@@ -13,13 +13,15 @@ from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import BOUND_METHODS
 from dispatchad.rewriting.hooks import iterable
 from dispatchad.rewriting.source import HOOKS
-from dispatchad.tracking import TrackedArray, TrackedNumber, TrackedReal, replaces
+from dispatchad.tracking import TrackedArray, TrackedNumber, TrackedReal, replaces, wrap
 from dispatchad.tracking.conditions import needs_guard
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import CONSTANT, status
+from dispatchad.tracking.values import last_stretch
 from dispatchad.watching.calls import reads_exactly
 from dispatchad.watching.uses import consumed
 
+_FEW = 32  # terms, which are as quickly added one by one
 _PLAIN_REALS = frozenset({float, int, bool, np.float64, np.int64})
 
 
@@ -74,6 +76,20 @@ def _is_filled(x: Any) -> bool:
     return type(x) is TrackedArray and x.ndim > 0 and x.size > 0
 
 
+def _sum_of_rows(items: list[Any], start: Any) -> Any:
+    """One instruction for a list that a staged loop has filled, and otherwise None."""
+    kind = type(items[-1]) if len(items) > _FEW else None
+    if kind not in (TrackedNumber, TrackedReal) or items[-1].dtype != float:
+        return None
+    # The members before the first of another type could not be rows of the same array.
+    alike = list(itertools.takewhile(lambda x: type(x) is kind, reversed(items)))[::-1]
+    first, rows = last_stretch([x.node for x in alike])
+    if rows is None:
+        return None
+    total, before = np.sum(wrap(rows)), items[: len(items) - len(alike) + first]
+    return HOOKS.add(sum_(before, start), as_number(total) if kind is TrackedNumber else total)
+
+
 @replaces(sum)
 @reads_exactly
 def sum_(items: Any, /, start: Any = 0) -> Any:
@@ -81,6 +97,8 @@ def sum_(items: Any, /, start: Any = 0) -> Any:
         return HOOKS.add(start, np.sum(items, axis=0))
     if isinstance(start, str | bytes):
         return sum(items, start)
+    if type(items) is list and (total := _sum_of_rows(iterable(items), start)) is not None:
+        return total
     # Terms are added as they come, since a generator may yield one buffer again and again.
     terms = iter(iterable(items))
     leading: list[Any] = []

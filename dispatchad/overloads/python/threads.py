@@ -47,6 +47,7 @@ class _Turns:
 def _as_task(function: Callable[..., Any]) -> Callable[..., Any]:
     recording = current_recording()
     assert recording is not None
+    recording.may_stage = False  # staging changes the function's objects for a while
     turns = recording.states.of(_Turns)
 
     def task(*args: Any, **kwargs: Any) -> Any:

@@ -1,8 +1,11 @@
 """Copying a flat graph, with each repeated stretch rolled up into a loop."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
-from dispatchad.ir import Graph, Tape, Value
+from dispatchad.ir import Graph, Instruction, Tape, Value
+from dispatchad.ir.loop import Loop, record_loop
 from dispatchad.ir.walks import apply_again
 from dispatchad.primitives import indexing
 from dispatchad.transforms.loops import repeats
@@ -19,15 +22,15 @@ def rolled(tape: Tape, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
     encoding = Encoding(graph) if len(graph.instructions) >= repeats.SHORTEST else None
     stretches = [] if encoding is None else repeats.find_stretches(encoding)
     if encoding is None or not stretches:
-        return graph.evaluate(inputs)
+        return graph.evaluate(inputs, functools.partial(_applied, tape))
     values: dict[int, Made] = dict(enumerate(inputs))
     done = len(inputs)
     for stretch in stretches:
-        _copy(encoding, range(done, stretch.start), values)
+        _copy(tape, encoding, range(done, stretch.start), values)
         body = LoopBody(encoding, stretch, values)
-        values.update(body.leaving(_results(tape, body)))
+        values.update(body.leaving(_results(tape, body.loop, body.operands)))
         done = stretch.stop
-    _copy(encoding, range(done, len(encoding.entries)), values)
+    _copy(tape, encoding, range(done, len(encoding.entries)), values)
     return list(map(alone, _found(values, graph.outputs, encoding.outputs)))
 
 
@@ -35,23 +38,30 @@ def _found(values: dict[int, Made], operands: Sequence[Value], sources: list[int
     return [x if at == CONSTANT else values[at] for x, at in zip(operands, sources, strict=True)]
 
 
-def _copy(encoding: Encoding, positions: range, values: dict[int, Made]) -> None:
+def _copy(tape: Tape, encoding: Encoding, positions: range, values: dict[int, Made]) -> None:
     for position in positions:
         entry = encoding.entries[position]
         operands = _found(values, entry.operands, encoding.sources_of(position, 1, 1)[0].tolist())
         if entry.primitive is indexing.join and Item in map(type, operands):
             values[position] = joined(operands, **entry.params)
         else:
-            values[position] = apply_again(entry, list(map(alone, operands)))
+            values[position] = _applied(tape, entry, list(map(alone, operands)))
 
 
-def _results(tape: Tape, body: LoopBody) -> Sequence[Value]:
-    loop = body.loop
-    initial, invariants = body.operands[: loop.size], body.operands[loop.size :]
+def _applied(tape: Tape, entry: Instruction, operands: list[Value]) -> Any:
+    if isinstance(entry.primitive, Loop):
+        return _results(tape, entry.primitive, operands)
+    return apply_again(entry, operands)
+
+
+def _results(tape: Tape, loop: Loop, operands: Sequence[Value]) -> Sequence[Value]:
+    initial, invariants = operands[: loop.size], operands[loop.size :]
 
     def iteration(inner: Tape, counter: Value, state: Sequence[Value]) -> list[Value]:
-        return rolled(inner, loop.body, [counter, *state, *invariants])
+        return rolled(inner, loop.body, [counter, *state, *map(inner.imported, invariants)])
 
-    if (results := vectorised(loop, body.operands)) is not None:
+    if loop.stops:
+        return record_loop(tape, loop.count, initial, iteration, stops=True)
+    if (results := vectorised(loop, operands)) is not None:
         return results
     return repeat_with_checkpoints(tape, loop.count, initial, iteration, saved_per_iteration(loop))

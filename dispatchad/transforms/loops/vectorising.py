@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dispatchad.ir import INDEX, Instruction, Value, require, shape_of
+from dispatchad.ir import INDEX, GuardFailedError, Instruction, Value, require, shape_of
 from dispatchad.ir.loop import Loop
 from dispatchad.ir.walks import evaluate, forward_slice, looked_up
 from dispatchad.primitives import arithmetic, indexing, layout, ufuncs
@@ -27,7 +27,7 @@ def vectorised(loop: Loop, operands: Sequence[Value]) -> list[Value] | None:
     """The loop's results, or None if it must stay a loop."""
     try:
         return _Vectoriser(loop, operands).results()
-    except NotBatchableError:
+    except (NotBatchableError, GuardFailedError, IndexError):  # a loop that would fail may not run
         return None
 
 
@@ -50,6 +50,7 @@ class _Vectoriser:
 
     def results(self) -> list[Value]:
         loop = self.loop
+        _need(not any(entry.primitive.graphs for entry in self.entries))
         chains = list(map(self._chain, loop.state, loop.updated))
         _need(sum(map(len, chains)) + len(chains) == len(self.stateful))
         largest = max(math.prod(x.shape) for x in self.moving)

@@ -1,0 +1,205 @@
+"""Making an attempt's outcome real: running what it staged, and giving that to the recording."""
+
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from dispatchad import trees
+from dispatchad.ir import INDEX, Instruction, Value, result
+from dispatchad.ir.instruction import concrete
+from dispatchad.ir.loop import STEPS, Loop
+from dispatchad.ir.walks import compute
+from dispatchad.primitives.arithmetic import cast
+from dispatchad.staging import numbers
+from dispatchad.staging.attempt import Attempt, holder_of
+from dispatchad.staging.failures import UnsettledError, UnstagedError
+from dispatchad.staging.forms import Maybe, Number, Unknown, members_of
+from dispatchad.staging.loops import CAPACITY
+from dispatchad.staging.places import Place, Stored, Variable
+from dispatchad.staging.scope import Scope
+from dispatchad.staging.sequences import Deferred
+from dispatchad.tracking import TrackedArray, TrackedReal
+from dispatchad.tracking.assumptions import SameFloatTypes, assumed
+from dispatchad.tracking.conditions import decide, pin
+from dispatchad.tracking.storage import Storage
+
+
+class FailedRunError(UnstagedError):
+    """A guard of the staged loop has failed at the recorded point."""
+
+
+class Outcome:
+    """What an attempt has left in the places `changed`, and on its outermost scope."""
+
+    def __init__(self, attempt: Attempt, root: Scope, changed: Iterable[Place]) -> None:
+        self._attempt, self._root, self._host = attempt, root, attempt.host
+        self._places = list(changed)
+        self._entries = list(root.instructions)
+        self._own = set(self._entries)
+        self._dependent = self._find_dependent()
+        self._settled: dict[int, tuple[object, object]] = {}
+
+    @property
+    def loops(self) -> list[Loop]:
+        return [x.primitive for x in self._entries if isinstance(x.primitive, Loop)]
+
+    @property
+    def reads_inputs(self) -> bool:
+        return bool(self._dependent)
+
+    def _find_dependent(self) -> set[Instruction]:
+        """The instructions whose numbers may be different at a replay."""
+        found: set[Instruction] = set()
+
+        def depends(x: Value) -> bool:
+            return type(x) is Instruction and (x in found or x not in self._own)
+
+        for entry in self._entries:
+            operands = entry.operands
+            if entry.primitive is result and not entry.active and entry.source in found:
+                loop: Any = entry.source.primitive
+                needed = loop.restricted(frozenset([entry.params["index"]]), False).operands
+                operands = tuple([entry.source.operands[i] for i in needed])
+            if any(map(depends, operands)):
+                found.add(entry)
+        return found
+
+    def _inside(self, x: Any) -> list[Any]:
+        """What a value holds, if the attempt may have put it there."""
+        if type(x) is Maybe:
+            return [x.value]
+        if type(x) is types.FunctionType and self._root.owns(x):
+            return [*[Variable(cell).get() for cell in x.__closure__ or ()], x.__defaults__]
+        is_open = isinstance(x, tuple | types.MappingProxyType) or self._root.owns(x)
+        return list((members_of(x) or {}).values()) if is_open else []
+
+    def check(self) -> None:
+        """Raise unless every value can be given to Python code."""
+        if self._attempt.ranks and SameFloatTypes in assumed(self._root):
+            raise UnsettledError(
+                "it tells a Python number from NumPy's, and a value is now one, now the other"
+            )
+        pending, seen = [(place, place.get()) for place in self._places], set()
+        for place, x in pending:
+            if type(x) in (Unknown, Deferred) or (callable(x) and self._root.owns(x)):
+                raise UnsettledError(f"what it leaves in {place} has no fixed form")
+            if id(holder_of(x)) in self._root.may_be:
+                raise UnsettledError(f"what it leaves in {place} may be another name for an array")
+            if id(x) not in seen:
+                seen.add(id(x))
+                pending += [(place, one) for one in self._inside(x)]
+
+    def run(self) -> None:
+        """Replace the examples by real numbers."""
+        try:
+            with np.errstate(all="ignore"):
+                for entry in self._entries:
+                    entry.value = compute(entry, list(map(concrete, entry.operands)))
+        except Exception as error:
+            raise FailedRunError("it meets an error, or a path that cannot be staged") from error
+
+    def commit(self) -> None:
+        """From here on nothing fails."""
+        for entry in self._entries:
+            if entry.primitive is result and entry.params["index"] == STEPS:
+                self._fit_to_steps(entry.source, entry)
+        self._root.journal.clear()
+        self._host.extend(self._entries)
+        self._host.has_compounds |= bool(self.loops)
+        for place in self._places:
+            place.put(self.settled(place.get()))
+        for buffer in self._attempt.buffers.values():
+            self._fill(buffer)
+
+    def _fit_to_steps(self, entry: Instruction, steps: Instruction) -> None:
+        """Now that the number of iterations is known, a reverse sweep can be made to fit."""
+        loop = entry.primitive
+        if not isinstance(loop, Loop) or not loop.stops or loop.count == 1:
+            return
+        count = int(steps.value)
+        if steps not in self._dependent and count:
+            fitted = Loop(count, loop.body, loop.size)
+        else:
+            capacity = loop.capacity and max(CAPACITY, 2 * count)
+            fitted = Loop(loop.count, loop.body, loop.size, True, capacity)
+        fitted.lines, entry.primitive = loop.lines, fitted
+
+    def _fill(self, buffer: Any) -> None:
+        length = buffer.length()
+        length = length if type(length) is int else int(self._known(length.node, pin))
+        for array in buffer.arrays:
+            array.storage.value = self._settled_node(array.storage.value)
+        first, items = buffer.new_items(length, self._host)
+        is_final = isinstance(buffer.usage.form, Number) and buffer.usage.form.rank is not None
+        buffer.usage.items[first:] = items if is_final else map(self.settled, items)
+
+    def _known(self, node: Value, guarded: Callable[[Value], Any]) -> Any:
+        return (
+            guarded(node)
+            if type(node) is Instruction and not self._is_plain(node)
+            else concrete(node)
+        )
+
+    def _is_plain(self, node: Value) -> bool:
+        if type(node) is not Instruction:
+            return True
+        is_idle = not (self._host.kept or node.active)
+        return node in self._own and (is_idle or node not in self._dependent)
+
+    def _settled_node(self, node: Value) -> Value:
+        return (
+            np.array(concrete(node)) if type(node) is Instruction and self._is_plain(node) else node
+        )
+
+    def settled(self, x: Any) -> Any:
+        """`x` as the recorded function is to have it: plain where it can be, and of one type."""
+        if id(x) not in self._settled:
+            self._settled[id(x)] = (x, x)
+            self._settled[id(x)] = (x, self._settle(x))
+        return self._settled[id(x)][1]
+
+    def _settle(self, x: Any) -> Any:
+        if type(x) is Maybe:
+            return self.settled(x.value) if self._known(x.flag, decide) else x.otherwise
+        if type(x) is Stored:
+            return Stored(self._settled_node(x.value))
+        if isinstance(x, TrackedReal):
+            return self._number(x)
+        if type(x) is TrackedArray:
+            return self._array(x)
+        is_fixed = isinstance(x, tuple | types.MappingProxyType)
+        inside = members_of(x) if is_fixed or self._root.owns(x) else None
+        new = {key: self.settled(one) for key, one in (inside or {}).items()}
+        if inside is None or all(new[key] is one for key, one in inside.items()):
+            return x
+        if is_fixed:
+            return trees.rebuilt(x, new)
+        trees.refill(x, new)
+        return x
+
+    def _number(self, x: TrackedReal) -> Any:
+        mixed, node = self._attempt.ranks.get(id(x)), x.node
+        if mixed is None and (type(node) is not Instruction or not self._is_plain(node)):
+            return x
+        rank = int(concrete(mixed.value)) if mixed else (numbers.type_of(x) or (0, 0))[1]
+        if self._is_plain(node):
+            return numbers.number(concrete(node), rank)
+        if mixed and rank == numbers.WHOLE and node.dtype.kind == "f":
+            # Python has an int here, and a replay must find one too.
+            self._known(mixed.value, pin)
+            return (
+                int(concrete(node))
+                if not self._host.kept
+                else numbers.number(cast(node, INDEX), rank)
+            )
+        return numbers.number(node, rank)
+
+    def _array(self, x: TrackedArray) -> Any:
+        storage: Storage = x.storage
+        if not self._root.owns(storage):
+            return x
+        storage.value, storage.owned = self._settled_node(storage.value), False
+        is_plain = type(storage.value) is not Instruction and x.dtype.kind not in "fc"
+        return x.peek() if is_plain and not x.steps else x

@@ -1,0 +1,64 @@
+"""The methods of lists, deques and dicts in staged code."""
+
+import collections
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from dispatchad.ir import current_recording
+from dispatchad.rewriting.callables import seen_in
+from dispatchad.staging import access
+from dispatchad.staging.attempt import current_attempt
+from dispatchad.staging.expressions import spread
+from dispatchad.staging.failures import UnstagedError
+from dispatchad.staging.lists import buffer_for
+from dispatchad.staging.sequences import items_of
+from dispatchad.watching import current_watcher, uses
+
+KINDS = (list, collections.deque, *access.DICTS)
+_READING = frozenset({"get", "keys", "values", "items", "copy"})
+_REARRANGING = frozenset({"pop", "popleft", "appendleft", "insert", "reverse", "rotate", "clear"})
+
+
+def append(items: Any, item: object, /) -> None:
+    if (watcher := current_watcher()) is not None:
+        uses.add_to(watcher, items)
+    buffer = buffer_for(items, item, is_append=True) if type(items) is list else None
+    if buffer is not None:
+        buffer.append(item)
+    else:
+        access.before_changing(items)
+        items.append(item)
+
+
+def extend(items: Any, more: object, /) -> None:
+    for item in items_of(more):
+        append(items, item)
+
+
+def _update(entries: Any, other: Any = None, /, **more: object) -> None:
+    for key, value in ({} if other is None else spread(other) | more).items() or more.items():
+        access.set_item(entries, key, value)
+
+
+def _call(bound: Any, /, *args: Any) -> Any:
+    owner, recording, watcher = bound.__self__, current_recording(), current_watcher()
+    assert recording is not None
+    if isinstance(owner, dict) and args:
+        access.check_key(args[0])
+    if bound.__name__ in _REARRANGING:
+        if watcher is not None and id(owner) in watcher.outside:
+            raise UnstagedError("it rearranges a container from outside the function")
+        access.before_changing(owner)
+    elif id(owner) in current_attempt().buffers:
+        raise UnstagedError("it uses the whole of a list that it fills")
+    return current_attempt().adopted([seen_in(recording, bound)(*args)])
+
+
+def method_of(bound: Any) -> Callable[..., Any] | None:
+    """What stands for a method of a container, if anything can."""
+    name, owner = bound.__name__, bound.__self__
+    if name in _READING | _REARRANGING:
+        return functools.partial(_call, bound)
+    own = {"update": _update} if isinstance(owner, dict) else {"append": append, "extend": extend}
+    return functools.partial(own[name], owner) if name in own else None  # type: ignore[arg-type]

@@ -1,0 +1,220 @@
+"""The hooks by which rewritten code offers its loops, and the choice of which to stage."""
+
+import ast
+import functools
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dispatchad.cpython import calling_frame, is_unshared
+from dispatchad.ir import current_recording
+from dispatchad.rewriting import see
+from dispatchad.rewriting.escape_analysis import stored_names
+from dispatchad.rewriting.hooks import hook, iterable
+from dispatchad.rewriting.loop_syntax import Position
+from dispatchad.staging import calls, policy, statements
+from dispatchad.staging.attempt import current_attempt
+from dispatchad.staging.comprehensions import COLLECTING, FOLDING, generator_for, listed
+from dispatchad.staging.expressions import evaluate_all
+from dispatchad.staging.failures import UnstagedError
+from dispatchad.staging.frames import Frame, evaluate, node_at, own_names
+from dispatchad.staging.places import Variable
+from dispatchad.staging.policy import Site
+from dispatchad.staging.sequences import ARRANGERS, Deferred, deferred, length_of, realised
+from dispatchad.tracking.values import constant
+from dispatchad.watching.reads import ABSENT
+
+
+class _Handover(threading.local):
+    """What one hook leaves for the next, which follows at once."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self.was_staged = self.has_returned = False
+
+
+_handover = _Handover()
+
+
+@hook
+def handed() -> Any:
+    return _handover.values.pop()
+
+
+@hook
+def was_staged() -> bool:
+    found, _handover.was_staged = _handover.was_staged, False
+    return found
+
+
+@hook
+def has_returned() -> bool:
+    return _handover.has_returned
+
+
+@hook
+def deferring(function: Any) -> Any:
+    if any(function is one for one in ARRANGERS):
+        return functools.partial(deferred, function)
+    return functools.partial(_call_realised, see(function))
+
+
+def _call_realised(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*map(realised, args), **kwargs)
+
+
+def _frame(code: types.CodeType, capture: types.FunctionType) -> Frame:
+    cells = dict(zip(capture.__code__.co_freevars, capture.__closure__ or (), strict=True))
+    return Frame(code, capture.__globals__, cells)
+
+
+def _promote(frame: Frame, node: ast.AST) -> None:
+    """Let the plain arrays that a loop stores into take tracked values, if they have one name."""
+    for place in frame.places(stored_names(node) & own_names(frame.definition)):
+        box = [place.get()]
+        if type(box[0]) is np.ndarray and box[0].dtype.kind in "fc" and box[0].flags.writeable:
+            if is_unshared(box, 1):
+                current_attempt().store(place, constant(box[0].copy("K")))
+
+
+def _is_loop_staged(site: Site, source: Any, first: int) -> bool:
+    def stage() -> list[Variable]:
+        frame, node = _frame(site.code, site.capture), node_at(site.code, site.position)
+        frame.outermost = node
+        _promote(frame, node)
+        frame.at(node, statements.loop, node, frame, [], source, first)
+        return [frame.has_returned, frame.result]
+
+    found = policy.attempted(site, stage)
+    if found is not None:
+        _handover.was_staged, _handover.has_returned = True, bool(found[0])
+        _handover.values += found[1:] if _handover.has_returned else []
+    return found is not None
+
+
+@hook
+def each(position: Position, capture: types.FunctionType, source: Any, depth: int) -> Any:
+    """What a `for` statement iterates over. It ends early if the rest of the loop is staged."""
+    recording = current_recording()
+    count = length_of(source) if recording is not None and recording.may_stage else None
+    if recording is None or count is None or count < policy.FEWEST_ITERATIONS:
+        return iterable(realised(source), depth)
+    site = Site(recording, calling_frame().f_code, capture, position, count)
+    if site.is_due(0) and _is_loop_staged(site, source, 0):
+        return ()
+    items = iterable(realised(source), depth)
+    return items if site.is_over else _until_staged(site, source, iter(items))
+
+
+def _until_staged(site: Site, source: Any, items: Iterator[Any]) -> Iterator[Any]:
+    index = 0
+    while not site.is_over:
+        try:
+            yield next(items)
+        except StopIteration:
+            return
+        index += 1
+        if site.is_due(index) and _is_loop_staged(site, source, index):
+            return
+    yield from items
+
+
+class _Whiles(dict[Position, Site]):
+    """The `while` loops that may yet be staged. A mix-up between two can only mistime an attempt."""
+
+
+@hook
+def begins(position: Position) -> None:
+    if (recording := current_recording()) is not None:
+        recording.states.of(_Whiles).pop(position, None)
+
+
+@hook
+def goes_on(position: Position, capture: types.FunctionType) -> bool:
+    """False once the rest of a `while` loop has been staged."""
+    recording = current_recording()
+    if recording is None or not recording.may_stage:
+        return True
+    sites = recording.states.of(_Whiles)
+    if position not in sites:
+        sites[position] = Site(recording, calling_frame().f_code, capture, position, None)
+    site = sites[position]
+    site.rounds += 1
+    if site.is_over or not site.is_due(site.rounds - 1):
+        return True
+    site.code, site.capture = calling_frame().f_code, capture
+    return not _is_loop_staged(site, ABSENT, 0)
+
+
+@hook
+def offers(position: Position, capture: types.FunctionType, source: Any) -> bool:
+    """For a comprehension or the like. It hands over the result, or else what to iterate over."""
+    recording = current_recording()
+    count = length_of(source) if recording is not None and recording.may_stage else None
+    if recording is not None and count is not None and count >= policy.FEWEST_ITERATIONS:
+        site = Site(recording, calling_frame().f_code, capture, position, count, is_expression=True)
+        if site.is_due(0) and (found := _staged_expression(site, source)) is not None:
+            _handover.values.append(found[0])
+            return True
+    _handover.values.append(realised(source))
+    return False
+
+
+def _staged_expression(site: Site, source: Any) -> list[Any] | None:
+    node, finish = node_at(site.code, site.position), []
+
+    def stage() -> list[Variable]:
+        frame = _frame(site.code, site.capture)
+        return [current_attempt().variable(frame.at(node, value_of, frame))]
+
+    def value_of(frame: Frame) -> Any:
+        if isinstance(node, ast.ListComp):
+            return listed(generator_for(node, frame, source), is_outermost=True)
+        is_generator = isinstance(node.args[0], ast.GeneratorExp)
+        items = generator_for(node.args[0], frame, source) if is_generator else source
+        function = evaluate(node.func, frame)
+        if calls.is_among(function, FOLDING):
+            return calls.call(node, frame, items)
+        rest, named = evaluate_all(node.args[1:], frame), calls.keywords_of(node, frame)
+        count = named.get("count", (*rest, -1, -1)[1])
+        if not calls.is_among(function, COLLECTING) or count not in (-1, site.count):
+            raise UnstagedError("it hands a generator to a function")
+        finish[:] = [lambda members: see(function)(members, *rest, **named)]
+        return listed(items, is_outermost=True)
+
+    found = policy.attempted(site, stage)
+    return [finish[0](found[0])] if found is not None and finish else found
+
+
+@hook
+def mapped(function: Callable[..., Any], arrays: list[Any]) -> list[Any] | None:
+    """`function` of the elements of some vectors in turn, or None if that is not staged."""
+    recording = current_recording()
+    if recording is None or not recording.may_stage or len(arrays[0]) < policy.FEWEST_ITERATIONS:
+        return None
+    site = Site.of_call(recording, len(arrays[0]))
+    source = Deferred(map, (function, *arrays), {})
+
+    def stage() -> list[Variable]:
+        return [current_attempt().variable(listed(source, is_outermost=True))]
+
+    found = policy.attempted(site, stage) if site.is_due(0) else None
+    return found and found[0]
+
+
+@hook
+def branching(function: Any, otherwise: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function whose branches keep flipping, with both arms of each on the tape."""
+    recording = current_recording()
+    assert recording is not None
+    code = getattr(function, "__func__", function).__code__
+    site = Site.of_function(recording, code)
+
+    def stage() -> list[Variable]:
+        return [current_attempt().variable(see(function)(*args, **kwargs))]
+
+    found = policy.attempted(site, stage) if site.is_due(0) else None
+    return otherwise(*args, **kwargs) if found is None else found[0]

@@ -1,0 +1,103 @@
+"""Operators and comparisons in staged code."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from dispatchad.rewriting import operators, statements
+from dispatchad.rewriting.hooks import NUMERIC, has_python_method
+from dispatchad.rewriting.source import HOOKS
+from dispatchad.staging import numbers
+from dispatchad.staging.access import DICTS, check_key
+from dispatchad.staging.attempt import current_attempt, holder_of
+from dispatchad.staging.branches import Flag, chosen, flag_of
+from dispatchad.staging.failures import UnsettledError, UnstagedError
+from dispatchad.staging.purity import arrays_in
+from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber
+from dispatchad.tracking.exits import PLAIN, status
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def _check(name: str, *operands: Any) -> None:
+    """Compiled code may get only what it can use without running the user's."""
+    reflected = _MIRRORED.get(name, f"r{name}")
+    is_joining = name in ("add", "mul") and all(type(x) in (list, tuple, int) for x in operands)
+    for x, method in zip(operands, (name, reflected), strict=False):
+        if type(x) in NUMERIC or has_python_method(x, f"__{method}__"):
+            continue
+        if is_joining and id(x) not in current_attempt().buffers:
+            continue
+        if type(x) is str and status(operands) is not PLAIN and name == "mod":
+            raise UnstagedError("it makes text from a tracked value")
+        is_by_identity = name in ("eq", "ne") and type(x).__eq__ is object.__eq__
+        _check_identity(x) if is_by_identity else collections.deque(arrays_in(x), maxlen=0)
+
+
+def apply(name: str, *operands: Any) -> Any:
+    """A unary or binary operator, or a comparison, by the name of its hook."""
+    if not any(has_python_method(x, f"__{name}__") for x in operands[:1]):
+        _check(name, *operands)
+    result = current_attempt().adopted([getattr(HOOKS, name)(*operands)])
+    return numbers.ranked(result, *operands, divides=name == "truediv")
+
+
+def update(name: str, a: Any, b: Any) -> Any:
+    """`a op= b`, for any `a` but a list."""
+    if type(a) is TrackedArray:
+        _check(name, a, b)
+    elif not has_python_method(a, f"__i{name}__"):
+        if hasattr(type(a), f"__i{name}__"):
+            raise UnsettledError(f"it updates a plain {type(a).__name__} in place")
+        return apply(name, a, b)
+    return operators.update(name, a, b)
+
+
+def _check_identity(x: object) -> None:
+    attempt = current_attempt()
+    is_copy = any(
+        id(holder_of(x)) in one.may_be or id(holder_of(x)) in one.stand_ins
+        for one in attempt.scopes
+    )
+    if is_copy:
+        raise UnstagedError("it asks which object a value is, and that changes")
+
+
+def is_(a: Any, b: Any) -> Any:
+    if a is None or b is None:
+        return a is b
+    flag, other = (a, b) if isinstance(a, Tracked) else (b, a)
+    if type(flag) is TrackedNumber and flag.dtype.kind == "b" and type(other) is bool:
+        if numbers.mixed(flag) is None:
+            return flag == other
+    if any(isinstance(x, Tracked | np.ndarray | list | dict | tuple) for x in (a, b)):
+        raise UnstagedError("it asks which object a value is")
+    _check_identity(a)
+    _check_identity(b)
+    return statements.is_(a, b)
+
+
+def in_(x: Any, container: Any) -> Any:
+    if has_python_method(container, "__contains__"):
+        return as_bool(flag_of(statements.special_method(container, "__contains__")(x)))
+    check_key(x)
+    if type(container) in (*DICTS, set, frozenset):
+        return statements.in_(x, container)
+    collections.deque(arrays_in(container), maxlen=0)
+    if type(container) not in (list, tuple) or status((x, container)) is PLAIN:
+        return statements.in_(x, container)
+    return _is_among(x, list(statements.delegate(container)))
+
+
+def _is_among(x: Any, members: list[Any]) -> Any:
+    if not members or x is members[0]:
+        return bool(members)
+    return chosen(
+        flag_of(apply("eq", x, members[0])), lambda: True, lambda: _is_among(x, members[1:])
+    )
+
+
+def as_bool(flag: Flag) -> Any:
+    """Python's bool, as `not` and `bool` give it."""
+    return flag if isinstance(flag, bool) else TrackedNumber(flag)
