@@ -84,9 +84,14 @@ class CompiledTape(Replayable):
         # A method's own seeds may need several kernels, each of which would make a skipped call.
         if has_own_sweep(request, call.point, y) and not version.is_pure:
             return self._interpret(version, request, call, drawn, backend_for("numpy"))
-        # A path is compiled only once it has been taken twice.
-        if not (version.executables or _is_on_path(version, call, drawn)):
-            return MISSED
+        if not version.executables:
+            run = version.rerun(call.point, [*call.free, *drawn.values], call.backend)
+            if run is None:
+                return MISSED
+            if not (self._check or self._versions.is_worth_compiling(version)):
+                self._versions.prefer(version)
+                return self._finish(run, request, backend_for("numpy"))
+            run.tape.release()
         while (filled := self._run(version, request, call, drawn, keyword)) is MISSED:
             if not (is_cramped(version.graph, version.room) and _is_on_path(version, call, drawn)):
                 break

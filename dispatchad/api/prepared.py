@@ -93,6 +93,11 @@ class PreparedFunction:
         """Why the function was recorded again. `args[i]` counts those that `wrt` leaves out."""
         return [reason for tape in list(self._tapes.values()) for reason in tape.reasons]
 
+    def explain(self) -> str:
+        """How the latest recording treats each loop and branch, and what a call of it costs."""
+        recorded = [tape for tape in list(self._tapes.values()) if tape.recordings]
+        return "\n\n".join(tape.explain() for tape in recorded) or "Nothing has been recorded yet."
+
     def reset(self) -> None:
         """Forget every recording, so that the next call runs the function again."""
         for tape in list(self._tapes.values()):

@@ -14,6 +14,7 @@ class Runner(abc.ABC):
     """A compiled graph with a workspace of its own, for one call at a time."""
 
     outputs: Sequence[Any]  # the back end's arrays from the last run, valid until the next
+    on_host: Sequence[str] = ()  # the operations that compiled code leaves to NumPy and SciPy
     # If it can write each output but the first straight into a caller's array: a function of the
     # inputs and those arrays. It gives True if it did, False if a guard failed, and otherwise
     # something else, which leaves the call to `run`.

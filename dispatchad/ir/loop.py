@@ -43,7 +43,7 @@ class Loop(Compound):
         super().__init__("loop", [body], capacity or count)
         self.count, self.body, self.size = count, body, size
         self.stops, self.capacity = stops, capacity
-        self.lines: dict[Instruction, Line] = {}  # of the body's instructions, if it was staged
+        self.lines: dict[Instruction, Line] = {}  # of a staged body's tests and poles
         self.counter, self.parameters = body.inputs[0], body.inputs[1:]
         self.state, self.invariants = self.parameters[:size], self.parameters[size:]
         self.updated, self.emitted = body.outputs[:size], body.outputs[size:]

@@ -1,6 +1,7 @@
 """`CallPlan`: how a compiled tape answers one kind of call. It checks, runs and fills."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -47,10 +48,12 @@ class Executable:
     def __init__(
         self, version: Version, seedings: Seedings, seeds: Sequence[Value], backend: Backend
     ) -> None:
-        self.seedings = seedings
+        self.seedings, started = seedings, time.perf_counter()
         self.derivative = derivative_of(version.graph, seedings, seeds, version.room)
         self.new_runner = backend.build(self.derivative.graph)
         self.idle = [self.new_runner()]
+        self.on_host = self.idle[0].on_host
+        version.seconds["compiling"] += time.perf_counter() - started
 
     @contextlib.contextmanager
     def leased(self) -> Iterator[Runner]:

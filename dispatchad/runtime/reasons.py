@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import Line
 from dispatchad.ir import DType, Instruction, Operand, Shape
 from dispatchad.ir.instruction import without_hints
 from dispatchad.ir.lines import quoted
@@ -18,11 +19,15 @@ def difference(old: Version, new: Version, inputs: CallInputs) -> str:
         return _changed_inputs(old.signature, new.signature)
     if (broken := old.broken(inputs)) is not None:
         return broken.explain()
-    agreeing = _agreeing(old, new)
-    if agreeing == len(old.lines):
+    if (line := parting_line(old, new)) is None:
         return "a guard failed by the back end's rounding, or a random draw changed its form"
-    line = quoted(old.lines[agreeing])
-    return f"a branch, loop count, mask or exception went another way at {line}"
+    return f"a branch, loop count, mask or exception went another way at {quoted(line)}"
+
+
+def parting_line(old: Version, new: Version) -> Line | None:
+    """Where two versions for the same inputs take different paths, if they do."""
+    agreeing = _agreeing(old, new)
+    return old.lines[agreeing] if agreeing < len(old.lines) else None
 
 
 def closeness(old: Version, new: Version) -> tuple[int, int]:
@@ -39,7 +44,10 @@ def _agreeing(old: Version, new: Version) -> int:
 
 
 def _is_alike(a: Instruction, b: Instruction) -> bool:
-    if a.primitive is not b.primitive or (a.shape, len(a.operands)) != (b.shape, len(b.operands)):
+    is_same = a.primitive is b.primitive or (
+        a.primitive.graphs and repr(a.primitive) == repr(b.primitive)
+    )
+    if not is_same or (a.shape, len(a.operands)) != (b.shape, len(b.operands)):
         return False
     # Other parameters may be objects that are made anew, as a solver's problem is.
     if a.primitive.name in ("guard", "slice") and without_hints(a.params) != without_hints(

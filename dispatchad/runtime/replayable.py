@@ -1,6 +1,7 @@
 """What tapes and compiled tapes share: finding the version that fits a call, or making one."""
 
 import dataclasses
+import time
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ from dispatchad.ir.listing import annotated
 from dispatchad.rewriting import see
 from dispatchad.runtime.arguments import CallInputs
 from dispatchad.runtime.eager import answer_eagerly, answer_from, eager_choice, record_once
+from dispatchad.runtime.explaining import explanation
 from dispatchad.runtime.inputs import read_args, read_point
 from dispatchad.runtime.nans import is_debugging
 from dispatchad.runtime.noise import Drawn
@@ -97,6 +99,10 @@ class Replayable:
         """Forget every recording, so that the next call runs the function again."""
         self._versions.reset()
 
+    def explain(self) -> str:
+        """How the latest recording treats each loop and branch, and what a call of it costs."""
+        return "\n".join(explanation(self._latest()))
+
     def __len__(self) -> int:
         return len(self._latest().graph.instructions)
 
@@ -137,7 +143,7 @@ class Replayable:
         return args if subject.y is None else (subject.y if y is None else y, *args)
 
     def _record(self, request: Request, call: CallInputs) -> tuple[Run, Version]:
-        earlier = self.recordings
+        earlier, started = self.recordings, time.perf_counter()
         volatile = None if request.operator.sparse else self._versions.volatile
         run, writes_args = record(
             self._function(request.x), call, volatile, self._versions.flipping
@@ -146,6 +152,7 @@ class Replayable:
             request.check_output(run.output)
             version = Version(run, call, writes_args)
             version = version.when_frozen() if self._subject.frozen else version
+            self._versions.seconds["recording"] += time.perf_counter() - started
             self._versions.add(version, call, earlier)
             version.fragility.warn(request.operator, call.point)
         except BaseException:
@@ -187,7 +194,7 @@ class Replayable:
         call = self._read(request.x, args, keyword)
         request.check_point(call.point)
         self._versions.calls += 1
-        for version in [one for one in self._versions.kept if one.signature == call.signature]:
+        for version in self._versions.candidates(call.signature):
             broken = version.broken(call)
             if broken is not None and broken.forbids_tapes:
                 return self._afresh(request, call)

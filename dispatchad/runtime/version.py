@@ -1,5 +1,6 @@
 """One recording of a function, in the form in which a tape keeps it."""
 
+import collections
 import contextlib
 import copy
 import functools
@@ -89,6 +90,10 @@ class Version:
         self._names = {id(array): entry.name for _, entry, array in watcher.inputs.values()}
         ordered = [*(x for x in tape.inputs if x not in captured), *captured]
         self.is_staged, self.report = tape.has_compounds, tape.states.of(Report)
+        self.calls = 0  # that have taken its path again, while it was not compiled
+        self.seconds: dict[str, float] = collections.defaultdict(
+            float
+        )  # its tape's, once it is kept
         self.room = 1  # for the reverse sweep of each `while`, in units of its capacity
         lines = tape.observer.found if tape.observer else []
         entries, self.lines = _without_unread_rows(run, lines)

@@ -11,7 +11,7 @@ from dispatchad.forks import new_lock
 from dispatchad.ir.lines import quoted
 from dispatchad.runtime.arguments import CallInputs
 from dispatchad.runtime.plan import CallPlan
-from dispatchad.runtime.reasons import closeness, difference
+from dispatchad.runtime.reasons import closeness, difference, parting_line
 from dispatchad.runtime.version import Version
 
 MOST_VERSIONS = 16
@@ -19,6 +19,9 @@ MOST_VERSIONS = 16
 _FORGIVEN_PER_CALL = 0.02
 _MOST_REASONS = 100
 _MOST_DISTURBED = 3
+_FLIPS_BEFORE_WARNING = 2
+# A path of this many instructions compiles in no time. A longer one costs as much as so many replays.
+_ALWAYS_COMPILED, _CALLS_TO_PAY_BACK = 300, 20
 
 
 class Versions:
@@ -34,6 +37,11 @@ class Versions:
         self.reasons: collections.deque[str] = collections.deque(maxlen=_MOST_REASONS)
         self.volatile: set[int] = set()  # the ids of captured arrays that have changed in place
         self.flipping: frozenset[Line] = frozenset()  # the branches to stage outside loops too
+        self._staged = self.flipping  # as it was when staging them last succeeded
+        self._flips: list[Line] = []  # where each of the latest recordings left the known paths
+        self.seconds: dict[str, float] = collections.defaultdict(
+            float
+        )  # spent on "recording" and on "compiling"
         self._dormant: set[Version] = set()  # kept in case a setting gets its old value back
         self._why_none = ""  # why the last recording is not among those kept
         self._churn, self._calls_forgiven, self._has_warned = 0.0, 0, False
@@ -94,6 +102,7 @@ class Versions:
         with self._lock:
             if self.recordings:
                 self.reasons.append(self._reason_for(version, inputs))
+            version.seconds = self.seconds
             self._why_none = "" if version.reusable else _why_unkept(version)
             if version.reusable:
                 self._put_first(version)
@@ -103,22 +112,62 @@ class Versions:
             self._unwatched = 2**self._disturbed if self._disturbed >= _MOST_DISTURBED else 0
             self.recordings += 1
             self.latest = self.latest or version
+            if None in version.report.functions.values() and self.flipping != self._staged:
+                self._churn, self._staged = 0.0, self.flipping
+        self._warn_if_unstaged(version)
+
+    def _warn_if_unstaged(self, version: Version) -> None:
+        """A loop that is recorded step by step has more paths than can ever be kept."""
+        if self._has_warned or len(self._flips) < _FLIPS_BEFORE_WARNING:
+            return
+        found = [
+            version.report.refusal_around(line) for line in self._flips[-_FLIPS_BEFORE_WARNING:]
+        ]
+        if found[-1] is not None and None not in found:
+            self._warn(
+                f"the loop at {quoted(found[-1][0])} is recorded step by step, as {found[-1][1]}. "
+                f"Its path keeps changing at {quoted(self._flips[-1], True)}, so each call may record "
+                "it again, which is slow"
+            )
+
+    def _warn(self, message: str) -> None:
+        with self._lock:
+            is_first, self._has_warned = not self._has_warned, True
+        if is_first:
+            warnings.warn_explicit(message, RuntimeWarning, *user_line())
 
     def _reason_for(self, version: Version, inputs: CallInputs) -> str:
         current = [old for old in self.kept if old.reads.holds((), ())]
         alike = [old for old in current if old.signature == version.signature]
         if not alike and (self._why_none or not self.kept):
             return self._why_none or "another thread was recording at the same time"
-        return difference(
-            max(alike or self.kept, key=lambda old: closeness(old, version)), version, inputs
-        )
+        nearest = max(alike or self.kept, key=lambda old: closeness(old, version))
+        if alike and nearest.broken(inputs) is None and (line := parting_line(nearest, version)):
+            self._flips = [*self._flips[-_MOST_REASONS:], line]
+        return difference(nearest, version, inputs)
+
+    def is_worth_compiling(self, version: Version) -> bool:
+        """Count a call that has taken its path. Where paths come and go, one must prove itself."""
+        version.calls += 1
+        is_long = len(version.graph.instructions) > _ALWAYS_COMPILED
+        return not (is_long and len(self._flips) > 1) or version.calls >= _CALLS_TO_PAY_BACK
+
+    def candidates(self, signature: object) -> list[Version]:
+        """The versions to try for a call. Once paths keep changing, few are worth a replay."""
+        alike = [one for one in self.kept if one.signature == signature]
+        if self._churn < MOST_VERSIONS - 1:
+            return alike
+        is_cheap = [x.executables or len(x.graph.instructions) <= _ALWAYS_COMPILED for x in alike]
+        return [one for one, cheap in zip(alike, is_cheap, strict=True) if cheap or one is alike[0]]
 
     def inherit(self, other: "Versions", frozen: bool) -> None:
         """Start from the recordings of `other`, but with nothing compiled."""
         self.kept = tuple(map(Version.when_frozen if frozen else copy.copy, other.kept))
         self.volatile = set(other.volatile)
         for version in self.kept:
-            version.executables = {}
+            version.executables, version.seconds = {}, self.seconds
+        self.seconds["recording"] += other.seconds["recording"]
+        self.flipping = self._staged = other.flipping
         self.latest = self.kept[0] if self.kept else other.latest
         self.recordings, self._why_none = other.recordings, other._why_none
         self.reasons.extend(list(other.reasons))
@@ -144,14 +193,18 @@ class Versions:
             self._churn = max(0.0, self._churn - _FORGIVEN_PER_CALL * calls)
             if self._churn < MOST_VERSIONS - 1:
                 return False
-            is_first, self._has_warned = not self._has_warned, True
-        if is_first:
-            message = (
-                "this tape now runs its function eagerly on new paths, because its path keeps "
-                f"changing. The last time, {self.reasons[-1]}"
-            )
-            warnings.warn_explicit(message, RuntimeWarning, *user_line())
+            if not self.flipping.issuperset(self._flips) and self._can_stage_more:
+                self.flipping = self.flipping.union(self._flips)
+                return False  # for one more recording, with those branches staged
+        self._warn(
+            "this tape now runs its function eagerly on new paths, because its path keeps "
+            f"changing. The last time, {self.reasons[-1]}"
+        )
         return True
+
+    @property
+    def _can_stage_more(self) -> bool:
+        return self.flipping == self._staged
 
 
 def _why_unkept(version: Version) -> str:

@@ -50,7 +50,7 @@ class Attempt:
         self.is_last = is_last  # whether no further attempt will follow, an iteration later
         self.scopes: list[Scope] = []
         self.constants = Constants()
-        self.lines: dict[Instruction, Line] = {}
+        self.lines: dict[Instruction, Line] = {}  # of those that may make a derivative fragile
         self.ranks: dict[int, Rank] = {}
         self.buffers: dict[int, ListBuffer] = {}  # by the id of the list
         self.whole_lists: dict[int, object] = {}  # those that must not have a buffer

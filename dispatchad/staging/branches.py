@@ -151,20 +151,21 @@ class _Arm:
     def inline(self, flag: Value) -> None:
         """Record it in the scope around it, where it must not fail unless `flag` holds."""
         attempt, values = current_attempt(), WithOuterValues()
-        line = attempt.line
 
         def predicated(entry: Instruction, operands: list[Value]) -> Value:
-            attempt.line = attempt.lines.get(entry, line)
             if entry.primitive is require:
                 holds = operands[0] if entry.params["expected"] else ufuncs.logical_not(operands[0])
                 is_safe = ufuncs.logical_or(holds, ufuncs.logical_not(flag))
                 return require(is_safe, **{**entry.params, "expected": True})
             if has_computed_index(entry.primitive, entry.params) and not _is_in_range(entry):
                 operands[-1] = where(flag, operands[-1], 0)
-            return apply_again(entry, operands)
+            made = apply_again(entry, operands)
+            if type(made) is Instruction:
+                attempt.lines.pop(made, None)
+                attempt.lines.update({made: attempt.lines[entry]} if entry in attempt.lines else {})
+            return made
 
         evaluate(self.scope.instructions, values, predicated)
-        attempt.line = line
         self.leaves = [values[x] if type(x) is Instruction else x for x in self.leaves]
 
 

@@ -18,6 +18,7 @@ from dispatchad.staging.failures import UnsettledError, UnstagedError
 from dispatchad.staging.forms import Maybe, Number, Unknown, members_of
 from dispatchad.staging.loops import CAPACITY
 from dispatchad.staging.places import Place, Stored, Variable
+from dispatchad.staging.report import Report
 from dispatchad.staging.scope import Scope
 from dispatchad.staging.sequences import Deferred
 from dispatchad.tracking import TrackedArray, TrackedReal
@@ -108,6 +109,8 @@ class Outcome:
         self._root.journal.clear()
         self._host.extend(self._entries)
         self._host.has_compounds |= bool(self.loops)
+        lines = self._attempt.lines
+        self._host.states.of(Report).lines |= {id(x): lines[x] for x in self._entries if x in lines}
         for place in self._places:
             place.put(self.settled(place.get()))
         for buffer in self._attempt.buffers.values():

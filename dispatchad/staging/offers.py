@@ -11,6 +11,7 @@ import numpy as np
 
 from dispatchad.cpython import calling_frame, is_unshared
 from dispatchad.ir import current_recording
+from dispatchad.packages import is_users
 from dispatchad.rewriting import see
 from dispatchad.rewriting.escape_analysis import stored_names
 from dispatchad.rewriting.hooks import hook, iterable
@@ -95,14 +96,36 @@ def _is_loop_staged(site: Site, source: Any, first: int) -> bool:
     return found is not None
 
 
+def _site_over(
+    source: Any, position: Position, capture: types.FunctionType, frame: types.FrameType
+) -> Site | None:
+    """The site of a loop over `source`, or None if there is no point in an attempt."""
+    recording = current_recording()
+    if recording is None or not recording.may_stage:
+        return None
+    count = length_of(source)
+    is_short = count is not None and count < policy.FEWEST_ITERATIONS
+    if (not recording.kept and (count is None or is_short)) or not is_users(capture):
+        return None
+    site = Site(recording, frame.f_code, capture, position, count)
+    if count is not None and not is_short:
+        return site
+    if site.line not in site.outcomes:
+        kind = (
+            source.function.__name__ + " of an iterator"
+            if type(source) is Deferred
+            else type(source).__name__
+        )
+        site.refuse("it is short" if is_short else f"it runs over a {kind}", is_needless=is_short)
+    return None
+
+
 @hook
 def each(position: Position, capture: types.FunctionType, source: Any, depth: int) -> Any:
     """What a `for` statement iterates over. It ends early if the rest of the loop is staged."""
-    recording = current_recording()
-    count = length_of(source) if recording is not None and recording.may_stage else None
-    if recording is None or count is None or count < policy.FEWEST_ITERATIONS:
+    site = _site_over(source, position, capture, calling_frame())
+    if site is None:
         return iterable(realised(source), depth)
-    site = Site(recording, calling_frame().f_code, capture, position, count)
     if site.is_due(0) and _is_loop_staged(site, source, 0):
         return ()
     items = iterable(realised(source), depth)
@@ -141,6 +164,7 @@ def goes_on(position: Position, capture: types.FunctionType) -> bool:
     sites = recording.states.of(_Whiles)
     if position not in sites:
         sites[position] = Site(recording, calling_frame().f_code, capture, position, None)
+        sites[position].is_over |= not is_users(capture)
     site = sites[position]
     site.rounds += 1
     if site.is_over or not site.is_due(site.rounds - 1):
@@ -152,10 +176,9 @@ def goes_on(position: Position, capture: types.FunctionType) -> bool:
 @hook
 def offers(position: Position, capture: types.FunctionType, source: Any) -> bool:
     """For a comprehension or the like. It hands over the result, or else what to iterate over."""
-    recording = current_recording()
-    count = length_of(source) if recording is not None and recording.may_stage else None
-    if recording is not None and count is not None and count >= policy.FEWEST_ITERATIONS:
-        site = Site(recording, calling_frame().f_code, capture, position, count, is_expression=True)
+    site = _site_over(source, position, capture, calling_frame())
+    if site is not None:
+        site.is_expression = True
         if site.is_due(0) and (found := _staged_expression(site, source)) is not None:
             _handover.values.append(found[0])
             return True

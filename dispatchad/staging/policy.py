@@ -20,7 +20,7 @@ from dispatchad.staging.calls import stand_in
 from dispatchad.staging.commit import FailedRunError, Outcome
 from dispatchad.staging.failures import ARM_FAILURES, AbandonedError, reason_for
 from dispatchad.staging.places import Variable
-from dispatchad.staging.report import Report
+from dispatchad.staging.report import Refusal, Report
 from dispatchad.tracking.conditions import errors_raise
 from dispatchad.tracking.immutability import has_immutables
 from dispatchad.tracking.values import Captured
@@ -32,6 +32,7 @@ WORTHWHILE, WORTHWHILE_EAGERLY = 2000, 12_000
 # An eager call cannot measure a comprehension's first iterations, so it goes by their number.
 FEWEST_EAGERLY = 100
 _MOST_ATTEMPTS = 3
+_FUNCTION = "function"
 _USUAL_ROUNDS = 10  # of a `while`, for an estimate
 _FIRST_ROOM, _GROWTH = 1024, 32
 
@@ -70,7 +71,7 @@ class Site:
     @classmethod
     def of_function(cls, host: Recording, code: types.CodeType) -> "Site":
         return cls(
-            host, code, None, ("", code.co_firstlineno, 0, None, None), 1, is_expression=True
+            host, code, None, (_FUNCTION, code.co_firstlineno, 0, None, None), 1, is_expression=True
         )
 
     @property
@@ -105,14 +106,24 @@ class Site:
             is_short = isinstance(error, _NeedlessError) and self.count is not None
             limit = 2 * (self.count or 0) if is_short else np.inf
             self.host.states.of(_Failures)[self._key] = limit
-        report = self.host.states.of(Report)
         if isinstance(error, _NeedlessError):
-            report.note(self.line, reason_for(error), is_needless=True)
+            self.refuse(reason_for(error), is_needless=True)
         elif isinstance(error, FailedRunError) and attempt.guarded_arms:
             line, reason = next(iter(attempt.guarded_arms.items()))
-            report.note(self.line, reason, line)
+            self.refuse(reason, line)
         else:
-            report.note(self.line, reason_for(error), attempt.line)
+            self.refuse(reason_for(error), None if attempt.line == self.line else attempt.line)
+
+    @property
+    def outcomes(self) -> dict[Line, Refusal | None]:
+        report = self.host.states.of(Report)
+        return report.functions if self.position[0] == _FUNCTION else report.loops
+
+    def refuse(self, reason: str, line: Line | None = None, is_needless: bool = False) -> None:
+        first, last = self.position[1], self.position[3] or self.position[1]
+        own = [n for *_, n in self.code.co_lines() if n] if self.code else [first]
+        beside = (range(min(own), first), range(last + 1, max(own) + 1))
+        self.outcomes[self.line] = Refusal(reason, line, is_needless, beside)
 
 
 def _work(loops: Iterable[Loop]) -> int:
@@ -183,7 +194,8 @@ def _attempt(attempt: Attempt, site: Site, stage: Callable[[], list[Variable]]) 
             take_back()
         root.discard()
         CURRENT.reset(token)
-    host.states.of(Report).note_staged(attempt.loops or [site.line], attempt.guarded_arms)
+    site.outcomes[site.line] = None
+    host.states.of(Report).note_staged(attempt.loops, attempt.guarded_arms)
     return [variable.get() for variable in results]
 
 

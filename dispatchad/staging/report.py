@@ -9,8 +9,9 @@ from dispatchad.ir.lines import quoted
 
 class Refusal(NamedTuple):
     reason: str
-    line: Line | None  # of the code that could not be staged
-    is_needless: bool  # if so, nothing was lost
+    line: Line | None = None  # of the code that could not be staged
+    is_needless: bool = False  # if so, nothing was lost
+    beside: tuple[range, ...] = ()  # the numbers of the lines of its function that are not its own
 
     def __str__(self) -> str:
         return self.reason + ("" if self.line is None else f", at {quoted(self.line, True)}")
@@ -19,13 +20,18 @@ class Refusal(NamedTuple):
 class Report:
     def __init__(self) -> None:
         self.loops: dict[Line, Refusal | None] = {}  # None for one that was staged
-        self.guarded_arms: dict[Line, str] = {}  # within those, and why each is not staged
-
-    def note(
-        self, loop: Line, reason: str, line: Line | None = None, is_needless: bool = False
-    ) -> None:
-        self.loops[loop] = Refusal(reason, line, is_needless)
+        self.functions: dict[Line, Refusal | None] = {}  # those whose branches kept flipping
+        self.guarded_arms: dict[Line, str] = {}  # within all these, and why each is not staged
+        self.lines: dict[int, Line] = {}  # by id, of the staged tests and poles that are in no loop
 
     def note_staged(self, loops: Iterable[Line], guarded_arms: Mapping[Line, str]) -> None:
         self.loops |= dict.fromkeys(loops)
         self.guarded_arms |= guarded_arms
+
+    def refusal_around(self, line: Line) -> tuple[Line, Refusal] | None:
+        """The outermost loop that could not be staged, of those that may have led to `line`."""
+        for loop, refusal in self.loops.items():
+            if refusal is not None and not refusal.is_needless:
+                if loop[0] != line[0] or not any(line[1] in part for part in refusal.beside):
+                    return loop, refusal
+        return None

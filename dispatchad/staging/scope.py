@@ -30,6 +30,7 @@ from dispatchad.staging.failures import AbandonedError, UnstagedError
 from dispatchad.staging.places import Place
 from dispatchad.tracking.conditions import Varying
 from dispatchad.tracking.storage import Storage, tick
+from dispatchad.tracking.suspects import could_be_suspect
 
 if TYPE_CHECKING:
     from dispatchad.staging.attempt import Attempt
@@ -176,7 +177,8 @@ class Scope(Recording):
         is_active = primitive.differentiable and dtype.kind in "fc" and any(x.active for x in given)
         entry = Instruction(self, primitive, operands, params, value, shape, dtype, is_active)
         self.instructions.append(entry)
-        self.attempt.lines[entry] = self.attempt.line
+        if any(x.active for x in given) and could_be_suspect(primitive):
+            self.attempt.lines[entry] = self.attempt.line
         if any(x in x.tape.states.get(Varying, ()) for x in given):
             self.states.of(Varying).add(entry)
         return entry

@@ -80,6 +80,7 @@ class Suspects:
         self.poles: list[Pole] = []
         self.decisions: dict[int, Site] = {}  # by the id of the instruction
         self.elements = 0
+        self.line: Line | None = None  # of the next instruction, while a staged loop is replayed
         self._following: set[int] = set()  # the ids of ties, and of constants computed from them
         self._seen = 0
 
@@ -134,6 +135,19 @@ def _is_formula(frame: FrameType) -> bool:
     return name == "pin" and _is_ours(frame)  # it compares a value with itself
 
 
+def _is_sweeping(frame: FrameType) -> bool:
+    return module_of(frame).startswith(_SWEEPING)
+
+
+def _line_of(entry: Instruction, stops_at: Callable[[FrameType], bool]) -> Line | None:
+    """The user's line that has made an instruction, if it counts as theirs."""
+    found = entry.tape.states.get(Suspects)
+    if found is not None and found.line is not None:
+        return found.line  # type: ignore[no-any-return]
+    frame = _user_frame(stops_at)
+    return frame and _line(frame)
+
+
 def _can_note(entry: Instruction) -> bool:
     """Whether an array is on the host, and there is room to note it."""
     found = entry.tape.states.get(Suspects)
@@ -167,8 +181,8 @@ def _note_comparison(entry: Instruction) -> None:
         is_close = is_close or size <= close or abs(second) <= _LOOSEST_TOLERANCE
     if entry.shape and not is_close:
         is_close = _any(a == b) or (is_measure and _any(np.abs(a) <= close / 100))
-    if (is_close or gap < _NEAR * (1 + size)) and (frame := _user_frame(_is_formula)):
-        entry.tape.states[Suspects].add_tie(entry, _line(frame), is_close)
+    if (is_close or gap < _NEAR * (1 + size)) and (line := _line_of(entry, _is_formula)):
+        entry.tape.states[Suspects].add_tie(entry, line, is_close)
 
 
 def _any(mask: Array) -> bool:
@@ -185,8 +199,8 @@ def _note_finiteness(entry: Instruction) -> None:
     found, x = entry.tape.states.get(Suspects), entry.operands[0]
     if not (found and found.poles and entry.tape.varies(x)) or (x.shape and not _can_note(entry)):
         return
-    if not np.isfinite(x.value).all() and (frame := _user_frame(_is_formula)):
-        found.add_tie(entry, _line(frame), is_close=True)
+    if not np.isfinite(x.value).all() and (line := _line_of(entry, _is_formula)):
+        found.add_tie(entry, line, is_close=True)
 
 
 def _note_poles(position: int | None, point: int, entry: Instruction) -> None:
@@ -200,8 +214,8 @@ def _note_poles(position: int | None, point: int, entry: Instruction) -> None:
     if entry.primitive is arithmetic.power:
         exponent = concrete(entry.operands[1])
         mask = mask & (exponent != 0) & (exponent != 1) & (exponent.real < 2)
-    if _any(mask) and (frame := _user_frame(lambda one: module_of(one).startswith(_SWEEPING))):
-        entry.tape.states[Suspects].add_pole(entry, _line(frame), mask)
+    if _any(mask) and (line := _line_of(entry, _is_sweeping)):
+        entry.tape.states[Suspects].add_pole(entry, line, mask)
 
 
 def _note_power(entry: Instruction) -> None:
@@ -227,6 +241,14 @@ _ON_RECORD: dict[Primitive, Callable[[Instruction], None]] = {
     arithmetic.power: _note_power,
     arithmetic.convert: _note_conversion,
 }
+
+
+def could_be_suspect(primitive: Primitive) -> bool:
+    """Whether an instruction that is being staged would be looked at, were its numbers real."""
+    if primitive not in _ON_RECORD:
+        return False
+    is_test = _ON_RECORD[primitive] in (_note_comparison, _note_finiteness, _note_conversion)
+    return _user_frame(_is_formula if is_test else _is_sweeping) is not None
 
 
 def start_noting(tape: Recording) -> None:

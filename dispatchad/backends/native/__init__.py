@@ -24,6 +24,7 @@ class NativeRunner(Runner):
         workspace[header.host_slot(0) : header.size].view(np.uintp)[:] = list(map(id, calls))
         self.outputs = [view.array(workspace) for view in machine.outputs]
         self._copies = [(view.buffer.input, view.array(workspace)) for view in machine.copied]
+        self.on_host = [step.primitive.name for step in machine.on_host]
         self._inputs, self._fits = machine.inputs, fits
         self._dtypes = [np.dtype(view.dtype.char) for view in machine.inputs]
         self._enter = cpython.builtin(machine.code.addresses["entry"], workspace, (machine, calls))

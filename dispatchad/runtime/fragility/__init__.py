@@ -21,9 +21,11 @@ from dispatchad.ir.nesting import suspended
 from dispatchad.runtime.fragility.branches import is_branch
 from dispatchad.runtime.fragility.defects import Defect, moving_poles
 from dispatchad.runtime.fragility.neighbourhood import Neighbourhood
+from dispatchad.runtime.fragility.probe import Probe
 from dispatchad.runtime.fragility.ties import BISECTION_STEPS, Thin, Ties
 from dispatchad.runtime.request import HVP, Operator
 from dispatchad.runtime.run import Run
+from dispatchad.staging.report import Report
 from dispatchad.tracking.suspects import Suspects, stop_noting
 
 _LARGEST_FETCHED = 1 << 16  # elements of a run's inputs, if they are on a device
@@ -73,7 +75,7 @@ def order_of(operator: Operator) -> int:
 def warn_if_fragile(run: Run, order: int) -> None:
     """For a run whose function has just returned, and that is about to be differentiated."""
     suspects = stop_noting(run.tape)
-    if suspects is None:
+    if suspects is None and Report not in run.tape.states:
         return
     # An outer recording will differentiate the derivative.
     order += any(type(x) is Instruction and x.active for x in run.outer.values())
@@ -91,7 +93,7 @@ class Fragility:
     def __init__(self, run: Run) -> None:
         suspects = stop_noting(run.tape)
         # A prepared function uses one recording for its value, its gradient and its Hessian.
-        self._finding = None if suspects is None else _examined(run, suspects, order=2)
+        self._finding = _examined(run, suspects, order=2)
 
     def warn(self, operator: Operator, point: Sequence[Value]) -> None:
         finding = self._finding
@@ -102,11 +104,30 @@ class Fragility:
             self._finding = None
 
 
-def _examined(run: Run, suspects: Suspects, order: int) -> Finding | None:
-    if not (order and _is_within_reach(run)):
+def _examined(run: Run, suspects: Suspects | None, order: int) -> Finding | None:
+    is_staged = run.tape.has_compounds or bool(run.tape.states.get(Report, Report()).lines)
+    if not (order and (suspects or is_staged) and _is_within_reach(run)):
         return None
     with np.errstate(all="ignore"), suspended():
-        return next(_Examination(run, suspects).findings(order), None)
+        finding = suspects and next(_Examination(run, suspects).findings(order), None)
+        return finding or (_probed(run, order) if is_staged else None)
+
+
+def _probed(run: Run, order: int) -> Finding | None:
+    """Staged code was recorded without its numbers, so its suspects are found by a replay."""
+    if run.tape.has_forgotten:
+        return None
+    probe = Probe(run).run
+    try:
+        suspects = stop_noting(probe.tape)
+        has_any = suspects is not None and (suspects.ties or suspects.poles)
+        return (
+            next(_Examination(probe, suspects).findings(order), None)
+            if suspects and has_any
+            else None
+        )
+    finally:
+        probe.tape.release()
 
 
 def _is_within_reach(run: Run) -> bool:

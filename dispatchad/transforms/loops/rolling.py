@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from dispatchad.ir import Graph, Instruction, Tape, Value
-from dispatchad.ir.loop import Loop, record_loop
+from dispatchad.ir.loop import Loop
 from dispatchad.ir.walks import apply_again
 from dispatchad.primitives import indexing
 from dispatchad.transforms.loops import repeats
 from dispatchad.transforms.loops.body import LoopBody
 from dispatchad.transforms.loops.encoding import CONSTANT, Encoding
-from dispatchad.transforms.loops.saving import repeat_with_checkpoints, saved_per_iteration
+from dispatchad.transforms.loops.saving import (
+    repeat_with_checkpoints,
+    saved_per_iteration,
+    stop_with_checkpoints,
+)
 from dispatchad.transforms.loops.stacks import Item, Made, alone, joined
 from dispatchad.transforms.loops.vectorising import vectorised
 
@@ -61,7 +65,7 @@ def _results(tape: Tape, loop: Loop, operands: Sequence[Value]) -> Sequence[Valu
         return rolled(inner, loop.body, [counter, *state, *map(inner.imported, invariants)])
 
     if loop.stops:
-        return record_loop(tape, loop.count, initial, iteration, stops=True)
+        return stop_with_checkpoints(tape, loop, initial, iteration)
     if (results := vectorised(loop, operands)) is not None:
         return results
     return repeat_with_checkpoints(tape, loop.count, initial, iteration, saved_per_iteration(loop))

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from dispatchad.ir import Instruction, Tape, Value, shape_of
-from dispatchad.ir.loop import Iteration, Loop, record_loop
+from dispatchad.ir import INDEX, Instruction, Tape, Value, shape_of
+from dispatchad.ir.loop import RUNNING, STEPS, Iteration, Loop, record_loop
 from dispatchad.ir.walks import backward_slice, forward_slice
-from dispatchad.primitives import indexing, linalg
+from dispatchad.primitives import indexing, linalg, ufuncs
 from dispatchad.primitives.indexing import concatenate
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.windows import read_window
@@ -70,6 +70,39 @@ def saved_per_iteration(loop: Loop) -> int:
     return bytes_in(worth_saving(body, body, loop.state, operands))
 
 
+def _block_length(count: int, state_bytes: int, saved: int) -> int | None:
+    """The iterations between checkpoints, or None if there is no need or no gain."""
+    block = round(math.sqrt(count * state_bytes / max(saved, 1)))
+    is_needed = count * saved > MOST_SAVED and count >= _FEWEST_IN_BLOCKS
+    return block if is_needed and 2 <= block <= count // 2 else None
+
+
+def stop_with_checkpoints(
+    tape: Tape, loop: Loop, initial: Sequence[Value], iteration: Iteration
+) -> Sequence[Value]:
+    """The same as `repeat_with_checkpoints`, for a loop that stops."""
+    count, is_whole = loop.count, loop.emitted or loop.capacity or loop.count < _FEWEST_IN_BLOCKS
+    block = None if is_whole else _block_length(count, bytes_in(initial), saved_per_iteration(loop))
+    if block is None:
+        return record_loop(tape, count, initial, iteration, stops=True)
+
+    def around(tape: Tape, times: int, state: Sequence[Value], run: Iteration) -> Sequence[Value]:
+        """A loop with a flag and a count of its own, in front of the whole of `state`."""
+
+        def counted(inner: Tape, counter: Value, now: Sequence[Value]) -> list[Value]:
+            after = run(inner, counter, now[2:])
+            running = ufuncs.logical_and(after[RUNNING], ufuncs.less(after[STEPS], count))
+            return [running, counter + 1, *after]
+
+        return record_loop(tape, times, [state[RUNNING], INDEX.type(0), *state], counted, True)[2:]
+
+    def run_block(outer: Tape, number: Value, state: Sequence[Value]) -> Sequence[Value]:
+        first = number * block
+        return around(outer, block, state, lambda inner, k, now: iteration(inner, k + first, now))
+
+    return around(tape, -(-count // block), initial, run_block)
+
+
 def repeat_with_checkpoints(
     tape: Tape, count: int, initial: Sequence[Value], iteration: Iteration, saved: int
 ) -> list[Value]:
@@ -78,8 +111,7 @@ def repeat_with_checkpoints(
     The outer loop then saves the state, from which the reverse sweep runs each block again.
     """
     size, state_bytes = len(initial), bytes_in(initial)
-    block = round(math.sqrt(count * state_bytes / max(saved, 1)))
-    if count * saved <= MOST_SAVED or count < _FEWEST_IN_BLOCKS or not 2 <= block <= count // 2:
+    if (block := _block_length(count, state_bytes, saved)) is None:
         return list(record_loop(tape, count, initial, iteration))
 
     def run_from(first: Value | int) -> Iteration:

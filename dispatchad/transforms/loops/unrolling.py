@@ -1,12 +1,17 @@
 """Writing loops out in full again, for an analysis that must see each index."""
 
+import contextlib
 from collections.abc import Sequence
 
-from dispatchad.ir import Compound, Graph, Instruction, Tape, Value
+import numpy as np
+
+from dispatchad.ir import INDEX, INPUT, Compound, Graph, Instruction, Primitive, Tape, Value
 from dispatchad.ir.graph import finished
-from dispatchad.ir.loop import Loop
+from dispatchad.ir.loop import RUNNING, Loop
 from dispatchad.ir.walks import apply_again, compute
+from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.indexing import stack
+from dispatchad.primitives.layout import zeros
 from dispatchad.primitives.windows import WINDOWS
 
 
@@ -25,8 +30,31 @@ def unrolled(graph: Graph) -> Graph:
 
 
 def _written_out(entry: Instruction, operands: list[Value]) -> object:
+    if isinstance(entry.primitive, Loop) and entry.primitive.stops:
+        return _on_any_path(entry.primitive, operands)
     if isinstance(entry.primitive, Loop):
         state, stacks = entry.primitive.iterate(operands, _written_out)
         return state + [stack(items, -1 - len(items[0].shape)) for items in stacks]
     # A window's position is known here, so it is recorded as a fixed region.
-    return (compute if entry.primitive in WINDOWS else apply_again)(entry, operands)
+    is_fixed = entry.primitive in WINDOWS and type(operands[-1]) is not Instruction
+    return (compute if is_fixed else apply_again)(entry, operands)
+
+
+# It stands for any function of its operands, and is never computed.
+_anything = Primitive("anything", INPUT.evaluate, lambda *_, kind: kind)
+_anything.differentiable = True
+
+
+def _on_any_path(loop: Loop, operands: list[Value]) -> list[Value]:
+    """Results that depend on all that those of a loop which stops may depend on."""
+    running, old, kinds = operands[RUNNING], operands[: loop.size], loop.types()[1]
+    if type(running) is not Instruction and not running:
+        return old + [zeros(*kind) for kind in kinds[loop.size :]]
+    if loop.count == 1:
+        with contextlib.suppress(IndexError, np.linalg.LinAlgError):  # in an arm that is not taken
+            new = loop.body.evaluate([INDEX.type(0), *operands], _written_out)
+            stacks = [stack([y], -1 - len(y.shape)) for y in new[loop.size :]]
+            return [where(running, y, x) for x, y in zip(old, new, strict=False)] + stacks
+    if Instruction not in map(type, operands):
+        return list(loop.run(*operands))  # type: ignore[arg-type]
+    return [_anything(*operands, kind=kind) for kind in kinds]

@@ -246,7 +246,7 @@ def jacobian_pattern(graph: Graph, position: int, budget: float = math.inf) -> P
             base = entry.operands[0]
             owns_base = labeller.has(base) and base in unshared and last_use[base] == time
             labeller.labels[entry] = labeller.label(entry, owns_base)
-            if entry.primitive.writes:
+            if entry.primitive.writes and labeller.labels[entry].flags.writeable:
                 unshared.add(entry)
             elif entry.primitive not in (indexing.read, indexing.take):
                 unshared.difference_update(given)
