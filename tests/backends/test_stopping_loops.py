@@ -448,3 +448,14 @@ def test_rows_that_are_not_reached_take_no_memory(backend):
     before, runner = resident(), make()
     assert runner.run(np.ones(4))
     assert resident() - before < 40e6  # of 320 MB
+
+
+def test_one_element_of_a_loops_state_is_not_filled_directly():
+    """All of the state would be written into the caller's array of one element."""
+    tape = SimplifyingTape()
+    x = tape.add_input((3,), FLOAT, True)
+    (y,) = for_(tape, 2, [x], lambda _, i, y: [sin(y)])
+    runner = runner_for(graph_of(tape, [total(y), at(y, 0)]), "native")
+    assert runner.run_into is None
+    assert runner.run(np.ones(3))
+    assert_close(runner.outputs[1], np.sin(np.sin(1)))

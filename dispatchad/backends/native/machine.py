@@ -1,5 +1,6 @@
 """From a graph to machine code."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -75,7 +76,8 @@ def _can_fill_directly(items: Sequence[Item], blocks: list[View]) -> bool:
     buffers = {view.buffer for view in blocks}
     if len(blocks) > _MOST_FILLED_DIRECTLY:
         return False
-    if not blocks or any(view.buffer.size <= 1 or view.dtype not in TYPES for view in blocks):
+    # A block of one element may be part of a larger buffer.
+    if not blocks or any(math.prod(view.shape) <= 1 or view.dtype not in TYPES for view in blocks):
         return False
     risky = [i for i, x in enumerate(items) if {Guard, Step} & set(map(type, flattened([x])))]
     return not any(buffers.intersection(uses(x)[1]) for x in items[: max(risky, default=-1) + 1])
