@@ -17,7 +17,7 @@ class _Texts(dict[int, tuple[str, object]]):
 
 def peeked(x: Any) -> Any:
     """`x` with the numbers behind its tracked values, for display only."""
-    return map_tracked(lambda tracked: tracked.peek(), x)
+    return map_tracked(lambda tracked: tracked.shown(), x)
 
 
 def as_text(text: str, shown: Any) -> str:

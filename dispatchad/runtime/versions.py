@@ -125,9 +125,8 @@ class Versions:
         ]
         if found[-1] is not None and None not in found:
             self._warn(
-                f"the loop at {quoted(found[-1][0])} is recorded step by step, as {found[-1][1]}. "
-                f"Its path keeps changing at {quoted(self._flips[-1], True)}, so each call may record "
-                "it again, which is slow"
+                f"the loop at {'{}:{}'.format(*found[-1][0])} is recorded step by step, and its "
+                f"path keeps changing, which is slow. That is because {found[-1][1]}"
             )
 
     def _warn(self, message: str) -> None:

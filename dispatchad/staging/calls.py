@@ -23,7 +23,7 @@ from dispatchad.rewriting.hooks import has_python_method, special_method
 from dispatchad.rewriting.rewritten_code import rewritten
 from dispatchad.staging import access, containers, numbers, sequences
 from dispatchad.staging.attempt import current_attempt
-from dispatchad.staging.branches import flag_of, read
+from dispatchad.staging.branches import flag_of, note_choice, read
 from dispatchad.staging.comprehensions import COLLECTING, FOLDING, generator_for
 from dispatchad.staging.expressions import evaluate_all, spread
 from dispatchad.staging.failures import UnstagedError
@@ -140,8 +140,8 @@ def _is_ours(function: Any) -> bool:
     """Whether it is an operator, or wraps a function. Either has that function seen."""
     if hasattr(type(getattr(function, "__self__", function)), "wrapped_parts"):
         return getattr(function, "__name__", "") != "reset"
-    module, name = getattr(function, "__module__", None), getattr(function, "__name__", None)
-    return module == "dispatchad.api.operators" and name in _OPERATORS
+    module = getattr(function, "__globals__", {}).get("__name__")
+    return module == "dispatchad.api.operators" and function.__name__ in _OPERATORS
 
 
 def _call_ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -230,6 +230,7 @@ def _int(x: Any = 0, /, *more: Any) -> Any:
             else _refused(x)
         )
     node = x.node
+    note_choice(node)
     if x.dtype.kind != "b":
         insist(ufuncs.less(ufuncs.absolute(cast(node, np.dtype(float))), 2.0**62), OverflowError())
     return TrackedNumber(cast(node, INDEX))

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from dispatchad import trees
-from dispatchad.ir import INDEX, Instruction, Value, result
+from dispatchad.ir import Instruction, Value, result
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.loop import STEPS, Loop
 from dispatchad.ir.walks import compute
-from dispatchad.primitives.arithmetic import cast
 from dispatchad.staging import numbers
 from dispatchad.staging.attempt import Attempt, holder_of
 from dispatchad.staging.failures import UnsettledError, UnstagedError
@@ -22,9 +21,11 @@ from dispatchad.staging.report import Report
 from dispatchad.staging.scope import Scope
 from dispatchad.staging.sequences import Deferred
 from dispatchad.tracking import TrackedArray, TrackedReal
-from dispatchad.tracking.assumptions import SameFloatTypes, assumed
 from dispatchad.tracking.conditions import decide, pin
 from dispatchad.tracking.storage import Storage
+from dispatchad.tracking.tracked import Wholes
+
+_FEW_ITEMS = 64
 
 
 class FailedRunError(UnstagedError):
@@ -40,6 +41,7 @@ class Outcome:
         self._entries = list(root.instructions)
         self._own = set(self._entries)
         self._dependent = self._find_dependent()
+        self._is_in_bulk = False  # whether so many items are settled that they must stay rows
         self._settled: dict[int, tuple[object, object]] = {}
 
     @property
@@ -78,10 +80,6 @@ class Outcome:
 
     def check(self) -> None:
         """Raise unless every value can be given to Python code."""
-        if self._attempt.ranks and SameFloatTypes in assumed(self._root):
-            raise UnsettledError(
-                "it tells a Python number from NumPy's, and a value is now one, now the other"
-            )
         pending, seen = [(place, place.get()) for place in self._places], set()
         for place, x in pending:
             if type(x) in (Unknown, Deferred) or (callable(x) and self._root.owns(x)):
@@ -135,6 +133,7 @@ class Outcome:
         for array in buffer.arrays:
             array.storage.value = self._settled_node(array.storage.value)
         first, items = buffer.new_items(length, self._host)
+        self._is_in_bulk = len(items) > _FEW_ITEMS
         is_final = isinstance(buffer.usage.form, Number) and buffer.usage.form.rank is not None
         buffer.usage.items[first:] = items if is_final else map(self.settled, items)
 
@@ -190,13 +189,9 @@ class Outcome:
         if self._is_plain(node):
             return numbers.number(concrete(node), rank)
         if mixed and rank == numbers.WHOLE and node.dtype.kind == "f":
-            # Python has an int here, and a replay must find one too.
-            self._known(mixed.value, pin)
-            return (
-                int(concrete(node))
-                if not self._host.kept
-                else numbers.number(cast(node, INDEX), rank)
-            )
+            if not (self._host.kept or self._is_in_bulk):
+                return int(concrete(node))
+            self._host.states.of(Wholes).add(node)  # type: ignore[arg-type]
         return numbers.number(node, rank)
 
     def _array(self, x: TrackedArray) -> Any:

@@ -1,8 +1,9 @@
 """The value of each kind of expression, other than calls and comprehensions."""
 
 import ast
+import functools
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dispatchad.rewriting.nodes import COMPARISONS, OPERATORS
@@ -18,6 +19,7 @@ from dispatchad.staging.purity import call_library
 from dispatchad.staging.sequences import items_of
 from dispatchad.tracking import TrackedNumber
 
+_Then = Callable[[], Any] | None
 _CONVERSIONS = {ord("s"): str, ord("r"): repr}
 
 
@@ -80,14 +82,23 @@ def test(node: ast.expr, frame: Frame) -> Any:
 
 @evaluate.register
 def _(node: ast.BoolOp, frame: Frame) -> Any:
-    def from_(place: int) -> Any:
-        value = evaluate(node.values[place], frame)
-        if place == len(node.values) - 1:
-            return value
-        arms = (lambda: value, lambda: from_(place + 1))
-        return chosen(flag_of(value), *(arms if isinstance(node.op, ast.Or) else arms[::-1]))
+    return _short_circuit(node, frame, None, None)
 
-    return from_(0)
+
+def _short_circuit(node: ast.expr, frame: Frame, if_true: _Then, if_false: _Then) -> Any:
+    """The value of `node`, or what follows from it by its truth.
+
+    So in `c and a or b`, the false `c` never has to be merged with the number `a`.
+    """
+    if isinstance(node, ast.BoolOp) and len(node.values) > 1:
+        rest = ast.BoolOp(node.op, node.values[1:]) if node.values[2:] else node.values[1]
+        go_on = functools.partial(_short_circuit, rest, frame, if_true, if_false)
+        ways = (if_true, go_on) if isinstance(node.op, ast.Or) else (go_on, if_false)
+        return _short_circuit(node.values[0], frame, *ways)
+    value = evaluate(node, frame)
+    if if_true is if_false is None:
+        return value
+    return chosen(flag_of(value), if_true or (lambda: value), if_false or (lambda: value))
 
 
 @evaluate.register

@@ -13,12 +13,14 @@ from dispatchad.primitives import indexing
 from dispatchad.primitives.layout import zeros
 from dispatchad.staging import forms
 from dispatchad.staging.attempt import Attempt, current_attempt
-from dispatchad.staging.branches import flag_of, guard
+from dispatchad.staging.branches import chosen, flag_of, guard, note_choice
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.forms import Fixed, Form
 from dispatchad.staging.places import Variable
 from dispatchad.staging.scope import Scope
 from dispatchad.tracking import TrackedArray, operand, strong_operand
+from dispatchad.tracking.elementwise import as_number
+from dispatchad.tracking.intervals import interval_of
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.subscripts import get_item, in_range, set_item
 from dispatchad.tracking.values import Listed, last_stretch
@@ -69,6 +71,7 @@ def computed_item(items: Sequence[Any], index: Any) -> Any:
         else contextlib.nullcontext()
     ):
         columns = columns_of(form, items)
+    note_choice(index.node)
     position = in_range(operand(index), len(items))
     item = form.built(indexing.take(x, position, span=1, after=x.ndim - 1) for x in columns)
     if copies := form.holders(item):
@@ -212,10 +215,9 @@ class ListBuffer:
         if not isinstance(index, int | np.integer) or isinstance(index, bool):
             raise UnstagedError("it indexes a list with what is not a valid index")
         length = self.length()
-        if type(index) is int:
-            position = length + index if index < 0 else index
-        else:
-            position = index + length * (index < 0)
+        index = as_number(index)
+        is_from_end = interval_of(operand(index)).low < 0 and flag_of(index < 0)
+        position = chosen(is_from_end, lambda: length + index, lambda: index)
         for flag in map(flag_of, (position >= 0, position < length)):
             if flag is False:
                 raise IndexError

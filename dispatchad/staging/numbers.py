@@ -4,16 +4,20 @@ Such a number acts as Python's, which is the stricter, and a computed *rank* say
 Arithmetic gives the highest rank of its operands.
 """
 
+import contextlib
 import functools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import BOOL, INDEX, DType, Instruction, Value
+from dispatchad.ir import BOOL, INDEX, DType, Instruction, Value, current_recording
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.staging.attempt import Rank, current_attempt
+from dispatchad.staging.failures import UnsettledError
 from dispatchad.tracking import TrackedNumber, TrackedReal
+from dispatchad.tracking.assumptions import SameFloatTypes, assumed
 from dispatchad.tracking.conditions import insist
 
 WHOLE, FLOAT, NUMPY = range(3)  # Python's int or bool, its float or complex, and NumPy's scalars
@@ -61,6 +65,19 @@ def mixed_number(node: Value, rank: Value, may_be_int: bool) -> Any:
     made = TrackedNumber(node)
     current_attempt().ranks[id(made)] = Rank(made, rank, may_be_int)
     return made
+
+
+@contextlib.contextmanager
+def used_alike(operands: Iterable[object]) -> Iterator[None]:
+    """The context for code that must not tell which type any of these numbers has."""
+    recording = current_recording()
+    if recording is None or not any(map(mixed, operands)):
+        yield
+        return
+    assumed(recording).discard(SameFloatTypes)
+    yield
+    if SameFloatTypes in assumed(recording):
+        raise UnsettledError("it tells Python's numbers from NumPy's, and a value may be either")
 
 
 def ranked(result: Any, *operands: object, divides: bool = False) -> Any:

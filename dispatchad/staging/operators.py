@@ -39,7 +39,8 @@ def apply(name: str, *operands: Any) -> Any:
     """A unary or binary operator, or a comparison, by the name of its hook."""
     if not any(has_python_method(x, f"__{name}__") for x in operands[:1]):
         _check(name, *operands)
-    result = current_attempt().adopted([getattr(HOOKS, name)(*operands)])
+    with numbers.used_alike(operands):
+        result = current_attempt().adopted([getattr(HOOKS, name)(*operands)])
     return numbers.ranked(result, *operands, divides=name == "truediv")
 
 
@@ -51,7 +52,8 @@ def update(name: str, a: Any, b: Any) -> Any:
         if hasattr(type(a), f"__i{name}__"):
             raise UnsettledError(f"it updates a plain {type(a).__name__} in place")
         return apply(name, a, b)
-    return operators.update(name, a, b)
+    with numbers.used_alike([b]):
+        return operators.update(name, a, b)
 
 
 def _check_identity(x: object) -> None:

@@ -202,7 +202,7 @@ def _attempt(attempt: Attempt, site: Site, stage: Callable[[], list[Variable]]) 
 def _check_worth(attempt: Attempt, outcome: Outcome, site: Site) -> None:
     if not outcome.reads_inputs:
         raise _NeedlessError("it does not depend on the inputs")
-    if site.host.kept and attempt.has_choice:
+    if site.host.kept and (attempt.has_choice or site.host.flipping):
         return
     is_open = site.count is None and not site.host.kept  # it has been seen to run for long
     if not is_open and _work(outcome.loops) < (

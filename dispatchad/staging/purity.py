@@ -12,6 +12,7 @@ from dispatchad.packages import package_of
 from dispatchad.rewriting.callables import seen_in
 from dispatchad.staging.attempt import current_attempt
 from dispatchad.staging.failures import UnstagedError
+from dispatchad.staging.numbers import used_alike
 from dispatchad.tracking import Tracked, TrackedArray
 from dispatchad.tracking.calls import OVERLOADS, REPLACEMENTS
 from dispatchad.tracking.exits import CONSTANT, status
@@ -136,7 +137,8 @@ def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     before = [] if is_ufunc_call else [(x, x.copy()) for x in _unjournaled(arrays)]
     was_in_library, attempt.is_in_library = attempt.is_in_library, True
     try:
-        box = [seen_in(recording, function)(*args, **kwargs)]
+        with used_alike(args):
+            box = [seen_in(recording, function)(*args, **kwargs)]
     finally:
         attempt.is_in_library = was_in_library
         changed = [(x, old) for x, old in before if x.tobytes() != old.tobytes()]

@@ -21,7 +21,7 @@ from dispatchad.tracking.conditions import (
     use_once,
 )
 from dispatchad.tracking.intervals import applied, interval_of
-from dispatchad.tracking.tracked import Tracked, TrackedNumber, TrackedReal
+from dispatchad.tracking.tracked import Tracked, TrackedNumber, TrackedReal, Wholes
 from dispatchad.tracking.values import PYTHON_NUMBERS, operand, strong_operand, wrap
 
 COMPARISONS: dict[str, np.ufunc] = {
@@ -189,6 +189,9 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *numbers: o
         if type(expected) is complex and not any(isinstance(x, complex) for x in numbers):
             assume(SameFloatTypes)
             use_once()  # a negative base made it complex
+    if type(result) is Instruction and Wholes in result.tape.states and type(expected) is float:
+        if ufunc not in (np.divide, np.power) and all(isinstance(x, int) for x in numbers):
+            result.tape.states.of(Wholes).add(result)
     return as_number(wrap(result) if type(result) is Instruction else result)
 
 

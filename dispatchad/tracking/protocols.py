@@ -227,16 +227,16 @@ def __int__(self: Tracked) -> int:
 
 @method()
 def __index__(self: Tracked) -> int:
-    operator.index(self.peek())  # raises for a float
-    return __int__(self)
+    operator.index(self.shown())  # raises for a float
+    return int(pin(self.node)) if self.dtype.kind == "f" else __int__(self)
 
 
 method("__float__")(lambda self: float(plain(self, "converting to a plain float")))
 method("__complex__")(lambda self: complex(plain(self, "converting to a plain complex")))
 method("__hash__")(lambda self: hash(plain(self, "using it as a key")))
-method("__repr__")(lambda self: repr(self.peek()))
-method("__str__")(lambda self: str(self.peek()))
-method("__format__")(lambda self, spec: format(self.peek(), spec))
+method("__repr__")(lambda self: repr(self.shown()))
+method("__str__")(lambda self: str(self.shown()))
+method("__format__")(lambda self, spec: format(self.shown(), spec))
 
 
 @method()

@@ -34,6 +34,10 @@ class Tracked:
         """The numbers behind this value, with no guard: for printing only."""
         return concrete(self.node)
 
+    def shown(self) -> Any:
+        """As `peek`, but of the very type that plain Python would have."""
+        return self.peek()
+
     def outline(self) -> Any:
         """A plain value of this shape, dtype and layout, whose numbers must not be read."""
         return self.peek()
@@ -66,6 +70,10 @@ class TrackedReal(Tracked):
         return self.node.dtype.type
 
 
+class Wholes(set[Instruction]):
+    """Floats from staged code that stand for ints in this run, and may be floats in another."""
+
+
 class TrackedNumber(TrackedReal):
     """A Python number: it promotes weakly, and raises where NumPy would give inf or NaN."""
 
@@ -74,9 +82,14 @@ class TrackedNumber(TrackedReal):
     def peek(self) -> Any:
         return concrete(self.node).item()
 
+    def shown(self) -> Any:
+        node = self.node
+        is_whole = type(node) is Instruction and node in node.tape.states.get(Wholes, ())
+        return int(self.peek()) if is_whole else self.peek()
+
     @property  # type: ignore[misc]
     def __class__(self) -> type[Any]:
-        return type(self.peek())
+        return type(self.shown())
 
 
 class TrackedArray(Tracked):

@@ -78,16 +78,16 @@ def _is_filled(x: Any) -> bool:
 
 def _sum_of_rows(items: list[Any], start: Any) -> Any:
     """One instruction for a list that a staged loop has filled, and otherwise None."""
-    kind = type(items[-1]) if len(items) > _FEW else None
-    if kind not in (TrackedNumber, TrackedReal) or items[-1].dtype != float:
+    numbers = itertools.takewhile(
+        lambda x: type(x) in (TrackedNumber, TrackedReal), reversed(items)
+    )
+    last = list(numbers)[::-1] if len(items) > _FEW else []
+    first, rows = last_stretch([x.node for x in last]) if last else (0, None)
+    if rows is None or rows.dtype != float:
         return None
-    # The members before the first of another type could not be rows of the same array.
-    alike = list(itertools.takewhile(lambda x: type(x) is kind, reversed(items)))[::-1]
-    first, rows = last_stretch([x.node for x in alike])
-    if rows is None:
-        return None
-    total, before = np.sum(wrap(rows)), items[: len(items) - len(alike) + first]
-    return HOOKS.add(sum_(before, start), as_number(total) if kind is TrackedNumber else total)
+    total, before = np.sum(wrap(rows)), items[: len(items) - len(last) + first]
+    is_numpys = TrackedReal in map(type, last[first:])
+    return HOOKS.add(sum_(before, start), total if is_numpys else as_number(total))
 
 
 @replaces(sum)
