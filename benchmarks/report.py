@@ -40,13 +40,24 @@ def microseconds(seconds):
     return f"{1e6 * seconds:,.{int(seconds < 1e-4)}f}"
 
 
+def markdown(rows):
+    """A table under its first row, with every column but the first aligned right."""
+    rule = ["---", *["--:"] * (len(rows[0]) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], rule, *rows[1:]])
+
+
+def rewrite(page, section, text):
+    """Put the text between the page's `<!-- section -->` and the next `<!-- end -->`."""
+    between = re.compile(f"(<!-- {section} -->\n).*?(<!-- end -->)", re.DOTALL)
+    page.write_text(between.sub(rf"\g<1>{text}\n\2", page.read_text("utf-8")), "utf-8")
+
+
 def table(suite, workloads):
     """The Markdown table, and the lead on each workload."""
     rivals, ours = compare.SUITES[suite]
     names, leads = [*rivals, *ours], {}
     extras = {"compiled": ["prepare, s", "peak, MiB"], "c": ["casadi-c prepare, s"]}.get(suite, [])
     rows = [["workload", *(f"{name}, µs" for name in names), "lead", *extras]]
-    rows.append(["---", *["--:"] * (len(rows[0]) - 1)])
     for workload in compare.with_progress(workloads, suite):
         times = compare.race(workload, rivals | ours)
         best = min(times[name][0] for name in rivals if name in times)
@@ -58,8 +69,7 @@ def table(suite, workloads):
         elif suite == "c":
             rows[-1].append(f"{times['casadi-c'][1]:.0f}")
     mean, worst = statistics.geometric_mean(leads.values()), min(leads.values())
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([*lines, "", f"Geometric mean lead {mean:.2f}x, worst {worst:.2f}x."]), leads
+    return f"{markdown(rows)}\n\nGeometric mean lead {mean:.2f}x, worst {worst:.2f}x.", leads
 
 
 def draw(leads):
@@ -89,8 +99,7 @@ def main():
     page, leads = DOCS / "benchmarks.md", {}
     for section in sys.argv[1:] or sections:
         text, leads[section] = table(*sections[section])
-        between = re.compile(f"(<!-- {section} -->\n).*?(<!-- end -->)", re.DOTALL)
-        page.write_text(between.sub(rf"\g<1>{text}\n\2", page.read_text("utf-8")), "utf-8")
+        rewrite(page, section, text)
     if {"compiled", "more"} <= leads.keys():
         draw(leads["compiled"] | leads["more"])
 

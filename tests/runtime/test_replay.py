@@ -172,7 +172,7 @@ def test_rebound_variables_are_noticed(taped, monkeypatch):
     assert tape.recordings == 5
 
 
-def test_changing_paths_fall_back_with_one_warning():
+def test_changing_paths_fall_back_with_one_warning(step_by_step):
     def f(t):
         total = t
         for _ in range(int(t)):

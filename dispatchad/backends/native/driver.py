@@ -109,6 +109,8 @@ class Driver:
             if buffer not in kept:
                 done_at[time].append(buffer)
         for time, item in enumerate(items):
+            if self.holds != "1" and any(buffer.input >= 0 for buffer in uses(item)[1]):
+                self._check_guards()  # before the caller's result is written
             if type(item) is Statement:
                 self.registers.unroll(item)
             elif type(item) is Guard:

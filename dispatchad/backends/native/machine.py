@@ -71,6 +71,11 @@ def _arranged(items: Sequence[Item], kept: set[Buffer]) -> list[Item]:
     return across_cores(schedule(with_recomputation(items, kept)))
 
 
+def _polls(items: Sequence[Item]) -> bool:
+    """Whether its loops may run for so long that they must look for Ctrl-C."""
+    return sum(work_of(item) for item in items if type(item) is Repeat) > BETWEEN_POLLS
+
+
 def _can_fill_directly(items: Sequence[Item], blocks: list[View]) -> bool:
     """Whether the blocks are written only once nothing can fail any more."""
     buffers = {view.buffer for view in blocks}
@@ -78,6 +83,9 @@ def _can_fill_directly(items: Sequence[Item], blocks: list[View]) -> bool:
         return False
     # A block of one element may be part of a larger buffer.
     if not blocks or any(math.prod(view.shape) <= 1 or view.dtype not in TYPES for view in blocks):
+        return False
+    # A signal can strike within any long loop, and a ufunc's error is seen only at the end.
+    if _polls(items) or any(type(x) is RoutineCall and x.may_raise for x in flattened(items)):
         return False
     risky = [i for i, x in enumerate(items) if {Guard, Step} & set(map(type, flattened([x])))]
     return not any(buffers.intersection(uses(x)[1]) for x in items[: max(risky, default=-1) + 1])
@@ -128,7 +136,7 @@ class Machine:
         )
         self.kernels = jit.compile_kernels([k.text for k in kernels.values()], declarations)
         calls = {key: (self.kernels[k.text].address, k) for key, k in kernels.items()}
-        polls = sum(work_of(item) for item in items if type(item) is Repeat) > BETWEEN_POLLS
+        polls = _polls(items)
         driver = Driver(self.header, self.planner, calls, polls)
         driver.write(items, kept)
         self.on_host = driver.on_host

@@ -38,6 +38,7 @@ class RoutineCall(NamedTuple):
     kernel: Kernel
     declarations: frozenset[str]
     keeps_nan: bool = False  # whether a NaN in an operand always reaches the result
+    may_raise: bool = False  # whether it may set a Python exception
 
     @property
     def work(self) -> int:

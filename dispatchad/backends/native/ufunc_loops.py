@@ -86,7 +86,7 @@ def _as_call(step: Step) -> RoutineCall | None:
     views = _with_longest_axis_last(spread)
     out, *operands = [Argument(x, 1, any_strides=True) for x in views]
     integers = (views[0].shape[-1], loop.function, loop.context, loop.data)
-    return routine_call(_call_loop, [out], operands, integers=integers)
+    return routine_call(_call_loop, [out], operands, integers=integers)._replace(may_raise=True)
 
 
 def _erfcx_derivative(step: Step) -> Sequence[Item]:

@@ -11,6 +11,8 @@ from dispatchad.backends.jax import tracing, updates
 from dispatchad.ir.walks import at_every_depth
 from dispatchad.transforms.loops import saving, vectorising
 
+pytestmark = pytest.mark.usefixtures("step_by_step")
+
 RNG = np.random.default_rng(0)
 N = 90
 X = RNG.uniform(0.2, 1.0, N)
