@@ -5,6 +5,7 @@ That is sound only if nothing else refers to its memory.
 """
 
 import functools
+import gc
 import warnings
 from typing import Any
 
@@ -71,8 +72,11 @@ def counts_names() -> bool:
 def _is_sole(box: list[Any], holders: int, level: int) -> bool:
     if is_unshared(box, holders):
         return True
+    if level != ACTIVE:
+        return False
+    gc.collect()  # an attempt at staging may have left garbage that refers to it
     # Looking for a debugger's copies makes such copies, so it is a last resort.
-    return level == ACTIVE and is_unshared(box, holders + copies_in_frames(box, bookkeeping_of))
+    return is_unshared(box, holders + copies_in_frames(box, bookkeeping_of))
 
 
 def promoted(box: list[Any], holders: int, allowed: bool, level: int) -> Any:

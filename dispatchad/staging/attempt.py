@@ -69,6 +69,12 @@ class Attempt:
     def scope(self) -> Scope:
         return self.scopes[-1]
 
+    def close(self) -> None:
+        """Undo all that is still in the journal, and let go of the function's objects."""
+        self.root.discard()
+        self.lines, self.ranks, self.buffers, self.whole_lists = {}, {}, {}, {}
+        self.constants = Constants()
+
     def see(self, function: Any) -> Any:
         return self._see(function)
 

@@ -26,10 +26,18 @@ from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import Wholes
 
 _FEW_ITEMS = 64
+_USUAL_ROUNDS = 10  # of an inner `while`
 
 
 class FailedRunError(UnstagedError):
     """A guard of the staged loop has failed at the recorded point."""
+
+
+def _length(loop: Loop) -> int:
+    """An estimate of the instructions in one iteration."""
+    inner = [x.primitive for x in loop.body.instructions if isinstance(x.primitive, Loop)]
+    nested = [(_USUAL_ROUNDS if one.capacity else one.count) * _length(one) for one in inner]
+    return len(loop.body.instructions) + sum(nested)
 
 
 class Outcome:
@@ -41,12 +49,15 @@ class Outcome:
         self._entries = list(root.instructions)
         self._own = set(self._entries)
         self._dependent = self._find_dependent()
+        self._has_run = False
         self._is_in_bulk = False  # whether so many items are settled that they must stay rows
         self._settled: dict[int, tuple[object, object]] = {}
 
-    @property
-    def loops(self) -> list[Loop]:
-        return [x.primitive for x in self._entries if isinstance(x.primitive, Loop)]
+    def work(self) -> int:
+        """How many instructions its loops would be if written out: until they have run, at most."""
+        loops = [(x.primitive, x.value) for x in self._entries if isinstance(x.primitive, Loop)]
+        counts = [int(y[STEPS]) if x.stops and self._has_run else x.count for x, y in loops]
+        return sum(count * _length(loop) for count, (loop, _) in zip(counts, loops, strict=True))
 
     @property
     def reads_inputs(self) -> bool:
@@ -98,6 +109,7 @@ class Outcome:
                     entry.value = compute(entry, list(map(concrete, entry.operands)))
         except Exception as error:
             raise FailedRunError("it meets an error, or a path that cannot be staged") from error
+        self._has_run = True
 
     def commit(self) -> None:
         """From here on nothing fails."""
@@ -106,7 +118,7 @@ class Outcome:
                 self._fit_to_steps(entry.source, entry)
         self._root.journal.clear()
         self._host.extend(self._entries)
-        self._host.has_compounds |= bool(self.loops)
+        self._host.has_compounds |= any(entry.primitive.graphs for entry in self._entries)
         lines = self._attempt.lines
         self._host.states.of(Report).lines |= {id(x): lines[x] for x in self._entries if x in lines}
         for place in self._places:

@@ -81,9 +81,9 @@ def _promote(frame: Frame, node: ast.AST) -> None:
                 current_attempt().store(place, constant(box[0].copy("K")))
 
 
-def _is_loop_staged(site: Site, source: Any, first: int) -> bool:
+def _is_loop_staged(site: Site, capture: types.FunctionType, source: Any, first: int) -> bool:
     def stage() -> list[Variable]:
-        frame, node = _frame(site.code, site.capture), node_at(site.code, site.position)
+        frame, node = _frame(site.code, capture), node_at(site.code, site.position)
         frame.outermost = node
         _promote(frame, node)
         frame.at(node, statements.loop, node, frame, [], source, first)
@@ -107,7 +107,7 @@ def _site_over(
     is_short = count is not None and count < policy.FEWEST_ITERATIONS
     if (not recording.kept and (count is None or is_short)) or not is_users(capture):
         return None
-    site = Site(recording, frame.f_code, capture, position, count)
+    site = Site(recording, frame.f_code, position, count)
     if count is not None and not is_short:
         return site
     if site.line not in site.outcomes:
@@ -126,13 +126,15 @@ def each(position: Position, capture: types.FunctionType, source: Any, depth: in
     site = _site_over(source, position, capture, calling_frame())
     if site is None:
         return iterable(realised(source), depth)
-    if site.is_due(0) and _is_loop_staged(site, source, 0):
+    if site.is_due(0) and _is_loop_staged(site, capture, source, 0):
         return ()
     items = iterable(realised(source), depth)
-    return items if site.is_over else _until_staged(site, source, iter(items))
+    return items if site.is_over else _until_staged(site, capture, source, iter(items))
 
 
-def _until_staged(site: Site, source: Any, items: Iterator[Any]) -> Iterator[Any]:
+def _until_staged(
+    site: Site, capture: types.FunctionType, source: Any, items: Iterator[Any]
+) -> Iterator[Any]:
     index = 0
     while not site.is_over:
         try:
@@ -140,7 +142,7 @@ def _until_staged(site: Site, source: Any, items: Iterator[Any]) -> Iterator[Any
         except StopIteration:
             return
         index += 1
-        if site.is_due(index) and _is_loop_staged(site, source, index):
+        if site.is_due(index) and _is_loop_staged(site, capture, source, index):
             return
     yield from items
 
@@ -161,16 +163,15 @@ def goes_on(position: Position, capture: types.FunctionType) -> bool:
     recording = current_recording()
     if recording is None or not recording.may_stage:
         return True
-    sites = recording.states.of(_Whiles)
-    if position not in sites:
-        sites[position] = Site(recording, calling_frame().f_code, capture, position, None)
+    sites, code = recording.states.of(_Whiles), calling_frame().f_code
+    if position not in sites or sites[position].code is not code:
+        sites[position] = Site(recording, code, position, None)
         sites[position].is_over |= not is_users(capture)
     site = sites[position]
     site.rounds += 1
     if site.is_over or not site.is_due(site.rounds - 1):
         return True
-    site.code, site.capture = calling_frame().f_code, capture
-    return not _is_loop_staged(site, ABSENT, 0)
+    return not _is_loop_staged(site, capture, ABSENT, 0)
 
 
 @hook
@@ -179,18 +180,18 @@ def offers(position: Position, capture: types.FunctionType, source: Any) -> bool
     site = _site_over(source, position, capture, calling_frame())
     if site is not None:
         site.is_expression = True
-        if site.is_due(0) and (found := _staged_expression(site, source)) is not None:
+        if site.is_due(0) and (found := _staged_expression(site, capture, source)) is not None:
             _handover.values.append(found[0])
             return True
     _handover.values.append(realised(source))
     return False
 
 
-def _staged_expression(site: Site, source: Any) -> list[Any] | None:
+def _staged_expression(site: Site, capture: types.FunctionType, source: Any) -> list[Any] | None:
     node, finish = node_at(site.code, site.position), []
 
     def stage() -> list[Variable]:
-        frame = _frame(site.code, site.capture)
+        frame = _frame(site.code, capture)
         return [current_attempt().variable(frame.at(node, value_of, frame))]
 
     def value_of(frame: Frame) -> Any:

@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from dispatchad.cpython import Line
 from dispatchad.errors import user_line
 from dispatchad.ir import Recording
-from dispatchad.ir.loop import Loop
 from dispatchad.ir.recording import most_instructions
 from dispatchad.rewriting.loop_syntax import Position
 from dispatchad.staging.access import NotYetError
@@ -33,7 +32,6 @@ WORTHWHILE, WORTHWHILE_EAGERLY = 2000, 12_000
 FEWEST_EAGERLY = 100
 _MOST_ATTEMPTS = 3
 _FUNCTION = "function"
-_USUAL_ROUNDS = 10  # of a `while`, for an estimate
 _FIRST_ROOM, _GROWTH = 1024, 32
 
 
@@ -51,7 +49,6 @@ class Site:
 
     host: Recording
     code: Any
-    capture: Any
     position: Position
     count: int | None
     is_expression: bool = False  # if so, it is staged whole or not at all
@@ -66,12 +63,12 @@ class Site:
     @classmethod
     def of_call(cls, host: Recording, count: int) -> "Site":
         path, line = user_line()
-        return cls(host, None, None, (path, line, 0, None, None), count, is_expression=True)
+        return cls(host, None, (path, line, 0, None, None), count, is_expression=True)
 
     @classmethod
     def of_function(cls, host: Recording, code: types.CodeType) -> "Site":
         return cls(
-            host, code, None, (_FUNCTION, code.co_firstlineno, 0, None, None), 1, is_expression=True
+            host, code, (_FUNCTION, code.co_firstlineno, 0, None, None), 1, is_expression=True
         )
 
     @property
@@ -126,15 +123,6 @@ class Site:
         self.outcomes[self.line] = Refusal(reason, line, is_needless, beside)
 
 
-def _work(loops: Iterable[Loop]) -> int:
-    total = 0
-    for loop in loops:
-        inner = [x.primitive for x in loop.body.instructions if isinstance(x.primitive, Loop)]
-        count = _USUAL_ROUNDS if loop.count >= most_instructions() else loop.count
-        total += count * (len(loop.body.instructions) + _work(inner))
-    return total
-
-
 def _is_watched_closely(host: Recording) -> bool:
     """Whether a debugger must see each line run, or each operation may raise."""
     tracer = sys.gettrace()
@@ -187,12 +175,13 @@ def _attempt(attempt: Attempt, site: Site, stage: Callable[[], list[Variable]]) 
         _check_worth(attempt, outcome, site)
         outcome.check()
         outcome.run()
+        _check_worth(attempt, outcome, site)  # now with the true count of each `while`
         attempt.is_committed = True
         outcome.commit()
     finally:
         if not attempt.is_committed:
             take_back()
-        root.discard()
+        attempt.close()
         CURRENT.reset(token)
     site.outcomes[site.line] = None
     host.states.of(Report).note_staged(attempt.loops, attempt.guarded_arms)
@@ -204,8 +193,7 @@ def _check_worth(attempt: Attempt, outcome: Outcome, site: Site) -> None:
         raise _NeedlessError("it does not depend on the inputs")
     if site.host.kept and (attempt.has_choice or site.host.flipping):
         return
-    is_open = site.count is None and not site.host.kept  # it has been seen to run for long
-    if not is_open and _work(outcome.loops) < (
-        WORTHWHILE if site.host.kept else WORTHWHILE_EAGERLY // 2
-    ):
+    if site.count is None and not site.host.kept:  # it has been seen to run for long
+        return
+    if outcome.work() < (WORTHWHILE if site.host.kept else WORTHWHILE_EAGERLY // 2):
         raise _NeedlessError("it is short")

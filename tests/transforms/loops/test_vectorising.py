@@ -8,6 +8,8 @@ from checks import BACKENDS, assert_close, finite_differences, gradient_graph, n
 
 import dispatchad as ad
 
+pytestmark = pytest.mark.usefixtures("step_by_step")
+
 RNG = np.random.default_rng(0)
 N = 60
 X = RNG.uniform(0.2, 1.0, N)
