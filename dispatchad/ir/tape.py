@@ -52,7 +52,7 @@ class Tape:
         self._results: dict[Instruction, list[Instruction]] = {}  # of each compound
         self.states = States()
         self.closed = False
-        # For code that may not run: by id, each value from outside and the input that stands for it.
+        # For code that may not run: by id, each value from outside and its input here.
         self.imports: dict[int, tuple[Value, Instruction]] | None = None
         self.reads_outer = False
         self.inspector: Inspector | None = None

@@ -62,16 +62,12 @@ def see(function: Any) -> Any:
 
 
 def _has_line(function: Any, lines: Collection[Line]) -> bool:
-    code = (
-        getattr(
-            function.__func__ if type(function) is types.MethodType else function, "__code__", None
-        )
-        if type(function) in (types.FunctionType, types.MethodType)
-        else None
-    )
-    return code is not None and any(
-        (code.co_filename, line) in lines for *_, line in code.co_lines()
-    )
+    if type(function) is types.MethodType:
+        return _has_line(function.__func__, lines)
+    if type(function) is not types.FunctionType:
+        return False
+    code = function.__code__
+    return any((code.co_filename, number) in lines for *_, number in code.co_lines())
 
 
 def seen_in(recording: Recording, function: Any) -> Any:

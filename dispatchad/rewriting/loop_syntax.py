@@ -49,7 +49,7 @@ def _is_rest_simple(node: ast.expr) -> bool:
 
 def _arguments(node: ast.stmt | ast.expr) -> list[ast.expr]:
     """The two that every hook takes. This must come before `node` is rewritten."""
-    names = [ast.Name(name, ast.Load()) for name in sorted(mentioned_names([node]))]
+    names: list[ast.expr] = [ast.Name(name, ast.Load()) for name in sorted(mentioned_names([node]))]
     parameters = ast.arguments([], [ast.arg(CAPTURE)], None, [], [], None, [])
     position: Any = position_of(node)
     return [ast.Constant(position), ast.Lambda(parameters, ast.Tuple(names, ast.Load()))]

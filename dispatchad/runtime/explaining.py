@@ -68,4 +68,5 @@ def explanation(version: Version) -> Iterator[str]:
     if version.executables:
         yield from _section("Calls of NumPy and SciPy from machine code", _on_host(version))
     yield from _section("Compared at each call", _compared(version))
-    yield f"Seconds so far: {seconds['recording']:.3f} recording, {seconds['compiling']:.3f} compiling"
+    recording, compiling = seconds["recording"], seconds["compiling"]
+    yield f"Seconds so far: {recording:.3f} recording, {compiling:.3f} compiling"

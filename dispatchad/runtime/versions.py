@@ -20,7 +20,7 @@ _FORGIVEN_PER_CALL = 0.02
 _MOST_REASONS = 100
 _MOST_DISTURBED = 3
 _FLIPS_BEFORE_WARNING = 2
-# A path of this many instructions compiles in no time. A longer one costs as much as so many replays.
+# A path of this many instructions compiles in no time. A longer one costs about so many replays.
 _ALWAYS_COMPILED, _CALLS_TO_PAY_BACK = 300, 20
 
 

@@ -15,7 +15,7 @@ from dispatchad.staging.forms import is_plain_instance
 from dispatchad.staging.frames import check_name
 from dispatchad.staging.lists import buffer_for, computed_item
 from dispatchad.staging.places import Attribute, Members, Variable
-from dispatchad.staging.purity import arrays_in
+from dispatchad.staging.purity import check_argument
 from dispatchad.tracking import Tracked, TrackedArray, as_tracked_array, operand
 from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.exits import CONSTANT, status
@@ -35,7 +35,7 @@ class NotYetError(AbandonedError):
 def check_key(key: object) -> None:
     """Looking it up must run none of the user's code."""
     if type(key).__hash__ is not object.__hash__ and not hasattr(type(key), "_member_map_"):
-        collections.deque(arrays_in(key), maxlen=0)
+        check_argument(key)
 
 
 def _is_computed(key: object) -> bool:
@@ -64,7 +64,7 @@ def get_item(x: Any, key: Any) -> Any:
 
 def _array_item(x: Any, key: Any) -> Any:
     attempt = current_attempt()
-    collections.deque(arrays_in((x, key)), maxlen=0)
+    check_argument((x, key))
     if type(x) is TrackedArray or status(key) <= CONSTANT:
         return attempt.adopted([hooks.item(*_with_slices_moved(x, key))])
     watcher = current_watcher()
@@ -136,7 +136,7 @@ def before_changing(container: Any) -> None:
 def set_item(x: Any, key: Any, value: object) -> None:
     kind = type(x)
     if kind is TrackedArray:
-        collections.deque(arrays_in((key, value)), maxlen=0)
+        check_argument((key, value))
     elif kind is list and (_is_computed(key) or id(x) in current_attempt().buffers):
         buffer = None if _is_outside(x) else buffer_for(x, value, is_append=False)
         if buffer is None:
@@ -156,7 +156,7 @@ def set_item(x: Any, key: Any, value: object) -> None:
 def _before_setting(x: Any, key: Any, value: object) -> None:
     check_key(key)
     if type(key) is slice:
-        collections.deque(arrays_in(value), maxlen=0)
+        check_argument(value)
     if _is_outside(x):
         if type(key) is slice or type(x) is collections.deque:
             raise UnstagedError("it stores into a sequence from outside the function")

@@ -115,13 +115,13 @@ class Attempt:
 
     def before_write(self, storage: Storage) -> None:
         is_plain = type(storage.value) is np.ndarray
-        if is_plain and id(storage) not in self._checked and other_references([storage.value]) > 1:
-            if not self.scope.owns(storage):
-                raise UnstagedError("it writes into an array of which there is a plain view")
+        is_new = id(storage) not in self._checked and not self.scope.owns(storage)
+        if is_plain and is_new and other_references([storage.value]) > 1:
+            raise UnstagedError("it writes into an array of which there is a plain view")
         self._checked.add(id(storage))
         self.before_store(Content(storage))
         # Neither the journal's array nor an example on a tape may be overwritten.
-        storage.value = np.array(storage.value) if is_plain else storage.value  # type: ignore[assignment]
+        storage.value = np.array(storage.value) if is_plain else storage.value
         storage.owned = False
 
     def identities(self, holder: object, *further: Scope) -> dict[int, object]:

@@ -9,9 +9,7 @@ import math
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
-import numpy as np
-
-from dispatchad.ir import BOOL, INDEX, Instruction, Value, current_recording, require
+from dispatchad.ir import BOOL, Instruction, Value, current_recording, require
 from dispatchad.ir.graph import copied
 from dispatchad.ir.loop import Loop
 from dispatchad.ir.walks import WithOuterValues, apply_again, evaluate
@@ -22,7 +20,17 @@ from dispatchad.primitives.layout import reshape_to, zeros
 from dispatchad.rewriting.statements import truth as with_truth_read
 from dispatchad.staging.attempt import current_attempt
 from dispatchad.staging.failures import ARM_FAILURES, UnstagedError, reason_for
-from dispatchad.staging.forms import CONFLICT, Fixed, Form, Maybe, Unknown, is_concrete, joined
+from dispatchad.staging.forms import (
+    CONFLICT,
+    Fixed,
+    Form,
+    Maybe,
+    Unknown,
+    constant_flag,
+    constant_index,
+    is_concrete,
+    joined,
+)
 from dispatchad.staging.places import Content, Place, Variable
 from dispatchad.staging.scope import Scope, has_computed_index
 from dispatchad.tracking import Tracked, operand
@@ -292,7 +300,9 @@ class _Merger:
         """The leaves after a loop that runs the arm if `flag` holds."""
         scope, attempt = arm.scope, self._attempt
         own = [i for i, x in enumerate(arm.leaves) if arm.has_made(x)]
-        header = [scope.stand_in(x) for x in (INDEX.type(0), np.True_, INDEX.type(0))]
+        header = [
+            scope.stand_in(x) for x in (constant_index(0), constant_flag(True), constant_index(0))
+        ]
         # An array's old content is read by way of its leaf, so that it can be written in place.
         # If the other arm has changed that leaf, then this one does not run.
         contents: dict[Any, int] = {
@@ -300,12 +310,12 @@ class _Merger:
         }
         old = {i: x for x, i in contents.items()}
         state = [old[i] if i in old else scope.stand_in(leaves[i]) for i in own]
-        outputs = [np.False_, INDEX.type(1), *[arm.leaves[i] for i in own]]
+        outputs = [constant_flag(False), constant_index(1), *[arm.leaves[i] for i in own]]
         body, captured, copies = copied([*header, *state], scope.instructions, outputs)
         loop = Loop(1, body, len(outputs), stops=True)
         loop.lines = {copies[x]: attempt.lines[x] for x in scope.instructions if x in attempt.lines}
         invariants = [leaves[contents[x]] if x in contents else x for x in captured]
-        operands = [flag, INDEX.type(0), *[leaves[i] for i in own], *invariants]
+        operands = [flag, constant_index(0), *[leaves[i] for i in own], *invariants]
         recording = current_recording()
         assert recording is not None
         results = dict(zip(own, recording.append_compound(loop, operands)[2:], strict=True))

@@ -90,11 +90,7 @@ def stand_in(function: Any) -> Any:
     recording = current_recording()
     assert recording is not None
     if current_attempt().is_in_library:
-        if (
-            type(function) is types.FunctionType
-            and is_users(function)
-            and not is_installed_library(function)
-        ):
+        if _is_interpreted(function) and not is_installed(package_of(function)):
             raise UnstagedError(f"a library calls {function.__name__}")
         return seen_in(recording, function)
     if id(function) in _OWN:
@@ -104,10 +100,6 @@ def stand_in(function: Any) -> Any:
         name = getattr(function, "__qualname__", type(function).__name__)
         raise UnstagedError(f"it calls {name}, which may have an effect")
     return found
-
-
-def is_installed_library(function: object) -> bool:
-    return is_installed(package_of(function))
 
 
 def _for_python(function: Any) -> Callable[..., Any] | None:
@@ -218,26 +210,13 @@ def _initialise(initialiser: Any, instance: Any, /, *args: Any, **kwargs: Any) -
 
 
 def _int(x: Any = 0, /, *more: Any) -> Any:
-    if (
-        not isinstance(x, TrackedReal)
-        or type(x.node) is not Instruction
-        or x.dtype.kind == "c"
-        or more
-    ):
-        return (
-            _unchecked(int, x, *more)
-            if isinstance(x, str | float | int | np.generic)
-            else _refused(x)
-        )
-    node = x.node
+    node = x.node if isinstance(x, TrackedReal) and x.dtype.kind != "c" and not more else None
+    if type(node) is not Instruction:
+        return call_library(int, x, *more)
     note_choice(node)
-    if x.dtype.kind != "b":
+    if node.dtype.kind != "b":
         insist(ufuncs.less(ufuncs.absolute(cast(node, np.dtype(float))), 2.0**62), OverflowError())
     return TrackedNumber(cast(node, INDEX))
-
-
-def _refused(x: object) -> None:
-    raise UnstagedError(f"it converts a {x.__class__.__name__} to an int")
 
 
 def _unchecked(function: Any, /, *args: Any, **kwargs: Any) -> Any:

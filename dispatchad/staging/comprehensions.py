@@ -171,20 +171,18 @@ def _search(wanted: bool, items: Any, /) -> Any:
 
 def _whole(function: Any, items: Any = (), /, *args: Any, **kwargs: Any) -> Any:
     """A function that needs all the items at once."""
-    members = (
-        items
-        if _is_long(items) and function in (list, tuple) and type(items) in (list, tuple)
-        else None
-    )
-    members = list(iterable(members)) if members is not None else listed(items)
+    is_ready = type(items) in (list, tuple) and id(items) not in current_attempt().buffers
+    members = current_attempt().made(list(iterable(items))) if is_ready else listed(items)
     if function in (list, tuple) and not (args or kwargs):
-        return current_attempt().made(members) if function is list else tuple(members)
-    if function is np.fromiter and kwargs.get("count", (*args, -1, -1)[1]) not in (
-        -1,
-        len(members),
-    ):
-        raise UnstagedError("it takes only some items of an iterable")
+        return members if function is list else tuple(members)
+    check_takes_all(args, kwargs, len(members))
     return call_library(function, members, *args, **kwargs)
+
+
+def check_takes_all(args: Sequence[Any], kwargs: dict[str, Any], length: int | None) -> None:
+    """`np.fromiter` stops after `count` items, and the rest are then never computed."""
+    if kwargs.get("count", (*args, -1, -1)[1]) not in (-1, length):
+        raise UnstagedError("it takes only some items of an iterable")
 
 
 # What stands for each function that takes a generator expression.

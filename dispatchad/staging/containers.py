@@ -61,4 +61,4 @@ def method_of(bound: Any) -> Callable[..., Any] | None:
     if name in _READING | _REARRANGING:
         return functools.partial(_call, bound)
     own = {"update": _update} if isinstance(owner, dict) else {"append": append, "extend": extend}
-    return functools.partial(own[name], owner) if name in own else None  # type: ignore[arg-type]
+    return functools.partial(own[name], owner) if name in own else None

@@ -29,6 +29,19 @@ from dispatchad.watching.reads import ABSENT, is_equivalent
 _DEEPEST = 8
 _BY_VALUE = (int, float, complex, str, range)
 _MAPPINGS = (dict, types.MappingProxyType)
+_EMPTY: dict[type, object] = {
+    list: [],
+    dict: {},
+    types.MappingProxyType: types.MappingProxyType({}),
+}
+
+
+def constant_flag(truth: bool) -> Value:
+    return np.array(truth)[()]
+
+
+def constant_index(number: int) -> Value:
+    return np.array(number, INDEX)[()]
 
 
 class Maybe(NamedTuple):
@@ -51,7 +64,7 @@ class Form(abc.ABC):
         return []
 
     def holders(self, x: Any) -> list[object]:
-        """The arrays and containers that `built` would copy. `x` may be ABSENT, as they then are."""
+        """The arrays and containers that `built` would copy. If `x` is ABSENT, so are they."""
         return []
 
     def parts(self) -> Iterator["Form"]:
@@ -92,7 +105,8 @@ class Number(Form):
     may_be_int: bool
 
     def types(self) -> list[Type]:
-        return [((), self.dtype), ((), INDEX)][: 1 + (self.rank is None)]
+        own: Type = ((), self.dtype)
+        return [own] if self.rank is not None else [own, ((), INDEX)]
 
     def leaves(self, x: Any) -> list[Value]:
         node = cast(strong_operand(x), self.dtype)
@@ -164,7 +178,7 @@ class Container(Form):
         if issubclass(self.kind, tuple):
             return tuple.__new__(self.kind, inside.values())
         if self.kind is list or self.kind in _MAPPINGS:
-            made = self.kind(inside.values() if self.kind is list else inside)
+            made = trees.rebuilt(_EMPTY[self.kind], inside)
         else:
             made = self.kind() if self.kind is types.SimpleNamespace else object.__new__(self.kind)
             trees.refill(made, inside)
@@ -182,7 +196,7 @@ class Optional(Form):
     def leaves(self, x: Any) -> list[Value]:
         if x is self.otherwise:
             return [zeros(*kind) for kind in self.types()]
-        flag, value = x[:2] if type(x) is Maybe else (np.True_, x)
+        flag, value = x[:2] if type(x) is Maybe else (constant_flag(True), x)
         return [flag, *self.form.leaves(value)]
 
     def holders(self, x: Any) -> list[object]:

@@ -52,7 +52,7 @@ def _first_line(node: Definition) -> int:
 def _has_code_within(code: types.CodeType, node: ast.expr) -> bool:
     start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
     spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if None not in (a, b, c, d)]
-    return any(start <= first < last <= end for first, last in spans)  # type: ignore[operator]
+    return any(start <= first < last <= end for first, last in spans)
 
 
 @_analysis

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.ir import INDEX, Instruction, Recording, Value, current_recording
+from dispatchad.ir.instruction import concrete
 from dispatchad.primitives import indexing
 from dispatchad.primitives.layout import zeros
 from dispatchad.staging import forms
@@ -91,7 +92,7 @@ def _is_direct(attempt: Attempt) -> bool:
 def rows_of(whole: Value, positions: range, tape: Recording) -> list[Value]:
     """The rows of an array, noted so that making an array of them again costs nothing."""
     if type(whole) is not Instruction or not positions:
-        return [whole[position] for position in positions]
+        return list(concrete(whole)[positions.start : positions.stop]) if positions else []
     params = {"span": 1, "after": whole.ndim - 1}
     indices = np.arange(positions.start, positions.stop, dtype=INDEX)
     rows: list[Any]
@@ -100,7 +101,7 @@ def rows_of(whole: Value, positions: range, tape: Recording) -> list[Value]:
     else:
         rows = _recorded_rows(tape, whole, indices, params)
     rows[0].tape.states.of(Listed).update(zip(rows, ((whole, k) for k in positions), strict=True))
-    return rows
+    return list(rows)
 
 
 def _recorded_rows(
@@ -156,13 +157,13 @@ class ListBuffer:
         self.base: Any = self.old  # the length at the start of the iteration, if that is regular
         self.added: Variable = current_attempt().variable(0)
         room = usage.appends * iterations
-        self.columns = [zeros((room, *shape), dtype) for shape, dtype in usage.form.types()]
-        if sum(math.prod(x.shape) for x in self.columns) > _LARGEST_BUFFER:
+        columns: list[Value] = [zeros((room, *shape), dtype) for shape, dtype in usage.form.types()]
+        if sum(math.prod(x.shape) for x in columns) > _LARGEST_BUFFER:
             raise UnstagedError("it fills a list that would be too large")
         if self.old > self.skipped:
-            pairs = zip(columns_of(usage.form, consumed(usage.items)), self.columns, strict=True)
-            self.columns = [indexing.concatenate(pair, -pair[0].ndim) for pair in pairs]
-        self.arrays = [TrackedArray(Storage(x), (), x.shape) for x in self.columns]
+            pairs = zip(columns_of(usage.form, consumed(usage.items)), columns, strict=True)
+            columns = [indexing.concatenate(pair, -pair[0].ndim) for pair in pairs]
+        self.arrays = [TrackedArray(Storage(x), (), x.shape) for x in columns]
 
     def length(self) -> Any:
         added = self.added.get()

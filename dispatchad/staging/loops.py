@@ -8,9 +8,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-import numpy as np
-
-from dispatchad.ir import INDEX, Instruction, Value, current_recording, require
+from dispatchad.ir import Instruction, Value, current_recording, require
 from dispatchad.ir.graph import copied
 from dispatchad.ir.loop import RUNNING, STEPS, Loop
 from dispatchad.ir.recording import most_instructions
@@ -20,7 +18,7 @@ from dispatchad.staging.aliasing import Aliasing, Slot, sole_holders
 from dispatchad.staging.attempt import current_attempt
 from dispatchad.staging.branches import Flag, branch, note_choice, nothing
 from dispatchad.staging.failures import ARM_FAILURES, UnsettledError, UnstagedError
-from dispatchad.staging.forms import Fixed, Form
+from dispatchad.staging.forms import Fixed, Form, constant_flag, constant_index
 from dispatchad.staging.lists import ListBuffer, ListUsedError, Usage
 from dispatchad.staging.places import Content, Members, Place, Variable
 from dispatchad.staging.scope import Scope
@@ -167,7 +165,7 @@ class _Stager:
     def _has_settled(self, body: "_Pass") -> bool:
         """Widen what is known by what this pass did, and tell if there was nothing new."""
         counters = {buffer.added for buffer in self._buffers if buffer.usage.is_regular}
-        has_settled = all([self._is_as_assumed(one, body.scope) for one in self._buffers])
+        has_settled = False not in [self._is_as_assumed(one, body.scope) for one in self._buffers]
         replaced: set[int] = set()
         for place, old in list(body.scope.journal.items()):
             if (
@@ -225,7 +223,7 @@ class _Stager:
         count = self._count
         capacity = CAPACITY if stops and count > 4 * CAPACITY else None
         loop, invariants = body.as_loop(stops, capacity)
-        header = [_as_operand(self._running), INDEX.type(0)] if stops else []
+        header = [_as_operand(self._running), constant_index(0)] if stops else []
         recording = current_recording()
         assert recording is not None
         results = recording.append_compound(loop, [*header, *body.initial, *invariants])
@@ -262,8 +260,8 @@ def _line_of(x: Any, slope: int, offset: int) -> Any:
     return scaled + offset if offset else scaled
 
 
-def _as_operand(flag: Flag) -> Any:
-    return flag if type(flag) is Instruction else np.bool_(flag)
+def _as_operand(flag: Flag) -> Value:
+    return flag if type(flag) is Instruction else constant_flag(bool(flag))
 
 
 class _Pass:
@@ -285,7 +283,9 @@ class _Pass:
 
     def begin(self) -> TrackedNumber:
         scope = self.scope
-        self._header = [scope.stand_in(x) for x in (INDEX.type(0), np.True_, INDEX.type(0))]
+        self._header = [
+            scope.stand_in(x) for x in (constant_index(0), constant_flag(True), constant_index(0))
+        ]
         scope.states.of(Counters)[self._header[0]] = Interval(0, self._count - 1)
         self._state = list(map(scope.stand_in, self.initial))
         leaves = iter(self._state)

@@ -85,9 +85,8 @@ def ranked(result: Any, *operands: object, divides: bool = False) -> Any:
     ranks = list(map(mixed, operands))
     if type(result) is not TrackedNumber or not any(ranks):
         return result
-    rank = functools.reduce(
-        ufuncs.maximum, [*map(rank_of, operands), *[INDEX.type(FLOAT)] * divides]
-    )
+    floor: Any = INDEX.type(FLOAT if divides else WHOLE)
+    rank: Any = functools.reduce(ufuncs.maximum, map(rank_of, operands), floor)
     wholes = [
         r.may_be_int if r else rank_of(x) == WHOLE for r, x in zip(ranks, operands, strict=True)
     ]

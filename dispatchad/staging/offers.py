@@ -7,8 +7,6 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from dispatchad.cpython import calling_frame, is_unshared
 from dispatchad.ir import current_recording
 from dispatchad.packages import is_users
@@ -16,9 +14,16 @@ from dispatchad.rewriting import see
 from dispatchad.rewriting.escape_analysis import stored_names
 from dispatchad.rewriting.hooks import hook, iterable
 from dispatchad.rewriting.loop_syntax import Position
+from dispatchad.rewriting.promotion import can_hold_tracked
 from dispatchad.staging import calls, policy, statements
 from dispatchad.staging.attempt import current_attempt
-from dispatchad.staging.comprehensions import COLLECTING, FOLDING, generator_for, listed
+from dispatchad.staging.comprehensions import (
+    COLLECTING,
+    FOLDING,
+    check_takes_all,
+    generator_for,
+    listed,
+)
 from dispatchad.staging.expressions import evaluate_all
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.frames import Frame, evaluate, node_at, own_names
@@ -76,9 +81,8 @@ def _promote(frame: Frame, node: ast.AST) -> None:
     """Let the plain arrays that a loop stores into take tracked values, if they have one name."""
     for place in frame.places(stored_names(node) & own_names(frame.definition)):
         box = [place.get()]
-        if type(box[0]) is np.ndarray and box[0].dtype.kind in "fc" and box[0].flags.writeable:
-            if is_unshared(box, 1):
-                current_attempt().store(place, constant(box[0].copy("K")))
+        if can_hold_tracked(box[0]) and box[0].flags.writeable and is_unshared(box, 1):
+            current_attempt().store(place, constant(box[0].copy("K")))
 
 
 def _is_loop_staged(site: Site, capture: types.FunctionType, source: Any, first: int) -> bool:
@@ -148,7 +152,7 @@ def _until_staged(
 
 
 class _Whiles(dict[Position, Site]):
-    """The `while` loops that may yet be staged. A mix-up between two can only mistime an attempt."""
+    """The `while` loops that are running. A mix-up between two can only mistime an attempt."""
 
 
 @hook
@@ -188,7 +192,8 @@ def offers(position: Position, capture: types.FunctionType, source: Any) -> bool
 
 
 def _staged_expression(site: Site, capture: types.FunctionType, source: Any) -> list[Any] | None:
-    node, finish = node_at(site.code, site.position), []
+    node = node_at(site.code, site.position)
+    finish: list[Callable[[list[Any]], Any]] = []  # the call that then takes the list of items
 
     def stage() -> list[Variable]:
         frame = _frame(site.code, capture)
@@ -203,9 +208,10 @@ def _staged_expression(site: Site, capture: types.FunctionType, source: Any) -> 
         if calls.is_among(function, FOLDING):
             return calls.call(node, frame, items)
         rest, named = evaluate_all(node.args[1:], frame), calls.keywords_of(node, frame)
-        count = named.get("count", (*rest, -1, -1)[1])
-        if not calls.is_among(function, COLLECTING) or count not in (-1, site.count):
+        if not calls.is_among(function, COLLECTING):
             raise UnstagedError("it hands a generator to a function")
+        is_one_each = not is_generator or [len(x.ifs) for x in node.args[0].generators] == [0]
+        check_takes_all(rest, named, site.count if is_one_each else None)
         finish[:] = [lambda members: see(function)(members, *rest, **named)]
         return listed(items, is_outermost=True)
 

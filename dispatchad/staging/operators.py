@@ -1,38 +1,37 @@
 """Operators and comparisons in staged code."""
 
-import collections
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from dispatchad.rewriting import operators, statements
-from dispatchad.rewriting.hooks import NUMERIC, has_python_method
+from dispatchad.rewriting.hooks import NUMERIC, has_python_method, special_method
 from dispatchad.rewriting.source import HOOKS
 from dispatchad.staging import numbers
 from dispatchad.staging.access import DICTS, check_key
 from dispatchad.staging.attempt import current_attempt, holder_of
 from dispatchad.staging.branches import Flag, chosen, flag_of
 from dispatchad.staging.failures import UnsettledError, UnstagedError
-from dispatchad.staging.purity import arrays_in
+from dispatchad.staging.purity import check_argument
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber
 from dispatchad.tracking.exits import PLAIN, status
+from dispatchad.watching.attributes import class_attribute
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 def _check(name: str, *operands: Any) -> None:
     """Compiled code may get only what it can use without running the user's."""
-    reflected = _MIRRORED.get(name, f"r{name}")
+    if name == "mod" and type(operands[0]) is str and status(operands) is not PLAIN:
+        raise UnstagedError("it makes text from a tracked value")
     is_joining = name in ("add", "mul") and all(type(x) in (list, tuple, int) for x in operands)
-    for x, method in zip(operands, (name, reflected), strict=False):
+    for x, method in zip(operands, (name, _MIRRORED.get(name, f"r{name}")), strict=False):
         if type(x) in NUMERIC or has_python_method(x, f"__{method}__"):
             continue
-        if is_joining and id(x) not in current_attempt().buffers:
-            continue
-        if type(x) is str and status(operands) is not PLAIN and name == "mod":
-            raise UnstagedError("it makes text from a tracked value")
-        is_by_identity = name in ("eq", "ne") and type(x).__eq__ is object.__eq__
-        _check_identity(x) if is_by_identity else collections.deque(arrays_in(x), maxlen=0)
+        if name in ("eq", "ne") and class_attribute(type(x), "__eq__") is vars(object)["__eq__"]:
+            _check_identity(x)
+        elif not is_joining or id(x) in current_attempt().buffers:
+            check_argument(x)
 
 
 def apply(name: str, *operands: Any) -> Any:
@@ -57,36 +56,35 @@ def update(name: str, a: Any, b: Any) -> Any:
 
 
 def _check_identity(x: object) -> None:
-    attempt = current_attempt()
-    is_copy = any(
-        id(holder_of(x)) in one.may_be or id(holder_of(x)) in one.stand_ins
-        for one in attempt.scopes
-    )
-    if is_copy:
-        raise UnstagedError("it asks which object a value is, and that changes")
+    key = id(holder_of(x))
+    if any(key in scope.may_be or key in scope.stand_ins for scope in current_attempt().scopes):
+        _refuse_identity()
 
 
 def is_(a: Any, b: Any) -> Any:
     if a is None or b is None:
         return a is b
     flag, other = (a, b) if isinstance(a, Tracked) else (b, a)
-    if type(flag) is TrackedNumber and flag.dtype.kind == "b" and type(other) is bool:
-        if numbers.mixed(flag) is None:
-            return flag == other
+    if type(flag) is TrackedNumber and isinstance(flag, bool) and type(other) is bool:
+        return apply("eq", flag, other) if numbers.mixed(flag) is None else _refuse_identity()
     if any(isinstance(x, Tracked | np.ndarray | list | dict | tuple) for x in (a, b)):
-        raise UnstagedError("it asks which object a value is")
+        _refuse_identity()
     _check_identity(a)
     _check_identity(b)
     return statements.is_(a, b)
 
 
+def _refuse_identity() -> NoReturn:
+    raise UnstagedError("it asks which object a value is")
+
+
 def in_(x: Any, container: Any) -> Any:
     if has_python_method(container, "__contains__"):
-        return as_bool(flag_of(statements.special_method(container, "__contains__")(x)))
+        return as_bool(flag_of(special_method(container, "__contains__")(x)))
     check_key(x)
     if type(container) in (*DICTS, set, frozenset):
         return statements.in_(x, container)
-    collections.deque(arrays_in(container), maxlen=0)
+    check_argument(container)
     if type(container) not in (list, tuple) or status((x, container)) is PLAIN:
         return statements.in_(x, container)
     return _is_among(x, list(statements.delegate(container)))

@@ -18,7 +18,7 @@ from dispatchad.tracking.calls import OVERLOADS, REPLACEMENTS
 from dispatchad.tracking.exits import CONSTANT, status
 from dispatchad.watching.watcher import INERT
 
-_BUILTINS = (abs, round, float, complex, divmod, pow, sorted, slice, str, repr, format)
+_OTHERS = (abs, round, float, complex, divmod, pow, sorted, slice, str, repr, format)
 _IMPURE_IN_NUMPY = frozenset(
     {"seterr", "seterrcall", "setbufsize", "set_printoptions", "printoptions", "errstate", "info"}
     | {"save", "savez", "savez_compressed", "savetxt", "load", "loadtxt", "genfromtxt", "fromfile"}
@@ -28,8 +28,7 @@ _IMPURE_METHODS = frozenset({"resize", "setflags", "setfield", "tofile", "dump",
 _IN_OTHER_MODULES = {
     "_operator": {"add", "sub", "mul", "truediv", "pow", "neg", "matmul", "abs"},
     "copy": {"copy", "deepcopy"},
-    "dispatchad.seeding.handles": {"value"},
-    "dispatchad.rules.stopping": {"stop_gradient"},
+    "dispatchad": {"value", "stop_gradient"},
 }
 _SCIPY_FUNCTIONS = ("scipy.special", "scipy.linalg")
 _SCIPY_METHODS = frozenset(
@@ -38,12 +37,13 @@ _SCIPY_METHODS = frozenset(
     | {f"__{r}{name}__" for name in ("add", "sub", "mul", "matmul", "truediv") for r in ("", "r")}
 )
 _SCIPY_CLASSES = ("scipy.stats", "scipy.sparse", "scipy.interpolate")
-_NUMBERS = (np.ndarray, np.generic, Tracked, float, int, complex, str, tuple, range, np.ufunc)
+_ATOMS = (INERT | {str, slice}) - {TrackedArray, np.ufunc}
+_VALUES = (np.ndarray, np.generic, Tracked, float, int, complex, str, tuple, range)
 
 
 def has_own_rule(function: object) -> bool:
     found = REPLACEMENTS.get(id(function))
-    stand_in = found and getattr(found.function, "func", found.function)
+    stand_in = None if found is None else getattr(found.function, "func", found.function)
     return getattr(stand_in, "__module__", "").startswith("dispatchad.rules")
 
 
@@ -55,43 +55,47 @@ def is_pure(function: Any) -> bool:
     """Whether a library's callable changes nothing, other than arrays that it is given."""
     name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None) or ""
     owner = getattr(function, "__self__", None)
-    if has_own_rule(function):
-        return False
     if isinstance(function, np.ufunc):
         return not name.endswith("(vectorized)")
     if owner is not None and not isinstance(owner, types.ModuleType):
-        if _is_scipys_object(owner):
-            return name in _SCIPY_METHODS
-        is_builtin = type(function) is not types.MethodType or isinstance(owner, Tracked)
-        is_plain_ufunc = not isinstance(owner, np.ufunc) or is_pure(owner)
-        return (
-            isinstance(owner, _NUMBERS)
-            and is_builtin
-            and is_plain_ufunc
-            and name not in _IMPURE_METHODS
-        )
-    if any(function is one for one in _BUILTINS) or name in _IN_OTHER_MODULES.get(module, ()):
-        return True
+        return _is_pure_method(function, owner, name)
     if module.startswith("scipy."):
-        is_accessor = module.startswith("scipy.sparse") and name in _SCIPY_METHODS
-        is_function = module.startswith(_SCIPY_FUNCTIONS) and name not in ("seterr", "errstate")
-        return (
-            is_accessor or is_function or id(function) in OVERLOADS or _is_scipys_object(function)
-        )
+        return _is_pure_in_scipy(function, module, name)
+    if module.startswith("numpy"):
+        return _is_pure_in_numpy(function, module, name)
+    is_listed = name in _IN_OTHER_MODULES.get(module, ()) or any(function is x for x in _OTHERS)
+    return is_listed or module in ("math", "cmath")
+
+
+def _is_pure_method(method: object, owner: object, name: str) -> bool:
+    if _is_scipys_object(owner):
+        return name in _SCIPY_METHODS
+    if isinstance(owner, np.ufunc):
+        return is_pure(owner)
+    is_written_by_user = type(method) is types.MethodType and not isinstance(owner, Tracked)
+    return isinstance(owner, _VALUES) and not is_written_by_user and name not in _IMPURE_METHODS
+
+
+def _is_pure_in_scipy(function: object, module: str, name: str) -> bool:
+    if module.startswith(_SCIPY_FUNCTIONS):
+        return name not in ("seterr", "errstate")
+    is_accessor = module.startswith("scipy.sparse") and name in _SCIPY_METHODS
+    return is_accessor or id(function) in OVERLOADS or _is_scipys_object(function)
+
+
+def _is_pure_in_numpy(function: object, module: str, name: str) -> bool:
     is_public = any(vars(space).get(name) is function for space in (np, np.linalg))
-    is_overloaded = (
-        id(function) in OVERLOADS
-        and package_of(function) != "dispatchad"
-        and module.startswith("numpy")
-        and "random" not in module
-    )
-    return (
-        module in ("math", "cmath") or is_overloaded or (is_public and name not in _IMPURE_IN_NUMPY)
-    )
+    is_overloaded = id(function) in OVERLOADS and "random" not in module
+    return is_overloaded or (is_public and name not in _IMPURE_IN_NUMPY)
+
+
+def check_argument(x: object) -> None:
+    """Raise if `x` holds anything whose own code a library could run."""
+    collections.deque(arrays_in(x), maxlen=0)
 
 
 def arrays_in(x: Any) -> Iterator[Any]:
-    """Those within an argument. It must hold nothing whose own code a library could run."""
+    """Those within an argument, which is checked on the way."""
     kind = type(x)
     if kind is TrackedArray or (kind is np.ndarray and not x.dtype.hasobject):
         yield x
@@ -103,9 +107,6 @@ def arrays_in(x: Any) -> Iterator[Any]:
             yield from arrays_in(one)
     elif not (kind in _ATOMS or _is_description(x) or _is_scipys_object(x)):
         raise UnstagedError(f"it hands a {kind.__name__} to a library")
-
-
-_ATOMS = (INERT | {str, slice}) - {TrackedArray, np.ufunc}
 
 
 def _is_named_tuple(x: object) -> bool:
@@ -148,5 +149,5 @@ def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise UnstagedError("a library function writes into a plain array")
     if isinstance(box[0], str | bytes) and status(given) > CONSTANT:
         raise UnstagedError("it makes text from a tracked value")
-    collections.deque(arrays_in(box[0]), maxlen=0)
+    check_argument(box[0])
     return attempt.adopted(box)

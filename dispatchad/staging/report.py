@@ -31,7 +31,8 @@ class Report:
     def refusal_around(self, line: Line) -> tuple[Line, Refusal] | None:
         """The outermost loop that could not be staged, of those that may have led to `line`."""
         for loop, refusal in self.loops.items():
-            if refusal is not None and not refusal.is_needless:
-                if loop[0] != line[0] or not any(line[1] in part for part in refusal.beside):
-                    return loop, refusal
+            if refusal is None or refusal.is_needless:
+                continue
+            if loop[0] != line[0] or not any(line[1] in part for part in refusal.beside):
+                return loop, refusal
         return None

@@ -22,7 +22,7 @@ from dispatchad.tracking.intervals import interval_of
 from dispatchad.watching import current_watcher, uses
 
 ARRANGERS = (zip, enumerate, reversed, map, range)
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _LONGEST_BOUNDED = 1 << 20
 
 

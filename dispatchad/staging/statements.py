@@ -175,7 +175,7 @@ def loop(
     finished = frame.unread_after(node)
     dead = finished - frame.places(carried_names(node))
     private = frame.places(private_names(frame.definition))
-    details = {
+    details: dict[str, Any] = {
         "first": first,
         "dead": dead,
         "finished": finished,

@@ -189,9 +189,9 @@ def python_arithmetic(function: Callable[..., Any], ufunc: np.ufunc, *numbers: o
         if type(expected) is complex and not any(isinstance(x, complex) for x in numbers):
             assume(SameFloatTypes)
             use_once()  # a negative base made it complex
-    if type(result) is Instruction and Wholes in result.tape.states and type(expected) is float:
-        if ufunc not in (np.divide, np.power) and all(isinstance(x, int) for x in numbers):
-            result.tape.states.of(Wholes).add(result)
+    if type(result) is Instruction and type(expected) is float and Wholes in result.tape.states:
+        is_whole = ufunc not in (np.divide, np.power) and all(isinstance(x, int) for x in numbers)
+        result.tape.states.of(Wholes).update([result] if is_whole else [])
     return as_number(wrap(result) if type(result) is Instruction else result)
 
 

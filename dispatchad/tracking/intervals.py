@@ -54,7 +54,7 @@ def applied(primitive: Primitive, operands: list[Interval]) -> Interval:
     """Bounds on the result, were there no limit to an integer's size."""
     last = operands[-1]
     if primitive in _MONOTONE or (primitive is ufuncs.floor_divide and last.low > 0):
-        function = _MONOTONE.get(primitive, operator.floordiv)
+        function: Callable[..., int] = _MONOTONE.get(primitive, operator.floordiv)
         ends = [function(*corner) for corner in itertools.product(*operands)]
         return Interval(min(ends), max(ends))
     if primitive is ufuncs.remainder and last.low > 0:

@@ -27,7 +27,7 @@ from dispatchad.tracking.conditions import is_speculating
 Steps: TypeAlias = tuple[tuple[Callable[..., Value], Params], ...]
 # Threads may write into different parts of one array, and each must start from the other's result.
 _writing = lock_against_forks()
-# Numbers that only go up, by which staging tells what a loop's body has made from what it has found.
+# Rising numbers, by which staging tells what a loop's body has made from what it has found.
 tick = itertools.count().__next__
 
 

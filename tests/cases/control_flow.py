@@ -75,7 +75,7 @@ def with_elif_and_chains(p):
         elif x > 1.2 * p[2] or x < 0.3:
             total -= p[1] ** x
         else:
-            total += min(x, p[2], 1.1) * (p[0] > x and p[1] or p[2])
+            total += min(x, p[2], 1.1) * ((p[0] > x and p[1]) or p[2])
     return total
 
 

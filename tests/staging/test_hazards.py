@@ -257,7 +257,7 @@ def reads_a_variable_that_was_never_bound(p, log):
 
 @hazard
 def zips_unequal_lengths(p, log):
-    return sum(max(a, p[0]) * b for a, b in zip(DATA, DATA[1:], strict=True))
+    return sum(max(a, p[0]) * b for a, b in zip(DATA, DATA[2:], strict=True))
 
 
 class Noisy:

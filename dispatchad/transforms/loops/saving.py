@@ -8,7 +8,7 @@ from dispatchad.ir.loop import RUNNING, STEPS, Iteration, Loop, record_loop
 from dispatchad.ir.walks import backward_slice, forward_slice
 from dispatchad.primitives import indexing, linalg, ufuncs
 from dispatchad.primitives.indexing import concatenate
-from dispatchad.primitives.layout import reshape_to
+from dispatchad.primitives.layout import reshape_to, zeros
 from dispatchad.primitives.windows import read_window
 
 # A loop that would save more bytes than this saves checkpoints instead.
@@ -94,7 +94,9 @@ def stop_with_checkpoints(
             running = ufuncs.logical_and(after[RUNNING], ufuncs.less(after[STEPS], count))
             return [running, counter + 1, *after]
 
-        return record_loop(tape, times, [state[RUNNING], INDEX.type(0), *state], counted, True)[2:]
+        return record_loop(tape, times, [state[RUNNING], zeros((), INDEX), *state], counted, True)[
+            2:
+        ]
 
     def run_block(outer: Tape, number: Value, state: Sequence[Value]) -> Sequence[Value]:
         first = number * block
