@@ -92,7 +92,7 @@ class Loop(Compound):
     def record_on(self, tape: Tape, operands: Sequence[Value]) -> Sequence[Value]:
         def iteration(inner: Tape, counter: Value, state: Sequence[Value]) -> list[Value]:
             invariants = map(inner.imported, operands[self.size :])
-            return self.body.evaluate([counter, *state, *invariants])
+            return self.body.evaluate([counter, *state, *invariants], inner.apply)
 
         return record_loop(tape, self.count, operands[: self.size], iteration, self.stops)
 

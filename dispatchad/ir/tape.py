@@ -4,8 +4,21 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeGuard, TypeVar
 
+import numpy as np
+
 from dispatchad.ir.compound import Compound, result
-from dispatchad.ir.instruction import Array, DType, Instruction, Operand, Params, Shape, Value
+from dispatchad.ir.guards import GuardFailedError, require
+from dispatchad.ir.instruction import (
+    BOOL,
+    Array,
+    DType,
+    Instruction,
+    Operand,
+    Params,
+    Shape,
+    Value,
+    without_hints,
+)
 from dispatchad.ir.primitive import INPUT, Primitive
 
 State = TypeVar("State")
@@ -98,6 +111,22 @@ class Tape:
         instruction = Instruction(self, primitive, operands, params, None, shape, dtype, active)
         self.instructions.append(instruction)
         return instruction
+
+    def apply(self, entry: Instruction, operands: Sequence[Value]) -> Any:
+        """Do what `entry` does, for a tape that may be the body of a loop that never runs.
+
+        So a loop on constants is recorded and not run, and a failure becomes a guard that fails.
+        """
+        primitive, params = entry.primitive, without_hints(entry.params)
+        if Instruction in map(type, operands):
+            return primitive(*operands, **params)
+        if isinstance(primitive, Compound):
+            return primitive.record_on(self, operands)
+        try:
+            return primitive(*operands, **params)
+        except (GuardFailedError, IndexError, ValueError):
+            self.append(require, (np.False_,), {"expected": True, "line": ""}, (), BOOL)
+            return np.zeros(entry.shape, entry.dtype)[()]
 
     def append_like(self, entry: Instruction, operands: Sequence[Value]) -> Any:
         """Append what `entry` does, as it stands. For a compound, this gives the results."""

@@ -194,6 +194,8 @@ def attribute(x: Any, name: str) -> Any:
         if kind is TrackedNumber and not hasattr(x.peek(), name):
             assume(SameFloatTypes)
             getattr(x.peek(), name)  # code tells Python's numbers from NumPy's by what they lack
+        if kind is TrackedNumber and x.dtype.kind != "f" and not hasattr(x, name):
+            return getattr(plain(x), name)  # such as `bit_length`
         return getattr(x, name)
     if (watcher := current_watcher()) is not None:
         if kind is np.ndarray:

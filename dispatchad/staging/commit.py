@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from dispatchad import trees
-from dispatchad.ir import Instruction, Value, result
+from dispatchad.ir import INDEX, Instruction, Value, result
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.loop import STEPS, Loop
 from dispatchad.ir.walks import compute
+from dispatchad.primitives.arithmetic import cast
 from dispatchad.staging import numbers
 from dispatchad.staging.attempt import Attempt, holder_of
 from dispatchad.staging.failures import UnsettledError, UnstagedError
@@ -50,7 +51,7 @@ class Outcome:
         self._own = set(self._entries)
         self._dependent = self._find_dependent()
         self._has_run = False
-        self._is_in_bulk = False  # whether so many items are settled that they must stay rows
+        self._items = 0  # how many the list has that is being filled, if one is
         self._settled: dict[int, tuple[object, object]] = {}
 
     def work(self) -> int:
@@ -145,7 +146,7 @@ class Outcome:
         for array in buffer.arrays:
             array.storage.value = self._settled_node(array.storage.value)
         first, items = buffer.new_items(length, self._host)
-        self._is_in_bulk = len(items) > _FEW_ITEMS
+        self._items = len(items)
         is_final = isinstance(buffer.usage.form, Number) and buffer.usage.form.rank is not None
         buffer.usage.items[first:] = items if is_final else map(self.settled, items)
 
@@ -201,10 +202,19 @@ class Outcome:
         if self._is_plain(node):
             return numbers.number(concrete(node), rank)
         if mixed and rank == numbers.WHOLE and node.dtype.kind == "f":
-            if not (self._host.kept or self._is_in_bulk):
-                return int(concrete(node))
-            self._host.states.of(Wholes).add(node)  # type: ignore[arg-type]
+            return self._whole_number(node, mixed.value)
         return numbers.number(node, rank)
+
+    def _whole_number(self, node: Any, rank: Value) -> Any:
+        """Python has an int here. Holding a replay to that for each item would stop all replays."""
+        is_unsure = self._host.kept and not self._is_plain(rank)
+        if self._items > _FEW_ITEMS or (self._items and is_unsure):
+            self._host.states.of(Wholes).add(node)
+            return numbers.number(node, numbers.FLOAT)
+        self._known(rank, pin)
+        return numbers.number(
+            cast(node if self._host.kept else concrete(node), INDEX), numbers.WHOLE
+        )
 
     def _array(self, x: TrackedArray) -> Any:
         storage: Storage = x.storage

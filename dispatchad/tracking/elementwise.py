@@ -152,7 +152,7 @@ def _may_outgrow_64_bits(ufunc: np.ufunc, numbers: tuple[Any, ...], result: obje
 
 def _guard_size(ufunc: np.ufunc, numbers: tuple[Any, ...]) -> None:
     """Hold a result of Python's integers to what 64 bits can take, whatever the operands are."""
-    operands = list(map(operand, numbers))
+    operands = list(map(strong_operand, numbers))
     if ufunc in _NEVER_LARGER or applied(UFUNCS[ufunc], [*map(interval_of, operands)]).lies_within(
         -_LARGEST_INT, _LARGEST_INT
     ):

@@ -33,7 +33,7 @@ class _OpenBody:
         self.inputs = [self.tape.add_input(x.shape, x.dtype, x in active) for x in loop.body.inputs]
         self.counter, *self.parameters = self.inputs
         self.state, self.invariants = self.parameters[: loop.size], self.parameters[loop.size :]
-        self.outputs = loop.body.evaluate(self.inputs)
+        self.outputs = loop.body.evaluate(self.inputs, self.tape.apply)
         self.own = set(self.tape.instructions)
 
     def seed_for(self, x: Value, terms: int = 1) -> Instruction:
@@ -52,10 +52,10 @@ class _OpenBody:
             if x in self.own or (x.primitive is result and x.operands[0] in self.own)
         ]
 
-    def applied(self, values: Environment, outputs: Sequence[Value]) -> list[Value]:
+    def applied(self, tape: Tape, values: Environment, outputs: Sequence[Value]) -> list[Value]:
         """Record what leads from the keys of `values` to the outputs, on those values."""
         part = extracted(values, self.tape.instructions, outputs, self.new_guards())
-        return part.graph.evaluate(values.values())
+        return part.graph.evaluate(values.values(), tape.apply)
 
 
 def _or_zeros(seed: Value | None, like: Instruction) -> Value:
@@ -84,7 +84,7 @@ def _(loop: Loop, entry: Instruction, given: Sequence[Value | None], sweep: Swee
     def iteration(inner: Tape, counter: Value, now: Sequence[Value]) -> list[Value]:
         values = {x: inner.imported(y) for x, y in outer.items() if y is not None}
         values |= dict(zip(carried, now, strict=True)) | {body.counter: counter}
-        return graph.evaluate(looked_up(values, body.tape.inputs))
+        return graph.evaluate(looked_up(values, body.tape.inputs), inner.apply)
 
     initial = [*entry.operands[:size], *[_or_zeros(tangents[x], seeds[x]) for x in state]]
     results = record_loop(entry.tape, loop.count, initial, iteration, loop.stops)
@@ -127,7 +127,7 @@ def _(loop: Loop, entry: Instruction, cotangents: ByResult, sweep: Reverse) -> d
             ndim = x.ndim - (0 if x in saved else len(sweep.batch))
             values[x] = item_of(inner.imported(stack), index, ndim)
         following = [ufuncs.greater(index, 0), counter + 1] if loop.stops else []
-        return following + body.applied(values, ends)
+        return following + body.applied(inner, values, ends)
 
     header: list[Any] = [ufuncs.greater(steps, 0), INDEX.type(0)] if loop.stops else []
     starts = {i: cotangents.get(i) if i < size else sweep.total_so_far(entry, i) for i in carried}

@@ -6,7 +6,6 @@ from typing import Any
 
 from dispatchad.ir import Graph, Instruction, Tape, Value
 from dispatchad.ir.loop import Loop
-from dispatchad.ir.walks import apply_again
 from dispatchad.primitives import indexing
 from dispatchad.transforms.loops import repeats
 from dispatchad.transforms.loops.body import LoopBody
@@ -55,7 +54,7 @@ def _copy(tape: Tape, encoding: Encoding, positions: range, values: dict[int, Ma
 def _applied(tape: Tape, entry: Instruction, operands: list[Value]) -> Any:
     if isinstance(entry.primitive, Loop):
         return _results(tape, entry.primitive, operands)
-    return apply_again(entry, operands)
+    return tape.apply(entry, operands)
 
 
 def _results(tape: Tape, loop: Loop, operands: Sequence[Value]) -> Sequence[Value]:

@@ -73,9 +73,9 @@ def _as_one_iteration(tape: Tape, part: Part, operands: list[Value]) -> list[Val
     # What carries a derivative enters as state, since all that follows from the rest is hoisted.
     varying = [position for position, x in enumerate(part.reads) if x.active]
 
-    def iteration(_: Tape, counter: Value, state: Sequence[Value]) -> list[Value]:
+    def iteration(inner: Tape, counter: Value, state: Sequence[Value]) -> list[Value]:
         inputs = dict(enumerate(operands)) | dict(zip(varying, state, strict=True))
-        return [*state, *part.graph.evaluate(inputs.values())]
+        return [*state, *part.graph.evaluate(inputs.values(), inner.apply)]
 
     stacks = record_loop(tape, 1, [operands[i] for i in varying], iteration)[len(varying) :]
     return [part_along(stack, -stack.ndim, 0) for stack in stacks]
