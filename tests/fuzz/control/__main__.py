@@ -21,13 +21,18 @@ from .shrinking import shrunk
 from .verdict import Verdict, verdict_on
 
 _PATIENCE = 60  # seconds for one program
+_MOST_FAILURES = 200  # and then a run stops
 _SEEDS_PER_PROCESS = 2000  # a fresh process frees the compiled code
 
 
-def _work(seeds, backend, pipe):
+def _case(seed, options):
+    return case_for(seed, options.backend, options.longest)
+
+
+def _work(seeds, options, pipe):
     for seed in seeds[:_SEEDS_PER_PROCESS]:
         faulthandler.dump_traceback_later(_PATIENCE, exit=True)
-        started, verdict = time.process_time(), verdict_on(case_for(seed, backend))
+        started, verdict = time.process_time(), verdict_on(_case(seed, options))
         verdict.counts["seconds"] = time.process_time() - started
         pipe.send(verdict)
     pipe.send(None)
@@ -39,7 +44,7 @@ def _verdicts(seeds, options):
 
     def start(share):
         ours, theirs = context.Pipe(duplex=False)
-        context.Process(target=_work, args=(share, options.backend, theirs), daemon=True).start()
+        context.Process(target=_work, args=(share, options, theirs), daemon=True).start()
         theirs.close()
         left[ours] = share
 
@@ -88,14 +93,16 @@ def run(options):
             swallowed[where].append((seed, text))
         if verdict.failure:
             failed[verdict.is_stagings].append(seed)
-            _print_failure(case_for(seed, options.backend), verdict)
+            _print_failure(_case(seed, options), verdict)
+        if len(failed[True]) >= _MOST_FAILURES:
+            break
     _print_totals(counts, reasons, swallowed, failed)
     return any(failed.values())
 
 
 def show(options, change=lambda case: case):
     for seed in options.seeds:
-        case = change(case_for(seed, options.backend))
+        case = change(_case(seed, options))
         verdict = verdict_on(case)
         _print_failure(case, verdict)
         print(*verdict.swallowed.values(), *verdict.reasons, sep="\n", flush=True)
@@ -112,6 +119,7 @@ def main():
         formatter_class=argparse.RawTextHelpFormatter,
     )
     parser.add_argument("--backend", help="for every program; else numpy, some native, seldom jax")
+    parser.add_argument("--longest", type=int, help="characters; else most programs are short")
     commands = parser.add_subparsers(required=True)
     for command in (run, show, shrink):
         subparser = commands.add_parser(command.__name__)

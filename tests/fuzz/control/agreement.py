@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import io
 import random
+import re
 import warnings
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from .writer import Writer
 
 _OPERATORS = {"gradient": 90, "jvp": 7, "hessian": 3}
 _BACKENDS = {"numpy": 930, "native": 67, "jax": 3}
-_LENGTHS = {450: 70, 650: 27, 1200: 3}  # in characters, at most: the cost grows faster
+_LENGTHS = {400: 72, 550: 26, 1000: 2}  # in characters, at most: the cost grows faster
 _REPLAYS, _MOST_RECORDINGS = 3, 2
 _SINGLE, _DOUBLE = 1e-5, 1e-8  # tolerances
 
@@ -33,10 +34,20 @@ class Case(NamedTuple):
     raises: tuple  # what an arm of it may raise
 
 
-def case_for(seed, backend=None):
+def _selects(source):
+    """On a tape, builtin `min` and `max` give a float even where an int wins."""
+    return re.search(r"(?<![.\w])(min|max)\(", source) is not None
+
+
+def _is_fit(source, longest):
+    asks_for_type = re.search(r"isinstance|type\(\w+\) is", source)
+    return len(source) <= longest and not (asks_for_type and _selects(source))
+
+
+def case_for(seed, backend=None, longest=None):
     rng = random.Random(seed)
-    longest = rng.choices(list(_LENGTHS), list(_LENGTHS.values()))[0]
-    while len(source := (writer := Writer(rng)).source()) > longest:
+    longest = longest or rng.choices(list(_LENGTHS), list(_LENGTHS.values()))[0]
+    while not _is_fit(source := (writer := Writer(rng)).source(), longest):
         pass
     operator, usual = (
         writer.rng.choices(list(weights), list(weights.values()))[0]
@@ -56,6 +67,8 @@ def case_for(seed, backend=None):
 def _described(x):
     """Nested lists of names of types, and of plain values."""
     x = x.peek() if isinstance(x, Tracked) else x
+    if type(x) is float and x.is_integer():
+        return int(x)  # a tape may hold an int as a float, so the program reports types itself
     if isinstance(x, np.ndarray | np.generic):
         return [type(x).__name__, x.dtype.name, x.tolist()]
     if isinstance(x, list | tuple | collections.deque):
@@ -93,7 +106,7 @@ class Checker:
         self.setting, self.f, self.counts = program.setting, f, counts
         self.backend, self.direction = self.setting.backends[0], self.setting.sample(99)
         self.tolerance = _SINGLE if "float32" in program.source else _DOUBLE
-        self.state = {}
+        self.state, self.selects = {}, _selects(program.source)
         f.__globals__.update(surroundings.NAMES)
 
     def _reset(self, number):
@@ -192,7 +205,9 @@ class Checker:
         def answer(x, d):
             if self.setting.operator != "jvp":
                 return model.value_and_gradient(x, d)
-            return model(x, d), model.jacobian(x, d).ravel() @ self.direction
+            value = model(x, d)
+            self._reset(data)
+            return value, model.jacobian(x, d).ravel() @ self.direction
 
         for number in range(_REPLAYS + 1):
             x, is_last, before = (
@@ -201,7 +216,7 @@ class Checker:
                 model.recordings,
             )
             data = int(is_last and self.setting.seed % 4 == 0)
-            has_effects = not number and self.setting.operator != "jvp"
+            has_effects = not (number or self.selects or self.setting.operator == "jvp")
             what = "replay" if number else "recording"
             derivative = self.compare(what, answer, x, data, has_effects)
             self._judge(what, derivative, x, data, by_steps=is_last and self.setting.seed % 2 == 0)

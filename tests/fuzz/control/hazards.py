@@ -69,6 +69,11 @@ INTEGERS = [
     for start in ("3", "2**53 + 1", "2**59")
 ]
 CHANGES = [
+    State(
+        "$v = x[0]",
+        "$v = $i if $c else $t ; $v = 2 ; $v = $i",
+        after="if isinstance($v, int):|    $v = x[$v] + ($v << 1) + len(str($v))",
+    ),
     State("$v = 1", "if $i == $k:|    $v = 0.5 ; $v = $v / 2 if $c else $v + 1", reads="$v / 9"),
     State("$v = 2**53 + 1", "$v = 0.5 if $i == $k and $c else $v + 2", "$v % 4 * x[0]"),
     State(

@@ -10,6 +10,7 @@ from unittest import mock
 from dispatchad.ir import GuardFailedError, Recording
 from dispatchad.runtime import staged
 from dispatchad.staging import branches, commit, loops, policy, running
+from dispatchad.staging.attempt import current_attempt
 from dispatchad.staging.failures import reason_for
 
 
@@ -56,9 +57,9 @@ class Observer:
 
     def _commit(self, function, outcome):
         self.ways["staged"] = 1
-        if outcome.loops:
-            self.ways["staged with a loop on the tape"] = 1
-        return function(outcome)
+        function(outcome)
+        if current_attempt().host.has_compounds:
+            self.ways["staged, and not by writing it out"] = 1
 
     def _fail(self, function, site, error, attempt):
         self._note(error)

@@ -2,6 +2,7 @@
 
 import ast
 import signal
+import warnings
 
 from .verdict import verdict_on
 
@@ -43,8 +44,9 @@ def _signs(case):
     signal.signal(signal.SIGALRM, _give_up)
     signal.setitimer(signal.ITIMER_REAL, _PATIENCE, _PATIENCE)
     try:
-        compile(case.program.source, "", "exec")
-        verdict = verdict_on(case)
+        with warnings.catch_warnings(action="ignore"):
+            compile(case.program.source, "", "exec")
+            verdict = verdict_on(case)
     except (SyntaxError, _OutOfTime):
         return set()
     finally:

@@ -40,7 +40,7 @@ NUMBERS = [
         "$u($e) ; $p = $u($t) - $v ; $c and $u($t)",
         places="$v",
     ),
-    State("$v = 0j", "$v = 0.5j * $v + $e", "$v.real - $v.imag", "$v.imag"),
+    State("$v = np.complex128(0)", "$v = 0.5j * $v + $e", "$v.real - $v.imag", "$v.imag"),
 ]
 CONTAINERS = [
     State(
