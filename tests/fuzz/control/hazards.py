@@ -62,7 +62,7 @@ INTEGERS = [
         f"$v = {start}",
         "$v *= 100003 ; $v = $v * 4099 + $i ; $v <<= 11 ; $v += $v ; $v = -$v * 2 ; $v += 2**61"
         " ; $v = $v**2 % 10**30 ; $v = abs($v) - 2**62 ; $v = $v * 999 if $c else $v // 3"
-        " ; $v = 7 ** (5 * $i) ; $v = 2 ** -$i",
+        " ; $v = 7 ** (5 * $i) ; $v = 2 ** -int($i)",
         "$v % 1009 * x[0] / 1009",
         "$v % 7 / 7",
     )
@@ -96,8 +96,13 @@ CHANGES = [
     State("$v = 0", "$v += int(3 * $t + $o) ; $v = round(3 * $t + $o) ; $v -= math.floor($t + $o)"),
 ]
 SHARING = [
-    State("$u = []", "$u.append(lambda: $t) ; $u.append(lambda y=$t: y)", "sum(y() for y in $u)"),
-    State("$u = lambda: 0.5", "$u = lambda: $t + $i", "$u()"),
+    State(
+        "$u = []",
+        "$u.append(lambda: $t) ; $u.append(lambda y=$t: y)",
+        "sum(y() for y in $u)",
+        raises=(IndexError,),
+    ),
+    State("$u = lambda: 0.5", "$u = lambda: $t + $i", "$u()", raises=(IndexError,)),
     State("$u = iter(table * 99)", "$p += next($u) * $t", "next($u)"),
     State("$u = (y * y for y in x)", "$p += next($u, 0.5)", "next($u, 0)"),
     _step(

@@ -12,7 +12,7 @@ Each update contracts, or grows slowly: a chaotic loop would leave no digits to 
 STARTS = ["0", "1", "0.0", "0.3", "x[0]", "x[1] * 0.5", "x[2]", "d[0]", "np.float64(0.2)", "True"]
 NUMBERS = [
     *["$r", "$t", "$t * $r", "0.5 * $r + $t", "$r - 0.3 * $t", "0.4 * $r + 0.3 * $e"] * 3,
-    *["np.sin($e)", "math.cos($e)", "np.tanh($r * $t)", "abs($r - $o)", "-$r", "$r / 2"],
+    *["np.sin($e)", "math.cos($e)", "np.tanh($r * $t)", "abs($r - $o)", "-$t", "$r / 2"],
     *["$t / (1.5 + $r * $r)", "0.1 * $i", "$t ** 2", "math.sqrt(1 + $t * $t)", "float($r)"],
     *["($e if $c else $e)", "($r if $c else 0)", "max($e, $o)", "min($r, $t + $o)"],
     *["max(0, $r + $o)", "min($o, $r, $t - $o)", "$t * ($c)", "($c and $r)", "($c or $t)"],
