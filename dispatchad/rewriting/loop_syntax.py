@@ -5,6 +5,7 @@ stages the loop, it assigns to those cells, and Python's own loop then finds not
 """
 
 import ast
+from collections.abc import Container
 from typing import Any, TypeAlias
 
 from dispatchad.rewriting.escape_analysis import FUNCTIONS
@@ -23,8 +24,12 @@ from dispatchad.watching.functions import CAPTURE
 
 Position: TypeAlias = tuple[str, int, int, int | None, int | None]
 # Calls that only arrange the members of their arguments, and are put off for that to be seen.
-ARRANGERS = frozenset({"zip", "enumerate", "reversed", "map", "range"})
-_SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await, ast.AsyncFor, ast.AsyncWith)
+ARRANGERS = frozenset(
+    {"zip", "enumerate", "reversed", "map", "range", "pairwise", "product", "combinations"}
+    | {"itertuples", "iterrows"}
+)
+_AWAITING = (ast.Await, ast.AsyncFor, ast.AsyncWith)
+_SUSPENDING = (ast.Yield, ast.YieldFrom, *_AWAITING)
 
 
 def position_of(node: ast.stmt | ast.expr) -> Position:
@@ -55,13 +60,21 @@ def _arguments(node: ast.stmt | ast.expr) -> list[ast.expr]:
     return [ast.Constant(position), ast.Lambda(parameters, ast.Tuple(names, ast.Load()))]
 
 
-def _deferred(node: ast.expr) -> ast.expr:
-    """A rewritten iterable, with `zip` and the like put off."""
+def _arranging_calls(node: ast.expr) -> list[ast.Call]:
+    """The calls of `zip` and the like that make up an iterable, before it is rewritten."""
     match node:
-        case ast.Call(ast.Call(ast.Attribute(), [ast.Name(name)]) as seeing) if name in ARRANGERS:
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name), args) if name in ARRANGERS:
+            return [node, *[call for one in args for call in _arranging_calls(one)]]
+    return []
+
+
+def _deferred(node: ast.expr, arranging: Container[ast.AST]) -> ast.expr:
+    """A rewritten iterable, with those calls put off."""
+    match node:
+        case ast.Call(ast.Call(_, [function]) as seeing) if node in arranging:
             if hook_name(seeing) == "see":
-                node.func = hook_call("deferring", seeing, seeing.args[0])
-                node.args = list(map(_deferred, node.args))
+                node.func = hook_call("deferring", seeing, function)
+                node.args = [_deferred(one, arranging) for one in node.args]
     return node
 
 
@@ -75,6 +88,7 @@ class LoopRewriter(Rewriter):
         outer = self._offers
         is_offered = outer and isinstance(node, ast.expr) and self._can_offer_expression(node)
         arguments = _arguments(node) if is_offered and isinstance(node, ast.expr) else None
+        arranging = _arranging_calls(iterated_by(node)) if arguments else []  # type: ignore[arg-type]
         if isinstance(node, (*FUNCTIONS, ast.ClassDef, *COMPREHENSIONS)):
             self._offers = isinstance(node, ast.FunctionDef | ast.Lambda) and (
                 INTROSPECTIVE.isdisjoint(mentioned_names(ast.iter_child_nodes(node)))
@@ -85,7 +99,9 @@ class LoopRewriter(Rewriter):
             }
         rewritten = super().visit(node)
         self._offers = outer
-        return rewritten if arguments is None else _offered_expression(rewritten, arguments)
+        return (
+            rewritten if arguments is None else _offered_expression(rewritten, arguments, arranging)
+        )
 
     def _can_offer_expression(self, node: ast.expr) -> bool:
         if iterated_by(node) is None or node in self._outside_bodies or not _is_rest_simple(node):
@@ -95,17 +111,18 @@ class LoopRewriter(Rewriter):
         return not (is_async or any(isinstance(x, (*_SUSPENDING, ast.NamedExpr)) for x in inside))
 
     def _can_offer(self, node: ast.For | ast.While) -> bool:
-        suspends = any(isinstance(one, _SUSPENDING) for one in in_own_scope([node]))
-        return self._offers and not suspends and not has_break(node.orelse)
+        awaits = any(isinstance(one, _AWAITING) for one in in_own_scope([node]))
+        return self._offers and not awaits and not has_break(node.orelse)
 
     def visit_For(self, node: ast.For) -> Any:
         if not self._can_offer(node):
             return self._iteration(node)
         arguments, returns = _arguments(node), has_jump([node])
+        arranging = _arranging_calls(node.iter)
         self._iteration(node)
         assert isinstance(node.iter, ast.Call)
         source, depth = node.iter.args
-        node.iter = hook_call("each", node.iter, *arguments, _deferred(source), depth)
+        node.iter = hook_call("each", node.iter, *arguments, _deferred(source, arranging), depth)
         return _with_ending(node, returns)
 
     def visit_While(self, node: ast.While) -> Any:
@@ -134,7 +151,9 @@ def _with_ending(node: ast.For | ast.While, returns: bool) -> ast.stmt:
     return node
 
 
-def _offered_expression(node: ast.expr, arguments: list[ast.expr]) -> ast.expr:
+def _offered_expression(
+    node: ast.expr, arguments: list[ast.expr], arranging: Container[ast.AST]
+) -> ast.expr:
     """`handed() if offers(source) else node`, in which `node` loops over what is handed back."""
     inner = node.args[0] if isinstance(node, ast.Call) else node
     if isinstance(inner, ast.ListComp | ast.GeneratorExp):
@@ -142,5 +161,5 @@ def _offered_expression(node: ast.expr, arguments: list[ast.expr]) -> ast.expr:
     else:
         holder = node
     source, holder.args[0] = holder.args[0], hook_call("handed", node)
-    test = hook_call("offers", node, *arguments, _deferred(source))
+    test = hook_call("offers", node, *arguments, _deferred(source, arranging))
     return ast.copy_location(ast.IfExp(test, hook_call("handed", node), node), node)

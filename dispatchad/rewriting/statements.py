@@ -16,6 +16,7 @@ from dispatchad.rewriting.hooks import has_python_method, hook, special_method
 from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking import TrackedNumber, TrackedReal, plain
 from dispatchad.tracking.assumptions import SameFloatTypes, assume
+from dispatchad.tracking.unsure_types import guard_type
 from dispatchad.watching import containers, current_watcher, uses
 from dispatchad.watching.attributes import read_class, read_import
 from dispatchad.watching.identity import is_same
@@ -89,7 +90,10 @@ HOOKS.TRUE, HOOKS.FALSE = _Singleton(True), _Singleton(False)  # type: ignore[at
 
 
 def note_type_test(x: object, kinds: Any) -> None:
-    """The function asks whether `x` is of one of these kinds."""
+    """The function asks whether `x` is of one of these kinds, or with None, for its type."""
+    if isinstance(x, TrackedReal):
+        guard_type(x.node, kinds)
+    kinds = np.float64 if kinds is None else kinds
     if type(x) not in INERT and (watcher := current_watcher()) and id(x) in watcher.outside:
         read_class(watcher, watcher.outside[id(x)])
     # One version serves a float and a float64 in `args`, unless the function tells them apart.
@@ -103,7 +107,7 @@ def subject(x: object, *values: object) -> object:
     for value in values:
         if not isinstance(value, type):
             consumed(value)
-        elif issubclass(value, np.generic):
+        elif issubclass(value, np.generic | int | float):
             for one in trees.leaves(x):
                 note_type_test(one, value)
     return consumed(x)

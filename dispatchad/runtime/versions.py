@@ -19,7 +19,7 @@ MOST_VERSIONS = 16
 _FORGIVEN_PER_CALL = 0.02
 _MOST_REASONS = 100
 _MOST_DISTURBED = 3
-_FLIPS_BEFORE_WARNING = 2
+_FLIPS_BEFORE_WARNING, _PATHS_BEFORE_WARNING = 2, 4
 # A path of this many instructions compiles in no time. A longer one costs about so many replays.
 _ALWAYS_COMPILED, _CALLS_TO_PAY_BACK = 300, 20
 
@@ -128,6 +128,12 @@ class Versions:
                 f"the loop at {'{}:{}'.format(*found[-1][0])} is recorded step by step, and its "
                 f"path keeps changing, which is slow. That is because {found[-1][1]}"
             )
+        elif self._churn > _PATHS_BEFORE_WARNING and None in version.report.loops.values():
+            self._warn(
+                f"the path around a staged loop keeps changing at {quoted(self._flips[-1])}, as "
+                "when the length of a list depends on the inputs. Each new path is compiled "
+                "again, which is slow"
+            )
 
     def _warn(self, message: str) -> None:
         with self._lock:
@@ -190,11 +196,15 @@ class Versions:
         with self._lock:
             calls, self._calls_forgiven = self.calls - self._calls_forgiven, self.calls
             self._churn = max(0.0, self._churn - _FORGIVEN_PER_CALL * calls)
-            if self._churn < MOST_VERSIONS - 1:
-                return False
-            if not self.flipping.issuperset(self._flips) and self._can_stage_more:
+            is_full = self._churn >= MOST_VERSIONS - 1
+            # Each path around a staged loop would compile that loop again.
+            is_costly = self.latest is not None and None in self.latest.report.loops.values()
+            is_new = not self.flipping.issuperset(self._flips)
+            if (is_full or is_costly) and is_new and self._can_stage_more:
                 self.flipping = self.flipping.union(self._flips)
                 return False  # for one more recording, with those branches staged
+            if not is_full:
+                return False
         self._warn(
             "this tape now runs its function eagerly on new paths, because its path keeps "
             f"changing. The last time, {self.reasons[-1]}"

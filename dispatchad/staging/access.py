@@ -1,6 +1,7 @@
 """Reading and storing items and attributes in staged code."""
 
 import collections
+import itertools
 import types
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -9,23 +10,29 @@ import numpy as np
 
 from dispatchad.primitives import ufuncs
 from dispatchad.rewriting import hooks, stores
+from dispatchad.staging import tables
 from dispatchad.staging.attempt import current_attempt, holder_of
+from dispatchad.staging.branches import guard
+from dispatchad.staging.cases import by_case, for_each, is_computed, known_key
+from dispatchad.staging.choices import Choice, is_symbol, refuse
 from dispatchad.staging.failures import AbandonedError, UnsettledError, UnstagedError
 from dispatchad.staging.forms import is_plain_instance
 from dispatchad.staging.frames import check_name
 from dispatchad.staging.lists import buffer_for, computed_item
 from dispatchad.staging.places import Attribute, Members, Variable
-from dispatchad.staging.purity import check_argument
-from dispatchad.tracking import Tracked, TrackedArray, as_tracked_array, operand
+from dispatchad.staging.purity import INDEX_TRICKS, call_library, check_argument, in_library
+from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, as_tracked_array, operand
 from dispatchad.tracking.conditions import insist
 from dispatchad.tracking.exits import CONSTANT, status
 from dispatchad.tracking.intervals import constant_difference, interval_of
 from dispatchad.tracking.storage import take_at
+from dispatchad.tracking.subscripts import in_range
 from dispatchad.watching import current_watcher, uses
 from dispatchad.watching.attributes import class_attribute, own_dict
 
 SEQUENCES = (list, tuple, collections.deque)
 DICTS = (dict, collections.OrderedDict, collections.defaultdict)
+_LONGEST_SELECTED = 8  # items of a list, each of which a store by a computed index may change
 
 
 class NotYetError(AbandonedError):
@@ -38,21 +45,27 @@ def check_key(key: object) -> None:
         check_argument(key)
 
 
-def _is_computed(key: object) -> bool:
-    return isinstance(key, Tracked) and status(key) > CONSTANT
-
-
 def get_item(x: Any, key: Any) -> Any:
     attempt, kind = current_attempt(), type(x)
+    if kind is Choice and is_computed(key) and (found := ragged_item(x, key)) is not None:
+        return found
+    if Choice in (kind, type(key)):
+        return by_case(get_item, x, key)
     if id(x) in attempt.buffers:
         return attempt.buffers[id(x)].get(key)
+    if kind is tables.Indexer or tables.is_table(x):
+        return tables.item(x, key)
+    if any(x is one for one in INDEX_TRICKS):
+        return call_library(x.__getitem__, key)
     if kind is np.ndarray or kind is TrackedArray:
         return _array_item(x, key)
     if hooks.has_python_method(x, "__getitem__"):
         return hooks.special_method(x, "__getitem__")(key)
     check_key(key)
-    if isinstance(x, SEQUENCES) and _is_computed(key):
+    if isinstance(x, SEQUENCES) and is_computed(key):
         return computed_item(x, key)
+    if kind in DICTS and is_computed(key):
+        return get_item(x, known_key(key, uses.consumed(x)))
     if isinstance(x, dict) and key not in x and hasattr(x, "__missing__"):
         raise UnsettledError("it makes a dict add a key")
     if not isinstance(
@@ -60,6 +73,20 @@ def get_item(x: Any, key: Any) -> Any:
     ):
         raise UnstagedError(f"it indexes a {kind.__name__}")
     return attempt.adopted([hooks.item(x, key)])
+
+
+def ragged_item(choice: Choice, index: Any) -> Any:
+    """An item of one of some lists or plain arrays, whose lengths may differ. None for others."""
+    rows = uses.consumed(choice.options)
+    is_plain = all(type(x) in (list, tuple) or (type(x) is np.ndarray and x.ndim) for x in rows)
+    has_buffer = any(id(x) in current_attempt().buffers for x in rows)
+    if not is_plain or has_buffer or index.dtype.kind != "i" or index.shape:
+        return None
+    lengths = list(map(len, rows))
+    length, start = map(choice.looked_up, (lengths, [0, *itertools.accumulate(lengths)]))
+    guard(ufuncs.logical_and(ufuncs.less_equal(0, operand(index)), ufuncs.less(index.node, length)))
+    position = TrackedNumber(start + index.node)
+    return computed_item([item for row in rows for item in row], position)
 
 
 def _array_item(x: Any, key: Any) -> Any:
@@ -81,7 +108,7 @@ def _with_slices_moved(x: Any, key: Any) -> tuple[Any, Any]:
     for axis, part in enumerate(parts):
         if part is None or part is ... or getattr(part, "ndim", 0) > 1:
             break
-        if type(part) is slice and _is_computed(part.start) and part.step is None:
+        if type(part) is slice and is_computed(part.start) and part.step is None:
             x, parts[axis] = _moved(x, axis, part), slice(None)
     return x, tuple(parts) if type(key) is tuple else parts[0]
 
@@ -133,11 +160,28 @@ def before_changing(container: Any) -> None:
     attempt.before_store(Members(container))
 
 
+def _as_choice(x: Any, key: Any) -> Any:
+    """A computed key of a dict or a short list, as a choice among those that it has."""
+    if type(x) is Choice:
+        refuse()
+    if not is_computed(key) or id(x) in current_attempt().buffers:
+        return key
+    if type(x) in DICTS:
+        return known_key(key, uses.consumed(x))
+    is_short = type(x) is list and 0 < len(uses.consumed(x)) <= _LONGEST_SELECTED
+    if is_short and key.dtype.kind in "iu" and not key.shape:
+        position: Any = in_range(operand(key), len(x))
+        return Choice(position, range(len(x)))
+    return key
+
+
 def set_item(x: Any, key: Any, value: object) -> None:
-    kind = type(x)
+    kind, key = type(x), _as_choice(x, key)
+    if type(key) is Choice:
+        return for_each(key, lambda option: set_item(x, option, value))
     if kind is TrackedArray:
         check_argument((key, value))
-    elif kind is list and (_is_computed(key) or id(x) in current_attempt().buffers):
+    elif kind is list and (is_computed(key) or id(x) in current_attempt().buffers):
         buffer = None if _is_outside(x) else buffer_for(x, value, is_append=False)
         if buffer is None:
             raise UnstagedError("it assigns to a list by a computed index")
@@ -157,16 +201,25 @@ def _before_setting(x: Any, key: Any, value: object) -> None:
     check_key(key)
     if type(key) is slice:
         check_argument(value)
-    if _is_outside(x):
+    if _is_outside(x) and (watcher := current_watcher()) is not None:
         if type(key) is slice or type(x) is collections.deque:
             raise UnstagedError("it stores into a sequence from outside the function")
         known = key % len(x) if type(x) is list else key
-        _before_outside_store(x, known, lambda: hooks.item(x, key))
+        _before_outside_store(x, known, lambda: uses.read_item(watcher, x, key))
     before_changing(x)
 
 
 def get_attribute(x: Any, name: str) -> Any:
     check_name(name)
+    if type(x) is Choice:
+        return by_case(get_attribute, x, name)
+    if tables.is_table(x):
+        return tables.attribute(x, name)
+    if type(x) is tables.Indexer:
+        raise UnstagedError(f"it reads {name} of an indexer")
+    if is_symbol(x) and name in ("name", "value"):
+        with in_library():
+            return hooks.attribute(x, name)
     if isinstance(x, type) and hooks.has_python_method(class_attribute(x, name), "__get__"):
         raise UnstagedError(f"it reads {name} through a descriptor")
     if name == "__class__" and id(x) in current_attempt().ranks:
@@ -176,7 +229,9 @@ def get_attribute(x: Any, name: str) -> Any:
 
 def set_attribute(x: Any, name: str, value: object) -> None:
     check_name(name)
-    if hooks.has_python_method(x, "__setattr__"):
+    if type(x) is Choice:
+        for_each(x, lambda option: set_attribute(option, name, value))
+    elif hooks.has_python_method(x, "__setattr__"):
         hooks.special_method(x, "__setattr__")(name, value)
     else:
         store_attribute(x, name, value)

@@ -18,17 +18,29 @@ from dispatchad.staging.forms import members_of
 from dispatchad.staging.places import Content, Members, Place
 from dispatchad.staging.scope import Scope
 from dispatchad.tracking import TrackedArray
+from dispatchad.watching.watcher import INERT
+
+
+def _in_journals(key: int) -> int:
+    """How many references the attempt's own notes hold to the object with this id."""
+    scopes = current_attempt().scopes
+    places = {id(place) for scope in scopes for place in scope.journal if id(place.holder) == key}
+    values = sum(id(old) == key for scope in scopes for old in scope.journal.values())
+    return len(places) + values + sum(key in scope.births for scope in scopes)
 
 
 def _sole_in(box: list[Any]) -> set[int]:
     """The ids of the holders in `box` that can be reached only by way of what holds it."""
-    noted = sum(id(box[0]) in scope.births for scope in current_attempt().scopes)
+    if type(box[0]) in INERT and type(box[0]) is not TrackedArray:
+        return set()
+    known = 1 + _in_journals(id(box[0]))
     if type(box[0]) is np.ndarray:
-        return {id(box[0])} if box[0].base is None and is_unshared(box, 1 + noted) else set()
-    if other_references(box) > 1 + noted:
+        return {id(box[0])} if box[0].base is None and is_unshared(box, known) else set()
+    if other_references(box) > known:
         return set()
     if type(box[0]) is TrackedArray:
-        return {id(box[0].storage)} if other_references([box[0].storage]) <= 1 else set()
+        key = id(box[0].storage)
+        return {key} if other_references([box[0].storage]) <= 1 + _in_journals(key) else set()
     return {id(box[0])} | _sole_within(box[0])
 
 

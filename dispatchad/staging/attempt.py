@@ -11,7 +11,7 @@ from dispatchad.cpython import Line, is_unshared, other_references
 from dispatchad.ir import Instruction, Recording, Value
 from dispatchad.ir.constants import Constants
 from dispatchad.staging.failures import AbandonedError, UnstagedError
-from dispatchad.staging.places import Content, Place, Variable
+from dispatchad.staging.places import Content, Place, Stored, Variable
 from dispatchad.staging.scope import Scope
 from dispatchad.tracking import TrackedArray
 from dispatchad.tracking.storage import Storage
@@ -55,13 +55,16 @@ class Attempt:
         self.buffers: dict[int, ListBuffer] = {}  # by the id of the list
         self.whole_lists: dict[int, object] = {}  # those that must not have a buffer
         self.guarded_arms: dict[Line, str] = {}  # why each could not be staged
+        self.spoilt: dict[Instruction, str] = {}  # contents that are not known, and why not
         self.loops: dict[Line, None] = {}  # those that it has staged
         self.calls: list[
             int
         ] = []  # the ids of the code of the functions that are being interpreted
         self.has_choice = False  # whether it has staged a test that depends on the inputs
+        # Whether it writes out each loop that is not long, and whether there is such a loop.
+        self.unrolls = self.has_short_loop = False
         self.needs_room = self.is_in_library = self.is_committed = False
-        self._steps = 0
+        self.steps = 0
         self._checked: set[int] = set()
         self.root = Scope(self)
 
@@ -79,8 +82,8 @@ class Attempt:
         return self._see(function)
 
     def spend(self) -> None:
-        self._steps += 1
-        if self._steps > _MOST_STEPS:
+        self.steps += 1
+        if self.steps > _MOST_STEPS:
             raise AbandonedError("its body is too long, or has too many paths")
 
     def made(self, x: Any) -> Any:
@@ -103,9 +106,30 @@ class Attempt:
         return variable
 
     def before_store(self, place: Place) -> None:
-        scope = self.scope
         if any(id(place.holder) in one.frozen for one in self.scopes):
-            raise UnstagedError(f"it changes {place} that may also go by another name")
+            self._spoil_others(place)
+        self._journal(place)
+
+    def _spoil_others(self, place: Place) -> None:
+        """The store may show through other arrays. That does no harm if nothing reads them."""
+        own = self.identities(place.holder)
+        tied = [pair for one in self.scopes for pair in one.may_be.values()]
+        others = own | {id(x): x for x, known in tied if not own.keys().isdisjoint(known)}
+        is_appended = any(
+            not others.keys().isdisjoint(x) for one in self.scopes for x in one.appended
+        )
+        reason = f"it changes {place} that may also go by another name"
+        if is_appended or len(others) == 1 or not all(type(x) is Storage for x in others.values()):
+            raise UnstagedError(reason)
+        for other in map(Content, others.values()):
+            if other.holder is not place.holder:
+                spoilt = self.root.stand_in(other.get().value)
+                self.spoilt[spoilt] = reason
+                self._journal(other)
+                other.put(Stored(spoilt))
+
+    def _journal(self, place: Place) -> None:
+        scope = self.scope
         if place not in scope.journal and not scope.owns(place.holder):
             scope.journal[place] = place.get()
 

@@ -19,6 +19,7 @@ from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.layout import reshape_to, zeros
 from dispatchad.rewriting.statements import truth as with_truth_read
 from dispatchad.staging.attempt import current_attempt
+from dispatchad.staging.choices import Choice
 from dispatchad.staging.failures import ARM_FAILURES, UnstagedError, reason_for
 from dispatchad.staging.forms import (
     CONFLICT,
@@ -51,6 +52,8 @@ _HARMLESS = frozenset(
 
 def flag_of(x: Any) -> Flag:
     """The truth of any value."""
+    if type(x) is Choice and all(one is None or type(one) is str for one in x.options):
+        return x.looked_up(list(map(bool, x.options)))  # type: ignore[return-value]
     buffer = current_attempt().buffers.get(id(x))
     x = with_truth_read(x) if buffer is None else buffer.length()
     if not isinstance(x, Tracked) or x.size != 1:

@@ -5,6 +5,7 @@ import ast
 import dataclasses
 import functools
 import inspect
+import logging
 import types
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +25,9 @@ from dispatchad.rewriting.rewritten_code import rewritten
 from dispatchad.staging import access, containers, numbers, sequences
 from dispatchad.staging.attempt import current_attempt
 from dispatchad.staging.branches import flag_of, note_choice, read
-from dispatchad.staging.comprehensions import COLLECTING, FOLDING, generator_for
+from dispatchad.staging.cases import by_case, in_arms
+from dispatchad.staging.choices import Choice, refuse
+from dispatchad.staging.comprehensions import COLLECTING, FOLDING, generator_for, over_numbers
 from dispatchad.staging.expressions import evaluate_all, spread
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.forms import is_plain_instance
@@ -32,6 +35,7 @@ from dispatchad.staging.frames import Frame, evaluate, own_names, private_names
 from dispatchad.staging.operators import as_bool
 from dispatchad.staging.purity import call_library, has_own_rule, is_pure
 from dispatchad.staging.statements import run
+from dispatchad.staging.tables import Indexer, gives_rows
 from dispatchad.tracking import TrackedNumber, TrackedReal
 from dispatchad.tracking.conditions import insist
 from dispatchad.watching import current_watcher
@@ -44,6 +48,7 @@ _SUSPENDING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GEN
 _OPERATORS = frozenset(
     {"derivative", "gradient", "value_and_gradient", "jacobian", "hessian", "jvp", "vjp", "hvp"}
 )
+_LOG_LEVELS = {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}
 _RETURN = ast.Return(None, lineno=0)
 
 
@@ -93,6 +98,8 @@ def stand_in(function: Any) -> Any:
         if _is_interpreted(function) and not is_installed(package_of(function)):
             raise UnstagedError(f"a library calls {function.__name__}")
         return seen_in(recording, function)
+    if type(function) is Choice:
+        return functools.partial(_call_chosen, function)
     if id(function) in _OWN:
         return _OWN[id(function)]
     found = None if has_own_rule(function) else _for_python(function) or _for_compiled(function)
@@ -102,8 +109,16 @@ def stand_in(function: Any) -> Any:
     return found
 
 
+def _call_chosen(choice: Choice, /, *args: Any, **kwargs: Any) -> Any:
+    if any(type(getattr(one, "__self__", None)) in containers.KINDS for one in choice.options):
+        refuse()
+    return in_arms(choice, lambda function: see(function)(*args, **kwargs))
+
+
 def _for_python(function: Any) -> Callable[..., Any] | None:
     kind = type(function)
+    if kind is types.MethodType and (own := _for_method(function)) is not None:
+        return own
     if kind is types.MethodType and _is_interpreted(function.__func__):
         return functools.partial(stand_in(function.__func__), function.__self__)
     if _is_interpreted(function):
@@ -122,6 +137,22 @@ def _for_python(function: Any) -> Callable[..., Any] | None:
         return functools.partial(interpret, function.py_func)
     is_instance = is_users(function) and has_python_method(function, "__call__")
     return special_method(function, "__call__") if is_instance else None
+
+
+def _for_method(method: types.MethodType) -> Callable[..., Any] | None:
+    """What stands for one of a few methods of the standard library and of pandas."""
+    owner, function = method.__self__, method.__func__
+    if isinstance(owner, tuple) and function.__module__ == "collections":
+        return functools.partial(_replace_fields, owner) if method.__name__ == "_replace" else None
+    if type(owner) in (logging.Logger, logging.RootLogger) and function in _LOG_LEVELS:
+        return None if owner.isEnabledFor(_LOG_LEVELS[function]) else lambda *_, **__: None  # type: ignore[attr-defined]
+    return functools.partial(sequences.arranged, method) if gives_rows(method) else None
+
+
+def _replace_fields(record: Any, /, **changes: Any) -> Any:
+    if not changes.keys() <= set(record._fields):
+        raise TypeError
+    return tuple.__new__(type(record), map(changes.get, record._fields, record))
 
 
 def _is_interpreted(function: object) -> bool:
@@ -223,6 +254,10 @@ def _unchecked(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A builtin that runs none of its arguments' code, other than through `see`."""
     recording = current_recording()
     assert recording is not None
+    if not {sequences.Arranged, Indexer}.isdisjoint(map(type, args)):
+        refuse()
+    if function is not functools.partial and Choice in map(type, args):
+        return by_case(functools.partial(_unchecked, function), *args)
     return current_attempt().adopted([seen_in(recording, function)(*args, **kwargs)])
 
 
@@ -243,7 +278,9 @@ def _of_number(function: Any, method: str, x: Any, /, *rest: Any) -> Any:
     return numbers.ranked(result, x) if keeps_type else result
 
 
-def _get_attribute(x: Any, name: str, /, *default: Any) -> Any:
+def _get_attribute(x: Any, name: Any, /, *default: Any) -> Any:
+    if type(name) is Choice:
+        return by_case(_get_attribute, x, name, *default)
     return _unchecked(getattr, x, name, *default) if default else access.get_attribute(x, name)
 
 
@@ -265,13 +302,14 @@ def _replace(instance: Any, /, **changes: Any) -> Any:
 _STAND_INS: dict[Any, Callable[..., Any]] = {
     **FOLDING,
     **COLLECTING,
-    **{one: functools.partial(sequences.deferred, one) for one in sequences.ARRANGERS},
+    **{one: functools.partial(sequences.arranged, one) for one in sequences.ARRANGERS},
     **{one: functools.partial(_type_test, one) for one in (isinstance, type, hasattr)},
     **{one: functools.partial(_unchecked, one) for one in (callable, super, functools.partial)},
     **{
         one: functools.partial(_of_number, one, f"__{one.__name__}__")
         for one in (abs, float, round)
     },
+    **{one: functools.partial(over_numbers, one) for one in (np.sum, np.mean)},
     len: sequences.length,
     int: _int,
     bool: lambda x=False: as_bool(flag_of(x)),

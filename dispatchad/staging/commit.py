@@ -14,17 +14,20 @@ from dispatchad.ir.walks import compute
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.staging import numbers
 from dispatchad.staging.attempt import Attempt, holder_of
+from dispatchad.staging.choices import Choice
 from dispatchad.staging.failures import UnsettledError, UnstagedError
 from dispatchad.staging.forms import Maybe, Number, Unknown, members_of
 from dispatchad.staging.loops import CAPACITY
 from dispatchad.staging.places import Place, Stored, Variable
 from dispatchad.staging.report import Report
 from dispatchad.staging.scope import Scope
-from dispatchad.staging.sequences import Deferred
+from dispatchad.staging.sequences import Arranged
+from dispatchad.staging.tables import Indexer
 from dispatchad.tracking import TrackedArray, TrackedReal
 from dispatchad.tracking.conditions import decide, pin
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import Wholes
+from dispatchad.tracking.unsure_types import note_unsure
 
 _FEW_ITEMS = 64
 _USUAL_ROUNDS = 10  # of an inner `while`
@@ -41,6 +44,12 @@ def _length(loop: Loop) -> int:
     return len(loop.body.instructions) + sum(nested)
 
 
+def _value_in(x: Any) -> Value | None:
+    if type(x) is TrackedArray:
+        return x.storage.value
+    return x.value if type(x) is Stored else x.node if isinstance(x, TrackedReal) else None
+
+
 class Outcome:
     """What an attempt has left in the places `changed`, and on its outermost scope."""
 
@@ -51,6 +60,7 @@ class Outcome:
         self._own = set(self._entries)
         self._dependent = self._find_dependent()
         self._has_run = False
+        self._seen: set[int] = set()  # the ids of all that the places hold
         self._items = 0  # how many the list has that is being filled, if one is
         self._settled: dict[int, tuple[object, object]] = {}
 
@@ -85,6 +95,8 @@ class Outcome:
         """What a value holds, if the attempt may have put it there."""
         if type(x) is Maybe:
             return [x.value]
+        if type(x) is Choice:
+            return list(x.options)
         if type(x) is types.FunctionType and self._root.owns(x):
             return [*[Variable(cell).get() for cell in x.__closure__ or ()], x.__defaults__]
         is_open = isinstance(x, tuple | types.MappingProxyType) or self._root.owns(x)
@@ -92,15 +104,22 @@ class Outcome:
 
     def check(self) -> None:
         """Raise unless every value can be given to Python code."""
-        pending, seen = [(place, place.get()) for place in self._places], set()
+        self._check_unspoilt([x for entry in self._entries for x in entry.operands])
+        pending, seen = [(place, place.get()) for place in self._places], self._seen
         for place, x in pending:
-            if type(x) in (Unknown, Deferred) or (callable(x) and self._root.owns(x)):
+            if type(x) in (Unknown, Arranged, Indexer) or (callable(x) and self._root.owns(x)):
                 raise UnsettledError(f"what it leaves in {place} has no fixed form")
             if id(holder_of(x)) in self._root.may_be:
                 raise UnsettledError(f"what it leaves in {place} may be another name for an array")
+            self._check_unspoilt([_value_in(x)])
             if id(x) not in seen:
                 seen.add(id(x))
                 pending += [(place, one) for one in self._inside(x)]
+
+    def _check_unspoilt(self, values: Iterable[object]) -> None:
+        for x in values:
+            if type(x) is Instruction and x in self._attempt.spoilt:
+                raise UnsettledError(self._attempt.spoilt[x])
 
     def run(self) -> None:
         """Replace the examples by real numbers."""
@@ -125,7 +144,14 @@ class Outcome:
         for place in self._places:
             place.put(self.settled(place.get()))
         for buffer in self._attempt.buffers.values():
-            self._fill(buffer)
+            if buffer.home is None or self._is_reached(buffer):
+                self._fill(buffer)
+
+    def _is_reached(self, buffer: Any) -> bool:
+        """Whether Python's code will get a list that an inner loop has filled."""
+        items = buffer.usage.items
+        is_old = not self._root.owns(items)
+        return buffer.home is self._root and (is_old or id(items) in self._seen)
 
     def _fit_to_steps(self, entry: Instruction, steps: Instruction) -> None:
         """Now that the number of iterations is known, a reverse sweep can be made to fit."""
@@ -178,6 +204,8 @@ class Outcome:
     def _settle(self, x: Any) -> Any:
         if type(x) is Maybe:
             return self.settled(x.value) if self._known(x.flag, decide) else x.otherwise
+        if type(x) is Choice:
+            return self.settled(x.options[int(self._known(x.index, pin))])
         if type(x) is Stored:
             return Stored(self._settled_node(x.value))
         if isinstance(x, TrackedReal):
@@ -199,8 +227,13 @@ class Outcome:
         if mixed is None and (type(node) is not Instruction or not self._is_plain(node)):
             return x
         rank = int(concrete(mixed.value)) if mixed else (numbers.type_of(x) or (0, 0))[1]
+        if mixed and self._host.kept and self._is_plain(node):
+            self._known(mixed.value, pin)
         if self._is_plain(node):
             return numbers.number(concrete(node), rank)
+        if mixed and self._host.kept and not self._is_plain(mixed.value):
+            kinds = {node.dtype.type, type(x.peek()), *[int] * mixed.may_be_int}
+            note_unsure(node, mixed.value, kinds)
         if mixed and rank == numbers.WHOLE and node.dtype.kind == "f":
             return self._whole_number(node, mixed.value)
         return numbers.number(node, rank)

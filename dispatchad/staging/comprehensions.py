@@ -8,21 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dispatchad.ir import Instruction
 from dispatchad.rewriting import see
 from dispatchad.rewriting.hooks import iterable
 from dispatchad.rewriting.names import assigned_names
-from dispatchad.staging import access, operators
+from dispatchad.staging import access, numbers, operators
 from dispatchad.staging.attempt import current_attempt
-from dispatchad.staging.branches import Flag, branch, chosen, flag_of, negated, nothing, read
+from dispatchad.staging.branches import Flag, branch, chosen, flag_of, guard, negated, nothing, read
 from dispatchad.staging.containers import append
 from dispatchad.staging.expressions import test
 from dispatchad.staging.failures import UnstagedError
-from dispatchad.staging.forms import Maybe
+from dispatchad.staging.forms import Maybe, Number
 from dispatchad.staging.frames import Frame, evaluate
 from dispatchad.staging.places import Variable
 from dispatchad.staging.purity import call_library
-from dispatchad.staging.sequences import Deferred, indexed, loop_over
+from dispatchad.staging.sequences import Arranged, Deferred, indexed, length, loop_over
 from dispatchad.staging.statements import assign
+from dispatchad.tracking.exits import CONSTANT, status
 from dispatchad.watching.reads import ABSENT
 
 _LONGEST_FOLDED = 8  # items; an overload does better with a longer list or array
@@ -112,7 +114,7 @@ def _folded(items: Any, start: Any, step: Callable[[Any, Any], Any]) -> Any:
 
 
 def _is_lazy(items: object) -> bool:
-    return type(items) in (Generator, Deferred)
+    return type(items) in (Generator, Deferred, Arranged)
 
 
 def _is_long(items: Any) -> bool:
@@ -179,6 +181,35 @@ def _whole(function: Any, items: Any = (), /, *args: Any, **kwargs: Any) -> Any:
     return call_library(function, members, *args, **kwargs)
 
 
+def _sorted(items: Any, /, **options: Any) -> Any:
+    """A few numbers are put in order by exchanges. A library would need their values."""
+    members = _whole(list, items)
+    is_few = len(members) <= _LONGEST_FOLDED and all(map(numbers.type_of, members))
+    if options or not is_few or status(members) <= CONSTANT:
+        return call_library(sorted, members, **options)
+    for x in members:
+        if type(is_nan := flag_of(operators.apply("ne", x, x))) is Instruction:
+            guard(is_nan, expected=False)
+    for last in range(1, len(members)):
+        for k in range(last, 0, -1):
+            a, b = members[k - 1 : k + 1]
+            is_less = flag_of(operators.apply("lt", b, a))
+            members[k - 1 : k + 1] = chosen(is_less, lambda: (b, a), lambda: (a, b))  # noqa: B023
+    return members
+
+
+def over_numbers(function: Any, items: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+    """`np.sum` or `np.mean`. Of a list that is being filled, they are loops."""
+    buffer = current_attempt().buffers.get(id(items))
+    form = buffer and buffer.usage.form
+    if args or kwargs or not (isinstance(form, Number) and form.dtype == np.float64):
+        return call_library(function, items, *args, **kwargs)
+    if type(is_empty := negated(flag_of(items))) is Instruction and function is np.mean:
+        guard(is_empty, expected=False)
+    total = _sum(items, np.float64(0))
+    return total if function is np.sum else operators.apply("truediv", total, length(items))
+
+
 def check_takes_all(args: Sequence[Any], kwargs: dict[str, Any], length: int | None) -> None:
     """`np.fromiter` stops after `count` items, and the rest are then never computed."""
     if kwargs.get("count", (*args, -1, -1)[1]) not in (-1, length):
@@ -196,5 +227,5 @@ FOLDING: dict[Any, Callable[..., Any]] = {
 }
 COLLECTING: dict[Any, Callable[..., Any]] = {
     function: functools.partial(_whole, function)
-    for function in (list, tuple, sorted, math.fsum, np.fromiter)
-}
+    for function in (list, tuple, math.fsum, np.fromiter)
+} | {sorted: _sorted}

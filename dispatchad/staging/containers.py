@@ -9,6 +9,9 @@ from dispatchad.ir import current_recording
 from dispatchad.rewriting.callables import seen_in
 from dispatchad.staging import access
 from dispatchad.staging.attempt import current_attempt
+from dispatchad.staging.branches import chosen
+from dispatchad.staging.cases import by_case, is_computed, key_among
+from dispatchad.staging.choices import Choice
 from dispatchad.staging.expressions import spread
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.lists import buffer_for
@@ -44,6 +47,11 @@ def _update(entries: Any, other: Any = None, /, **more: object) -> None:
 def _call(bound: Any, /, *args: Any) -> Any:
     owner, recording, watcher = bound.__self__, current_recording(), current_watcher()
     assert recording is not None
+    if bound.__name__ == "get" and args and type(args[0]) is Choice:
+        return by_case(lambda key: _call(bound, key, *args[1:]), args[0])
+    if bound.__name__ == "get" and 0 < len(args) < 3 and is_computed(args[0]) and owner:
+        is_there, key = key_among(args[0], uses.consumed(owner))
+        return chosen(is_there, lambda: access.get_item(owner, key), lambda: (*args, None)[1])
     if isinstance(owner, dict) and args:
         access.check_key(args[0])
     if bound.__name__ in _REARRANGING:

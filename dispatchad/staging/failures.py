@@ -25,4 +25,6 @@ def reason_for(error: BaseException) -> str:
         return str(error)
     if isinstance(error, NeedsNumberError):
         return "it needs the plain value of a number that changes from step to step"
+    if isinstance(error, OverflowError):
+        return "it has a number that does not fit in 64 bits"
     return f"it raises {type(error).__name__}"

@@ -6,8 +6,9 @@ the merged leaves.
 
 import abc
 import dataclasses
+import functools
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import zeros
 from dispatchad.staging import numbers
 from dispatchad.staging.attempt import current_attempt, holder_of
+from dispatchad.staging.choices import Choice, is_symbol
 from dispatchad.staging.places import Stored
 from dispatchad.tracking import TrackedArray, strong_operand
 from dispatchad.tracking.storage import Storage
@@ -27,6 +29,7 @@ from dispatchad.watching.attributes import stored_attributes
 from dispatchad.watching.reads import ABSENT, is_equivalent
 
 _DEEPEST = 8
+_MOST_SYMBOLS = 32
 _BY_VALUE = (int, float, complex, str, range)
 _MAPPINGS = (dict, types.MappingProxyType)
 _EMPTY: dict[type, object] = {
@@ -116,6 +119,35 @@ class Number(Form):
         if self.rank is not None:
             return numbers.number(next(leaves), self.rank)
         return numbers.mixed_number(next(leaves), next(leaves), self.may_be_int)
+
+
+@dataclasses.dataclass
+class Symbol(Form):
+    """One of a few strings or members of an enum, as its position among them."""
+
+    options: list[Fixed]
+
+    def types(self) -> list[Type]:
+        return [((), INDEX)]
+
+    def leaves(self, x: Any) -> list[Value]:
+        if type(x) is not Choice:
+            return [constant_index(self.options.index(Fixed(x)))]
+        positions = [self.options.index(Fixed(one)) for one in x.options]
+        return [x.index if positions == list(range(len(positions))) else x.looked_up(positions)]
+
+    def built(self, leaves: Iterator[Value]) -> Any:
+        index, options = next(leaves), [one.value for one in self.options]
+        return Choice(index, options) if type(index) is Instruction else options[int(index)]
+
+
+def _symbol_for(options: Iterable[Fixed]) -> Form:
+    distinct: list[Fixed] = []
+    for one in options:
+        distinct += [] if one in distinct else [one]
+        if len(distinct) > _MOST_SYMBOLS or not is_symbol(one.value):
+            return CONFLICT
+    return Symbol(distinct)
 
 
 @dataclasses.dataclass
@@ -251,7 +283,10 @@ def opened(form: Form) -> Form:
         return Whole(x.value.shape, x.value.dtype, is_raw=True)
     if type(x) is Maybe:
         return Optional(loosened(Fixed(x.value)), x.otherwise)
-    inside = None if type(x) is Unknown else members_of(x)
+    if type(x) is Choice or is_symbol(x):
+        return _symbol_for(map(Fixed, x.options) if type(x) is Choice else [form])
+    # A list with a buffer does not hold its own items just now.
+    inside = None if type(x) is Unknown or id(x) in current_attempt().buffers else members_of(x)
     if inside is None:
         return CONFLICT
     return Container(type(x), {key: Fixed(one) for key, one in inside.items()})
@@ -300,12 +335,23 @@ def joined(a: Form, b: Form, depth: int = _DEEPEST) -> Form:
     match first, second:
         case Number(), Number():
             return _joined_numbers(first, second)
+        case Symbol(), Symbol():
+            return _symbol_for([*first.options, *second.options])
         case Whole(), Whole() if first == second:
             return first
         case Container(), Container() if _are_alike(first, second):
             pairs = [(key, one, second.children[key]) for key, one in first.children.items()]
             return Container(first.kind, {key: joined(x, y, depth - 1) for key, x, y in pairs})
     return CONFLICT
+
+
+def levelled(form: Form) -> Form:
+    """For a sequence of numbers: one form for all. A delay line would widen one item at a time."""
+    if not isinstance(form, Container) or form.kind not in (list, tuple):
+        return form
+    common = functools.reduce(joined, map(opened, form.children.values()))
+    is_level = isinstance(common, Number)
+    return Container(form.kind, dict.fromkeys(form.children, common)) if is_level else form
 
 
 def _are_alike(a: Container, b: Container) -> bool:

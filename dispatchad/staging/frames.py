@@ -102,7 +102,9 @@ def private_names(definition: Definition) -> set[str]:
 def unread_after(definition: Definition, statement: ast.stmt) -> set[str]:
     """The variables that a statement assigns, and that nothing after it reads."""
     assert isinstance(definition, ast.FunctionDef)
-    live = names.live_after(definition.body, statement) or set()
+    live = names.live_after(definition.body, statement)
+    if live is None:  # it stands for another statement
+        return set()
     if isinstance(statement, ast.For | ast.While):
         live = live | names.Flow(statement.orelse).exposed
     return (names.assigned_names([statement]) & private_names(definition)) - live

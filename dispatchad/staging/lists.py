@@ -15,6 +15,7 @@ from dispatchad.primitives.layout import zeros
 from dispatchad.staging import forms
 from dispatchad.staging.attempt import Attempt, current_attempt
 from dispatchad.staging.branches import chosen, flag_of, guard, note_choice
+from dispatchad.staging.choices import Choice
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.forms import Fixed, Form
 from dispatchad.staging.places import Variable
@@ -31,15 +32,24 @@ _LARGEST_BUFFER = 1 << 28  # elements
 _PLAIN = (float, int, bool, np.float64, np.int64)
 
 
-def common_form(items: Sequence[object]) -> Form:
+def _shared_form(items: Sequence[object]) -> Form:
     kinds = set(map(type, items))
     is_uniform = len(kinds) == 1 and kinds <= {float, bool, np.float64, np.int64}
     form = forms.loosened(Fixed(items[0]))
     for item in () if is_uniform else items[1:]:
-        form = forms.joined(form, Fixed(item))
-    if not forms.is_concrete(form):
+        if (form := forms.joined(form, Fixed(item))) is forms.CONFLICT:
+            break
+    return form
+
+
+def common_form(items: Sequence[object]) -> Form:
+    if not forms.is_concrete(form := _shared_form(items)):
         raise UnstagedError("the items of a list are not all numbers or arrays of one kind")
     return form
+
+
+def are_numeric(items: Sequence[object]) -> bool:
+    return not any(isinstance(part, forms.Symbol) for part in common_form(items).parts())
 
 
 def columns_of(form: Form, items: Sequence[object]) -> list[Value]:
@@ -62,7 +72,11 @@ def computed_item(items: Sequence[Any], index: Any) -> Any:
     attempt = current_attempt()
     if not items or index.dtype.kind not in "iu":
         raise UnstagedError("it indexes a list with what is not a valid index")
-    form = common_form(consumed(items))
+    form = _shared_form(consumed(items))
+    note_choice(index.node)
+    position: Any = in_range(operand(index), len(items))
+    if not forms.is_concrete(form):
+        return Choice(position, tuple(items))
     # The table is made outside every loop that it does not depend on.
     made_in = {getattr(getattr(x, "node", None), "tape", None) for x in items}
     is_outside = made_in.isdisjoint(attempt.scopes[1:]) and isinstance(form, forms.Number)
@@ -72,8 +86,6 @@ def computed_item(items: Sequence[Any], index: Any) -> Any:
         else contextlib.nullcontext()
     ):
         columns = columns_of(form, items)
-    note_choice(index.node)
-    position = in_range(operand(index), len(items))
     item = form.built(indexing.take(x, position, span=1, after=x.ndim - 1) for x in columns)
     if copies := form.holders(item):
         originals = [holder for one in items for holder in form.holders(one)]
@@ -150,6 +162,7 @@ class ListBuffer:
     """Stands for a list while a loop is staged. The list itself keeps its old items meanwhile."""
 
     loop: Scope
+    home: Scope | None = None  # the scope in which it stands for the list after the loop too
 
     def __init__(self, usage: Usage, iterations: int) -> None:
         self.usage, self.old = usage, len(usage.items)
@@ -184,6 +197,12 @@ class ListBuffer:
             self.usage.is_assigned,
         ):
             self.restart(usage)
+
+    def stay_open(self, scope: Scope) -> None:
+        if not (scope.owns(self.usage.items) or scope is scope.attempt.root):
+            raise UnstagedError("it fills a list whose length depends on a test")
+        self._needs(is_read=True)
+        self.home = scope
 
     def restart(self, usage: Usage | None) -> None:
         if self.loop.closed:
@@ -244,7 +263,7 @@ class ListBuffer:
 
     def set(self, index: Any, item: object) -> None:
         self._needs(item, is_read=True, is_assigned=True)
-        if item is None or self.usage.form.holders(item):
+        if item is None or self.usage.form.holders(item) or self.loop.closed:
             raise UnstagedError("it assigns arrays or containers to a list by a computed index")
         self._store(self._position(index), item)
 

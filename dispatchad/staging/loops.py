@@ -4,7 +4,10 @@ Each pass runs the body with a stand-in for every place that it is known to chan
 finds no further place, and no wider form for one, its scope is the body.
 """
 
+import collections
 import dataclasses
+import functools
+import math
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -29,8 +32,9 @@ from dispatchad.watching.reads import ABSENT
 
 # In iterations: a loop that is always written out, and one that is if it cannot be staged.
 _SHORTEST, _LONGEST_UNROLLED = 5, 64
+_HEAVY = 100  # statements, in an iteration that is not worth writing out twice more
 _MOST_PEELED = 2
-_MOST_PASSES = 16
+_MOST_PASSES, _MOST_WIDENINGS = 16, 2
 # The iterations for which a reverse sweep makes room at first, if a loop's limit is far higher.
 CAPACITY = 256
 
@@ -50,28 +54,31 @@ class Repetition:
     is_outermost: bool = False  # if so, its lists get their items only once it has been run
 
 
-def repeat(loop: Repetition, index: int | None = None, unrolls: bool = False) -> None:
-    """Stage a loop, from the iteration `index` on. A few iterations may be written out first."""
-    index = loop.first if index is None else index
+def repeat(loop: Repetition, start: int | None = None, unrolls: bool = False) -> None:
+    """Stage a loop, from the iteration `start` on. A few iterations may be written out first."""
+    attempt, shortest = current_attempt(), _SHORTEST
+    index = loop.first if start is None else start
     while loop.limit is None or index < loop.limit:
         running = loop.proceeds(index)
         if running is False:
             return
-        left = None if loop.limit is None else loop.limit - index
-        if not unrolls and (left is None or left >= _SHORTEST):
+        left = math.inf if loop.limit is None else loop.limit - index
+        is_short = left <= _LONGEST_UNROLLED
+        if left >= shortest and not (unrolls or (is_short and attempt.unrolls)):
+            attempt.has_short_loop |= is_short
             try:
                 return _Stager(loop, index, running).stage()
             except ARM_FAILURES as error:
-                unrolls = left is not None and left <= _LONGEST_UNROLLED
                 can_peel = running is True and index < loop.first + _MOST_PEELED
-                if can_peel and isinstance(error, UnsettledError):
-                    unrolls = False
-                elif not unrolls:
+                unrolls = not (can_peel and isinstance(error, UnsettledError))
+                if unrolls and not is_short:
                     raise
         if running is not True:
-            return branch(running, lambda: _go_on(loop, index, unrolls), nothing, loop.finished)  # noqa: B023
+            go_on = functools.partial(_go_on, loop, index, unrolls)
+            return branch(running, go_on, nothing, loop.finished)
+        steps = attempt.steps
         loop.iteration(index)
-        index += 1
+        index, shortest = index + 1, 2 if attempt.steps - steps > _HEAVY else shortest
 
 
 def _go_on(loop: Repetition, index: int, unrolls: bool) -> None:
@@ -85,6 +92,7 @@ class _Stager:
         self._attempt = current_attempt()
         self._line = self._attempt.line
         self._forms: dict[Place, Form] = {}
+        self._widenings: collections.Counter[int] = collections.Counter()  # by the id of the holder
         self._sole: set[int] = set()
         self._usages: dict[int, Usage] = {}
         self._buffers: list[ListBuffer] = []
@@ -136,6 +144,8 @@ class _Stager:
                 self._run(body)
                 is_last = self._has_settled(body)
                 if is_last:
+                    for buffer in self._open_buffers(body):
+                        buffer.stay_open(self._attempt.scopes[-2])
                     body.finish(self._loop, self._sole)
             scope.undo()
             if is_last:
@@ -179,11 +189,16 @@ class _Stager:
             if not forms.is_concrete(form, may_be_optional=isinstance(place, Variable)):
                 raise UnsettledError(f"the type, shape or size of {place} changes")
             if form != known:
-                self._forms[place], has_settled = form, False
+                self._forms[place], has_settled = self._widened(place, form), False
                 replaced.update(map(id, form.holders(old)))
         # From now on, a store that went into one of these goes into its stand-in.
         self._forms = {p: form for p, form in self._forms.items() if id(p.holder) not in replaced}
         return has_settled
+
+    def _widened(self, place: Place, form: Form) -> Form:
+        self._widenings[id(place.holder)] += 1
+        is_creeping = self._widenings[id(place.holder)] > _MOST_WIDENINGS
+        return forms.levelled(form) if is_creeping else form
 
     def _is_as_assumed(self, buffer: ListBuffer, scope: Scope) -> bool:
         usage, added = buffer.usage, buffer.added.get()
@@ -194,13 +209,19 @@ class _Stager:
         )
         return (appends, is_regular) == (usage.appends, usage.is_regular)
 
+    def _stops(self, body: "_Pass") -> bool:
+        return self._loop.limit is None or not (self._running is body.running is True)
+
+    def _open_buffers(self, body: "_Pass") -> list[ListBuffer]:
+        """Those that go on standing for their lists, as the length depends on a test."""
+        stops = self._stops(body)
+        found = [x for x in self._buffers if x.usage.appends and (stops or not x.usage.is_regular)]
+        return [] if self._loop.is_outermost else found
+
     def _append(self, body: "_Pass") -> None:
         """Record the loop in the scope around it, and store its results."""
         attempt, loop = self._attempt, self._loop
-        stops = loop.limit is None or not (self._running is body.running is True)
-        for usage in () if loop.is_outermost else self._usages.values():
-            if usage.appends and (stops or not usage.is_regular):
-                raise UnstagedError("it fills a list whose length depends on a test")
+        stops = self._stops(body)
         others = body.aliasing.others_after(stops, () if stops else body.twins)
         can_peel = self._running is True and self._start < loop.first + _MOST_PEELED
         if can_peel and body.has_live_initial(others):
@@ -247,7 +268,7 @@ class _Stager:
             buffer.base = (
                 _line_of(steps, usage.appends, buffer.old) if usage.appends else buffer.old
             )
-        if self._loop.is_outermost:
+        if self._loop.is_outermost or buffer.home is not None:
             return
         first, items = buffer.new_items(buffer.length(), attempt.scope)
         self._buffers.remove(buffer)

@@ -29,7 +29,15 @@ from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.frames import Frame, evaluate, node_at, own_names
 from dispatchad.staging.places import Variable
 from dispatchad.staging.policy import Site
-from dispatchad.staging.sequences import ARRANGERS, Deferred, deferred, length_of, realised
+from dispatchad.staging.sequences import (
+    ARRANGERS,
+    Deferred,
+    deferred,
+    holds_items,
+    length_of,
+    realised,
+)
+from dispatchad.staging.tables import gives_rows
 from dispatchad.tracking.values import constant
 from dispatchad.watching.reads import ABSENT
 
@@ -63,7 +71,7 @@ def has_returned() -> bool:
 
 @hook
 def deferring(function: Any) -> Any:
-    if any(function is one for one in ARRANGERS):
+    if any(function is one for one in ARRANGERS) or gives_rows(function):
         return functools.partial(deferred, function)
     return functools.partial(_call_realised, see(function))
 
@@ -111,7 +119,7 @@ def _site_over(
     is_short = count is not None and count < policy.FEWEST_ITERATIONS
     if (not recording.kept and (count is None or is_short)) or not is_users(capture):
         return None
-    site = Site(recording, frame.f_code, position, count)
+    site = Site(recording, frame.f_code, position, count, holds_items(source))
     if count is not None and not is_short:
         return site
     if site.line not in site.outcomes:

@@ -1,5 +1,6 @@
 """Operators and comparisons in staged code."""
 
+import functools
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,11 +12,14 @@ from dispatchad.staging import numbers
 from dispatchad.staging.access import DICTS, check_key
 from dispatchad.staging.attempt import current_attempt, holder_of
 from dispatchad.staging.branches import Flag, chosen, flag_of
+from dispatchad.staging.cases import by_case, is_computed, key_among
+from dispatchad.staging.choices import Choice, is_symbol, refuse
 from dispatchad.staging.failures import UnsettledError, UnstagedError
 from dispatchad.staging.purity import check_argument
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber
 from dispatchad.tracking.exits import PLAIN, status
 from dispatchad.watching.attributes import class_attribute
+from dispatchad.watching.uses import consumed
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
@@ -36,6 +40,8 @@ def _check(name: str, *operands: Any) -> None:
 
 def apply(name: str, *operands: Any) -> Any:
     """A unary or binary operator, or a comparison, by the name of its hook."""
+    if Choice in map(type, operands):
+        return by_case(functools.partial(apply, name), *operands)
     if not any(has_python_method(x, f"__{name}__") for x in operands[:1]):
         _check(name, *operands)
     with numbers.used_alike(operands):
@@ -45,6 +51,8 @@ def apply(name: str, *operands: Any) -> Any:
 
 def update(name: str, a: Any, b: Any) -> Any:
     """`a op= b`, for any `a` but a list."""
+    if Choice in (type(a), type(b)):
+        refuse()
     if type(a) is TrackedArray:
         _check(name, a, b)
     elif not has_python_method(a, f"__i{name}__"):
@@ -62,6 +70,8 @@ def _check_identity(x: object) -> None:
 
 
 def is_(a: Any, b: Any) -> Any:
+    if Choice in (type(a), type(b)):
+        return by_case(is_, a, b)
     if a is None or b is None:
         return a is b
     flag, other = (a, b) if isinstance(a, Tracked) else (b, a)
@@ -79,11 +89,20 @@ def _refuse_identity() -> NoReturn:
 
 
 def in_(x: Any, container: Any) -> Any:
+    if Choice in (type(x), type(container)):
+        return by_case(in_, x, container)
+    if is_computed(x) and type(container) in (*DICTS, set, frozenset, range):
+        return as_bool(key_among(x, consumed(container))[0]) if container else False
     if has_python_method(container, "__contains__"):
         return as_bool(flag_of(special_method(container, "__contains__")(x)))
     check_key(x)
     if type(container) in (*DICTS, set, frozenset):
         return statements.in_(x, container)
+    is_sequence = (
+        type(container) in (list, tuple) and id(container) not in current_attempt().buffers
+    )
+    if is_sequence and all(map(is_symbol, [x, *container])) and type(x) is not str:
+        return _is_among(x, list(statements.delegate(container)))
     check_argument(container)
     if type(container) not in (list, tuple) or status((x, container)) is PLAIN:
         return statements.in_(x, container)

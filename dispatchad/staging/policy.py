@@ -149,20 +149,24 @@ def attempted(site: Site, stage: Callable[[], list[Variable]]) -> list[Any] | No
     if _is_watched_closely(site.host):
         site.is_over = True
         return None
-    room = _FIRST_ROOM
+    room, unrolls = _FIRST_ROOM, False
     while True:
         attempt = Attempt(site.host, site.line, stand_in, room, site.is_last_attempt)
+        attempt.unrolls = unrolls
         try:
             return _attempt(attempt, site, stage)
         except (*ARM_FAILURES, AbandonedError) as error:
             if attempt.is_committed:
                 raise
-            if not (
-                type(error) is FailedRunError and attempt.needs_room and room < most_instructions()
-            ):
+            has_run = type(error) is FailedRunError
+            is_late = (has_run and attempt.guarded_arms) or attempt.spoilt
+            if is_late and attempt.has_short_loop and not unrolls:
+                unrolls = True  # what failed may only have lacked the number of its iteration
+            elif has_run and attempt.needs_room and room < most_instructions():
+                room *= _GROWTH
+            else:
                 site.note_failure(error, attempt)
                 return None
-        room *= _GROWTH
 
 
 def _attempt(attempt: Attempt, site: Site, stage: Callable[[], list[Variable]]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Calls into libraries. Only those that are known to have no effect are made."""
 
 import collections
+import contextlib
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from dispatchad.ir import Array, current_recording
 from dispatchad.packages import package_of
 from dispatchad.rewriting.callables import seen_in
 from dispatchad.staging.attempt import current_attempt
+from dispatchad.staging.choices import Choice, refuse
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.numbers import used_alike
 from dispatchad.tracking import Tracked, TrackedArray
@@ -37,6 +39,7 @@ _SCIPY_METHODS = frozenset(
     | {f"__{r}{name}__" for name in ("add", "sub", "mul", "matmul", "truediv") for r in ("", "r")}
 )
 _SCIPY_CLASSES = ("scipy.stats", "scipy.sparse", "scipy.interpolate")
+INDEX_TRICKS = (np.r_, np.c_, np.s_)
 _ATOMS = (INERT | {str, slice}) - {TrackedArray, np.ufunc}
 _VALUES = (np.ndarray, np.generic, Tracked, float, int, complex, str, tuple, range)
 
@@ -70,6 +73,8 @@ def is_pure(function: Any) -> bool:
 def _is_pure_method(method: object, owner: object, name: str) -> bool:
     if _is_scipys_object(owner):
         return name in _SCIPY_METHODS
+    if any(owner is one for one in INDEX_TRICKS):
+        return name == "__getitem__"
     if isinstance(owner, np.ufunc):
         return is_pure(owner)
     is_written_by_user = type(method) is types.MethodType and not isinstance(owner, Tracked)
@@ -105,6 +110,8 @@ def arrays_in(x: Any) -> Iterator[Any]:
         members = [*x, *x.values()] if kind is dict else x
         for one in () if set(map(type, members)) <= _ATOMS else members:
             yield from arrays_in(one)
+    elif kind is Choice:
+        refuse()
     elif not (kind in _ATOMS or _is_description(x) or _is_scipys_object(x)):
         raise UnstagedError(f"it hands a {kind.__name__} to a library")
 
@@ -128,20 +135,37 @@ def _unjournaled(arrays: Sequence[Any]) -> list[Array]:
     return [x for x in buffers if type(x) is np.ndarray and x.flags.writeable]
 
 
+@contextlib.contextmanager
+def in_library() -> Iterator[None]:
+    """The context in which a library's own code runs as it does in any recording."""
+    attempt = current_attempt()
+    before, attempt.is_in_library = attempt.is_in_library, True
+    try:
+        yield
+    finally:
+        attempt.is_in_library = before
+
+
+def _whole(x: object) -> object:
+    """For a list with a buffer, one with its present items, if their number is known."""
+    buffer = current_attempt().buffers.get(id(x))
+    if buffer is None or type(buffer.length()) is not int:
+        return x
+    return [buffer.get(k) for k in range(buffer.length())]
+
+
 def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     attempt, recording = current_attempt(), current_recording()
     assert recording is not None
-    owner = getattr(function, "__self__", None)
+    owner, args = getattr(function, "__self__", None), tuple(map(_whole, args))
     given = (args, kwargs, owner if isinstance(owner, np.ndarray | Tracked | tuple) else None)
     arrays = list(arrays_in(given))
     is_ufunc_call = isinstance(function, np.ufunc) and len(args) == function.nin and not kwargs
     before = [] if is_ufunc_call else [(x, x.copy()) for x in _unjournaled(arrays)]
-    was_in_library, attempt.is_in_library = attempt.is_in_library, True
     try:
-        with used_alike(args):
+        with in_library(), used_alike(args):
             box = [seen_in(recording, function)(*args, **kwargs)]
     finally:
-        attempt.is_in_library = was_in_library
         changed = [(x, old) for x, old in before if x.tobytes() != old.tobytes()]
         for x, old in changed:
             x[...] = old

@@ -20,6 +20,7 @@ from dispatchad.ir import (
     Shape,
     Value,
     dtype_of,
+    require,
     shape_of,
 )
 from dispatchad.ir.instruction import concrete, without_hints
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 _LONGEST = 20_000  # instructions
 _WORTH_SHARING = 64  # elements
+_DECIDES = "it calls a function that takes another path for other values"
 _REDIRECTED = ("record", "record_pair", "append_compound")
 
 
@@ -136,7 +138,9 @@ class Scope(Recording):
         self.births, self.may_be, self.frozen, self.stand_ins, self.appended = {}, {}, {}, {}, []
 
     def stand_in(self, example: Value, is_active: bool = True) -> Instruction:
-        numbers = _tame(np.asarray(concrete(example))[()])
+        # A view of a plain buffer would count as another name for it.
+        is_buffer = type(example) is np.ndarray and example.flags.writeable
+        numbers = _tame(np.array(concrete(example), copy=is_buffer or None)[()])
         is_active = is_active and numbers.dtype.kind in "fc"
         entry = self.add_input(numbers.shape, numbers.dtype, is_active, numbers)
         self.states.of(Varying).add(entry)
@@ -145,6 +149,8 @@ class Scope(Recording):
     def record(self, primitive: Primitive, operands: tuple[Operand, ...], params: Params) -> Value:
         if "routine" in params or "problem" in params:
             raise UnstagedError("it calls a solver, or a function with a rule of its own")
+        if primitive is require and params["line"] and self.attempt.is_in_library:
+            self.attempt.guarded_arms.setdefault(self.attempt.line, _DECIDES)
         params, operands = without_hints(params), tuple(map(self._shared, operands))
         try:
             value = _example(primitive, operands, params)

@@ -2,32 +2,41 @@
 
 import collections
 import functools
+import itertools
+import math
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dispatchad.ir import INDEX
 from dispatchad.overloads.python.builtins import len_
 from dispatchad.rewriting import see
 from dispatchad.rewriting.hooks import has_python_method, iterable
 from dispatchad.staging.access import DICTS, get_item
 from dispatchad.staging.attempt import current_attempt
 from dispatchad.staging.branches import Flag, chosen, flag_of
+from dispatchad.staging.cases import MOST_ARMS, by_case, is_computed
+from dispatchad.staging.choices import Choice, refuse
 from dispatchad.staging.failures import UnstagedError
+from dispatchad.staging.lists import are_numeric
 from dispatchad.staging.loops import Repetition, repeat
+from dispatchad.staging.purity import in_library
+from dispatchad.staging.tables import gives_rows, is_series
 from dispatchad.tracking import Tracked, TrackedArray
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.intervals import interval_of
 from dispatchad.watching import current_watcher, uses
 
-ARRANGERS = (zip, enumerate, reversed, map, range)
+_COMBINERS = (itertools.pairwise, itertools.product, itertools.combinations)
+ARRANGERS = (zip, enumerate, reversed, map, range, *_COMBINERS)
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _LONGEST_BOUNDED = 1 << 20
 
 
 class Deferred(NamedTuple):
-    """A call of `zip` or the like that has not been made. Inside an attempt, it never is."""
+    """A call of `zip` or the like that has not been made, as a loop that is offered gets it."""
 
     function: Any
     args: tuple[Any, ...]
@@ -47,10 +56,6 @@ def realised(x: Any) -> Any:
     return see(x.function)(*map(realised, x.args), **x.kwargs)
 
 
-def _is_series(x: object) -> bool:
-    return type(x).__name__ == "Series" and type(x).__module__.startswith("pandas")
-
-
 def length_of(x: Any) -> int | None:
     """How many items it has, if staging can index them. None of the user's code runs."""
     kind = type(x)
@@ -58,7 +63,7 @@ def length_of(x: Any) -> int | None:
         return max(0, -((x.start - x.stop) // x.step))
     if kind is np.ndarray or kind is TrackedArray:
         return x.shape[0] if x.shape else None
-    if kind in (list, tuple, collections.deque) or _is_series(x):
+    if kind in (list, tuple, collections.deque) or is_series(x):
         return len(x)
     if kind is not Deferred:
         return None
@@ -66,9 +71,31 @@ def length_of(x: Any) -> int | None:
         bounds = [one.peek() if isinstance(one, Tracked) else one for one in x.args]
         is_valid = 0 < len(bounds) < 3 and all(isinstance(one, int | np.integer) for one in bounds)
         return length_of(range(*bounds)) if is_valid else None
-    sequences = {enumerate: x.args[:1], map: x.args[1:]}.get(x.function, x.args)
+    if gives_rows(x.function):
+        return len(x.function.__self__)
+    firsts = dict.fromkeys((enumerate, itertools.combinations), x.args[:1])
+    sequences = {**firsts, map: x.args[1:]}.get(x.function, x.args)
     lengths = [n for n in map(length_of, sequences) if n is not None]
-    return min(lengths) if lengths and len(lengths) == len(sequences) else None
+    if not lengths or len(lengths) < len(sequences):
+        return None
+    return _combined_length(x, lengths) if x.function in _COMBINERS else min(lengths)
+
+
+def _combined_length(x: Deferred, lengths: list[int]) -> int | None:
+    if x.function is itertools.pairwise:
+        return max(lengths[0] - 1, 0)
+    is_product = x.function is itertools.product
+    number = x.kwargs.get("repeat", 1) if is_product else x.kwargs.get("r", x.args[-1])
+    if type(number) is not int or number < 0:
+        return None
+    return int(math.prod(lengths) ** number) if is_product else math.comb(lengths[0], number)
+
+
+def holds_items(x: Any) -> bool:
+    """Whether an iterator over it keeps items, so that it cannot be taken up part of the way."""
+    if type(x) is not Deferred:
+        return False
+    return gives_rows(x.function) or x.function in _COMBINERS or any(map(holds_items, x.args))
 
 
 class Indexed(NamedTuple):
@@ -77,21 +104,51 @@ class Indexed(NamedTuple):
     check: Callable[[], None] = lambda: None  # raises if the sequence has changed its length
 
 
+class Arranged:
+    """What `zip` or the like gives in staged code. Unless it is a range, it serves one loop."""
+
+    __slots__ = ("_is_fresh", "_sequence", "is_range")
+
+    def __init__(self, call: Deferred) -> None:
+        self._sequence, self.is_range = indexed(call), call.function is range
+        self._is_fresh = current_attempt().variable(True)
+
+    def taken(self) -> Indexed:
+        if self._is_fresh.get() is not True:
+            raise UnstagedError("it uses an iterator twice")
+        if not self.is_range:
+            current_attempt().store(self._is_fresh, False)
+        self._sequence.check()
+        return self._sequence
+
+    __bool__ = __hash__ = __eq__ = __repr__ = refuse
+
+
+def arranged(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    call = deferred(function, *args, **kwargs)
+    return Arranged(call) if type(call) is Deferred else call
+
+
 def indexed(x: Any) -> Indexed:
     kind = type(x)
+    if kind is Arranged:
+        return x.taken()  # type: ignore[no-any-return]
     if kind is Deferred:
-        return _ARRANGED[x.function](*x.args, **x.kwargs)
+        arranged = _ARRANGED.get(x.function) if not gives_rows(x.function) else None
+        return (arranged or functools.partial(_rows, x.function))(*x.args, **x.kwargs)
     if kind is range:
         return _counted(x.start, x.step, length_of(x))
+    if kind is Choice and all(type(one) in (list, tuple, np.ndarray) for one in x.options):
+        return Indexed(length(x), functools.partial(get_item, x), _unchanged(*x.options))
     if kind is np.ndarray or kind is TrackedArray:
         return Indexed(length(x), functools.partial(get_item, x))
-    if has_python_method(x, "__iter__") and not _is_series(x):
+    if has_python_method(x, "__iter__") and not is_series(x):
         raise UnstagedError(f"it loops over a {kind.__name__}")
     if isinstance(x, list | tuple | collections.deque):
         return _members(iterable(x))
     if kind in (*DICTS, *_VIEWS, types.MappingProxyType):
         return _entries(x)
-    if kind in (str, frozenset) or _is_series(x):
+    if kind in (str, frozenset) or is_series(x):
         return _members(tuple(uses.consumed(x)))
     raise UnstagedError(f"it loops over a {kind.__name__}")
 
@@ -99,6 +156,8 @@ def indexed(x: Any) -> Indexed:
 def length(x: Any) -> Any:
     """`len(x)`."""
     attempt, watcher = current_attempt(), current_watcher()
+    if type(x) is Choice:
+        return by_case(length, x)
     if id(x) in attempt.buffers:
         if watcher is not None:
             uses.read_length(watcher, x)
@@ -106,18 +165,28 @@ def length(x: Any) -> Any:
     return len_(x)
 
 
-def _unchanged(x: Any) -> Callable[[], None]:
-    count = length(x)
+def _unchanged(*sequences: Any) -> Callable[[], None]:
+    buffers = current_attempt().buffers
+    # Nothing can be added to a list once its length has come to depend on a test.
+    open_ = [x for x in sequences if id(x) not in buffers or not buffers[id(x)].loop.closed]
+    counts = list(map(length, open_))
 
     def check() -> None:
-        if type(length(x)) is not int or length(x) != count:
+        now = list(map(length, open_))
+        if not set(map(type, now)) <= {int} or now != counts:
             raise UnstagedError("it changes the length of what it loops over")
 
     return check
 
 
 def _members(x: Any) -> Indexed:
-    return Indexed(length(x), functools.partial(get_item, x), _unchanged(x))
+    def item(index: Any) -> Any:
+        is_few = 0 < len(x) <= MOST_ARMS and id(x) not in current_attempt().buffers
+        if is_few and is_computed(index) and not are_numeric(x):  # written out, more is known
+            raise UnstagedError("it loops over a few names")
+        return get_item(x, index)
+
+    return Indexed(length(x), item, _unchanged(x))
 
 
 def _entries(x: Any) -> Indexed:
@@ -149,17 +218,23 @@ def _range(*bounds: Any) -> Indexed:
     return _counted(start, step, distance if abs(step) == 1 else -(-distance // abs(step)))
 
 
+def _shorter(strict: bool, a: Any, b: Any) -> Any:
+    return chosen(flag_of(a != b if strict else b < a), _uneven if strict else lambda: b, lambda: a)
+
+
+def _uneven() -> None:
+    raise UnstagedError("it zips sequences whose lengths differ")
+
+
 def _zip(*sequences: Any, strict: bool = False) -> Indexed:
     parts = list(map(indexed, sequences))
     counts = [part.count for part in parts]
-    if len(parts) > 1 and (set(map(type, counts)) != {int} or (strict and len(set(counts)) > 1)):
-        raise UnstagedError("it zips sequences whose lengths may differ")
+    count = functools.reduce(functools.partial(_shorter, strict), counts) if parts else 0
 
     def check() -> None:
         for part in parts:
             part.check()
 
-    count = counts[0] if len(parts) == 1 else min(counts, default=0)
     return Indexed(count, lambda index: tuple([part.item(index) for part in parts]), check)
 
 
@@ -171,7 +246,8 @@ def _enumerate(sequence: Any, start: Any = 0) -> Indexed:
 
 
 def _reversed(sequence: Any, /) -> Indexed:
-    if type(sequence) is Deferred and sequence.function is not range:
+    is_iterator = type(sequence) is Arranged and not sequence.is_range
+    if is_iterator or (type(sequence) is Deferred and sequence.function is not range):
         raise TypeError
     inner = indexed(sequence)
     return inner._replace(item=lambda index: inner.item(inner.count - 1 - index))
@@ -182,12 +258,69 @@ def _map(function: Any, first: Any, /, *others: Any) -> Indexed:
     return inner._replace(item=lambda index: see(function)(*inner.item(index)))
 
 
+def _pairwise(sequence: Any, /) -> Indexed:
+    inner, content = indexed(sequence), _content_of(sequence)
+
+    def check() -> None:
+        inner.check()
+        if list(map(id, _content_of(sequence))) != list(map(id, content)):
+            raise UnstagedError("it changes what it loops over in pairs")
+
+    pairs = chosen(flag_of(inner.count > 0), lambda: inner.count - 1, lambda: 0)
+    return Indexed(pairs, lambda index: (inner.item(index), inner.item(index + 1)), check)
+
+
+def _content_of(x: Any) -> list[object]:
+    """Objects that stay the same while the items of a sequence do."""
+    if type(x) is TrackedArray:
+        return [x.storage.value]
+    if type(x) in (list, collections.deque) and id(x) not in current_attempt().buffers:
+        return list(x)
+    return [] if type(x) in (range, tuple, np.ndarray) or is_series(x) else refuse()
+
+
+def _product(*sequences: Any, repeat: int = 1) -> Indexed:
+    parts = list(map(_listed, sequences)) * repeat
+    strides = [math.prod(part.count for part in parts[k + 1 :]) for k in range(len(parts))]
+
+    def item(index: Any) -> Any:
+        pairs = zip(parts, strides, strict=True)
+        return tuple([part.item(index // stride % part.count) for part, stride in pairs])
+
+    return Indexed(math.prod(part.count for part in parts), item)
+
+
+def _combinations(sequence: Any, r: int) -> Indexed:
+    inner = _listed(sequence)
+    positions = np.array(list(itertools.combinations(range(inner.count), r)), INDEX)
+
+    def item(index: Any) -> Any:
+        return tuple([inner.item(as_number(get_item(positions, (index, k)))) for k in range(r)])
+
+    return Indexed(len(positions), item)
+
+
+def _listed(x: Any) -> Indexed:
+    """The items as they are now. `itertools` holds on to them, whatever the loop then stores."""
+    if type(x) is not range and (type(x) is not np.ndarray or x.dtype.hasobject):
+        return _members(tuple(items_of(x)))
+    return indexed(x)
+
+
+def _rows(method: Any, /, *args: Any, **kwargs: Any) -> Indexed:
+    with in_library():
+        return _members(list(see(method)(*args, **kwargs)))
+
+
 _ARRANGED: dict[Any, Callable[..., Indexed]] = {
     zip: _zip,
     enumerate: _enumerate,
     reversed: _reversed,
     map: _map,
     range: _range,
+    itertools.pairwise: _pairwise,
+    itertools.product: _product,
+    itertools.combinations: _combinations,
 }
 
 

@@ -20,9 +20,11 @@ from dispatchad.staging.branches import Flag, branch, chosen, flag_of, negated, 
 from dispatchad.staging.containers import extend
 from dispatchad.staging.expressions import function_for, test
 from dispatchad.staging.failures import UnstagedError
+from dispatchad.staging.forms import Maybe
 from dispatchad.staging.frames import Frame, carried_names, evaluate, private_names
 from dispatchad.staging.loops import Repetition, repeat
 from dispatchad.staging.operators import as_bool
+from dispatchad.staging.patterns import SUBJECT, as_branches
 from dispatchad.staging.sequences import indexed, items_of, loop_over
 from dispatchad.watching.reads import ABSENT
 
@@ -53,6 +55,8 @@ def _jumping(node: ast.stmt, frame: Frame, rest: Block) -> None:
             attempt.store(frame.result, value and frame.at(node, evaluate, value, frame))
             for variable in (frame.has_returned, *frame.loops):
                 attempt.store(variable, True)
+        case ast.Match():
+            run([*frame.at(node, _cases, node, frame), *rest], frame)
         case ast.Break():
             attempt.store(frame.loops[-1], True)
         case ast.For() | ast.While():
@@ -84,6 +88,8 @@ def execute(node: ast.stmt, frame: Frame) -> None:
             branch(test(condition, frame), yes, no, frame.unread_after(node))
         case ast.For() | ast.While():
             loop(node, frame, [])
+        case ast.Match():
+            run(_cases(node, frame), frame)
         case ast.Assert(condition):
             branch(test(condition, frame) if __debug__ else True, nothing, _raise)
         case ast.Raise():
@@ -103,6 +109,12 @@ def execute(node: ast.stmt, frame: Frame) -> None:
             pass
         case _:
             raise UnstagedError(f"it has a statement of the kind {type(node).__name__}")
+
+
+def _cases(node: ast.Match, frame: Frame) -> Block:
+    subject = evaluate(node.subject, frame)
+    frame.variables[SUBJECT] = current_attempt().variable(subject, SUBJECT)
+    return as_branches(node)
 
 
 def _raise() -> None:
@@ -214,8 +226,12 @@ def loop(
 
 
 def _after_loop(node: ast.For | ast.While, frame: Frame, rest: Block, has_ended: Flag) -> None:
+    def returned() -> None:
+        if rest and type(result := frame.result.get()) is Maybe and result.otherwise is ABSENT:
+            current_attempt().store(frame.result, result.value)
+
     def go_on() -> None:
-        branch(flag_of(frame.has_returned.get()), nothing, lambda: run(rest, frame), frame.dead)
+        branch(flag_of(frame.has_returned.get()), returned, lambda: run(rest, frame), frame.dead)
 
     if not _has_jump(node):
         branch(has_ended if node.orelse else False, lambda: run(node.orelse, frame), nothing)

@@ -71,7 +71,7 @@ class TrackedReal(Tracked):
 
 
 class Wholes(set[Instruction]):
-    """Floats from staged code that stand for ints in this run, and may be floats in another."""
+    """Floats that stand for ints in this run, and may be floats in another."""
 
 
 class TrackedNumber(TrackedReal):

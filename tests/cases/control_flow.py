@@ -2,11 +2,15 @@
 
 import collections
 import dataclasses
+import enum
+import itertools
+import logging
 import math
 import types
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special, stats
 
 import dispatchad as ad
@@ -16,6 +20,7 @@ ROWS = np.random.default_rng(1).normal(size=(40, 3))
 GAPS = np.where(np.arange(40)[:, None] % 7 == 0, np.nan, ROWS)
 LISTED = DATA.tolist()
 RECORDS = [{"dose": dose, "seen": row} for dose, row in zip(LISTED, ROWS, strict=True)]
+LOG = logging.getLogger(__name__)
 FORMS = []
 
 
@@ -411,3 +416,181 @@ def with_integers(p):
         if seed / 2**31 < p[0] / 2:
             total += (-1) ** k * (k // 3) * p[1] + 2 ** (k % 5) * p[2]
     return total
+
+
+LABELS = ["ab"[int(x > 1)] for x in DATA]
+NAMES = [f"subject {k}" for k in range(40)]
+DOSES = dict.fromkeys(range(3, 40, 7), 1.5) | {"note": 0.0, 12.0: 0.5}
+SERIES = [DATA[k : k + 1 + k % 5] for k in range(20)]
+FRAME = pd.DataFrame({"dose": DATA, "arm": LABELS}, index=range(100, 140))
+
+
+class Motion(NamedTuple):
+    x: float
+    v: float
+
+
+class Mode(enum.Enum):
+    HEATING, COOLING, IDLE = 1, 2, 3
+
+
+@form
+def with_named_states(p):
+    stage, size = "young", 0.1
+    for x in DATA:
+        if stage == "young" and size > p[0]:
+            stage = "grown"
+        elif stage in ("grown", "old"):
+            stage = "old" if size > 4 * p[1] else stage
+        size += {"young": 0.2, "grown": 0.3, "old": -0.05}[stage] * x * p[2]
+    return size
+
+
+@form
+def with_an_enum_and_match(p):
+    mode, heat = Mode.HEATING, 0.0
+    for x in DATA:
+        match mode:
+            case Mode.HEATING if x > 0.3:
+                heat += p[0] * x
+            case Mode.COOLING | Mode.IDLE:
+                heat -= p[1] * x / mode.value
+            case _:
+                continue
+        if abs(heat) > p[2] and mode is not Mode.IDLE:
+            mode = Mode.COOLING if heat > 0 else Mode.HEATING
+    return heat
+
+
+@form
+def with_labels_as_keys(p):
+    effect, level = {"a": p[0], "b": p[1]}, {"a": 0.0, "b": 0}
+    weight = dict(zip(NAMES, LISTED, strict=True))
+    for label, name, x in zip(LABELS, NAMES, DATA, strict=True):
+        level[label] += max(x, effect[label]) * weight[name] * p[2]
+    return level["a"] * level["b"]
+
+
+@form
+def with_doses_by_step(p):
+    drug = 0.0
+    for step in range(40):
+        drug = drug * p[0] / 2 + DOSES.get(step, 0)
+        if step in DOSES and drug > 1.5 * p[1]:
+            drug -= p[2] * DOSES[step] / 2
+    return drug
+
+
+@form
+def with_the_first_free_server(p):
+    free_at, waited = [0.0, 0.1, 0.2], 0.0
+    for k, work in enumerate(DATA):
+        server = int(np.argmin(free_at))
+        waited += max(free_at[server] - 0.3 * k, 0)
+        free_at[server] = max(free_at[server], 0.3 * k) + work * p[server]
+    return waited
+
+
+@form
+def with_a_long_delay_line(p):
+    line = collections.deque([0.0] * 20)
+    for x in DATA:
+        line.append(max(x, p[0]) + p[1] * line.popleft())
+    return sum(line) * p[2]
+
+
+@form
+def with_an_array_that_is_reset_and_updated(p):
+    values, total = np.ones(3), 0.0
+    for x in DATA:
+        if x > 1.3 * p[0]:
+            values = np.full(3, 0.5)
+        values *= p
+        total += values.sum()
+    return total
+
+
+@form
+def with_buffers_that_swap(p):
+    u, new = np.sin(np.arange(6.0)), np.zeros(6)
+    for x in DATA:
+        new[1:-1] = u[1:-1] + 0.2 * p[0] * (u[2:] - 2 * u[1:-1] + u[:-2])
+        new[0] = max(x, p[1]) * p[2]
+        u, new = new, u
+    return u @ u
+
+
+@form
+def until_all_are_close(p):
+    def settled(x):
+        y = np.zeros(3)
+        while True:
+            y, before = np.tanh(0.3 * p * y + x), y
+            if np.allclose(y, before, rtol=1e-14, atol=0):
+                return y.sum()
+
+    return sum(settled(x) for x in DATA)
+
+
+@form
+def with_lists_that_tests_make_longer(p):
+    total = 0.0
+    for row in ROWS:
+        times, shares = [0.0], [x * p[1] for x in DATA if x > p[0] + row[0] / 9]
+        while times[-1] < 3 + row[1]:
+            times.append(times[-1] + p[2] / 2)
+        total += np.mean(shares) + sum(times) / len(times) + max(shares) * times[-2]
+    return total
+
+
+@form
+def with_a_median(p):
+    level = 0.0
+    for row in ROWS:
+        level = sorted([level * p[0] / 2 + row[0], row[1] * p[1], p[2]])[1] + level / 2
+    return level
+
+
+@form
+def over_ragged_series(p):
+    total = 0.0
+    for series in SERIES:
+        level = 0.0
+        for x in series:
+            level = p[0] * level + max(x, p[1])
+        total += level * p[2] / len(series)
+    return total
+
+
+@form
+def over_pairs_and_grids(p):
+    total = 0.0
+    for a, b in itertools.pairwise(DATA):
+        total += max(b - a, p[0] - 1)
+    for i, x in itertools.product(range(5), DATA[:9]):
+        total += min(x, p[1]) * i
+    for a, b in itertools.combinations(ROWS[:9], 2):
+        total += max(a @ b, p[2])
+    return total
+
+
+@form
+def over_the_rows_of_a_frame(p):
+    total = 0.0
+    for row in FRAME.itertuples():
+        total += max(row.dose, p[0]) if row.arm == "a" else row.Index * p[1] / 100
+    for _, row in FRAME.iterrows():
+        total += min(row["dose"], p[2])
+    for i in range(1, len(FRAME)):
+        total += max(FRAME.loc[100 + i, "dose"] - FRAME.dose.iloc[i - 1], p[1] - 1)
+    return total
+
+
+@form
+def with_replaced_fields_and_a_quiet_log(p):
+    state = Motion(1.0, 0.0)
+    for x in DATA:
+        state = state._replace(v=state.v - 0.1 * max(state.x, x - p[0]))
+        state = state._replace(x=state.x + 0.1 * np.r_[state.v, x] @ p[1:])
+        LOG.debug("at %s", x)
+    return state.x

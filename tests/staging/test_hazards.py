@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import math
 import random
 import sys
@@ -287,6 +288,134 @@ def has_objects_with_effects(p, log):
     return total
 
 
+@hazard
+def uses_an_iterator_twice(p, log):
+    total = 0.0
+    for x in DATA:
+        pairs = zip(p, DATA[:2], strict=True)
+        total += sum(max(a, b * x) for a, b in pairs) + sum(a for a, _ in pairs)
+    return total
+
+
+@hazard
+def asks_about_a_range(p, log):
+    total = 0.0
+    for i, x in enumerate(DATA):
+        total += max(x, p[0]) * len(range(i)) if range(i % 3) else p[1]
+    return total
+
+
+@hazard
+def changes_what_it_takes_in_pairs(p, log):
+    values, total = list(DATA * p[0]), 0.0
+    for i, (a, b) in enumerate(itertools.pairwise(values)):
+        values[i + 1] = values[-1] = max(a, p[1])
+        total += a * b
+    return total
+
+
+@hazard
+def reads_the_other_name_of_a_chosen_array(p, log):
+    total = 0.0
+    for x in DATA:
+        first, second = p * x, p + x
+        chosen = first if x > p[0] else second
+        chosen *= 2
+        total += first[0] * second[1]
+    return total
+
+
+@hazard
+def updates_one_of_two_outer_arrays(p, log):
+    first, second = p * 1, p * 2
+    for x in DATA:
+        chosen = first if x > p[0] else second
+        chosen += x
+    return first @ second
+
+
+@hazard
+def chooses_a_list_that_it_fills(p, log):
+    history, other, total = [p[0]], [p[1]], 0.0
+    for x in DATA:
+        history.append(x * p[1])
+        total += (history if x > p[0] else other)[-1]
+    return total
+
+
+@hazard
+def keeps_a_list_that_an_inner_loop_filled(p, log):
+    kept, total = [p[0]], 0.0
+    for x in DATA:
+        total += kept[-1] * len(kept)
+        kept = [y * p[1] for y in DATA if y > x * p[0] / 3]
+    return total
+
+
+@hazard
+def looks_up_a_key_that_is_missing_late(p, log):
+    table, total = dict.fromkeys(range(29), 2.0), 0.0
+    for i, x in enumerate(DATA):
+        total += table[i + int(p[0] > 1) - 1 if i else 0] * max(x, p[1])
+    return total
+
+
+@hazard
+def looks_up_a_state_that_has_no_entry(p, log):
+    state, total = "low", 0.0
+    for x in DATA:
+        total += {"low": p[0], "high": p[1]}[state] * x
+        state = "off" if total > 30 else "high" if x > p[0] else "low"
+    log.append(state)
+    return total
+
+
+@hazard
+def asks_about_a_state(p, log):
+    state, total = "", 0.0
+    for x in DATA:
+        total += len(state) * p[1] + isinstance(state, str) + (x if state else 0)
+        state = "high" if x > p[0] else ""
+    log.append(state)
+    return total
+
+
+class Tally:
+    def __init__(self, labels):
+        self.labels, self.reads = labels, 0
+
+    @property
+    def count(self):
+        self.reads += 1
+        return self.reads
+
+
+@hazard
+def reads_a_property_with_an_effect(p, log):
+    tallies, total = [Tally([0] * k) for k in range(3)], 0.0
+    for x in DATA:
+        total += tallies[int(x > p[0])].count * p[1]
+    log += [int(one.reads) for one in tallies]
+    return total
+
+
+@hazard
+def asks_for_types_afterwards(p, log):
+    for i, x in enumerate(DATA[:8]):
+        last = i if x * p[0] > 1.3 else x * p[1]
+    return p[0] * (1 + isinstance(last + 1, int)) + p[1] * isinstance(max(1, p[1]), int)
+
+
+@hazard
+def fails_to_stage_and_then_stores(p, log):
+    values = np.zeros(6)
+    for i in range(5, -1, -1):
+        values[i] = p[0] * DATA[i]
+        if values[0]:
+            print("last")
+    return values.sum() * p[1]
+
+
 def observed(call):
     log, text = [], io.StringIO()
     with contextlib.redirect_stdout(text):
@@ -321,7 +450,7 @@ def test_an_eager_call_does_what_python_does(f, x):
         assert_close(found[1], differences(f, x), 1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:the loop at")
+@pytest.mark.filterwarnings("ignore:the loop at", "ignore:the path around")
 @pytest.mark.parametrize("f", HAZARDS)
 def test_a_replay_gives_what_python_does(f):
     prepared = ad.prepare(lambda p: f(p, []))

@@ -238,3 +238,41 @@ def test_a_helpers_while_does_not_hold_on_to_what_it_returns():
         return x @ x
 
     assert_close(ad.prepare(f).gradient(POINTS[0]), [2 * POINTS[0][0], 0])
+
+
+def flight(p):
+    heights, speed = [1.0], 30 * p[0]
+    while heights[-1] > 0:
+        speed -= 0.01 * (9.8 + 0.1 * p[1] * speed)
+        heights.append(heights[-1] + 0.01 * speed)
+    return heights
+
+
+def test_a_list_whose_length_keeps_changing_ends_up_staged_with_its_readers():
+    def f(p):
+        heights = flight(p)
+        return max(heights) + np.mean(heights) + heights[-2]
+
+    prepared = ad.prepare(f)
+    for x in POINTS[:10]:
+        assert_close(prepared.gradient(x), finite_differences(f, x), 1e-5)
+    assert prepared.recordings <= 4
+
+
+def test_an_array_whose_length_keeps_changing_is_warned_of():
+    prepared = ad.prepare(lambda p: np.var(flight(p)), backend="numpy")
+    with pytest.warns(RuntimeWarning, match="length of a list depends on the inputs"):
+        for x in POINTS[:8]:
+            assert_close(prepared(x), np.var(flight(x)))
+            prepared.gradient(x)
+
+
+def test_a_loop_in_a_generator_function_is_named_as_the_cause():
+    def levels(p):
+        for x in DATA[:50]:
+            yield x * p[1] if x > p[0] else 0
+
+    prepared = ad.prepare(lambda p: sum(levels(p)))
+    with pytest.warns(RuntimeWarning, match="it is in a generator function"):
+        for x in POINTS[:5]:
+            prepared.gradient(x)

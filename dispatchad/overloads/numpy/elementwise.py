@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import BOOL
+from dispatchad.ir import BOOL, Instruction
 from dispatchad.overloads.numpy.creation import wrap_array
 from dispatchad.overloads.numpy.support import (
     as_array,
@@ -19,8 +19,9 @@ from dispatchad.primitives import arithmetic, ufuncs
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.numpy_functions import frexp_exponent, integer_bessel_i
 from dispatchad.private_names import NO_VALUE
-from dispatchad.tracking import TrackedArray, overload, strong_operand, wrap
+from dispatchad.tracking import TrackedArray, TrackedNumber, operand, overload, strong_operand, wrap
 from dispatchad.tracking.calls import deliver
+from dispatchad.tracking.conditions import is_speculating
 from dispatchad.tracking.elementwise import apply, promoted_operands
 from dispatchad.tracking.subscripts import true_positions
 
@@ -194,21 +195,28 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
 
-overload(np.allclose)(lambda *args, **kwargs: bool(np.all(isclose(*args, **kwargs))))
+def _all_hold(mask: Any) -> Any:
+    """Python's bool. In a staged loop it is tracked, as it may differ from step to step."""
+    holds = np.all(mask)
+    is_open = is_speculating() and type(operand(holds)) is Instruction
+    return TrackedNumber(operand(holds)) if is_open else bool(holds)
+
+
+overload(np.allclose)(lambda *args, **kwargs: _all_hold(isclose(*args, **kwargs)))
 
 
 @overload(np.array_equal)
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     if any(x is None or isinstance(x, str) for x in (a1, a2)):
         return False
     a, b = as_array(a1), as_array(a2)
     if a.shape != b.shape:
         return False
-    return bool(np.all((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b))
+    return _all_hold((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b)
 
 
 @overload(np.array_equiv)
-def array_equiv(a1: Any, a2: Any) -> bool:
+def array_equiv(a1: Any, a2: Any) -> Any:
     try:
         a, b = np.broadcast_arrays(as_array(a1), as_array(a2))
     except ValueError:

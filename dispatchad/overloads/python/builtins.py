@@ -31,7 +31,7 @@ from dispatchad.watching.identity import identity_of
 @replaces(type)
 def type_(*args: Any, **kwargs: Any) -> Any:
     if len(args) == 1:
-        note_type_test(args[0], np.float64)
+        note_type_test(args[0], None)
     if len(args) == 1 and isinstance(args[0], Tracked):
         return args[0].__class__
     return type(*args, **kwargs)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction
 from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import BOUND_METHODS
 from dispatchad.rewriting.hooks import iterable
@@ -17,6 +18,8 @@ from dispatchad.tracking import TrackedArray, TrackedNumber, TrackedReal, replac
 from dispatchad.tracking.conditions import needs_guard
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import CONSTANT, status
+from dispatchad.tracking.tracked import Wholes
+from dispatchad.tracking.unsure_types import note_unsure
 from dispatchad.tracking.values import last_stretch
 from dispatchad.watching.calls import reads_exactly
 from dispatchad.watching.uses import consumed
@@ -128,10 +131,15 @@ def _select(beats: Callable[[Any, Any], Any], items: list[Any]) -> Any:
     for item in items[1:]:
         wins = beats(item, best)
         if status(wins) > CONSTANT:
-            best, wins = np.where(wins, item, best)[()], wins.peek()
+            best = np.where(wins, item, best)[()]
+            note_unsure(best.node, wins.node, {x.__class__ for x in items})
+            wins = wins.peek()
         elif wins:
             best = item
         chosen = item if wins else chosen
+    node = best.node if isinstance(best, TrackedReal) else None
+    if isinstance(chosen, int) and type(node) is Instruction and node.dtype.kind == "f":
+        node.tape.states.of(Wholes).add(node)
     is_python = type(chosen) is TrackedNumber or not isinstance(chosen, np.generic)
     return as_number(best) if is_python else best
 

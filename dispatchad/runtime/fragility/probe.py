@@ -111,7 +111,7 @@ class Probe:
         )
         is_long = not loop.stops and counter >= _FEWEST_ITERATIONS and made + left > _MOST
         if (
-            made > _MOST
+            made > max(_MOST - self._start, _ENOUGH)
             or counter > _MOST
             or (is_long and (made > _ENOUGH or counter > _ENOUGH // 10))
         ):
