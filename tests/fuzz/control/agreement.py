@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import io
 import random
-import re
 import warnings
 from typing import Any, NamedTuple
 
@@ -34,20 +33,10 @@ class Case(NamedTuple):
     raises: tuple  # what an arm of it may raise
 
 
-def _selects(source):
-    """On a tape, builtin `min` and `max` give a float even where an int wins."""
-    return re.search(r"(?<![.\w])(min|max)\(", source) is not None
-
-
-def _is_fit(source, longest):
-    asks_for_type = re.search(r"isinstance|type\(\w+\) is", source)
-    return len(source) <= longest and not (asks_for_type and _selects(source))
-
-
 def case_for(seed, backend=None, longest=None):
     rng = random.Random(seed)
     longest = longest or rng.choices(list(_LENGTHS), list(_LENGTHS.values()))[0]
-    while not _is_fit(source := (writer := Writer(rng)).source(), longest):
+    while len(source := (writer := Writer(rng)).source()) > longest:
         pass
     operator, usual = (
         writer.rng.choices(list(weights), list(weights.values()))[0]
@@ -106,7 +95,7 @@ class Checker:
         self.setting, self.f, self.counts = program.setting, f, counts
         self.backend, self.direction = self.setting.backends[0], self.setting.sample(99)
         self.tolerance = _SINGLE if "float32" in program.source else _DOUBLE
-        self.state, self.selects = {}, _selects(program.source)
+        self.state = {}
         f.__globals__.update(surroundings.NAMES)
 
     def _reset(self, number):
@@ -216,7 +205,7 @@ class Checker:
                 model.recordings,
             )
             data = int(is_last and self.setting.seed % 4 == 0)
-            has_effects = not (number or self.selects or self.setting.operator == "jvp")
+            has_effects = not (number or self.setting.operator == "jvp")
             what = "replay" if number else "recording"
             derivative = self.compare(what, answer, x, data, has_effects)
             self._judge(what, derivative, x, data, by_steps=is_last and self.setting.seed % 2 == 0)
