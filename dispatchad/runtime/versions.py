@@ -19,7 +19,7 @@ MOST_VERSIONS = 16
 _FORGIVEN_PER_CALL = 0.02
 _MOST_REASONS = 100
 _MOST_DISTURBED = 3
-_FLIPS_BEFORE_WARNING, _PATHS_BEFORE_WARNING = 2, 4
+_FLIPS_BEFORE_WARNING, _PATHS_BEFORE_WARNING = 2, 3
 # A path of this many instructions compiles in no time. A longer one costs about so many replays.
 _ALWAYS_COMPILED, _CALLS_TO_PAY_BACK = 300, 20
 

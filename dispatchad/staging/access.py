@@ -247,8 +247,8 @@ def store_attribute(x: Any, name: str, value: object) -> None:
     if not has_setter:
         if is_compiled or not is_plain_instance(x):
             raise UnstagedError(f"it sets an attribute of a {type(x).__name__}")
-        if _is_outside(x):
+        if _is_outside(x) and (watcher := current_watcher()) is not None:
             holder = x if own_dict(x) is None else own_dict(x)
-            _before_outside_store(holder, name, lambda: hooks.attribute(x, name))
+            _before_outside_store(holder, name, lambda: uses.read_attribute(watcher, x, name))
         current_attempt().before_store(Attribute(x, name))
     stores.set_through_descriptor(object.__setattr__, x, name, value)

@@ -56,6 +56,9 @@ class Attempt:
         self.whole_lists: dict[int, object] = {}  # those that must not have a buffer
         self.guarded_arms: dict[Line, str] = {}  # why each could not be staged
         self.spoilt: dict[Instruction, str] = {}  # contents that are not known, and why not
+        # For `special_points`: whether each has been reached, and how many tests may lead to one.
+        self.events: dict[tuple[Line, str], Variable] = {}
+        self.narrow_tests = 0
         self.loops: dict[Line, None] = {}  # those that it has staged
         self.calls: list[
             int
@@ -104,6 +107,12 @@ class Attempt:
         variable = Variable(self.made(types.CellType()), name)
         variable.put(value)
         return variable
+
+    def lasting_variable(self, value: object) -> Variable:
+        """One that is as old as the attempt, whichever scope first needs it."""
+        cell = types.CellType(value)
+        self.root.births[id(cell)] = cell
+        return Variable(cell)
 
     def before_store(self, place: Place) -> None:
         if any(id(place.holder) in one.frozen for one in self.scopes):

@@ -34,6 +34,7 @@ from dispatchad.staging.forms import (
 )
 from dispatchad.staging.places import Content, Place, Variable
 from dispatchad.staging.scope import Scope, has_computed_index
+from dispatchad.staging.special_points import note_test
 from dispatchad.tracking import Tracked, operand
 from dispatchad.tracking.intervals import interval_of
 from dispatchad.watching.reads import ABSENT
@@ -128,6 +129,7 @@ def branch(
         if len(arms) == 2:
             note_choice(flag)
             _Merger(flag, arms).merge(dead)
+            note_test(flag)
             return
     finally:
         for arm in arms:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad import trees
-from dispatchad.ir import INDEX, Instruction, Value, result
+from dispatchad.ir import INDEX, Instruction, Value, require, result
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.loop import STEPS, Loop
 from dispatchad.ir.walks import compute
@@ -141,11 +141,19 @@ class Outcome:
         self._host.has_compounds |= any(entry.primitive.graphs for entry in self._entries)
         lines = self._attempt.lines
         self._host.states.of(Report).lines |= {id(x): lines[x] for x in self._entries if x in lines}
+        self._guard_events()
         for place in self._places:
             place.put(self.settled(place.get()))
         for buffer in self._attempt.buffers.values():
             if buffer.home is None or self._is_reached(buffer):
                 self._fill(buffer)
+
+    def _guard_events(self) -> None:
+        """See `special_points`."""
+        for (line, _), seen in self._attempt.events.items():
+            node = _value_in(seen.get())
+            if node is not None and not self._is_plain(node) and not concrete(node):
+                require(node, expected=False, line="{}:{}".format(*line))
 
     def _is_reached(self, buffer: Any) -> bool:
         """Whether Python's code will get a list that an inner loop has filled."""

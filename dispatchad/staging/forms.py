@@ -17,7 +17,6 @@ from dispatchad import trees
 from dispatchad.ir import BOOL, INDEX, DType, Instruction, Shape, Value
 from dispatchad.ir.primitive import Type
 from dispatchad.packages import is_users
-from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.layout import zeros
 from dispatchad.staging import numbers
 from dispatchad.staging.attempt import current_attempt, holder_of
@@ -112,7 +111,7 @@ class Number(Form):
         return [own] if self.rank is not None else [own, ((), INDEX)]
 
     def leaves(self, x: Any) -> list[Value]:
-        node = cast(strong_operand(x), self.dtype)
+        node = numbers.exactly_as(strong_operand(x), self.dtype)
         return [node] if self.rank is not None else [node, numbers.rank_of(x)]
 
     def built(self, leaves: Iterator[Value]) -> Any:

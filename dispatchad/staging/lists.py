@@ -55,7 +55,7 @@ def are_numeric(items: Sequence[object]) -> bool:
 def columns_of(form: Form, items: Sequence[object]) -> list[Value]:
     """For each leaf of the form, an array with a row for each item."""
     kinds = form.types()
-    if len(kinds) == 1 and set(map(type, items)) <= set(_PLAIN):
+    if len(kinds) == 1 and set(map(type, items)) <= set(_PLAIN):  # so ints and floats do not mix
         return [np.array(items, kinds[0][1])]
     return [_stacked(column) for column in zip(*map(form.leaves, items), strict=True)]
 

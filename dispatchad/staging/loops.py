@@ -25,6 +25,7 @@ from dispatchad.staging.forms import Fixed, Form, constant_flag, constant_index
 from dispatchad.staging.lists import ListBuffer, ListUsedError, Usage
 from dispatchad.staging.places import Content, Members, Place, Variable
 from dispatchad.staging.scope import Scope
+from dispatchad.staging.special_points import is_narrow, note_steps
 from dispatchad.tracking import TrackedNumber
 from dispatchad.tracking.intervals import Counters, Interval
 from dispatchad.transforms.loops.capacity import AT_LIMIT
@@ -90,7 +91,7 @@ class _Stager:
     def __init__(self, loop: Repetition, start: int, running: Flag) -> None:
         self._loop, self._start, self._running = loop, start, running
         self._attempt = current_attempt()
-        self._line = self._attempt.line
+        self._line, self._narrow_tests = self._attempt.line, self._attempt.narrow_tests
         self._forms: dict[Place, Form] = {}
         self._widenings: collections.Counter[int] = collections.Counter()  # by the id of the holder
         self._sole: set[int] = set()
@@ -253,6 +254,8 @@ class _Stager:
         for flag in (self._running, body.running):
             if type(flag) is Instruction:
                 note_choice(flag)
+        if is_narrow(body.running) or self._attempt.narrow_tests > self._narrow_tests:
+            note_steps(results[STEPS], int(self._running is True) - self._start + self._loop.first)
         if self._loop.limit is None:
             require(results[RUNNING], expected=False, line=AT_LIMIT)
         elif capacity:

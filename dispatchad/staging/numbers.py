@@ -19,6 +19,7 @@ from dispatchad.staging.failures import UnsettledError
 from dispatchad.tracking import TrackedNumber, TrackedReal
 from dispatchad.tracking.assumptions import SameFloatTypes, assumed
 from dispatchad.tracking.conditions import insist
+from dispatchad.tracking.intervals import interval_of
 
 WHOLE, FLOAT, NUMPY = range(3)  # Python's int or bool, its float or complex, and NumPy's scalars
 _PYTHON_TYPES = {
@@ -27,7 +28,7 @@ _PYTHON_TYPES = {
     float: (np.dtype(float), FLOAT),
     complex: (np.dtype(complex), FLOAT),
 }
-_LARGEST_INT, _LARGEST_EXACT = 2**62, 2.0**53
+_LARGEST_INT, _LARGEST_EXACT = 2**62, 2**53
 
 
 def type_of(x: Any) -> tuple[DType, int] | None:
@@ -48,6 +49,15 @@ def rank_of(x: object) -> Any:
     if (found := mixed(x)) is not None:
         return found.value
     return INDEX.type((type_of(x) or (None, NUMPY))[1])
+
+
+def exactly_as(node: Value, dtype: DType) -> Value:
+    """An int that shares a variable with floats is held as a float, so it must fit in one."""
+    converted = cast(node, dtype)
+    is_widened = node.dtype.kind == "i" and dtype.kind == "f"
+    if is_widened and not interval_of(node).lies_within(-_LARGEST_EXACT, _LARGEST_EXACT):
+        insist(ufuncs.less(ufuncs.absolute(converted), _LARGEST_EXACT), OverflowError())
+    return converted
 
 
 def number(node: Any, rank: int) -> Any:

@@ -416,6 +416,13 @@ def fails_to_stage_and_then_stores(p, log):
     return values.sum() * p[1]
 
 
+@hazard
+def keeps_a_large_int_beside_floats(p, log):
+    for i, x in enumerate(DATA):
+        last = 2**60 + i if x > p[0] / 9 else x * p[1]
+    return p[0] * (last % 4)
+
+
 def observed(call):
     log, text = [], io.StringIO()
     with contextlib.redirect_stdout(text):

@@ -240,6 +240,39 @@ def test_a_helpers_while_does_not_hold_on_to_what_it_returns():
     assert_close(ad.prepare(f).gradient(POINTS[0]), [2 * POINTS[0][0], 0])
 
 
+def by_while(a):
+    u = 2.0
+    while abs(u * u - a) > 1e-12:
+        u = (u + a / u) / 2
+    return u
+
+
+def by_break(a):
+    u = 2.0
+    for _ in range(50):
+        if np.isclose(u * u, a, rtol=1e-13, atol=0):
+            break
+        u = (u + a / u) / 2
+    return u
+
+
+def by_shortcut(a):
+    total = 0.0
+    for x in DATA[:10]:
+        total += 0 if a == 4 else (a - 4) * x
+    return total
+
+
+@pytest.mark.parametrize("f", [by_while, by_break, by_shortcut])
+def test_a_replay_that_reaches_a_special_point_is_examined(f):
+    prepared = ad.prepare(f)
+    for a in (3.0, 7.0, 90.0):
+        assert_close(prepared.derivative(a), (f(a + 1e-6) - f(a - 1e-6)) / 2e-6, 1e-5)
+    assert prepared.recordings == 1
+    with pytest.warns(ad.FragileDerivativeWarning):
+        prepared.derivative(4.0)
+
+
 def flight(p):
     heights, speed = [1.0], 30 * p[0]
     while heights[-1] > 0:
@@ -255,7 +288,7 @@ def test_a_list_whose_length_keeps_changing_ends_up_staged_with_its_readers():
 
     prepared = ad.prepare(f)
     for x in POINTS[:10]:
-        assert_close(prepared.gradient(x), finite_differences(f, x), 1e-5)
+        assert_close(prepared.gradient(x), ad.gradient(f, x))  # which is too short to be staged
     assert prepared.recordings <= 4
 
 

@@ -122,7 +122,8 @@ def _can_select(items: list[Any]) -> bool:
     dtypes = {x.dtype for x in tracked}
     if dtypes == {np.dtype(np.intp)}:
         return all(isinstance(x, int | np.int64) and abs(int(x)) < 2**62 for x in plains)
-    return dtypes == {np.dtype(float)}
+    is_exact = all(not isinstance(x, int) or abs(x) < 2**53 for x in plains)
+    return dtypes == {np.dtype(float)} and is_exact
 
 
 def _select(beats: Callable[[Any, Any], Any], items: list[Any]) -> Any:

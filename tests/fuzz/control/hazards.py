@@ -110,6 +110,7 @@ SHARING = [
         "|        $v.append($w / 2)"
     ),
     _step("$v = list(x)|for $w in $v:|    $p += $w / 9|    if $c:|        $v.pop()"),
+    _step("$u = zip(x, d)|$p = sum(y for y, _ in $u) / 9|if $c:|    $p += len(list($u))"),
     _step("$u = iter(x)|for $w in $u:|    $p += $w / 9|    if $c:|        next($u, 0)"),
     _step(
         "$v = x * 1|for $u, $w in enumerate($v):|    $v[($u + 1) % $n] += $w / 2|$p = $v[-1]"

@@ -110,7 +110,56 @@ ARRAYS = [
         "np.linalg.solve($v, x[:3])[0] ; 1 / np.linalg.det($v)",
     ),
 ]
+LABELS = [
+    State(
+        "$v = 'p'",
+        "$v = 'q' if $c else 'p' ; if $v == 'p' and $c:|    $v = '' ; $v = 'pqr'[$i % 3]"
+        " ; $v = ['p', 'q', 'r'][$i % 3] ; $v = {'p': 'q', 'q': 'r'}.get($v, 'p')"
+        " ; match $v:|    case 'p' if $c:|        $v = 'q'|    case 'q':|        $b",
+        "len($v) * x[0] + ($v == 'q')",
+        "($v in ('p', 'r')) ; bool($v) ; {'p': x[0], 'q': 1}.get($v, 0.5) ; ($v < 'q')",
+    ),
+    State(
+        "$v = Mode.UP",
+        "$v = Mode.DOWN if $c else $v ; $v = list(Mode)[$i % 3]"
+        " ; match $v:|    case Mode.UP:|        $v = Mode.OFF|    case _:|        $b",
+        "$v.value * x[0]",
+        "($v is Mode.UP) ; $v.value / 3 ; ($v in (Mode.UP, Mode.OFF))",
+    ),
+    State(
+        "$v = {0: $z, 2: $z, 3.0: $z, 'p': 1}",
+        "$v[$i % 2 * 2] = $e ; if $i in $v:|    $v[$i] += $t ; $v[2 + int($c)] = $e",
+        "sum($v.values())",
+        "$v.get($i, 0) ; ($i not in $v) ; $v.get(order[$i] / 2, $t) ; ($i in {1, 4})",
+    ),
+    State(
+        "$v, $w = {'p': $z, 'q': $z}, ['p', 'q', 'q'] * 6",
+        "$v[$w[$i]] = $e ; $v['p' if $c else 'q'] += $t ; for $u in $w:|    $v[$u] *= 0.9",
+        "$v['p'] - $v['q']",
+        "$v[$w[$i]]",
+    ),
+    State(
+        "$v = [Box(0.5, [1]), Box(x[0], [])]",
+        "$v[$i % 2].p = $e ; $v[int($c)].push($t) ; $v[$i % 2].q.append($t)",
+        "$v[0].p - $v[1].p + len($v[1].q)",
+        "$v[$i % 2].half ; len($v[$i % 2].q)",
+        raises=(TypeError,),
+    ),
+    State(
+        "$v = [table[: 1 + k % 3] for k in range(18)]",
+        "for $w in $v[$i]:|    $p += $w * $t ; $v[$i][0] = 0.5",
+        "$v[1][0]",
+        "len($v[$i]) ; $v[$i][-1] ; sum($v[$i])",
+    ),
+]
 LISTS = [
+    State(
+        "",
+        "$v = [$t]|for $w in x:|    if $w > $r + $o:|        $v.append($w)|$p = np.mean($v) + $v[-1]"
+        " ; $v = [y for y in x if y > $t + $o]|$p = sum(y * z for y, z in zip($v, d)) + len($v)"
+        " ; $v = [0]|while $v[-1] < 1.37 + $t:|    $v.append($v[-1] + 0.4)|$p = np.sum($v) / 9",
+        "0",
+    ),
     State("$v = []", "$v.append($e) ; $v += [$e] ; $v.extend([$t, $e])", _LISTED, "len($v) / 9"),
     State("$v = []", "$v.append($e) ; $v.append(0.5 * $v[-1] + $t if $v else 0)", _WEIGHED),
     State(
@@ -156,6 +205,7 @@ ALIASES = [
             "$v, $w = $w, $v ; $w[:] = 0.5 * $v + $t|$v, $w = $w, $v ; $w = $v|$v = $a"
             " ; $v = $a|if $c:|    $w = $v ; $v += $a / 3|if $c:|    $w = $v"
             " ; $v[0] = $e|if $c:|    $w = $v.copy() ; $v = $a|$w = $v[::-1] ; $v = $v * 0.5 + $t"
+            " ; if $c:|    $v = $a|$v *= 0.9 ; $u = $a|$v = $u if $c else $v|$v[0] = $e|$p = $u[0]"
             " ; $u = $v if $c else $w|$u[1] = $e ; $w = $v|$v[$i % 3] = $e",
             _BOTH,
             "$v[0] ; $w[1]",
@@ -201,4 +251,4 @@ ALIASES = [
         after="$w[0] = x[3]",
     ),
 ]
-STATES = [LOCAL] * 6 + NUMBERS * 2 + CONTAINERS + ARRAYS * 2 + LISTS + ALIASES
+STATES = [LOCAL] * 6 + NUMBERS * 2 + CONTAINERS + ARRAYS * 2 + LABELS + LISTS + ALIASES

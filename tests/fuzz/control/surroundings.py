@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import enum
+import itertools
 import math
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 import dispatchad as ad
 
 LONGEST = 9
+Mode = enum.Enum("Mode", "UP DOWN OFF")
 Pair = collections.namedtuple("Pair", "p q")
 
 
@@ -65,4 +68,4 @@ def state(number):
 
 
 NAMES = {"ad": ad, "collections": collections, "dataclasses": dataclasses, "math": math}
-NAMES |= {one.__name__: one for one in (Pair, Box, Record, Frozen, endless)}
+NAMES |= {one.__name__: one for one in (itertools, Mode, Pair, Box, Record, Frozen, endless)}

@@ -16,6 +16,7 @@ NUMBERS = [
     *["$t / (1.5 + $r * $r)", "0.1 * $i", "$t ** 2", "math.sqrt(1 + $t * $t)", "float($r)"],
     *["($e if $c else $e)", "($r if $c else 0)", "max($e, $o)", "min($r, $t + $o)"],
     *["max(0, $r + $o)", "min($o, $r, $t - $o)", "$t * ($c)", "($c and $r)", "($c or $t)"],
+    "sorted([$r, $t + $o, $o])[1]",
     *["np.maximum($r, $o)", "table[$i] * $r", "x[order[$i]]", "x[-1 - $i]", "x[$i - 1]"],
     *["(0.5, -1, $r)[$i % 3]", "1", "0.25", "$i % 3", "$i // 2 * 0.1", "np.sum($a) / 3"],
 ]
@@ -24,7 +25,7 @@ TESTS = [
     *["-0.41 < $r < 0.53", "$o < $t <= $r + 0.617", "not $c", "($c and $c)", "($c or $c)"],
     *["$i % 2 == 0", "$i == $k", "$i > 2", "$i in (1, 4)", "bool($i % 3)", "d[$i] > 0"],
     *["np.isnan(gaps[$i])", "math.isnan(gaps[$i])", "gaps[$i] > 0", "abs($r) < 0.437"],
-    *["np.any($a > $o)", "($a < 0.713).all()", "table[$i] < 0"],
+    *["np.any($a > $o)", "($a < 0.713).all()", "table[$i] < 0", "np.allclose($a, 0, atol=0.437)"],
 ]
 VECTORS = [
     *["x[:3] * $r", "np.sin(x[1:4] + $t)", "np.array([$r, $t, 0.5])", "d[:3] * $t"],
@@ -55,6 +56,9 @@ SEQUENCES = [
     ("$w", "map(lambda p, q: p * q if p > q else p, x, d)", "", "$w"),
     ("$w", "np.outer(x, d[:2])", "", "$w[1]"),
     ("$u, $w", "np.stack([d, x], 1)", "", "($u * $w)"),
+    ("$u, $w", "itertools.pairwise(x)", "", "($u - $w)"),
+    ("$v, $w", "itertools.product(range(2), x[:3])", "$v", "$w"),
+    ("$u, $w", "itertools.combinations(x[:4], 2)", "", "($u * $w)"),
     ("$u, $w", "zip(x, d)", "", "($u - $w)"),
     ("$u, $w", "zip(x[1:], table)", "", "($u * $w)"),
     ("$v, $w", "zip(range($n), x, strict=True)", "$v", "$w"),
