@@ -28,7 +28,7 @@ from dispatchad.tracking.subscripts import get_item, in_range, set_item
 from dispatchad.tracking.values import Listed, last_stretch
 from dispatchad.watching.uses import consumed
 
-_LARGEST_BUFFER = 1 << 28  # elements
+_LARGEST_BUFFER = 1 << 25  # elements, of which a run holds several copies
 _PLAIN = (float, int, bool, np.float64, np.int64)
 
 

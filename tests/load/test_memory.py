@@ -9,6 +9,7 @@ import pytest
 
 import dispatchad as ad
 from dispatchad.ir import forgetting, recording
+from dispatchad.staging import lists
 from dispatchad.tracking import values
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
@@ -42,6 +43,7 @@ def test_an_endless_loop_stops_within_its_share_of_memory(loop, size, way, monke
     monkeypatch.setattr(recording, "_DEFAULT_LIMIT", recording._DEFAULT_LIMIT // scale)
     monkeypatch.setattr(forgetting, "MOST_HELD", forgetting.MOST_HELD // scale)
     monkeypatch.setattr(values, "_LONG_RECORDING", values._LONG_RECORDING // scale)
+    monkeypatch.setattr(lists, "_LARGEST_BUFFER", lists._LARGEST_BUFFER // scale)
     with ad.limits(max_instructions=20), pytest.raises(ad.TapeTooLongError):
         ad.gradient(endurance.LOOPS[loop], np.ones(size))  # rewriting takes memory of its own
     tracemalloc.start()

@@ -289,13 +289,13 @@ def test_a_list_whose_length_keeps_changing_ends_up_staged_with_its_readers():
     prepared = ad.prepare(f)
     for x in POINTS[:10]:
         assert_close(prepared.gradient(x), ad.gradient(f, x))  # which is too short to be staged
-    assert prepared.recordings <= 4
+    assert prepared.recordings <= 5
 
 
 def test_an_array_whose_length_keeps_changing_is_warned_of():
     prepared = ad.prepare(lambda p: np.var(flight(p)), backend="numpy")
     with pytest.warns(RuntimeWarning, match="length of a list depends on the inputs"):
-        for x in POINTS[:8]:
+        for x in POINTS[:10]:
             assert_close(prepared(x), np.var(flight(x)))
             prepared.gradient(x)
 

@@ -122,7 +122,7 @@ def _can_select(items: list[Any]) -> bool:
     dtypes = {x.dtype for x in tracked}
     if dtypes == {np.dtype(np.intp)}:
         return all(isinstance(x, int | np.int64) and abs(int(x)) < 2**62 for x in plains)
-    is_exact = all(not isinstance(x, int) or abs(x) < 2**53 for x in plains)
+    is_exact = all(type(x) is not bool and (type(x) is not int or abs(x) < 2**53) for x in plains)
     return dtypes == {np.dtype(float)} and is_exact
 
 

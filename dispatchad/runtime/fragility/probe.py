@@ -1,5 +1,6 @@
 """Writing out the first iterations of staged loops with their numbers, to look for suspects."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from dispatchad.tracking.suspects import Site, Suspects, start_noting
 # In instructions: after how many a loop of known count is cut short, and after how many any is.
 _ENOUGH, _MOST = 400, 6000
 _FEWEST_ITERATIONS = 2
+_MOST_ELEMENTS = 1 << 20  # in all the values, which are kept
 _LARGEST_STATE = 1 << 18  # elements, each of which an iteration may copy
 
 
@@ -36,7 +38,7 @@ class Probe:
         self.run = start(list(map(concrete, original.variables)), kept=True)
         self._tape, self._reached = self.run.tape, list[Value]()
         self._suspects = self._tape.states.of(Suspects)
-        self._start = 0
+        self._start = self._elements = 0
         start_noting(self._tape)
         values: Environment = dict(zip(original.variables, self.run.variables, strict=True))
         lines, entries = original.tape.states.of(Report).lines, original.tape.instructions
@@ -74,7 +76,7 @@ class Probe:
             return np.True_
         self._suspects.line = line
         made = apply_again(entry, operands)
-        self._suspects.line = None
+        self._suspects.line, self._elements = None, self._elements + math.prod(entry.shape)
         return made
 
     def _decide(self, flag: Value) -> bool:
@@ -113,6 +115,7 @@ class Probe:
         if (
             made > max(_MOST - self._start, _ENOUGH)
             or counter > _MOST
+            or self._elements > _MOST_ELEMENTS
             or (is_long and (made > _ENOUGH or counter > _ENOUGH // 10))
         ):
             raise _CutShortError

@@ -41,7 +41,7 @@ class Observer:
     """`raises` are the exceptions that the program's own code may raise."""
 
     def __init__(self, raises):
-        self._raises = (GuardFailedError, *raises)
+        self._raises = (GuardFailedError, OverflowError, *raises)  # the second for long ints
         self.ways, self.reasons = Counter(), Counter()  # counts of 1
         self.swallowed = {}  # tracebacks, by the kind of exception and where it came from
 

@@ -155,7 +155,8 @@ LABELS = [
 LISTS = [
     State(
         "",
-        "$v = [$t]|for $w in x:|    if $w > $r + $o:|        $v.append($w)|$p = np.mean($v) + $v[-1]"
+        "$v = [$t]|for $w in x:|    if $w > $r + $o:|        $v.append($w)"
+        "|$p = np.mean($v) + $v[-1]"
         " ; $v = [y for y in x if y > $t + $o]|$p = sum(y * z for y, z in zip($v, d)) + len($v)"
         " ; $v = [0]|while $v[-1] < 1.37 + $t:|    $v.append($v[-1] + 0.4)|$p = np.sum($v) / 9",
         "0",
