@@ -117,7 +117,7 @@ class Recording(Tape):
         entry = Instruction(self, primitive, operands, params, value, value.shape, dtype, active)
         self.instructions.append(entry)
         if len(self.instructions) > self.limit:
-            raise refuse(_too_long(len(self.instructions) - 1))
+            raise refuse(too_long(len(self.instructions) - 1))
         if self.observer is not None:
             self.observer.observe(entry)
         if primitive in self.on_record:
@@ -172,7 +172,7 @@ class Recording(Tape):
             entry.tape = self
         self.instructions += entries
         if len(self.instructions) > self.limit:
-            raise refuse(_too_long(len(self.instructions) - 1))
+            raise refuse(too_long(len(self.instructions) - 1))
         if self.observer is not None and entries:
             self.observer.observe(entries[0])
             self.observer.found += self.observer.found[-1:] * (len(entries) - 1)
@@ -240,10 +240,12 @@ def most_instructions() -> int:
     return _limit.get() or _DEFAULT_LIMIT
 
 
-def _too_long(limit: int) -> TapeTooLongError:
+def too_long(limit: int, loop: Line | None = None) -> TapeTooLongError:
+    """`loop` is the line of a staged one, for which the limit counts iterations."""
+    what = "the recording" if loop is None else "the loop at {}:{}".format(*loop)
     return TapeTooLongError(
-        f"the recording passed {limit:,} instructions. If the loop is meant to run this long, "
-        "raise the limit with `with ad.limits(max_instructions=n):`"
+        f"{what} passed {limit:,} {'instructions' if loop is None else 'iterations'}. If the loop "
+        "is meant to run this long, raise the limit with `with ad.limits(max_instructions=n):`"
     )
 
 

@@ -36,7 +36,7 @@ class Rank(NamedTuple):
 def holder_of(x: object) -> object:
     """What a store into `x` changes."""
     if type(x) is TrackedArray:
-        return x.storage
+        return x.storage.base
     return owner_of(x) if type(x) is np.ndarray else x
 
 

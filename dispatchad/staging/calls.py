@@ -2,6 +2,7 @@
 
 import abc
 import ast
+import bisect
 import dataclasses
 import functools
 import inspect
@@ -310,6 +311,8 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
         for one in (abs, float, round)
     },
     **{one: functools.partial(over_numbers, one) for one in (np.sum, np.mean)},
+    bisect.bisect_left: functools.partial(containers.bisect, False),
+    bisect.bisect_right: functools.partial(containers.bisect, True),
     len: sequences.length,
     int: _int,
     bool: lambda x=False: as_bool(flag_of(x)),

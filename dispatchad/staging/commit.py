@@ -10,6 +10,7 @@ from dispatchad import trees
 from dispatchad.ir import INDEX, Instruction, Value, require, result
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.loop import STEPS, Loop
+from dispatchad.ir.recording import most_instructions
 from dispatchad.ir.walks import compute
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.staging import numbers
@@ -28,6 +29,7 @@ from dispatchad.tracking.conditions import decide, pin
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import Wholes
 from dispatchad.tracking.unsure_types import note_unsure
+from dispatchad.transforms.loops.capacity import AT_LIMIT
 
 _FEW_ITEMS = 64
 _USUAL_ROUNDS = 10  # of an inner `while`
@@ -35,6 +37,10 @@ _USUAL_ROUNDS = 10  # of an inner `while`
 
 class FailedRunError(UnstagedError):
     """A guard of the staged loop has failed at the recorded point."""
+
+
+class EndlessError(UnstagedError):
+    """A `while` has reached the limit, which recording it step by step would also do, far later."""
 
 
 def _length(loop: Loop) -> int:
@@ -46,7 +52,7 @@ def _length(loop: Loop) -> int:
 
 def _value_in(x: Any) -> Value | None:
     if type(x) is TrackedArray:
-        return x.storage.value
+        return x.storage.base.value
     return x.value if type(x) is Stored else x.node if isinstance(x, TrackedReal) else None
 
 
@@ -128,8 +134,17 @@ class Outcome:
                 for entry in self._entries:
                     entry.value = compute(entry, list(map(concrete, entry.operands)))
         except Exception as error:
+            if self._is_endless(entry):
+                raise EndlessError from None
             raise FailedRunError("it meets an error, or a path that cannot be staged") from error
         self._has_run = True
+
+    def _is_endless(self, failed: Instruction) -> bool:
+        flag = failed.operands[0] if failed.params.get("line") == AT_LIMIT else None
+        if type(flag) is not Instruction or flag.primitive is not result:
+            return False
+        loop: Any = flag.source.primitive
+        return flag in self._dependent and bool(loop.count >= most_instructions())
 
     def commit(self) -> None:
         """From here on nothing fails."""
@@ -259,7 +274,7 @@ class Outcome:
 
     def _array(self, x: TrackedArray) -> Any:
         storage: Storage = x.storage
-        if not self._root.owns(storage):
+        if storage.base is not storage or not self._root.owns(storage):
             return x
         storage.value, storage.owned = self._settled_node(storage.value), False
         is_plain = type(storage.value) is not Instruction and x.dtype.kind not in "fc"

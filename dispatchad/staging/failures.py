@@ -24,7 +24,7 @@ def reason_for(error: BaseException) -> str:
     if isinstance(error, UnstagedError | AbandonedError):
         return str(error)
     if isinstance(error, NeedsNumberError):
-        return "it needs the plain value of a number that changes from step to step"
+        return "it needs a plain number, or makes a shape, that changes from step to step"
     if isinstance(error, OverflowError):
         return "it has a number that does not fit in 64 bits"
     return f"it raises {type(error).__name__}"

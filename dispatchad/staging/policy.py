@@ -11,12 +11,12 @@ import numpy as np
 from dispatchad.cpython import Line
 from dispatchad.errors import user_line
 from dispatchad.ir import Recording
-from dispatchad.ir.recording import most_instructions
+from dispatchad.ir.recording import most_instructions, too_long
 from dispatchad.rewriting.loop_syntax import Position
 from dispatchad.staging.access import NotYetError
 from dispatchad.staging.attempt import CURRENT, Attempt
 from dispatchad.staging.calls import stand_in
-from dispatchad.staging.commit import FailedRunError, Outcome
+from dispatchad.staging.commit import EndlessError, FailedRunError, Outcome
 from dispatchad.staging.failures import ARM_FAILURES, AbandonedError, reason_for
 from dispatchad.staging.places import Variable
 from dispatchad.staging.report import Refusal, Report
@@ -158,6 +158,8 @@ def attempted(site: Site, stage: Callable[[], list[Variable]]) -> list[Any] | No
         except (*ARM_FAILURES, AbandonedError) as error:
             if attempt.is_committed:
                 raise
+            if type(error) is EndlessError:
+                raise too_long(most_instructions(), site.line) from None
             has_run = type(error) is FailedRunError
             is_late = (has_run and attempt.guarded_arms) or attempt.spoilt
             if is_late and attempt.has_short_loop and not unrolls:
@@ -176,7 +178,8 @@ def _attempt(attempt: Attempt, site: Site, stage: Callable[[], list[Variable]]) 
         with root.entered(), np.errstate(all="ignore"):
             results = stage()
         outcome = Outcome(attempt, root, [*root.journal, *results])
-        _check_worth(attempt, outcome, site)
+        if not attempt.guarded_arms:  # or else all of its work may lie in one of those
+            _check_worth(attempt, outcome, site)
         outcome.check()
         outcome.run()
         _check_worth(attempt, outcome, site)  # now with the true count of each `while`

@@ -128,7 +128,7 @@ def _is_description(x: object) -> bool:
 def _unjournaled(arrays: Sequence[Any]) -> list[Array]:
     """The plain memory behind some arrays, into which compiled code could write unseen."""
     scope = current_attempt().scope
-    holders = [x.storage if type(x) is TrackedArray else x for x in arrays]
+    holders = [x.storage.base if type(x) is TrackedArray else x for x in arrays]
     frozen = {key for one in scope.attempt.scopes for key in one.frozen}
     others = [x for x in holders if not scope.owns(x) or id(x) in frozen]
     buffers = [getattr(x, "value", x) for x in others]

@@ -273,7 +273,7 @@ def _pairwise(sequence: Any, /) -> Indexed:
 def _content_of(x: Any) -> list[object]:
     """Objects that stay the same while the items of a sequence do."""
     if type(x) is TrackedArray:
-        return [x.storage.value]
+        return [x.storage.base.value]
     if type(x) in (list, collections.deque) and id(x) not in current_attempt().buffers:
         return list(x)
     return [] if type(x) in (range, tuple, np.ndarray) or is_series(x) else refuse()

@@ -23,6 +23,7 @@ from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.forms import Maybe
 from dispatchad.staging.frames import Frame, carried_names, evaluate, private_names
 from dispatchad.staging.loops import Repetition, repeat
+from dispatchad.staging.masks import assigned_mask, for_each_pattern
 from dispatchad.staging.operators import as_bool
 from dispatchad.staging.patterns import SUBJECT, as_branches
 from dispatchad.staging.sequences import indexed, items_of, loop_over
@@ -42,6 +43,9 @@ def run(block: Block, frame: Frame) -> None:
             _jumping(node, frame, block[place + 1 :])
             return
         frame.at(node, execute, node, frame)
+        if (mask := assigned_mask(node, block[place + 1 :], frame)) is not None:
+            for_each_pattern(mask, functools.partial(run, block[place + 1 :], frame))
+            return
 
 
 def _jumping(node: ast.stmt, frame: Frame, rest: Block) -> None:

@@ -22,7 +22,8 @@ def _is_pandas(x: object, *names: str) -> bool:
 
 
 def is_series(x: object) -> bool:
-    return _is_pandas(x, "Series")
+    """Or an index, which is read in the same way."""
+    return _is_pandas(x, "Series", "Index", "RangeIndex")
 
 
 def is_table(x: object) -> bool:

@@ -117,7 +117,10 @@ def is_number(x: object) -> bool:
 
 
 def python_result(function: Callable[..., Any], *numbers: object) -> Any:
-    """What `function` gives, or raises, on the plain values of its arguments."""
+    """What `function` gives, or raises, on the plain values of its arguments.
+
+    In staged code, only the type of the result means anything if an argument is tracked.
+    """
     if is_speculating():
         return _example_result(function, numbers)
     try:

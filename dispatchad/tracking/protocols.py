@@ -221,8 +221,7 @@ def __bool__(self: Tracked) -> bool:
 @method()
 def __int__(self: Tracked) -> int:
     whole = python_result(int, self)
-    pin(cast(_only_element(self), INDEX) if abs(whole) < 2**62 else _only_element(self))
-    return int(whole)
+    return int(pin(cast(_only_element(self), INDEX) if abs(whole) < 2**62 else _only_element(self)))
 
 
 @method()

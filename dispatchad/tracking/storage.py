@@ -119,6 +119,11 @@ class Storage:
         # The scalars that have been read from a vector, by position, and its value at the time.
         self.elements: tuple[Value, dict[int, Any]] | None = None
 
+    @property
+    def base(self) -> "Storage":
+        """The storage that a write to this one changes."""
+        return self
+
     def read(self, steps: Steps, shape: Shape) -> Value:
         value = self.value
         if block := _moving_block(value.shape, steps):

@@ -1,5 +1,6 @@
 """Functions of three numbers near 1, each with a form of control flow that must be staged."""
 
+import bisect
 import collections
 import dataclasses
 import enum
@@ -594,3 +595,42 @@ def with_replaced_fields_and_a_quiet_log(p):
         state = state._replace(x=state.x + 0.1 * np.r_[state.v, x] @ p[1:])
         LOG.debug("at %s", x)
     return state.x
+
+
+PATCHY = np.where(np.random.default_rng(2).random((40, 2)) < 0.3, np.nan, ROWS[:, :2])
+
+
+@form
+def with_readings_that_are_partly_missing(p):
+    state, spread, misfit = np.zeros(2), np.eye(2), 0.0
+    for reading in PATCHY:
+        spread = 0.8 * spread + p[0] * np.array([[1, 0.3], [0.3, 1]])
+        seen = ~np.isnan(reading)
+        if not seen.any():
+            continue
+        error = reading[seen] - state[seen]
+        total = spread[np.ix_(seen, seen)] + p[1] * np.eye(seen.sum())
+        state = state + p[2] * spread[:, seen] @ np.linalg.solve(total, error)
+        misfit += error @ error
+    return misfit
+
+
+@form
+def with_searches_in_lists(p):
+    free_at, edges, total = [0.0, 0.05], [0.2, 0.5, 0.9, 1.4, 1.5], 0.0
+    for x in DATA:
+        server = free_at.index(min(free_at))
+        free_at[server] += x * p[server]
+        total += (bisect.bisect(edges, x * p[2]) + bisect.bisect_left(edges, x)) * p[2]
+    for label in FRAME.index:
+        total += max(FRAME.at[label, "dose"], p[0])
+    return total + max(free_at)
+
+
+@form
+def with_a_frame_of_its_history(p):
+    rows, level = [], 0
+    for step, x in enumerate(DATA):
+        level = level * p[0] / 2 + max(x, p[1])
+        rows.append({"step": step, "level": level * p[2]})
+    return pd.DataFrame(rows)["level"].mean()

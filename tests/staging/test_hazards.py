@@ -423,6 +423,27 @@ def keeps_a_large_int_beside_floats(p, log):
     return p[0] * (last % 4)
 
 
+@hazard
+def goes_through_the_parts_of_a_complex_array(p, log):
+    z = p * (1 + 2j)
+    real, total = z.real, 0.0
+    for x in DATA:
+        z *= np.exp(0.1j * max(x, p[0]))
+        z.imag[0] += real[1]
+        total += np.sum(real)
+    return total + real[0] + z.imag[1]
+
+
+@hazard
+def needs_plain_integers_from_before_it(p, log):
+    scaled, total = 4 * p[0], 0.0
+    count = int(scaled)
+    for x in DATA:
+        total += max(x, p[1]) * (math.floor(scaled) + round(scaled) + math.ceil(scaled))
+        total += np.sum(np.arange(count) * p[0]) + len([0] * count) + DATA[:count].sum() * p[1]
+    return total
+
+
 def observed(call):
     log, text = [], io.StringIO()
     with contextlib.redirect_stdout(text):

@@ -12,6 +12,7 @@ from dispatchad.primitives.arithmetic import scale
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.operation import Operation
 from dispatchad.tracking import TrackedArray, as_tracked_array, overload, strong_operand, wrap
+from dispatchad.tracking.conditions import is_speculating
 from dispatchad.tracking.exits import ACTIVE, no_rule, plain, status
 from dispatchad.tracking.storage import Steps, Storage
 from dispatchad.tracking.subscripts import assign
@@ -39,12 +40,18 @@ class _Derived(Storage):
         self.owned, self.elements = False, None
 
     @property
+    def base(self) -> Storage:
+        return self.parent.storage.base
+
+    @property
     def value(self) -> Value:
         whole = self.parent.node
         if type(whole) is not Instruction:
             return self.alias(self.parent.peek())
         if whole is not self._derived_from:
-            self._derived, self._derived_from = self.derive(whole), whole
+            # What a staged body has derived ends with that body.
+            self._derived = self.derive(whole)
+            self._derived_from = None if is_speculating() else whole
         return self._derived
 
     @value.setter

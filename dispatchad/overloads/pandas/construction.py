@@ -22,6 +22,8 @@ from dispatchad.tracking.values import shape_like
 def _make(kind: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
     if status(data) is not ACTIVE:
         return kind(plain(data), *plain(args), **plain(kwargs))
+    if kind is pd.DataFrame and _are_records(data):
+        data = {name: [row[name] for row in data] for name in data[0]}
     if kind is pd.DataFrame and type(data) is dict and not args and set(kwargs) <= {"index"}:
         blanks = {name: _blank(column) for name, column in data.items()}
         return _side_by_side(pd.DataFrame(blanks, **kwargs), list(data.values()))
@@ -30,6 +32,10 @@ def _make(kind: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
     numbers = see(np.array)(data, kwargs.pop("dtype", None))
     layout = kind(np.zeros(numbers.shape), *plain(args), **plain(kwargs))
     return like(layout, numbers.reshape(layout.shape) if numbers.ndim else layout.values + numbers)
+
+
+def _are_records(rows: Any) -> bool:
+    return type(rows) is list and all(type(x) is dict and x.keys() == rows[0].keys() for x in rows)
 
 
 def _blank(x: Any) -> Any:

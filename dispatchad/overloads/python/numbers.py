@@ -98,13 +98,13 @@ def pow_(base: Any, exp: Any, mod: Any = None) -> Any:
 
 def _to_integer(exact: Callable[[Any], int], ufunc: Any) -> Callable[[Any], Any]:
     def convert(x: Any) -> Any:
-        whole = python_result(exact, x)
+        python_result(exact, x)  # raises as Python does
         if not needs_guard(x.node):
-            return whole
+            return exact(x.peek())
         # On a tape the integer stays computed, as far as 64 bits hold it.
         if not np.abs(x) < 2.0**62:
             pin(x.node)
-            return whole
+            return exact(x.peek())
         return as_number(wrap(cast((ufunc(x) if x.dtype.kind == "f" else x).node, INDEX)))
 
     return convert

@@ -1,5 +1,6 @@
 """What the programs find around them: modules, classes, data, and state that they may change."""
 
+import bisect
 import collections
 import dataclasses
 import enum
@@ -68,4 +69,6 @@ def state(number):
 
 
 NAMES = {"ad": ad, "collections": collections, "dataclasses": dataclasses, "math": math}
-NAMES |= {one.__name__: one for one in (itertools, Mode, Pair, Box, Record, Frozen, endless)}
+NAMES |= {
+    one.__name__: one for one in (bisect, itertools, Mode, Pair, Box, Record, Frozen, endless)
+}

@@ -106,6 +106,8 @@ STATEMENTS = [
     *["$p = $e", "$p += 0.3 * $e", "$p = 0.5 * $r + $t"] * 3,
     *["$p *= np.cos($e)", "$p -= $t / 4", "$p, $p = $e, $r", "$p = $p = $e", "$p /= 2"],
     *["$v = $e|$p = $v * np.cos($v)", "$p = ($v := $e) - 0.5 * $v"],
+    "$v = ($a > $o)[:2]|$p = np.sum(x[:2][$v] * $t) + len(d[:2][$v]) / 9",
+    "$v = [$r, $t + $o]|$p = x[$v.index(min($v))] + 0.1 * bisect.bisect([-0.51, 0.013], $t)",
     "if not np.isnan(gaps[$i]):|    $p += gaps[$i] * $t",
 ]
 BRANCHES = [
