@@ -246,7 +246,9 @@ class _Merger:
             if first is place:
                 self._forms[place] = form
                 self._before += (
-                    [place.get().value] if type(place) is Content else [None] * len(form.types())
+                    [place.get().operand()]
+                    if type(place) is Content
+                    else [None] * len(form.types())
                 )
             else:
                 self._twins[place] = first

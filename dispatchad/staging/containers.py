@@ -48,7 +48,7 @@ def _index(items: Any, wanted: object, /) -> Any:
 
     def from_(place: int) -> Any:
         if place == len(members):
-            raise ValueError
+            raise UnstagedError("it searches a list for what is not there")
         is_found = members[place] is wanted or flag_of(apply("eq", members[place], wanted))
         return chosen(is_found, lambda: place, lambda: from_(place + 1))
 

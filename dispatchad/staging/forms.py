@@ -162,7 +162,7 @@ class Whole(Form):
         return [(self.shape, self.dtype)]
 
     def leaves(self, x: Any) -> list[Value]:
-        return [x.value if self.is_raw else strong_operand(x)]
+        return [x.operand() if self.is_raw else strong_operand(x)]
 
     def holders(self, x: Any) -> list[object]:
         return [] if self.is_raw else [holder_of(x)]

@@ -6,6 +6,8 @@ import types
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dispatchad.ir import Value
 from dispatchad.tracking.storage import Storage
 from dispatchad.watching.reads import ABSENT
@@ -92,6 +94,10 @@ class Members(Place):
 
 class Stored(NamedTuple):
     value: Value
+
+    def operand(self) -> Value:
+        """A tape that held a plain buffer itself would count as another name for it."""
+        return self.value.copy() if type(self.value) is np.ndarray else self.value
 
 
 class Content(Place):

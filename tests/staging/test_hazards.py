@@ -444,6 +444,18 @@ def needs_plain_integers_from_before_it(p, log):
     return total
 
 
+@hazard
+def fails_late_after_a_store_in_an_arm(p, log):
+    values = np.zeros(3)
+    for x in DATA:
+        if x > p[0]:
+            values[0] = 0.25
+    else:
+        size = values[1] > 1 or 1
+    values[1] = p[1] * size
+    return values.sum()
+
+
 def observed(call):
     log, text = [], io.StringIO()
     with contextlib.redirect_stdout(text):
