@@ -165,9 +165,8 @@ def _comparison(name: str) -> Callable[[Any, Any], Any]:
             elif type(x) not in SCALARS and getattr(type(x), method) is not vars(object)[method]:
                 return native(consumed(a), consumed(b))  # a compiled method comes first
         if (watcher := current_watcher()) is not None:
-            uses.read_key(
-                watcher, (a, b)
-            )  # with no method to say otherwise, they compare by identity
+            # With no method to say otherwise, they compare by identity.
+            uses.read_key(watcher, (a, b))
         return native(a, b)
 
     return compare

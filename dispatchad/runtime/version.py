@@ -91,9 +91,8 @@ class Version:
         ordered = [*(x for x in tape.inputs if x not in captured), *captured]
         self.is_staged, self.report = tape.has_compounds, tape.states.of(Report)
         self.calls = 0  # that have taken its path again, while it was not compiled
-        self.seconds: dict[str, float] = collections.defaultdict(
-            float
-        )  # its tape's, once it is kept
+        # Its tape's, once it is kept.
+        self.seconds: dict[str, float] = collections.defaultdict(float)
         self.room = 1  # for the reverse sweep of each `while`, in units of its capacity
         lines = tape.observer.found if tape.observer else []
         entries, self.lines = _without_unread_rows(run, lines)

@@ -39,9 +39,8 @@ class Versions:
         self.flipping: frozenset[Line] = frozenset()  # the branches to stage outside loops too
         self._staged = self.flipping  # as it was when staging them last succeeded
         self._flips: list[Line] = []  # where each of the latest recordings left the known paths
-        self.seconds: dict[str, float] = collections.defaultdict(
-            float
-        )  # spent on "recording" and on "compiling"
+        # Spent on "recording" and on "compiling".
+        self.seconds: dict[str, float] = collections.defaultdict(float)
         self._dormant: set[Version] = set()  # kept in case a setting gets its old value back
         self._why_none = ""  # why the last recording is not among those kept
         self._churn, self._calls_forgiven, self._has_warned = 0.0, 0, False

@@ -47,7 +47,7 @@ def check_key(key: object) -> None:
 
 def get_item(x: Any, key: Any) -> Any:
     attempt, kind = current_attempt(), type(x)
-    if kind is Choice and is_computed(key) and (found := ragged_item(x, key)) is not None:
+    if kind is Choice and is_computed(key) and (found := _ragged_item(x, key)) is not None:
         return found
     if Choice in (kind, type(key)):
         return by_case(get_item, x, key)
@@ -75,7 +75,7 @@ def get_item(x: Any, key: Any) -> Any:
     return attempt.adopted([hooks.item(x, key)])
 
 
-def ragged_item(choice: Choice, index: Any) -> Any:
+def _ragged_item(choice: Choice, index: Any) -> Any:
     """An item of one of some lists or plain arrays, whose lengths may differ. None for others."""
     rows = uses.consumed(choice.options)
     is_plain = all(type(x) in (list, tuple) or (type(x) is np.ndarray and x.ndim) for x in rows)

@@ -60,9 +60,8 @@ class Attempt:
         self.events: dict[tuple[Line, str], Variable] = {}
         self.narrow_tests = 0
         self.loops: dict[Line, None] = {}  # those that it has staged
-        self.calls: list[
-            int
-        ] = []  # the ids of the code of the functions that are being interpreted
+        # The ids of the code of the functions that are being interpreted.
+        self.calls: list[int] = []
         self.has_choice = False  # whether it has staged a test that depends on the inputs
         # Whether it writes out each loop that is not long, and whether there is such a loop.
         self.unrolls = self.has_short_loop = False

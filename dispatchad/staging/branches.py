@@ -207,9 +207,8 @@ class _Merger:
         self._attempt, self._arms = current_attempt(), arms
         self._flags = [flag, ufuncs.logical_not(flag)]
         self._forms: dict[Place, Form] = {}
-        self._twins: dict[
-            Place, Place
-        ] = {}  # each that holds what an earlier one does, in both arms
+        # Each that holds what an earlier one does, in both arms.
+        self._twins: dict[Place, Place] = {}
         self._before: list[Value | None] = []  # for each leaf that is an array's content
 
     def merge(self, dead: Container[Place]) -> None:

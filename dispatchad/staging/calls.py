@@ -29,6 +29,7 @@ from dispatchad.staging.branches import flag_of, note_choice, read
 from dispatchad.staging.cases import by_case, in_arms
 from dispatchad.staging.choices import Choice, refuse
 from dispatchad.staging.comprehensions import COLLECTING, FOLDING, generator_for, over_numbers
+from dispatchad.staging.deferral import ARRANGERS
 from dispatchad.staging.expressions import evaluate_all, spread
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.forms import is_plain_instance
@@ -303,7 +304,7 @@ def _replace(instance: Any, /, **changes: Any) -> Any:
 _STAND_INS: dict[Any, Callable[..., Any]] = {
     **FOLDING,
     **COLLECTING,
-    **{one: functools.partial(sequences.arranged, one) for one in sequences.ARRANGERS},
+    **{one: functools.partial(sequences.arranged, one) for one in ARRANGERS},
     **{one: functools.partial(_type_test, one) for one in (isinstance, type, hasattr)},
     **{one: functools.partial(_unchecked, one) for one in (callable, super, functools.partial)},
     **{

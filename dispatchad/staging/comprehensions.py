@@ -16,13 +16,14 @@ from dispatchad.staging import access, numbers, operators
 from dispatchad.staging.attempt import current_attempt
 from dispatchad.staging.branches import Flag, branch, chosen, flag_of, guard, negated, nothing, read
 from dispatchad.staging.containers import append
+from dispatchad.staging.deferral import Deferred
 from dispatchad.staging.expressions import test
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.forms import Maybe, Number
 from dispatchad.staging.frames import Frame, evaluate
 from dispatchad.staging.places import Variable
 from dispatchad.staging.purity import call_library
-from dispatchad.staging.sequences import Arranged, Deferred, indexed, length, loop_over
+from dispatchad.staging.sequences import Arranged, indexed, length, loop_over
 from dispatchad.staging.statements import assign
 from dispatchad.tracking.exits import CONSTANT, status
 from dispatchad.watching.reads import ABSENT

@@ -24,12 +24,7 @@ from dispatchad.staging.comprehensions import (
     generator_for,
     listed,
 )
-from dispatchad.staging.expressions import evaluate_all
-from dispatchad.staging.failures import UnstagedError
-from dispatchad.staging.frames import Frame, evaluate, node_at, own_names
-from dispatchad.staging.places import Variable
-from dispatchad.staging.policy import Site
-from dispatchad.staging.sequences import (
+from dispatchad.staging.deferral import (
     ARRANGERS,
     Deferred,
     deferred,
@@ -37,6 +32,11 @@ from dispatchad.staging.sequences import (
     length_of,
     realised,
 )
+from dispatchad.staging.expressions import evaluate_all
+from dispatchad.staging.failures import UnstagedError
+from dispatchad.staging.frames import Frame, evaluate, node_at, own_names
+from dispatchad.staging.places import Variable
+from dispatchad.staging.policy import Site
 from dispatchad.staging.tables import gives_rows
 from dispatchad.tracking.values import constant
 from dispatchad.watching.reads import ABSENT

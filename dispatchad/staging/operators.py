@@ -21,6 +21,7 @@ from dispatchad.tracking.exits import PLAIN, status
 from dispatchad.watching.attributes import class_attribute
 from dispatchad.watching.uses import consumed
 
+_LONGEST_RANGE = 1 << 16  # that is searched as a table
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -91,7 +92,10 @@ def _refuse_identity() -> NoReturn:
 def in_(x: Any, container: Any) -> Any:
     if Choice in (type(x), type(container)):
         return by_case(in_, x, container)
-    if is_computed(x) and type(container) in (*DICTS, set, frozenset, range):
+    is_table = type(container) in (*DICTS, set, frozenset) or (
+        type(container) is range and not container[_LONGEST_RANGE:]
+    )
+    if is_computed(x) and is_table:
         return as_bool(key_among(x, consumed(container))[0]) if container else False
     if has_python_method(container, "__contains__"):
         return as_bool(flag_of(special_method(container, "__contains__")(x)))

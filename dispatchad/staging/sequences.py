@@ -19,6 +19,7 @@ from dispatchad.staging.attempt import current_attempt
 from dispatchad.staging.branches import Flag, chosen, flag_of
 from dispatchad.staging.cases import MOST_ARMS, by_case, is_computed
 from dispatchad.staging.choices import Choice, refuse
+from dispatchad.staging.deferral import Deferred, deferred, length_of
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.lists import are_numeric
 from dispatchad.staging.loops import Repetition, repeat
@@ -29,73 +30,8 @@ from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.intervals import interval_of
 from dispatchad.watching import current_watcher, uses
 
-_COMBINERS = (itertools.pairwise, itertools.product, itertools.combinations)
-ARRANGERS = (zip, enumerate, reversed, map, range, *_COMBINERS)
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _LONGEST_BOUNDED = 1 << 20
-
-
-class Deferred(NamedTuple):
-    """A call of `zip` or the like that has not been made, as a loop that is offered gets it."""
-
-    function: Any
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-
-
-def deferred(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if function is range and not any(isinstance(x, Tracked) for x in args):
-        return range(*args, **kwargs)
-    return Deferred(function, args, kwargs)
-
-
-def realised(x: Any) -> Any:
-    """What the code as written would have had."""
-    if type(x) is not Deferred:
-        return x
-    return see(x.function)(*map(realised, x.args), **x.kwargs)
-
-
-def length_of(x: Any) -> int | None:
-    """How many items it has, if staging can index them. None of the user's code runs."""
-    kind = type(x)
-    if kind is range:
-        return max(0, -((x.start - x.stop) // x.step))
-    if kind is np.ndarray or kind is TrackedArray:
-        return x.shape[0] if x.shape else None
-    if kind in (list, tuple, collections.deque) or is_series(x):
-        return len(x)
-    if kind is not Deferred:
-        return None
-    if x.function is range:
-        bounds = [one.peek() if isinstance(one, Tracked) else one for one in x.args]
-        is_valid = 0 < len(bounds) < 3 and all(isinstance(one, int | np.integer) for one in bounds)
-        return length_of(range(*bounds)) if is_valid else None
-    if gives_rows(x.function):
-        return len(x.function.__self__)
-    firsts = dict.fromkeys((enumerate, itertools.combinations), x.args[:1])
-    sequences = {**firsts, map: x.args[1:]}.get(x.function, x.args)
-    lengths = [n for n in map(length_of, sequences) if n is not None]
-    if not lengths or len(lengths) < len(sequences):
-        return None
-    return _combined_length(x, lengths) if x.function in _COMBINERS else min(lengths)
-
-
-def _combined_length(x: Deferred, lengths: list[int]) -> int | None:
-    if x.function is itertools.pairwise:
-        return max(lengths[0] - 1, 0)
-    is_product = x.function is itertools.product
-    number = x.kwargs.get("repeat", 1) if is_product else x.kwargs.get("r", x.args[-1])
-    if type(number) is not int or number < 0:
-        return None
-    return int(math.prod(lengths) ** number) if is_product else math.comb(lengths[0], number)
-
-
-def holds_items(x: Any) -> bool:
-    """Whether an iterator over it keeps items, so that it cannot be taken up part of the way."""
-    if type(x) is not Deferred:
-        return False
-    return gives_rows(x.function) or x.function in _COMBINERS or any(map(holds_items, x.args))
 
 
 class Indexed(NamedTuple):
@@ -134,8 +70,9 @@ def indexed(x: Any) -> Indexed:
     if kind is Arranged:
         return x.taken()  # type: ignore[no-any-return]
     if kind is Deferred:
-        arranged = _ARRANGED.get(x.function) if not gives_rows(x.function) else None
-        return (arranged or functools.partial(_rows, x.function))(*x.args, **x.kwargs)
+        is_rows = gives_rows(x.function)
+        make = functools.partial(_rows, x.function) if is_rows else _ARRANGED[x.function]
+        return make(*x.args, **x.kwargs)
     if kind is range:
         return _counted(x.start, x.step, length_of(x))
     if kind is Choice and all(type(one) in (list, tuple, np.ndarray) for one in x.options):
@@ -292,6 +229,8 @@ def _product(*sequences: Any, repeat: int = 1) -> Indexed:
 
 def _combinations(sequence: Any, r: int) -> Indexed:
     inner = _listed(sequence)
+    if math.comb(inner.count, r) > _LONGEST_BOUNDED:
+        raise UnstagedError("it loops over too many combinations")
     positions = np.array(list(itertools.combinations(range(inner.count), r)), INDEX)
 
     def item(index: Any) -> Any:
