@@ -15,6 +15,8 @@ from dispatchad.transforms.loops.capacity import AT_LIMIT, GROWTH, is_cramped
 from dispatchad.transforms.loops.unrolling import unrolled_length
 from dispatchad.transforms.pipeline import Derivative, derivative_of, marked_derivative_of
 
+_COMPILING_COSTS = 20  # for each instruction, in units of running one on NumPy
+
 
 def _graph(run: Run, guards: Collection[Instruction] | None) -> tuple[Graph, list[Instruction]]:
     """The run's graph, and the values of outer recordings that are its last inputs."""
@@ -43,7 +45,8 @@ def _candidates(run: Run) -> Iterator[tuple[Graph, list[Instruction], int]]:
 def _compiled(
     graph: Graph, seedings: Seedings, seeds: Sequence[Value], room: int, backend: Backend
 ) -> tuple[Derivative, Callable[[], Runner]]:
-    if backend is backend_for("numpy") and unrolled_length(graph.instructions) > MOST_INTERPRETED:
+    worthwhile = max(MOST_INTERPRETED, _COMPILING_COSTS * len(graph.instructions))
+    if backend is backend_for("numpy") and unrolled_length(graph.instructions) > worthwhile:
         backend = fastest_backend()
 
     def make() -> tuple[Derivative, Callable[[], Runner]]:

@@ -76,6 +76,11 @@ class Outcome:
         counts = [int(y[STEPS]) if x.stops and self._has_run else x.count for x, y in loops]
         return sum(count * _length(loop) for count, (loop, _) in zip(counts, loops, strict=True))
 
+    def values_read(self) -> int:
+        """How many of the recording's values it takes, each of which must be compiled for."""
+        given = {x for entry in self._entries for x in entry.operands if type(x) is Instruction}
+        return len(given - self._own)
+
     @property
     def reads_inputs(self) -> bool:
         return bool(self._dependent)

@@ -29,14 +29,34 @@ from dispatchad.tracking.values import Listed, last_stretch
 from dispatchad.watching.uses import consumed
 
 _LARGEST_BUFFER = 1 << 25  # elements, of which a run holds several copies
+_DEEPEST = 3  # records within records
 _PLAIN = (float, int, bool, np.float64, np.int64)
 
 
-def _shared_form(items: Sequence[object]) -> Form:
+def _fields_of(items: Sequence[Any]) -> dict[Any, Sequence[object]] | None:
+    """For plain records that are all alike, the column of each field. That is far quicker."""
+    kind, buffers = type(items[0]), current_attempt().buffers
+    is_record = kind in (tuple, list, dict) or (
+        issubclass(kind, tuple) and hasattr(kind, "_fields")
+    )
+    if not is_record or any(type(x) is not kind or id(x) in buffers for x in items):
+        return None
+    keys = list(forms.members_of(items[0]) or ())
+    if any(list(x) != keys if kind is dict else len(x) != len(keys) for x in items):
+        return None
+    rows = map(dict.values, items) if kind is dict else items
+    return dict(zip(keys, zip(*rows, strict=True), strict=True))
+
+
+def _shared_form(items: Sequence[Any], depth: int = _DEEPEST) -> Form:
+    if depth and (fields := _fields_of(items)) is not None:
+        inside = {key: _shared_form(column, depth - 1) for key, column in fields.items()}
+        return forms.Container(type(items[0]), inside)
     kinds = set(map(type, items))
-    is_uniform = len(kinds) == 1 and kinds <= {float, bool, np.float64, np.int64}
+    if len(kinds) == 1 and kinds <= set(_PLAIN):
+        items = [min(items), max(items)] if kinds == {int} else items[:1]
     form = forms.loosened(Fixed(items[0]))
-    for item in () if is_uniform else items[1:]:
+    for item in items[1:]:
         if (form := forms.joined(form, Fixed(item))) is forms.CONFLICT:
             break
     return form
@@ -55,6 +75,8 @@ def are_numeric(items: Sequence[object]) -> bool:
 def columns_of(form: Form, items: Sequence[object]) -> list[Value]:
     """For each leaf of the form, an array with a row for each item."""
     kinds = form.types()
+    if isinstance(form, forms.Container) and (fields := _fields_of(items)) is not None:
+        return [x for key, one in form.children.items() for x in columns_of(one, fields[key])]
     if len(kinds) == 1 and set(map(type, items)) <= set(_PLAIN):  # so ints and floats do not mix
         return [np.array(items, kinds[0][1])]
     return [_stacked(column) for column in zip(*map(form.leaves, items), strict=True)]

@@ -30,6 +30,8 @@ FEWEST_ITERATIONS = 4
 WORTHWHILE, WORTHWHILE_EAGERLY = 2000, 12_000
 # An eager call cannot measure a comprehension's first iterations, so it goes by their number.
 FEWEST_EAGERLY = 100
+# What compiling an instruction adds, in units of recording one; and for how many that is nothing.
+_COMPILING_COSTS, _COMPILING_COSTS_EAGERLY, _ALWAYS_AFFORDABLE = 2, 20, 500
 _MOST_ATTEMPTS = 3
 _FUNCTION = "function"
 _FIRST_ROOM, _GROWTH = 1024, 32
@@ -56,7 +58,7 @@ class Site:
 
     def __post_init__(self) -> None:
         self._key = (id(self.code), self.position)
-        self._start, self._attempts, self._next = len(self.host), 0, 0
+        self.start, self._attempts, self._next = len(self.host), 0, 0
         limit = self.host.states.of(_Failures).get(self._key, 0)
         self.is_over = (self.count or 1) <= limit
 
@@ -85,7 +87,7 @@ class Site:
             return not self.is_over
         if self.is_expression:
             return (left or 0) >= FEWEST_EAGERLY
-        made = len(self.host) - self._start
+        made = len(self.host) - self.start
         expected = 2 * made if left is None else made * left / max(index, 1)
         self._next = index + 1 if expected >= WORTHWHILE_EAGERLY else index + 1 + index // 2
         self.is_over = left is not None and index >= 8 and expected < WORTHWHILE_EAGERLY / 4
@@ -200,6 +202,11 @@ def _check_worth(attempt: Attempt, outcome: Outcome, site: Site) -> None:
         raise _NeedlessError("it does not depend on the inputs")
     if site.host.kept and (attempt.has_choice or site.host.flipping):
         return
+    # A run with a staged loop is compiled whole, with all that was recorded step by step.
+    others = site.start + outcome.values_read()
+    factor = _COMPILING_COSTS if site.host.kept else _COMPILING_COSTS_EAGERLY
+    if others > _ALWAYS_AFFORDABLE and outcome.work() < factor * others:
+        raise _NeedlessError("it is short, beside the rest of the function")
     if site.count is None and not site.host.kept:  # it has been seen to run for long
         return
     if outcome.work() < (WORTHWHILE if site.host.kept else WORTHWHILE_EAGERLY // 2):
