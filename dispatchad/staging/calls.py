@@ -267,7 +267,10 @@ def _type_test(function: Any, x: Any, /, *rest: Any) -> Any:
     has_own_check = any(
         type(one) not in (type, abc.ABCMeta, tuple, types.UnionType, str) for one in rest
     )
-    if numbers.mixed(x) or has_own_check or (function is type and rest):
+    rank = numbers.mixed(x)
+    is_float = rank and not rank.may_be_int and x.dtype.kind == "f"
+    is_sure = not rank or (is_float and function is isinstance and rest[0] is int)
+    if not is_sure or has_own_check or (function is type and rest):
         raise UnstagedError("it asks for the type of a number, which depends on a test")
     return _unchecked(function, x, *rest)
 

@@ -456,6 +456,15 @@ def fails_late_after_a_store_in_an_arm(p, log):
     return values.sum()
 
 
+@hazard
+def takes_its_dtype_from_the_first_element(p, log):
+    ramp = np.vectorize(lambda y: max(0, y))
+    total = ramp(3 * (p - 1.1) + [0, 2]).sum()
+    for x in DATA[:8]:
+        total += ramp(3 * (p * x - 1.1) + [0, 2]).sum()
+    return total + p[0]
+
+
 def observed(call):
     log, text = [], io.StringIO()
     with contextlib.redirect_stdout(text):

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import Shape
+from dispatchad.ir import INDEX, Shape
 from dispatchad.overloads.numpy import creation
 from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import BOUND_METHODS
 from dispatchad.rewriting.source import HOOKS
-from dispatchad.tracking import plain, replaces
+from dispatchad.tracking import TrackedReal, plain, replaces
 from dispatchad.tracking.elementwise import as_number
 
 
@@ -61,9 +61,17 @@ def _outputs(result: Any) -> list[Any]:
     return [creation.array(x) for x in (result if isinstance(result, tuple) else [result])]
 
 
+def _dtype_of(x: Any) -> str:
+    """A number that is held as a float may stand for an int, as `max(0, y)` may."""
+    dtype = creation.array(x).dtype
+    is_whole = dtype.kind == "f" and isinstance(x, TrackedReal) and see(isinstance)(x, int)
+    return INDEX.char if is_whole else str(dtype.char)
+
+
 def _over_elements(call: _Elementwise, arrays: list[Any], shape: Shape, dtypes: Any) -> Any:
     if dtypes is None:  # NumPy takes them from a trial call on the first elements
-        dtypes = [x.dtype.char for x in _outputs(call(*[x[(0,) * x.ndim] for x in arrays]))]
+        first = call(*[x[(0,) * x.ndim] for x in arrays])
+        dtypes = list(map(_dtype_of, first if isinstance(first, tuple) else [first]))
     call.takes_numbers = True
     results = HOOKS.mapped(call, [np.ravel(x) for x in arrays]) if math.prod(shape) > 1 else None
     results = results or [call(*[x[place] for x in arrays]) for place in np.ndindex(shape)]
