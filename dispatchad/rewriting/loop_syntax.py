@@ -5,7 +5,7 @@ stages the loop, it assigns to those cells, and Python's own loop then finds not
 """
 
 import ast
-from collections.abc import Container
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from dispatchad.rewriting.escape_analysis import FUNCTIONS
@@ -26,7 +26,7 @@ Position: TypeAlias = tuple[str, int, int, int | None, int | None]
 # Calls that only arrange the members of their arguments, and are put off for that to be seen.
 ARRANGERS = frozenset(
     {"zip", "enumerate", "reversed", "map", "range", "pairwise", "product", "combinations"}
-    | {"itertuples", "iterrows"}
+    | {"islice", "itertuples", "iterrows"}
 )
 _AWAITING = (ast.Await, ast.AsyncFor, ast.AsyncWith)
 _SUSPENDING = (ast.Yield, ast.YieldFrom, *_AWAITING)
@@ -40,10 +40,19 @@ def iterated_by(node: ast.expr) -> ast.expr | None:
     """What an expression loops over, if it is one that may be staged."""
     if isinstance(node, ast.Call) and is_consuming_call(node):
         first = node.args[0]
-        if called_name(first) == "map":
+        if called_name(first) == "map" or _may_start_generator(node):
             return first
         return first.generators[0].iter if isinstance(first, ast.GeneratorExp) else None
     return node.generators[0].iter if isinstance(node, ast.ListComp) else None
+
+
+def _may_start_generator(node: ast.expr) -> bool:
+    """Whether it is like `list(steps(x))`. It is common to find `np.sum(f(x))`, but not so."""
+    match node:
+        case ast.Call(function, [ast.Call() as first, *rest]) if called_name(first) != "map":
+            is_builtin = isinstance(function, ast.Name) and not rest
+            return is_builtin or called_name(node) in ("fsum", "fromiter")
+    return False
 
 
 def _is_rest_simple(node: ast.expr) -> bool:
@@ -60,21 +69,22 @@ def _arguments(node: ast.stmt | ast.expr) -> list[ast.expr]:
     return [ast.Constant(position), ast.Lambda(parameters, ast.Tuple(names, ast.Load()))]
 
 
-def _arranging_calls(node: ast.expr) -> list[ast.Call]:
-    """The calls of `zip` and the like that make up an iterable, before it is rewritten."""
+def _deferrable_calls(node: ast.expr) -> dict[ast.AST, str]:
+    """The calls that make up an iterable, before it is rewritten, each with its hook."""
     match node:
         case ast.Call(ast.Name(name) | ast.Attribute(_, name), args) if name in ARRANGERS:
-            return [node, *[call for one in args for call in _arranging_calls(one)]]
-    return []
+            inner = {call: hook for one in args for call, hook in _deferrable_calls(one).items()}
+            return {node: "deferring"} | inner
+    return {node: "starting"} if isinstance(node, ast.Call) else {}
 
 
-def _deferred(node: ast.expr, arranging: Container[ast.AST]) -> ast.expr:
+def _deferred(node: ast.expr, hooks: Mapping[ast.AST, str]) -> ast.expr:
     """A rewritten iterable, with those calls put off."""
     match node:
-        case ast.Call(ast.Call(_, [function]) as seeing) if node in arranging:
+        case ast.Call(ast.Call(_, [function]) as seeing) if node in hooks:
             if hook_name(seeing) == "see":
-                node.func = hook_call("deferring", seeing, function)
-                node.args = [_deferred(one, arranging) for one in node.args]
+                node.func = hook_call(hooks[node], seeing, function)
+                node.args = [_deferred(one, hooks) for one in node.args]
     return node
 
 
@@ -88,7 +98,8 @@ class LoopRewriter(Rewriter):
         outer = self._offers
         is_offered = outer and isinstance(node, ast.expr) and self._can_offer_expression(node)
         arguments = _arguments(node) if is_offered and isinstance(node, ast.expr) else None
-        arranging = _arranging_calls(iterated_by(node)) if arguments else []  # type: ignore[arg-type]
+        arranging = _deferrable_calls(iterated_by(node)) if arguments else {}  # type: ignore[arg-type]
+        hook = "offers_generator" if arguments and _may_start_generator(node) else "offers"  # type: ignore[arg-type]
         if isinstance(node, (*FUNCTIONS, ast.ClassDef, *COMPREHENSIONS)):
             self._offers = isinstance(node, ast.FunctionDef | ast.Lambda) and (
                 INTROSPECTIVE.isdisjoint(mentioned_names(ast.iter_child_nodes(node)))
@@ -99,16 +110,28 @@ class LoopRewriter(Rewriter):
             }
         rewritten = super().visit(node)
         self._offers = outer
-        return (
-            rewritten if arguments is None else _offered_expression(rewritten, arguments, arranging)
-        )
+        if arguments is None:
+            return rewritten
+        return _offered_expression(rewritten, hook, arguments, arranging)
 
     def _can_offer_expression(self, node: ast.expr) -> bool:
         if iterated_by(node) is None or node in self._outside_bodies or not _is_rest_simple(node):
             return False
-        inside = list(ast.walk(node))
-        is_async = any(getattr(one, "is_async", False) for one in inside)
-        return not (is_async or any(isinstance(x, (*_SUSPENDING, ast.NamedExpr)) for x in inside))
+        return _runs_straight(node)
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        """Offers `*_, last = steps(x)`, which is a way to run a generator to its end."""
+        value, targets = node.value, getattr(node.targets[0], "elts", ())
+        has_star = len(node.targets) == 1 and any(isinstance(x, ast.Starred) for x in targets)
+        is_call = isinstance(value, ast.Call) and not is_consuming_call(value)
+        if not (self._offers and has_star and is_call and _runs_straight(value)):
+            return super().visit_Assign(node)
+        arguments, hooks = _arguments(value), _deferrable_calls(value)
+        statements, unpacking = super().visit_Assign(node), vars(node)["value"]
+        test = hook_call("offers_generator", value, *arguments, _deferred(unpacking.args[0], hooks))
+        handed = [hook_call("handed", value) for _ in range(2)]
+        unpacking.args[0] = ast.copy_location(ast.IfExp(test, *handed), value)
+        return statements
 
     def _can_offer(self, node: ast.For | ast.While) -> bool:
         awaits = any(isinstance(one, _AWAITING) for one in in_own_scope([node]))
@@ -118,7 +141,7 @@ class LoopRewriter(Rewriter):
         if not self._can_offer(node):
             return self._iteration(node)
         arguments, returns = _arguments(node), has_jump([node])
-        arranging = _arranging_calls(node.iter)
+        arranging = _deferrable_calls(node.iter)
         self._iteration(node)
         assert isinstance(node.iter, ast.Call)
         source, depth = node.iter.args
@@ -134,6 +157,13 @@ class LoopRewriter(Rewriter):
         node.test = ast.copy_location(ast.BoolOp(ast.And(), [goes_on, node.test]), node.test)
         start = ast.Expr(hook_call("begins", node.test, arguments[0]))
         return [ast.copy_location(start, node.test), _with_ending(node, returns)]
+
+
+def _runs_straight(node: ast.expr) -> bool:
+    """Whether it neither suspends nor assigns."""
+    inside = list(ast.walk(node))
+    is_async = any(getattr(one, "is_async", False) for one in inside)
+    return not (is_async or any(isinstance(x, (*_SUSPENDING, ast.NamedExpr)) for x in inside))
 
 
 def has_break(block: list[ast.stmt]) -> bool:
@@ -152,7 +182,7 @@ def _with_ending(node: ast.For | ast.While, returns: bool) -> ast.stmt:
 
 
 def _offered_expression(
-    node: ast.expr, arguments: list[ast.expr], arranging: Container[ast.AST]
+    node: ast.expr, hook: str, arguments: list[ast.expr], arranging: Mapping[ast.AST, str]
 ) -> ast.expr:
     """`handed() if offers(source) else node`, in which `node` loops over what is handed back."""
     inner = node.args[0] if isinstance(node, ast.Call) else node
@@ -161,5 +191,5 @@ def _offered_expression(
     else:
         holder = node
     source, holder.args[0] = holder.args[0], hook_call("handed", node)
-    test = hook_call("offers", node, *arguments, _deferred(source, arranging))
+    test = hook_call(hook, node, *arguments, _deferred(source, arranging))
     return ast.copy_location(ast.IfExp(test, hook_call("handed", node), node), node)

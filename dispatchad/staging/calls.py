@@ -34,6 +34,7 @@ from dispatchad.staging.expressions import evaluate_all, spread
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.forms import is_plain_instance
 from dispatchad.staging.frames import Frame, evaluate, own_names, private_names
+from dispatchad.staging.generators import stream_of
 from dispatchad.staging.operators import as_bool
 from dispatchad.staging.purity import call_library, has_own_rule, is_pure
 from dispatchad.staging.statements import run
@@ -46,7 +47,7 @@ from dispatchad.watching.reads import ABSENT
 from dispatchad.watching.uses import consumed
 
 _DEEPEST_CALL, _DEEPEST_RECURSION = 40, 12
-_SUSPENDING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_SUSPENDING = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _OPERATORS = frozenset(
     {"derivative", "gradient", "value_and_gradient", "jacobian", "hessian", "jvp", "vjp", "hvp"}
 )
@@ -185,12 +186,19 @@ def _for_compiled(function: Any) -> Callable[..., Any] | None:
 
 
 def interpret(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-    attempt, code = current_attempt(), rewritten(function).__code__
+    code = rewritten(function).__code__
     if code.co_flags & _SUSPENDING:
-        raise UnstagedError(f"it calls the generator {function.__name__}")
-    if len(attempt.calls) > _DEEPEST_CALL or attempt.calls.count(id(code)) > _DEEPEST_RECURSION:
-        raise UnstagedError(f"{function.__name__} recurses too deeply")
+        raise UnstagedError(f"it calls the coroutine {function.__name__}")
     frame = _frame_for(function, code, args, kwargs)
+    if code.co_flags & inspect.CO_GENERATOR:
+        return sequences.Arranged(stream_of(frame, _run_function))
+    return _run_function(frame)
+
+
+def _run_function(frame: Frame) -> Any:
+    attempt, code = current_attempt(), frame.code
+    if len(attempt.calls) > _DEEPEST_CALL or attempt.calls.count(id(code)) > _DEEPEST_RECURSION:
+        raise UnstagedError(f"{code.co_name} recurses too deeply")
     body = frame.definition.body
     block = (
         [*body, _RETURN] if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
@@ -202,7 +210,7 @@ def interpret(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any
         attempt.calls.pop()
     result = read(frame.result)
     for place in (*frame.dead, frame.result):  # what they held may now have no other name
-        place.put(ABSENT)
+        attempt.store(place, ABSENT)
     return result
 
 

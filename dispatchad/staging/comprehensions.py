@@ -21,21 +21,14 @@ from dispatchad.staging.expressions import test
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.forms import Maybe, Number
 from dispatchad.staging.frames import Frame, evaluate
-from dispatchad.staging.places import Variable
 from dispatchad.staging.purity import call_library
-from dispatchad.staging.sequences import Arranged, indexed, length, loop_over
+from dispatchad.staging.sequences import Arranged, iterated, length, loop_over
 from dispatchad.staging.statements import assign
+from dispatchad.staging.streams import Consumer
 from dispatchad.tracking.exits import CONSTANT, status
 from dispatchad.watching.reads import ABSENT
 
 _LONGEST_FOLDED = 8  # items; an overload does better with a longer list or array
-
-
-class Consumer(NamedTuple):
-    visit: Callable[[Any], None]
-    stays: Callable[[], Flag] = lambda: True
-    carried: Sequence[Variable] = ()
-    is_outermost: bool = False
 
 
 class Generator(NamedTuple):
@@ -54,7 +47,7 @@ def generator_for(node: Any, frame: Frame, source: Any = ABSENT) -> Generator:
 def feed(items: Any, consumer: Consumer) -> None:
     if type(items) is not Generator:
         details = {"carried": consumer.carried, "is_outermost": consumer.is_outermost}
-        loop_over(indexed(items), consumer.visit, consumer.stays, **details)
+        loop_over(iterated(items), consumer.visit, consumer.stays, **details)
         return
     node, own = items.node, assigned_names(one.target for one in items.node.generators)
     frame = items.frame.with_own(own)
@@ -64,7 +57,7 @@ def feed(items: Any, consumer: Consumer) -> None:
         dead = frame.places(assigned_names(one.target for one in node.generators[place:]))
         dead -= frame.places(assigned_names(one.target for one in node.generators[:place]))
         loop_over(
-            indexed(source),
+            iterated(source),
             functools.partial(visit, place),
             consumer.stays,
             dead=dead,

@@ -192,11 +192,6 @@ def _(node: ast.FormattedValue, frame: Frame) -> Any:
 
 
 @evaluate.register
-def _(node: ast.Yield | ast.YieldFrom, frame: Frame) -> Any:
-    raise UnstagedError("it is in a generator function")
-
-
-@evaluate.register
 def _(node: ast.Lambda, frame: Frame) -> Any:
     return function_for(node, frame)
 

@@ -6,7 +6,7 @@ import copy
 import functools
 import types
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dispatchad.rewriting import names
 from dispatchad.rewriting.loop_syntax import Position, position_of
@@ -18,6 +18,9 @@ from dispatchad.watching import current_watcher
 from dispatchad.watching.functions import is_capture
 from dispatchad.watching.reads import ABSENT
 from dispatchad.watching.watcher import Bookkeeping, bookkeeping_of
+
+if TYPE_CHECKING:
+    from dispatchad.staging.streams import Consumer
 
 Definition: TypeAlias = ast.FunctionDef | ast.Lambda
 _analysis = functools.lru_cache(maxsize=1024)
@@ -110,6 +113,14 @@ def unread_after(definition: Definition, statement: ast.stmt) -> set[str]:
     return (names.assigned_names([statement]) & private_names(definition)) - live
 
 
+@_analysis
+def _returns_values(definition: Definition) -> bool:
+    inside = names.in_own_scope(names.body_of(definition))
+    return isinstance(definition, ast.Lambda) or any(
+        isinstance(x, ast.Return) and x.value for x in inside
+    )
+
+
 carried_names = _analysis(names.carried_names)
 
 
@@ -125,11 +136,12 @@ class Frame:
         attempt = current_attempt()
         self.has_returned, self.result = (
             attempt.variable(False),
-            attempt.variable(name="the result"),
+            attempt.variable(ABSENT if _returns_values(self.definition) else None, "the result"),
         )
         self.loops: list[Variable] = []  # for each that is running: whether it has been left
         self.dead: set[Place] = set()  # at the end of the innermost loop's body, or of the function
         self.outermost: ast.AST | None = None  # the loop that was offered
+        self.consumer: Consumer | None = None  # of a generator's items
 
     def with_own(self, own: Iterable[str]) -> "Frame":
         """The frame of a comprehension, which has these variables to itself."""

@@ -14,6 +14,7 @@ from dispatchad.rewriting import see
 from dispatchad.rewriting.escape_analysis import stored_names
 from dispatchad.rewriting.hooks import hook, iterable
 from dispatchad.rewriting.loop_syntax import Position
+from dispatchad.rewriting.names import is_consuming_call
 from dispatchad.rewriting.promotion import can_hold_tracked
 from dispatchad.staging import calls, policy, statements
 from dispatchad.staging.attempt import current_attempt
@@ -28,7 +29,9 @@ from dispatchad.staging.deferral import (
     ARRANGERS,
     Deferred,
     deferred,
+    has_generator,
     holds_items,
+    is_generator_function,
     length_of,
     realised,
 )
@@ -76,6 +79,13 @@ def deferring(function: Any) -> Any:
     return functools.partial(_call_realised, see(function))
 
 
+@hook
+def starting(function: Any) -> Any:
+    """`see`, for a call whose result is iterated over."""
+    is_put_off = current_recording() is not None and is_generator_function(function)
+    return functools.partial(deferred, function) if is_put_off else see(function)
+
+
 def _call_realised(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*map(realised, args), **kwargs)
 
@@ -115,6 +125,8 @@ def _site_over(
     recording = current_recording()
     if recording is None or not recording.may_stage:
         return None
+    if has_generator(source) and is_users(capture):
+        return Site(recording, frame.f_code, position, None, is_expression=True)
     count = length_of(source)
     is_short = count is not None and count < policy.FEWEST_ITERATIONS
     if (not recording.kept and (count is None or is_short)) or not is_users(capture):
@@ -190,6 +202,10 @@ def goes_on(position: Position, capture: types.FunctionType) -> bool:
 def offers(position: Position, capture: types.FunctionType, source: Any) -> bool:
     """For a comprehension or the like. It hands over the result, or else what to iterate over."""
     site = _site_over(source, position, capture, calling_frame())
+    return _is_expression_staged(site, capture, source)
+
+
+def _is_expression_staged(site: Site | None, capture: types.FunctionType, source: Any) -> bool:
     if site is not None:
         site.is_expression = True
         if site.is_due(0) and (found := _staged_expression(site, capture, source)) is not None:
@@ -197,6 +213,13 @@ def offers(position: Position, capture: types.FunctionType, source: Any) -> bool
             return True
     _handover.values.append(realised(source))
     return False
+
+
+@hook
+def offers_generator(position: Position, capture: types.FunctionType, source: Any) -> bool:
+    """As `offers`, for a call that has a loop in it only if it starts a generator."""
+    site = _site_over(source, position, capture, calling_frame()) if has_generator(source) else None
+    return _is_expression_staged(site, capture, source)
 
 
 def _staged_expression(site: Site, capture: types.FunctionType, source: Any) -> list[Any] | None:
@@ -210,6 +233,8 @@ def _staged_expression(site: Site, capture: types.FunctionType, source: Any) -> 
     def value_of(frame: Frame) -> Any:
         if isinstance(node, ast.ListComp):
             return listed(generator_for(node, frame, source), is_outermost=True)
+        if not is_consuming_call(node):  # it is unpacked
+            return listed(source, is_outermost=True)
         is_generator = isinstance(node.args[0], ast.GeneratorExp)
         items = generator_for(node.args[0], frame, source) if is_generator else source
         function = evaluate(node.func, frame)

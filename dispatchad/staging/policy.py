@@ -47,7 +47,7 @@ class _Failures(dict[object, float]):
 
 @dataclasses.dataclass
 class Site:
-    """One run of a loop. `count` is None for a `while`."""
+    """One run of a loop. `count` is None for a `while` or a generator."""
 
     host: Recording
     code: Any
@@ -86,7 +86,7 @@ class Site:
             self.is_over = index > 0 and left is not None and left < FEWEST_ITERATIONS
             return not self.is_over
         if self.is_expression:
-            return (left or 0) >= FEWEST_EAGERLY
+            return left is None or left >= FEWEST_EAGERLY
         made = len(self.host) - self.start
         expected = 2 * made if left is None else made * left / max(index, 1)
         self._next = index + 1 if expected >= WORTHWHILE_EAGERLY else index + 1 + index // 2
@@ -207,7 +207,7 @@ def _check_worth(attempt: Attempt, outcome: Outcome, site: Site) -> None:
     factor = _COMPILING_COSTS if site.host.kept else _COMPILING_COSTS_EAGERLY
     if others > _ALWAYS_AFFORDABLE and outcome.work() < factor * others:
         raise _NeedlessError("it is short, beside the rest of the function")
-    if site.count is None and not site.host.kept:  # it has been seen to run for long
+    if site.count is None and not (site.host.kept or site.is_expression):  # seen to run for long
         return
     if outcome.work() < (WORTHWHILE if site.host.kept else WORTHWHILE_EAGERLY // 2):
         raise _NeedlessError("it is short")

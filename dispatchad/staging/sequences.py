@@ -1,12 +1,12 @@
-"""What a staged loop can run over: anything with a known length whose items can be indexed."""
+"""What a staged loop can run over: sequences whose items can be indexed, and generators."""
 
 import collections
 import functools
 import itertools
 import math
 import types
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +14,18 @@ from dispatchad.ir import INDEX
 from dispatchad.overloads.python.builtins import len_
 from dispatchad.rewriting import see
 from dispatchad.rewriting.hooks import has_python_method, iterable
+from dispatchad.staging import streams
 from dispatchad.staging.access import DICTS, get_item
 from dispatchad.staging.attempt import current_attempt
 from dispatchad.staging.branches import Flag, chosen, flag_of
 from dispatchad.staging.cases import MOST_ARMS, by_case, is_computed
 from dispatchad.staging.choices import Choice, refuse
-from dispatchad.staging.deferral import Deferred, deferred, length_of
+from dispatchad.staging.deferral import Deferred, deferred, is_generator_function, length_of
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.lists import are_numeric
 from dispatchad.staging.loops import Repetition, repeat
 from dispatchad.staging.purity import in_library
+from dispatchad.staging.streams import Consumer, Indexed, Stream, only_indexed
 from dispatchad.staging.tables import gives_rows, is_series
 from dispatchad.tracking import Tracked, TrackedArray
 from dispatchad.tracking.elementwise import as_number
@@ -34,27 +36,22 @@ _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items())
 _LONGEST_BOUNDED = 1 << 20
 
 
-class Indexed(NamedTuple):
-    count: Any  # an int, or a tracked one
-    item: Callable[[Any], Any]
-    check: Callable[[], None] = lambda: None  # raises if the sequence has changed its length
-
-
 class Arranged:
     """What `zip` or the like gives in staged code. Unless it is a range, it serves one loop."""
 
     __slots__ = ("_is_fresh", "_sequence", "is_range")
 
-    def __init__(self, call: Deferred) -> None:
-        self._sequence, self.is_range = indexed(call), call.function is range
+    def __init__(self, sequence: Indexed | Stream, is_range: bool = False) -> None:
+        self._sequence, self.is_range = sequence, is_range
         self._is_fresh = current_attempt().variable(True)
 
-    def taken(self) -> Indexed:
+    def taken(self) -> Indexed | Stream:
         if self._is_fresh.get() is not True:
             raise UnstagedError("it uses an iterator twice")
         if not self.is_range:
             current_attempt().store(self._is_fresh, False)
-        self._sequence.check()
+        if isinstance(self._sequence, Indexed):
+            self._sequence.check()
         return self._sequence
 
     __bool__ = __hash__ = __eq__ = __repr__ = refuse
@@ -62,13 +59,19 @@ class Arranged:
 
 def arranged(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     call = deferred(function, *args, **kwargs)
-    return Arranged(call) if type(call) is Deferred else call
+    return Arranged(iterated(call), function is range) if type(call) is Deferred else call
 
 
 def indexed(x: Any) -> Indexed:
+    return only_indexed(iterated(x))
+
+
+def iterated(x: Any) -> Indexed | Stream:
     kind = type(x)
     if kind is Arranged:
         return x.taken()  # type: ignore[no-any-return]
+    if kind is Deferred and is_generator_function(x.function):
+        return iterated(see(x.function)(*x.args, **x.kwargs))
     if kind is Deferred:
         is_rows = gives_rows(x.function)
         make = functools.partial(_rows, x.function) if is_rows else _ARRANGED[x.function]
@@ -163,10 +166,21 @@ def _uneven() -> None:
     raise UnstagedError("it zips sequences whose lengths differ")
 
 
-def _zip(*sequences: Any, strict: bool = False) -> Indexed:
-    parts = list(map(indexed, sequences))
-    counts = [part.count for part in parts]
-    count = functools.reduce(functools.partial(_shorter, strict), counts) if parts else 0
+def _zip(*sequences: Any, strict: bool = False) -> Indexed | Stream:
+    return _side_by_side(list(map(iterated, sequences)), strict)
+
+
+def _side_by_side(parts: Sequence[Indexed | Stream], strict: bool = False) -> Indexed | Stream:
+    for k, part in enumerate(parts):
+        if isinstance(part, Stream) and not strict:
+            return streams.zipped(_in_step(parts[:k]), part, _in_step(parts[k + 1 :]))
+    return _in_step(parts, strict) if parts else Indexed(0, tuple)
+
+
+def _in_step(sequences: Sequence[Indexed | Stream], strict: bool = False) -> Indexed:
+    parts = list(map(only_indexed, sequences))
+    counts = [part.count for part in parts if part.count is not None]
+    count = functools.reduce(functools.partial(_shorter, strict), counts) if counts else None
 
     def check() -> None:
         for part in parts:
@@ -175,11 +189,22 @@ def _zip(*sequences: Any, strict: bool = False) -> Indexed:
     return Indexed(count, lambda index: tuple([part.item(index) for part in parts]), check)
 
 
-def _enumerate(sequence: Any, start: Any = 0) -> Indexed:
+def _enumerate(sequence: Any, start: Any = 0) -> Indexed | Stream:
     if not isinstance(start, int):
         raise TypeError
-    inner, numbers = indexed(sequence), _counted(start, 1, None)
-    return inner._replace(item=lambda index: (numbers.item(index), inner.item(index)))
+    return _side_by_side([_counted(start, 1, None), iterated(sequence)])
+
+
+def _first_items(sequence: Any, count: Any, /) -> Indexed | Stream:
+    if type(count) is not int or count < 0:
+        raise UnstagedError("it takes a slice of an iterator that is not its first few items")
+    return _each(_zip(range(count), sequence), lambda pair: pair[1])
+
+
+def _each(sequence: Indexed | Stream, function: Callable[[Any], Any]) -> Indexed | Stream:
+    if isinstance(sequence, Stream):
+        return streams.mapped(sequence, function)
+    return sequence._replace(item=lambda index: function(sequence.item(index)))
 
 
 def _reversed(sequence: Any, /) -> Indexed:
@@ -190,9 +215,8 @@ def _reversed(sequence: Any, /) -> Indexed:
     return inner._replace(item=lambda index: inner.item(inner.count - 1 - index))
 
 
-def _map(function: Any, first: Any, /, *others: Any) -> Indexed:
-    inner = _zip(first, *others)
-    return inner._replace(item=lambda index: see(function)(*inner.item(index)))
+def _map(function: Any, first: Any, /, *others: Any) -> Indexed | Stream:
+    return _each(_zip(first, *others), lambda items: see(function)(*items))
 
 
 def _pairwise(sequence: Any, /) -> Indexed:
@@ -251,12 +275,13 @@ def _rows(method: Any, /, *args: Any, **kwargs: Any) -> Indexed:
         return _members(list(see(method)(*args, **kwargs)))
 
 
-_ARRANGED: dict[Any, Callable[..., Indexed]] = {
+_ARRANGED: dict[Any, Callable[..., Indexed | Stream]] = {
     zip: _zip,
     enumerate: _enumerate,
     reversed: _reversed,
     map: _map,
     range: _range,
+    itertools.islice: _first_items,
     itertools.pairwise: _pairwise,
     itertools.product: _product,
     itertools.combinations: _combinations,
@@ -264,9 +289,15 @@ _ARRANGED: dict[Any, Callable[..., Indexed]] = {
 
 
 def loop_over(
-    sequence: Indexed, visit: Callable[[Any], None], stays: Callable[[], Flag], **details: Any
+    sequence: Indexed | Stream,
+    visit: Callable[[Any], None],
+    stays: Callable[[], Flag],
+    **details: Any,
 ) -> None:
     """Stage `visit` for each item, while `stays()` holds. `details` go to the `Repetition`."""
+    if isinstance(sequence, Stream):
+        consumer = Consumer(visit, stays, (), details.get("is_outermost", False))
+        return streams.drain(sequence, consumer, details.get("dead", ()))
     count = sequence.count
 
     def iteration(index: Any) -> None:
@@ -280,7 +311,7 @@ def loop_over(
 
     highest = count if type(count) is int else interval_of(count.node).high
     limit = highest if type(count) is int or highest <= _LONGEST_BOUNDED else None
-    repeat(Repetition(iteration, proceeds, limit, **details))
+    return repeat(Repetition(iteration, proceeds, limit, **details))
 
 
 def items_of(x: Any) -> list[Any]:

@@ -12,21 +12,22 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Instruction
 from dispatchad.rewriting import names
 from dispatchad.rewriting.nodes import OPERATORS
 from dispatchad.staging import access, operators
 from dispatchad.staging.attempt import current_attempt
-from dispatchad.staging.branches import Flag, branch, chosen, flag_of, negated, nothing
-from dispatchad.staging.containers import extend
+from dispatchad.staging.branches import Flag, branch, chosen, flag_of, guard, negated, nothing
+from dispatchad.staging.containers import append, extend
 from dispatchad.staging.expressions import function_for, test
 from dispatchad.staging.failures import UnstagedError
-from dispatchad.staging.forms import Maybe
+from dispatchad.staging.forms import Maybe, Unknown
 from dispatchad.staging.frames import Frame, carried_names, evaluate, private_names
 from dispatchad.staging.loops import Repetition, repeat
 from dispatchad.staging.masks import assigned_mask, for_each_pattern
 from dispatchad.staging.operators import as_bool
 from dispatchad.staging.patterns import SUBJECT, as_branches
-from dispatchad.staging.sequences import indexed, items_of, loop_over
+from dispatchad.staging.sequences import Arranged, items_of, iterated, length, loop_over
 from dispatchad.watching.reads import ABSENT
 
 Block = Sequence[ast.stmt]
@@ -147,12 +148,18 @@ def assign(target: ast.expr, value: Any, frame: Frame) -> None:
         case ast.Starred(inner):
             assign(inner, value, frame)
         case ast.Tuple(parts) | ast.List(parts):
-            for part, item in zip(parts, _unpacked(items_of(value), parts), strict=True):
+            for part, item in zip(parts, _unpacked(value, parts), strict=True):
                 assign(part, item, frame)
 
 
-def _unpacked(items: list[Any], targets: Sequence[ast.expr]) -> list[Any]:
+def _unpacked(value: Any, targets: Sequence[ast.expr]) -> list[Any]:
     star = next((i for i, one in enumerate(targets) if isinstance(one, ast.Starred)), None)
+    if type(value) is Arranged and star is not None:
+        source, value = iterated(value), current_attempt().made([])
+        loop_over(source, functools.partial(append, value), lambda: True)
+    if star is not None and id(value) in current_attempt().buffers:
+        return _ends_of(value, star, len(targets) - star - 1)
+    items = items_of(value)
     if len(items) < len(targets) - (star is not None) or (
         star is None and len(items) > len(targets)
     ):
@@ -161,6 +168,17 @@ def _unpacked(items: list[Any], targets: Sequence[ast.expr]) -> list[Any]:
         return items
     stop = star + len(items) - len(targets) + 1
     return [*items[:star], current_attempt().made(items[star:stop]), *items[stop:]]
+
+
+def _ends_of(items: list[Any], head: int, tail: int) -> list[Any]:
+    """For a list whose length depends on a test. What lies between its ends cannot be used."""
+    is_long_enough = flag_of(length(items) >= head + tail)
+    if type(is_long_enough) is Instruction:
+        guard(is_long_enough)
+    ends = [access.get_item(items, k) for k in (*range(head), *range(-tail, 0))]
+    if is_long_enough is False:
+        raise ValueError
+    return [*ends[:head], Unknown(), *ends[head:]]
 
 
 def _update(node: ast.AugAssign, frame: Frame) -> None:
@@ -222,7 +240,7 @@ def loop(
         return flag_of(chosen(stays(), lambda: as_bool(holds()), lambda: False))
 
     if isinstance(node, ast.For):
-        sequence = indexed(evaluate(node.iter, frame) if source is ABSENT else source)
+        sequence = iterated(evaluate(node.iter, frame) if source is ABSENT else source)
         loop_over(sequence, body, stays, **details)
     else:
         repeat(Repetition(body, proceeds, None, **details))

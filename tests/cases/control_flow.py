@@ -634,3 +634,37 @@ def with_a_frame_of_its_history(p):
         level = level * p[0] / 2 + max(x, p[1])
         rows.append({"step": step, "level": level * p[2]})
     return pd.DataFrame(rows)["level"].mean()
+
+
+def _decay(p):
+    level = 5.0
+    yield level
+    while level > p[0]:
+        level *= 1 - p[1] / 10
+        yield level
+
+
+class _Tank:
+    def levels(self, p):
+        level = 0
+        for x in DATA:
+            level = min(level * p[0] / 2 + x, 2 * p[1])
+            yield level
+        yield from _decay(p)
+
+
+@form
+def over_a_generator(p):
+    total = 0.0
+    for level in _Tank().levels(p):
+        if level > 4.3 * p[2] and total > 900:
+            break
+        total += level**2 * p[2]
+    return total
+
+
+@form
+def over_generators_beside_other_items(p):
+    first = [(x - level) ** 2 for x, level in zip(DATA, _Tank().levels(p), strict=False)]
+    second = sum(i * level for i, level in enumerate(itertools.islice(_Tank().levels(p), 30)))
+    return np.mean(first) + second * p[2] + sum(_decay(p))

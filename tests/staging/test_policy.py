@@ -1,5 +1,6 @@
 """When loops are staged, what limits them, and what happens to those that are not."""
 
+import functools
 import subprocess
 import sys
 import textwrap
@@ -305,7 +306,25 @@ def test_a_loop_in_a_generator_function_is_named_as_the_cause():
         for x in DATA[:50]:
             yield x * p[1] if x > p[0] else 0
 
-    prepared = ad.prepare(lambda p: sum(levels(p)))
-    with pytest.warns(RuntimeWarning, match="it is in a generator function"):
+    prepared = ad.prepare(lambda p: functools.reduce(np.add, levels(p)))
+    with pytest.warns(RuntimeWarning, match="it yields to code that is not staged with it"):
         for x in POINTS[:5]:
             prepared.gradient(x)
+
+
+def test_the_last_item_of_a_generator_of_any_length():
+    def halved(p):
+        level = 1e6 * p[0]
+        while level > 1:
+            level *= p[1] / 2
+            yield level
+
+    def f(p):
+        *_, last = halved(p)
+        return last
+
+    prepared = ad.prepare(f)
+    for x in np.random.default_rng(3).uniform(0.7, 1.3, (30, 2)):
+        count = len(list(halved(x)))
+        assert_close(prepared.gradient(x), f(x) * np.array([1, count]) / x)
+    assert prepared.recordings <= 5

@@ -121,4 +121,28 @@ SHARING = [
         " ; $v = x|for $w in $v:|    $v = $v * 0.9|    $p += $w * $v[0] / 9"
     ),
 ]
-HAZARDS = EFFECTS + ERRORS + INTEGERS + CHANGES + SHARING
+_COUNTING = (
+    "def $u():|    for j in range($n):|        log.append(j)|        yield x[j]|    log.append(-1)"
+)
+_IN_PLACE = "def $u():|    y = x[:2] * 1|    for j in range(6):|        y *= 0.9|        yield y"
+_CLOSING = "def $u():|    try:|        yield from x|    finally:|        log.append(0.5)"
+_LEAVING = "for $w in $u():|    $p += $w / 9|    if $w > $o:|        break"
+GENERATORS = [
+    State(
+        _COUNTING,
+        f"{_LEAVING} ; $p = sum(y * z for y, z in zip(d[:4], $u())) / 9 ; $p = max($u())"
+        " ; $p = sum(y * z for y, z in zip($u(), d[:4])) / 9 ; $p = any(y > $o for y in $u())"
+        " ; $p = sum(itertools.islice($u(), 3)) / 9 ; $v = $u()|$p = sum($v) / 9 + sum($v)"
+        " ; $v = $u()|if $c:|    $p = sum($v) / 9",
+        "sum($u()) / 9",
+    ),
+    State(_IN_PLACE, "$p = list($u())[1][0] ; $p = sum($u())[0] / 9", "list($u())[0][1]"),
+    State(_CLOSING, _LEAVING, "min($u())"),
+    _step(
+        "*$v, $p = halvings($t) ; $p, *$v, $w = smoothed(x, 0.913)"
+        " ; $w, *$v = halvings($t)|$p = $v[1] ; $p, $w = smoothed(x[:2])"
+        " ; $p = len(list(smoothed(x, $o)))",
+        ValueError,
+    ),
+]
+HAZARDS = EFFECTS + ERRORS + INTEGERS + CHANGES + SHARING + GENERATORS

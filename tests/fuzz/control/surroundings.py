@@ -50,6 +50,25 @@ def endless(y):
     return endless(y) + 1
 
 
+def smoothed(items, limit=9):
+    level = 0
+    for y in items:
+        level = 0.5 * level + y
+        if level > limit:
+            return
+        yield level
+
+
+def halvings(y):
+    yield y
+    y = 2.1 + y
+    while y > 0.113:
+        y = y * 0.5
+        if y < 1.013:
+            yield y
+    yield from smoothed([y, 1, 0.5])
+
+
 def state(number):
     """The globals that a program may read or change, as they are before a call."""
     rng = np.random.default_rng(number)
@@ -70,5 +89,6 @@ def state(number):
 
 NAMES = {"ad": ad, "collections": collections, "dataclasses": dataclasses, "math": math}
 NAMES |= {
-    one.__name__: one for one in (bisect, itertools, Mode, Pair, Box, Record, Frozen, endless)
+    one.__name__: one
+    for one in (bisect, itertools, Mode, Pair, Box, Record, Frozen, endless, smoothed, halvings)
 }

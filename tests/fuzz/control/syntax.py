@@ -67,6 +67,13 @@ SEQUENCES = [
     ("$v, $w", "dict(enumerate(x)).items()", "$v", "$w"),
     ("$w", "dict(zip('abcdef', x)).values()", "", "$w"),
     ("$v", "dict.fromkeys(range(6))", "$v", "x[$v]"),
+    ("$w", "itertools.islice(x, 5)", "", "$w"),
+    ("$w", "smoothed(x)", "", "$w"),
+    ("$w", "halvings(x[0])", "", "$w"),
+    ("$v, $w", "enumerate(smoothed(x))", "$v", "$w"),
+    ("$u, $w", "zip(d, halvings(x[1]))", "", "($u * $w)"),
+    ("$w, $u", "zip(smoothed(x), table[:5])", "", "($u * $w)"),
+    ("$w", "map(np.sin, itertools.islice(halvings(x[2]), 6))", "", "$w"),
 ]
 INNER_SEQUENCES = [
     ("$v", bounds, "$v", "x[$v]")
@@ -101,6 +108,7 @@ MAPPINGS = [
     "np.vectorize(lambda $w: $e)(x)[-1]",
     "sum(map(lambda $w: $e, x)) / 6",
     "list(map(lambda $w: $e, x))[-2]",
+    "sum(map(lambda $w: $e, smoothed(x, 0.913))) / 6",
 ]
 STATEMENTS = [
     *["$p = $e", "$p += 0.3 * $e", "$p = 0.5 * $r + $t"] * 3,
