@@ -6,7 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from dispatchad.rewriting import see
-from dispatchad.solvers.inner import TrackedValuesReachedError, UserFunction, by_value, watched
+from dispatchad.solvers.pathwise.inner import (
+    TrackedValuesReachedError,
+    UserFunction,
+    by_value,
+    watched,
+)
 from dispatchad.tracking import plain
 from dispatchad.tracking.conditions import use_once
 from dispatchad.tracking.exits import CONSTANT, status

@@ -13,16 +13,16 @@ from dispatchad.ir.instruction import concrete
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.rewriting import see
 from dispatchad.solvers.calling import SolverCall, with_args
-from dispatchad.solvers.formulas import packed
-from dispatchad.solvers.inner import (
+from dispatchad.solvers.pathwise.formulas import packed
+from dispatchad.solvers.pathwise.inner import (
     Field,
     InnerFunction,
     TrackedValuesReachedError,
     Variable,
 )
-from dispatchad.solvers.problems import Flow
-from dispatchad.solvers.roots import Found, tracked_root
-from dispatchad.solvers.switches import Watched
+from dispatchad.solvers.pathwise.problems import Flow
+from dispatchad.solvers.pathwise.roots import Found, tracked_root
+from dispatchad.solvers.pathwise.switches import Watched
 from dispatchad.tracking import plain, replaces, strong_operand, wrap
 from dispatchad.tracking.conditions import use_once
 from dispatchad.tracking.exits import ACTIVE, no_rule, status

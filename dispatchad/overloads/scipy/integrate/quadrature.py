@@ -13,15 +13,15 @@ from dispatchad.primitives.arithmetic import cast, stop_gradient
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.rewriting import see
 from dispatchad.solvers.calling import SolverCall, with_args
-from dispatchad.solvers.formulas import FLOAT, piece
-from dispatchad.solvers.inner import (
+from dispatchad.solvers.pathwise.formulas import FLOAT, piece
+from dispatchad.solvers.pathwise.inner import (
     Field,
     InnerFunction,
     TrackedValuesReachedError,
     Variable,
 )
-from dispatchad.solvers.problems import Integral
-from dispatchad.solvers.switches import Watched
+from dispatchad.solvers.pathwise.problems import Integral
+from dispatchad.solvers.pathwise.switches import Watched
 from dispatchad.tracking import plain, replaces, strong_operand, wrap
 from dispatchad.tracking.conditions import use_once
 from dispatchad.tracking.elementwise import as_number

@@ -7,7 +7,7 @@ from typing import Any
 from scipy import optimize
 
 from dispatchad.rewriting import see
-from dispatchad.solvers.inner import own_copies
+from dispatchad.solvers.pathwise.inner import own_copies
 from dispatchad.tracking import plain, replaces
 from dispatchad.tracking.exits import ACTIVE, no_rule, reaches_active, status
 

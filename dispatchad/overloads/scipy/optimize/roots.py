@@ -12,8 +12,8 @@ from dispatchad.errors import StaleTapeError
 from dispatchad.ir import current_recording
 from dispatchad.rewriting import see
 from dispatchad.solvers.calling import SolverCall
-from dispatchad.solvers.inner import TrackedValuesReachedError
-from dispatchad.solvers.roots import Found, tracked_root
+from dispatchad.solvers.pathwise.inner import TrackedValuesReachedError
+from dispatchad.solvers.pathwise.roots import Found, tracked_root
 from dispatchad.tracking import plain, replaces
 from dispatchad.tracking.elementwise import as_number
 

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from dispatchad.ir import Array
-from dispatchad.solvers.inner import Field
+from dispatchad.solvers.pathwise.inner import Field
 
 SMOOTH = 1 << 30
 _MOST_EXAMINED = 24

@@ -10,9 +10,9 @@ from dispatchad.ir import Array, Value
 from dispatchad.ir.instruction import concrete
 from dispatchad.primitives.arithmetic import stop_gradient
 from dispatchad.primitives.layout import reshape_to
-from dispatchad.solvers.formulas import packed, piece
-from dispatchad.solvers.inner import Evaluate, Field, InnerFunction, UserFunction, Variable
-from dispatchad.solvers.problems import Root
+from dispatchad.solvers.pathwise.formulas import packed, piece
+from dispatchad.solvers.pathwise.inner import Evaluate, Field, InnerFunction, UserFunction, Variable
+from dispatchad.solvers.pathwise.problems import Root
 from dispatchad.tracking import strong_operand, wrap
 from dispatchad.tracking.conditions import use_once
 from dispatchad.tracking.exits import no_rule

@@ -14,9 +14,9 @@ from dispatchad.ir.instruction import concrete
 from dispatchad.ir.nesting import outlived
 from dispatchad.ir.walks import backward_slice, compute, failing
 from dispatchad.rewriting import see
-from dispatchad.solvers import formulas
-from dispatchad.solvers.formulas import PARAMETERS, VARIABLES, Formula, simplified
-from dispatchad.solvers.paths import Captures, Path
+from dispatchad.solvers.pathwise import formulas
+from dispatchad.solvers.pathwise.formulas import PARAMETERS, VARIABLES, Formula, simplified
+from dispatchad.solvers.pathwise.paths import Captures, Path
 from dispatchad.tracking import TrackedArray, TrackedNumber, TrackedReal, plain, strong_operand
 from dispatchad.tracking.conditions import use_once
 from dispatchad.tracking.exits import CONSTANT, no_rule, status
