@@ -30,6 +30,12 @@ class Pattern(NamedTuple):
         rows, columns = (np.frombuffer(packed, np.intp) for packed in self[:2])
         return (columns, rows) if transposed else (rows, columns)
 
+    def matrix(self, data: Array) -> Any:
+        """The SciPy array with these values."""
+        from scipy.sparse import csr_array  # slow to import
+
+        return csr_array((data, self.places()), self.shape)
+
     def __repr__(self) -> str:
         return f"Pattern{self.shape}"
 
