@@ -201,7 +201,7 @@ def _see_users(function: Any) -> Any:
             read_special_method(watcher, function, "__call__")
         return _see_method(types.MethodType(call, function))
     if package in NUMERICAL:
-        return functools.partial(_call_numerical, function)
+        return functools.partial(call_numerical, function)
     if isinstance(function, types.FunctionType | type) and is_users(function):
         return _opened(function)
     is_compiled = package not in ("builtins", "__main__") or "fortran" in type(function).__name__
@@ -285,7 +285,8 @@ def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return call_on_plain(function, args, kwargs)
 
 
-def _call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a library's function that has no overload, through its source if need be."""
     rng_tracking.note_generators((*args, *kwargs.values()))
     if "rng" in kwargs:
         rng_tracking.note_draw(kwargs["rng"])

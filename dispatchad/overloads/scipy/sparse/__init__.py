@@ -1,5 +1,5 @@
 """`scipy.sparse`: constant matrices that meet tracked arrays, and matrices of tracked values."""
 
-from dispatchad.overloads.scipy.sparse import construction, methods, solvers
+from dispatchad.overloads.scipy.sparse import construction, iterative, methods, solvers, spectra
 
-__all__ = ["construction", "methods", "solvers"]
+__all__ = ["construction", "iterative", "methods", "solvers", "spectra"]

@@ -109,7 +109,7 @@ def divide(a: Any, b: Any) -> Any:
     return _times_dense(a, 1 / b) if b.shape else mapped(a, lambda data: data / b, linear=True)
 
 
-def _apply(entries: Entries, x: Any) -> Any:
+def apply_entries(entries: Entries, x: Any) -> Any:
     """A sparse matrix times a dense vector or matrix."""
     if x.ndim not in (1, 2) or len(x) != entries.shape[1]:
         raise ValueError(f"matmul: dimension mismatch between {entries.shape} and {x.shape}")
@@ -135,8 +135,8 @@ def matmul(a: Any, b: Any) -> Any:
     if is_sparse(a) and is_sparse(b):
         return assembled(_sparse_product(entries_of(a), merged(entries_of(b))), _compressed(a))
     if is_sparse(a):
-        return dense_result(_apply(entries_of(a), dense_operand(b)), b)
-    return dense_result(_apply(entries_of(b).transposed(), dense_operand(a).T).T, a)
+        return dense_result(apply_entries(entries_of(a), dense_operand(b)), b)
+    return dense_result(apply_entries(entries_of(b).transposed(), dense_operand(a).T).T, a)
 
 
 def _is_scalar(x: Any) -> bool:

@@ -54,11 +54,12 @@ class _Factorisation:
 
     def __init__(self, entries: Entries) -> None:
         self.shape = entries.shape
-        self._data = inexact(entries.data)
+        # Wrapped, so that `reaches_active` finds it within a `LinearOperator` made of `solve`.
+        self._data = wrap(inexact(entries.data))
         self._pattern = Pattern.of(entries.rows, entries.columns, entries.shape)
 
     def _solve(self, b: Value, transposed: bool) -> Value:
-        operands = common_dtype([self._data, b])
+        operands = common_dtype([strong_operand(self._data), b])
         return sparse_solve(*operands, pattern=self._pattern, transposed=transposed)
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
