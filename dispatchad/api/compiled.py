@@ -27,6 +27,7 @@ from dispatchad.runtime.stand_ins import plain_value
 from dispatchad.runtime.structured import Structured
 from dispatchad.runtime.version import Version
 from dispatchad.seeding.sparse import SparseContent
+from dispatchad.solvers.compounds import inexactness
 from dispatchad.tracking.draws import Log
 from dispatchad.transforms.autodiff.derivatives import Sparse
 from dispatchad.transforms.autodiff.seedings import Seedings
@@ -123,7 +124,7 @@ class CompiledTape(Replayable):
     ) -> Any:
         """Answer by a new plan, and keep that for the calls to come."""
         seeds = request.read_seeds(call.point, version.graph.outputs[0], call.backend)
-        compare = functools.partial(self._compare, request, call, drawn, seeds)
+        compare = functools.partial(self._compare, version, request, call, drawn, seeds)
         plan = CallPlan(version, request, call, seeds, compare if self._check else None)
         filled = plan.run(request.result, plan.inputs(call, drawn.values, seeds), request)
         if filled is not MISSED:
@@ -143,6 +144,7 @@ class CompiledTape(Replayable):
 
     def _compare(
         self,
+        version: Version,
         request: Request,
         call: CallInputs,
         drawn: Drawn,
@@ -155,7 +157,9 @@ class CompiledTape(Replayable):
         drawn.undo()
         host = backend_for("numpy")
         backend = call.backend if call.backend.has_device else host
-        run = record_once(request, self._function(request.x), call.args, backend, stages=False)
+        # Two ways through a solver agree only to its tolerance, so the same one is taken again.
+        stages = inexactness(version.graph) > 0
+        run = record_once(request, self._function(request.x), call.args, backend, stages=stages)
         try:
             fresh: list[Any] = [concrete(run.output)]
             if fresh[0].shape == replayed[0].shape:
@@ -163,14 +167,14 @@ class CompiledTape(Replayable):
                 fresh += blocks_of(run, seedings, given, host)
         finally:
             run.tape.release()
-        precision = _precision(replayed[0], call)
+        precision = _precision(version, call)
         if not all(_close(a, b, precision) for a, b in zip(replayed, fresh, strict=False)):
             raise StaleTapeError(
                 "the tape no longer agrees with its function, so something that it does not watch "
                 "has changed since it was recorded. "
                 "Pass that data through `args`, or call .reset()"
             )
-        _check_value(replayed[0], plain, call)
+        _check_value(replayed[0], plain, precision)
 
     def _check_recording(
         self, run: Run, version: Version, request: Request, call: CallInputs
@@ -179,7 +183,8 @@ class CompiledTape(Replayable):
             return
         try:
             run.tape.states[Log].rewind()
-            _check_value(concrete(run.output), plain_value(self._function(request.x), call), call)
+            plain = plain_value(self._function(request.x), call)
+            _check_value(concrete(run.output), plain, _precision(version, call))
         except BaseException:
             run.tape.release()
             raise
@@ -230,12 +235,13 @@ def _is_on_path(version: Version, call: CallInputs, drawn: Drawn) -> bool:
     return run is not None
 
 
-def _precision(y: Value, call: CallInputs) -> float:
-    return float(max(np.finfo(x.dtype).eps for x in (y, *call.point)) ** 0.5)
+def _precision(version: Version, call: CallInputs) -> float:
+    rounding = max(np.finfo(x.dtype).eps for x in (version.graph.outputs[0], *call.point)) ** 0.5
+    return max(float(rounding), inexactness(version.graph))
 
 
-def _check_value(recorded: Any, plain: Value, call: CallInputs) -> None:
-    if not _close(recorded, plain, _precision(recorded, call)):
+def _check_value(recorded: Any, plain: Value, precision: float) -> None:
+    if not _close(recorded, plain, precision):
         raise StaleTapeError(
             f"the function gives {plain} on plain numbers, but {on_host(recorded)} when it is "
             "recorded, so its derivative cannot be trusted. Some code treats a tracked value "

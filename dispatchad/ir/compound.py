@@ -2,7 +2,8 @@
 
 Its instruction stands for a tuple of results, and a `result` instruction picks each one out. So the
 passes that only follow operands need know nothing of it. Each kind also registers its derivative
-rules in `transforms.autodiff`, and its code in `backends.lowering` and `backends.jax`.
+rules with `transforms.autodiff`. It has code in `backends.lowering` and `backends.jax`, or else an
+`expansion` into other instructions.
 """
 
 import abc
@@ -47,6 +48,14 @@ class Compound(Primitive, abc.ABC):
         if tape.computes:  # a recording keeps it as it is, and so finds its compiled code again
             return tape.append_compound(self, operands)
         return self.record_on(tape, operands)
+
+    def expansion(self, operands: Sequence[Value], is_shared: bool) -> "Graph | None":
+        """What a back end is to compile in its place, or None if back ends know it.
+
+        The graph takes the operands that are instructions. `is_shared` says that many others
+        are like it, so that they had better call one piece of code.
+        """
+        return None
 
     @abc.abstractmethod
     def __repr__(self) -> str:

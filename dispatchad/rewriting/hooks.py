@@ -191,6 +191,8 @@ def _get_attribute(x: Any, name: str) -> Any:
 def attribute(x: Any, name: str) -> Any:
     kind = type(x)
     if kind in NUMERIC:
+        if kind is TrackedArray and type(x.shape) is not tuple:
+            return x.shape.unsized.attribute(name)
         if kind is TrackedNumber and not hasattr(x.peek(), name):
             assume(SameFloatTypes)
             getattr(x.peek(), name)  # code tells Python's numbers from NumPy's by what they lack

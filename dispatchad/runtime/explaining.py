@@ -64,6 +64,9 @@ def explanation(version: Version) -> Iterator[str]:
     if report.functions:
         outcomes = _outcomes(report.functions, "has both arms of each recorded", "keeps its guards")
         yield from _section("Functions whose branches keep flipping", outcomes)
+    if report.solvers:
+        outcomes = _outcomes(report.solvers, "is compiled", "runs in Python")
+        yield from _section("Solvers", outcomes)
     yield from _section("Branches that are guards", _guards(version))
     if version.executables:
         yield from _section("Calls of NumPy and SciPy from machine code", _on_host(version))

@@ -4,12 +4,16 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from dispatchad.backends import Backend, Runner, backend_for
-from dispatchad.ir import Graph, GuardFailedError, Instruction, Value, require
+from dispatchad.backends.recent import COMPILED, fastest_backend
+from dispatchad.ir import Graph, GuardFailedError, Instruction, Value, require, result
 from dispatchad.ir.graph import extracted
 from dispatchad.ir.instruction import concrete
+from dispatchad.ir.loop import Loop
 from dispatchad.ir.nesting import suspended
 from dispatchad.runtime.run import Run
-from dispatchad.staging.running import COMPILED, MOST_INTERPRETED, fastest_backend
+from dispatchad.solvers.compounds import Search
+from dispatchad.solvers.hosting import last_failure
+from dispatchad.staging.running import MOST_INTERPRETED
 from dispatchad.transforms.autodiff.seedings import Block, Seedings
 from dispatchad.transforms.loops.capacity import AT_LIMIT, GROWTH, is_cramped
 from dispatchad.transforms.loops.unrolling import unrolled_length
@@ -18,12 +22,21 @@ from dispatchad.transforms.pipeline import Derivative, derivative_of, marked_der
 _COMPILING_COSTS = 20  # for each instruction, in units of running one on NumPy
 
 
-def _graph(run: Run, guards: Collection[Instruction] | None) -> tuple[Graph, list[Instruction]]:
-    """The run's graph, and the values of outer recordings that are its last inputs."""
-    graph, captured, _ = extracted(run.tape.inputs, run.tape.instructions, [run.output], guards)
+def _graph(
+    run: Run, guards: Collection[Instruction] | None, given: Collection[Instruction] = ()
+) -> tuple[Graph, list[Instruction]]:
+    """The run's graph. Its last inputs are values of outer recordings, and the `given` ones."""
+    entries = [x for x in run.tape.instructions if x not in given]
+    graph, captured, _ = extracted(run.tape.inputs, entries, [run.output], guards)
     for x in graph.inputs[len(run.tape.inputs) :]:
         x.active = False
     return graph, captured
+
+
+def _found_by_searches(run: Run) -> set[Instruction]:
+    """Found again, they might differ by rounding, and so no longer fit the run's path."""
+    searches = {x for x in run.tape.instructions if isinstance(x.primitive, Search)}
+    return {x for x in run.tape.instructions if x.primitive is result and x.source in searches}
 
 
 def _candidates(run: Run) -> Iterator[tuple[Graph, list[Instruction], int]]:
@@ -31,15 +44,15 @@ def _candidates(run: Run) -> Iterator[tuple[Graph, list[Instruction], int]]:
     limits = [
         x for x in run.tape.instructions if x.primitive is require and x.params["line"] == AT_LIMIT
     ]
-    graph, captured = _graph(
-        run, [*limits, *[x for x in run.tape.instructions if x.primitive.graphs]]
-    )
+    loops = [x for x in run.tape.instructions if isinstance(x.primitive, Loop)]
+    found = _found_by_searches(run)
+    graph, captured = _graph(run, [*limits, *loops], found)
     room = 1
     yield graph, captured, room
     while is_cramped(graph, room):
         room *= GROWTH
         yield graph, captured, room
-    yield *_graph(run, ()), room  # a guard within a loop has failed by a back end's rounding
+    yield *_graph(run, (), found), room  # a guard within a loop has failed by a back end's rounding
 
 
 def _compiled(
@@ -67,7 +80,7 @@ def _answered(
         runner = new_runner()
         if runner.run(*map(concrete, [*run.tape.inputs, *captured, *seeds])):
             return derivative.blocks(runner.outputs), room
-    raise GuardFailedError
+    raise last_failure() or GuardFailedError
 
 
 def staged_blocks(

@@ -1,6 +1,6 @@
-"""What the overloads of root finders, quadratures and ODE solvers share.
+"""Roots, integrals and ODE solutions as instructions that hold graphs.
 
-The function that a solver is given is recorded once for each path through it (`inner`). The solver
-then runs on plain numbers, and the outer tape gets a single instruction (`problems`), whose
-derivatives solve further problems made from the derivatives of those recordings (`formulas`).
+A `Search` finds the value that SciPy would, and has no derivative. A `Solution` passes that value
+on, with the derivative that follows from the problem. Each turns into loops once all derivatives
+have been taken.
 """

@@ -6,6 +6,14 @@ staged loop runs without a guard failing, its outcome is committed. Otherwise th
 and Python runs the loop step by step.
 """
 
-from dispatchad.staging import calls, comprehensions, expressions, offers, running, statements
+from dispatchad.staging import (
+    calls,
+    comprehensions,
+    expressions,
+    inner,
+    offers,
+    running,
+    statements,
+)
 
-__all__ = ["calls", "comprehensions", "expressions", "offers", "running", "statements"]
+__all__ = ["calls", "comprehensions", "expressions", "inner", "offers", "running", "statements"]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.packages import is_users
 from dispatchad.primitives import ufuncs
 from dispatchad.rewriting import hooks, stores
 from dispatchad.staging import tables
@@ -45,6 +46,12 @@ def check_key(key: object) -> None:
         check_argument(key)
 
 
+def _is_solver_result(x: object) -> bool:
+    """Whether it is a dict with attributes that a solver has made within this recording."""
+    kinds = [kind.__name__ for kind in type(x).__mro__]
+    return "OptimizeResult" in kinds and not (is_users(x) or _is_outside(x))
+
+
 def get_item(x: Any, key: Any) -> Any:
     attempt, kind = current_attempt(), type(x)
     if kind is Choice and is_computed(key) and (found := _ragged_item(x, key)) is not None:
@@ -59,6 +66,8 @@ def get_item(x: Any, key: Any) -> Any:
         return call_library(x.__getitem__, key)
     if kind is np.ndarray or kind is TrackedArray:
         return _array_item(x, key)
+    if _is_solver_result(x) and type(key) is str:
+        return x[key]
     if hooks.has_python_method(x, "__getitem__"):
         return hooks.special_method(x, "__getitem__")(key)
     check_key(key)
@@ -217,6 +226,8 @@ def get_attribute(x: Any, name: str) -> Any:
         return tables.attribute(x, name)
     if type(x) is tables.Indexer:
         raise UnstagedError(f"it reads {name} of an indexer")
+    if _is_solver_result(x):
+        return getattr(x, name)
     if is_symbol(x) and name in ("name", "value"):
         with in_library():
             return hooks.attribute(x, name)

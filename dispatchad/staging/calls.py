@@ -23,6 +23,7 @@ from dispatchad.rewriting.callables import seen_in
 from dispatchad.rewriting.construction import initialise_dataclass, is_dataclass_initialiser
 from dispatchad.rewriting.hooks import has_python_method, special_method
 from dispatchad.rewriting.rewritten_code import rewritten
+from dispatchad.solvers.calling import is_glue, is_solver
 from dispatchad.staging import access, containers, numbers, sequences
 from dispatchad.staging.attempt import current_attempt
 from dispatchad.staging.branches import flag_of, note_choice, read
@@ -35,8 +36,16 @@ from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.forms import is_plain_instance
 from dispatchad.staging.frames import Frame, evaluate, own_names, private_names
 from dispatchad.staging.generators import stream_of
+from dispatchad.staging.loops import HEAVY
 from dispatchad.staging.operators import as_bool
-from dispatchad.staging.purity import call_library, has_own_rule, is_pure
+from dispatchad.staging.purity import (
+    call_library,
+    check_argument,
+    has_own_rule,
+    in_library,
+    is_pure,
+    whole_list,
+)
 from dispatchad.staging.statements import run
 from dispatchad.staging.tables import Indexer, gives_rows
 from dispatchad.tracking import TrackedNumber, TrackedReal
@@ -134,6 +143,10 @@ def _for_python(function: Any) -> Callable[..., Any] | None:
         return functools.partial(call_vectorized, function)
     if isinstance(function, type) and is_users(function):
         return functools.partial(_construct, function)
+    if is_glue(function):
+        return functools.partial(function)
+    if is_solver(function):
+        return functools.partial(_call_solver, function)
     if _is_ours(function):
         return functools.partial(_call_ours, function)
     if package_of(function) == "numba" and hasattr(function, "py_func"):
@@ -173,6 +186,20 @@ def _is_ours(function: Any) -> bool:
 def _call_ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     consumed([x for x in args if isinstance(x, np.ndarray | list | tuple | dict)])
     return function(*args, **kwargs)
+
+
+def _call_solver(solver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """It has its own functions staged, and calls them in no other way."""
+    attempt, recording = current_attempt(), current_recording()
+    assert recording is not None
+    args, kwargs = tuple(map(whole_list, args)), {k: whole_list(x) for k, x in kwargs.items()}
+    for x in (*args, *kwargs.values()):
+        if type(x) is Choice or id(x) in attempt.buffers:
+            check_argument(x)
+    with in_library():
+        found = seen_in(recording, solver)(*args, **kwargs)
+    attempt.has_choice, attempt.steps = True, attempt.steps + HEAVY + 1
+    return found
 
 
 def _for_compiled(function: Any) -> Callable[..., Any] | None:

@@ -30,6 +30,7 @@ from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import Wholes
 from dispatchad.tracking.unsure_types import note_unsure
 from dispatchad.transforms.loops.capacity import AT_LIMIT
+from dispatchad.transforms.loops.unrolling import unrolled_length
 
 _FEW_ITEMS = 64
 _USUAL_ROUNDS = 10  # of an inner `while`
@@ -47,7 +48,8 @@ def _length(loop: Loop) -> int:
     """An estimate of the instructions in one iteration."""
     inner = [x.primitive for x in loop.body.instructions if isinstance(x.primitive, Loop)]
     nested = [(_USUAL_ROUNDS if one.capacity else one.count) * _length(one) for one in inner]
-    return len(loop.body.instructions) + sum(nested)
+    others = [x for x in loop.body.instructions if not isinstance(x.primitive, Loop)]
+    return unrolled_length(others) + len(inner) + sum(nested)
 
 
 def _value_in(x: Any) -> Value | None:

@@ -33,7 +33,7 @@ from dispatchad.watching.reads import ABSENT
 
 # In iterations: a loop that is always written out, and one that is if it cannot be staged.
 _SHORTEST, _LONGEST_UNROLLED = 5, 64
-_HEAVY = 100  # statements, in an iteration that is not worth writing out twice more
+HEAVY = 100  # statements, in an iteration that is not worth writing out twice more
 _MOST_PEELED = 2
 _MOST_PASSES, _MOST_WIDENINGS = 16, 2
 # The iterations for which a reverse sweep makes room at first, if a loop's limit is far higher.
@@ -79,7 +79,7 @@ def repeat(loop: Repetition, start: int | None = None, unrolls: bool = False) ->
             return branch(running, go_on, nothing, loop.finished)
         steps = attempt.steps
         loop.iteration(index)
-        index, shortest = index + 1, 2 if attempt.steps - steps > _HEAVY else shortest
+        index, shortest = index + 1, 2 if attempt.steps - steps > HEAVY else shortest
 
 
 def _go_on(loop: Repetition, index: int, unrolls: bool) -> None:

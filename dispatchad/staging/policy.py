@@ -10,7 +10,7 @@ import numpy as np
 
 from dispatchad.cpython import Line
 from dispatchad.errors import user_line
-from dispatchad.ir import Recording
+from dispatchad.ir import GuardFailedError, Recording
 from dispatchad.ir.recording import most_instructions, too_long
 from dispatchad.rewriting.loop_syntax import Position
 from dispatchad.staging.access import NotYetError
@@ -23,6 +23,7 @@ from dispatchad.staging.report import Refusal, Report
 from dispatchad.tracking.conditions import errors_raise
 from dispatchad.tracking.immutability import has_immutables
 from dispatchad.tracking.values import Captured
+from dispatchad.transforms.loops.capacity import AT_LIMIT
 
 FEWEST_ITERATIONS = 4
 # In instructions, were the loop written out: from how many it is staged although its path is fixed.
@@ -34,7 +35,7 @@ FEWEST_EAGERLY = 100
 _COMPILING_COSTS, _COMPILING_COSTS_EAGERLY, _ALWAYS_AFFORDABLE = 2, 20, 500
 _MOST_ATTEMPTS = 3
 _FUNCTION = "function"
-_FIRST_ROOM, _GROWTH = 1024, 32
+FIRST_ROOM, _GROWTH = 1024, 32
 
 
 class _NeedlessError(AbandonedError):
@@ -125,14 +126,14 @@ class Site:
         self.outcomes[self.line] = Refusal(reason, line, is_needless, beside)
 
 
-def _is_watched_closely(host: Recording) -> bool:
+def is_watched_closely(host: Recording) -> bool:
     """Whether a debugger must see each line run, or each operation may raise."""
     tracer = sys.gettrace()
     is_debugger = tracer is not None and "coverage" not in type(tracer).__module__
     return is_debugger or errors_raise(host) or has_immutables(host)
 
 
-def _checkpoint(host: Recording) -> Callable[[], None]:
+def checkpoint_of(host: Recording) -> Callable[[], None]:
     """A function that takes back what the recording has noted of the world from now on."""
     watcher, count = host.watcher, len(host.inputs)
     restore, captured = watcher and watcher.checkpoint(), dict(host.states.of(Captured))
@@ -148,10 +149,10 @@ def _checkpoint(host: Recording) -> Callable[[], None]:
 
 def attempted(site: Site, stage: Callable[[], list[Variable]]) -> list[Any] | None:
     """Call `stage` in an attempt. If that is committed: what its variables hold. Otherwise None."""
-    if _is_watched_closely(site.host):
+    if is_watched_closely(site.host):
         site.is_over = True
         return None
-    room, unrolls = _FIRST_ROOM, False
+    room, unrolls = FIRST_ROOM, False
     while True:
         attempt = Attempt(site.host, site.line, stand_in, room, site.is_last_attempt)
         attempt.unrolls = unrolls
@@ -166,16 +167,22 @@ def attempted(site: Site, stage: Callable[[], list[Variable]]) -> list[Any] | No
             is_late = (has_run and attempt.guarded_arms) or attempt.spoilt
             if is_late and attempt.has_short_loop and not unrolls:
                 unrolls = True  # what failed may only have lacked the number of its iteration
-            elif has_run and attempt.needs_room and room < most_instructions():
+            elif attempt.needs_room and _may_lack_room(error) and room < most_instructions():
                 room *= _GROWTH
             else:
                 site.note_failure(error, attempt)
                 return None
 
 
+def _may_lack_room(error: BaseException) -> bool:
+    """Whether a run has failed at the limit of a loop, or at a guard that compiled code hides."""
+    cause = error.__cause__ if type(error) is FailedRunError else None
+    return type(cause) is GuardFailedError and cause.args in ((), (AT_LIMIT,))
+
+
 def _attempt(attempt: Attempt, site: Site, stage: Callable[[], list[Variable]]) -> list[Any]:
     host, root = site.host, attempt.root
-    take_back, token = _checkpoint(host), CURRENT.set(attempt)
+    take_back, token = checkpoint_of(host), CURRENT.set(attempt)
     try:
         with root.entered(), np.errstate(all="ignore"):
             results = stage()

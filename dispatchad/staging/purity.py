@@ -18,6 +18,7 @@ from dispatchad.staging.numbers import used_alike
 from dispatchad.tracking import Tracked, TrackedArray
 from dispatchad.tracking.calls import OVERLOADS, REPLACEMENTS
 from dispatchad.tracking.exits import CONSTANT, status
+from dispatchad.tracking.unsized import unsized_of
 from dispatchad.watching.watcher import INERT
 
 _OTHERS = (abs, round, float, complex, divmod, pow, sorted, slice, str, repr, format)
@@ -128,7 +129,9 @@ def _is_description(x: object) -> bool:
 def _unjournaled(arrays: Sequence[Any]) -> list[Array]:
     """The plain memory behind some arrays, into which compiled code could write unseen."""
     scope = current_attempt().scope
-    holders = [x.storage.base if type(x) is TrackedArray else x for x in arrays]
+    holders = [
+        x.storage.base if type(x) is TrackedArray else x for x in arrays if not unsized_of(x)
+    ]
     frozen = {key for one in scope.attempt.scopes for key in one.frozen}
     others = [x for x in holders if not scope.owns(x) or id(x) in frozen]
     buffers = [getattr(x, "value", x) for x in others]
@@ -146,7 +149,7 @@ def in_library() -> Iterator[None]:
         attempt.is_in_library = before
 
 
-def _whole(x: object) -> object:
+def whole_list(x: object) -> object:
     """For a list with a buffer, one with its present items, if their number is known."""
     buffer = current_attempt().buffers.get(id(x))
     if buffer is None or type(buffer.length()) is not int:
@@ -157,7 +160,7 @@ def _whole(x: object) -> object:
 def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     attempt, recording = current_attempt(), current_recording()
     assert recording is not None
-    owner, args = getattr(function, "__self__", None), tuple(map(_whole, args))
+    owner, args = getattr(function, "__self__", None), tuple(map(whole_list, args))
     given = (args, kwargs, owner if isinstance(owner, np.ndarray | Tracked | tuple) else None)
     arrays = list(arrays_in(given))
     is_ufunc_call = isinstance(function, np.ufunc) and len(args) == function.nin and not kwargs

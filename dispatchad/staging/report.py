@@ -21,6 +21,7 @@ class Report:
     def __init__(self) -> None:
         self.loops: dict[Line, Refusal | None] = {}  # None for one that was staged
         self.functions: dict[Line, Refusal | None] = {}  # those whose branches kept flipping
+        self.solvers: dict[Line, Refusal | None] = {}  # None for one whose function was staged
         self.guarded_arms: dict[Line, str] = {}  # within all these, and why each is not staged
         self.lines: dict[int, Line] = {}  # by id, of the staged tests and poles that are in no loop
 

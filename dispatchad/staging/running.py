@@ -1,56 +1,24 @@
 """Getting a staged loop's numbers. A short loop is interpreted, and any other is compiled."""
 
-import collections
 import math
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dispatchad.backends import Backend, Runner, backend_for
-from dispatchad.errors import BackendError
-from dispatchad.forks import new_lock
+from dispatchad.backends import Runner
+from dispatchad.backends.recent import COMPILED, fastest_backend
 from dispatchad.ir import Array, Compound, GuardFailedError, Instruction, Tape
 from dispatchad.ir.compound import RUNNERS
 from dispatchad.ir.graph import finished
 from dispatchad.ir.loop import Loop
 from dispatchad.ir.nesting import suspended
 from dispatchad.ir.walks import compute
+from dispatchad.transforms.loops.unrolling import unrolled_length
 from dispatchad.transforms.pipeline import optimised
 
-Made = TypeVar("Made")
 # Interpreting this many instructions takes about as long as compiling a small loop.
 MOST_INTERPRETED = 4000
 _ELEMENTS_PER_INSTRUCTION = 2000
-_MOST_KEPT = 32
-
-
-class Recent(collections.OrderedDict[Hashable, object]):
-    """Compiled code for the last few graphs, by their digests."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._lock = new_lock()
-
-    def found(self, key: Hashable, make: Callable[[], Made]) -> Made:
-        with self._lock:
-            made = self.pop(key, None)
-        made = make() if made is None else made
-        with self._lock:
-            self[key] = made
-            if len(self) > _MOST_KEPT:
-                self.popitem(last=False)
-        return made  # type: ignore[return-value]
-
-
-COMPILED = Recent()
-
-
-def fastest_backend() -> Backend:
-    try:
-        return backend_for("native")
-    except BackendError:
-        return backend_for("numpy")
 
 
 class _TooLongError(Exception):
@@ -68,6 +36,8 @@ class _Interpreter:
 
     def _apply(self, entry: Instruction, operands: list[Array]) -> object:
         self._left -= 1 + math.prod(entry.shape) / _ELEMENTS_PER_INSTRUCTION
+        if entry.primitive.graphs and not isinstance(entry.primitive, Loop):
+            self._left -= unrolled_length([entry])
         if self._left < 0:
             raise _TooLongError
         is_loop = isinstance(entry.primitive, Loop)

@@ -148,7 +148,7 @@ class Scope(Recording):
 
     def record(self, primitive: Primitive, operands: tuple[Operand, ...], params: Params) -> Value:
         if "routine" in params or "problem" in params:
-            raise UnstagedError("it calls a solver, or a function with a rule of its own")
+            raise UnstagedError("it calls a function with a rule of its own")
         if primitive is require and params["line"] and self.attempt.is_in_library:
             self.attempt.guarded_arms.setdefault(self.attempt.line, _DECIDES)
         params, operands = without_hints(params), tuple(map(self._shared, operands))

@@ -30,6 +30,7 @@ from dispatchad.staging.tables import gives_rows, is_series
 from dispatchad.tracking import Tracked, TrackedArray
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.intervals import interval_of
+from dispatchad.tracking.unsized import unsized_of
 from dispatchad.watching import current_watcher, uses
 
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
@@ -102,7 +103,8 @@ def length(x: Any) -> Any:
         if watcher is not None:
             uses.read_length(watcher, x)
         return attempt.buffers[id(x)].length()
-    return len_(x)
+    unsized = unsized_of(x)
+    return unsized.length() if unsized is not None and not unsized.axis else len_(x)
 
 
 def _unchanged(*sequences: Any) -> Callable[[], None]:

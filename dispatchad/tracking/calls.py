@@ -40,6 +40,8 @@ class Overload(NamedTuple):
 
 
 OVERLOADS: dict[int, Overload] = {}
+# By the function's id: its result in a list, if that does not take the length of an unsized array.
+ON_UNSIZED: dict[int, Callable[[Sequence[Any], dict[str, Any]], list[Any]]] = {}
 REPLACEMENTS: dict[int, Overload] = {}
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 ADAPTERS: dict[type, Callable[[Any], Any]] = {}
@@ -230,6 +232,8 @@ def call_function(function: Callable[..., Any], args: Sequence[Any], kwargs: dic
 
 def call_overload(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """As `call_function`, but like a method of an ndarray it asks no argument to take over."""
+    if id(function) in ON_UNSIZED and (found := ON_UNSIZED[id(function)](args, kwargs)):
+        return found[0]
     level = status((args, kwargs) if kwargs else args)
     if level is PLAIN:
         return function(*args, **kwargs)

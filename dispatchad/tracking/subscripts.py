@@ -223,6 +223,8 @@ def _sliced(x: TrackedArray, key: tuple[slice, ...]) -> TrackedArray:
 def get_item(x: object, key: object) -> Any:
     if type(x) is not TrackedArray:
         return get_item(as_tracked_array(x), key)
+    if type(x.shape) is not tuple:
+        return x.shape.unsized.item(key)  # type: ignore[attr-defined]
     if type(key) is int and len(x.shape) == 1 and not x.steps and 0 <= key < x.shape[0]:
         return _element(x.storage, key)
     given = key if type(key) is tuple else (key,)

@@ -161,6 +161,8 @@ def source(tracked: Tracked) -> Value:
     """What decides how far `tracked` is tracked. Unlike `node`, asking adds nothing to the tape."""
     if not isinstance(tracked, TrackedArray):
         return tracked.node
+    if type(tracked.shape) is not tuple:  # see `unsized`
+        return tracked.shape.unsized.source  # type: ignore[attr-defined, no-any-return]
     value = tracked.storage.value
     if tracked.steps and type(value) is not Instruction:
         return _computed_position(tracked.steps) or value

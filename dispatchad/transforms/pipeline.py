@@ -1,5 +1,6 @@
 """From a function's graph to what a back end compiles: the derivative, with nothing to spare."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from dispatchad.cpython import without_collection
 from dispatchad.ir import Compound, Graph, Instruction, Tape, Value, result
 from dispatchad.ir.devices import on_host
 from dispatchad.ir.graph import finished, graph_of
+from dispatchad.ir.loop import Loop
 from dispatchad.ir.walks import at_every_depth
 from dispatchad.primitives.arithmetic import stop_gradient, with_slope_of
 from dispatchad.transforms.autodiff.derivatives import Sparse
@@ -21,6 +23,7 @@ from dispatchad.transforms.sparsity.patterns import Pattern
 
 # These steer differentiation. Once it is done, each is just its first operand.
 _MARKERS = (stop_gradient, with_slope_of)
+_MOST_EXPANDED = 6  # solvers that are alike, each of which gets its own code
 
 
 class Derivative(NamedTuple):
@@ -33,21 +36,40 @@ class Derivative(NamedTuple):
         return [y if pattern is None else Sparse(on_host(y), pattern) for y, pattern in pairs]
 
 
-def without_markers(graph: Graph) -> Graph:
-    if not any(entry.primitive in _MARKERS for entry in at_every_depth(graph.instructions)):
+def _is_solver(entry: Instruction) -> bool:
+    return bool(entry.primitive.graphs) and not isinstance(entry.primitive, Loop)
+
+
+def finalised(graph: Graph) -> Graph:
+    """Without markers, and with each solver expanded. It cannot be differentiated any more."""
+    entries = list(at_every_depth(graph.instructions))
+    if not any(entry.primitive in _MARKERS or _is_solver(entry) for entry in entries):
         return graph
+    return _finalised(graph, Counter(repr(x.primitive) for x in entries if _is_solver(x))).live()
+
+
+def _finalised(graph: Graph, counts: Counter[str]) -> Graph:
     tape = Tape()
 
     def copy(entry: Instruction, operands: list[Value]) -> object:
         primitive = entry.primitive
         if primitive is result:
             return result(*operands, **entry.params)
-        if isinstance(primitive, Compound):
-            graphs = list(map(without_markers, primitive.graphs))
-            return tape.append_compound(primitive.with_graphs(graphs), operands)
-        return operands[0] if primitive in _MARKERS else tape.append_like(entry, operands)
+        if not isinstance(primitive, Compound):
+            return operands[0] if primitive in _MARKERS else _copied(tape, entry, operands)
+        expansion = primitive.expansion(operands, counts[repr(primitive)] > _MOST_EXPANDED)
+        if expansion is not None:
+            return expansion.evaluate([x for x in operands if type(x) is Instruction], copy)
+        graphs = [_finalised(one, counts) for one in primitive.graphs]
+        return tape.append_compound(primitive.with_graphs(graphs), operands)
 
-    return finished(tape, graph.evaluate(tape.inputs_like(graph.inputs), copy)).live()
+    return finished(tape, graph.evaluate(tape.inputs_like(graph.inputs), copy))
+
+
+def _copied(tape: Tape, entry: Instruction, operands: list[Value]) -> object:
+    """A marker or a solver may have left a constant where there was an instruction."""
+    is_folded = Instruction not in map(type, operands) and not entry.primitive.can_fail
+    return tape.apply(entry, operands) if is_folded else tape.append_like(entry, operands)
 
 
 @without_collection
@@ -57,7 +79,7 @@ def optimised(function: Graph) -> Graph:
     with np.errstate(all="ignore"):
         graph = graph_of(tape, rolled(tape, function, tape.inputs_like(function.inputs)))
     tape.release()
-    return without_markers(graph)
+    return finalised(graph)
 
 
 def derivative_of(
@@ -68,7 +90,7 @@ def derivative_of(
     Each `while` gets `room` times its capacity.
     """
     graph, patterns = marked_derivative_of(function, seedings, seeds, room)
-    return Derivative(without_markers(graph), patterns)
+    return Derivative(finalised(graph), patterns)
 
 
 @without_collection

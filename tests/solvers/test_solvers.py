@@ -146,11 +146,13 @@ def table_lookup(p):
     return integrate.quad(lambda x: p[int(x)] ** 2 * x, 0, 2, points=[1])[0]
 
 
-@pytest.mark.parametrize(
-    "f", [final_state, dense_output, landing, work_array, own_slope, table_lookup]
-)
-def test_recorded_again(f):
-    check(f, P, tolerance=1e-5, recordings=None)
+@pytest.mark.parametrize("f", [final_state, dense_output, landing, own_slope, table_lookup])
+def test_recorded_once(f):
+    check(f, P, tolerance=1e-5)
+
+
+def test_work_array_is_recorded_path_by_path():
+    check(work_array, P, order=1, tolerance=1e-5, recordings=None)
 
 
 def test_sensitivity_at_an_equilibrium():
@@ -167,14 +169,25 @@ def test_third_derivative_of_a_root():
     assert_close(ad.hessian(lambda p: slope(p[0]), P[:1]), [[2 / P[0] ** 3]])
 
 
-def test_moving_jump_is_refused():
+def counting(function):
+    """An effect keeps a function from being staged, so that it is recorded path by path."""
+    calls = []
+
+    def counted(*args):
+        calls.append(None)
+        return function(*args)
+
+    return counted
+
+
+def test_moving_jump_is_refused_path_by_path():
     with pytest.raises(ad.NoRuleError, match="jump"):
-        ad.derivative(lambda p: integrate.quad(lambda x: 1.0 if x < p else 0.0, 0, 1)[0], 0.3)
+        ad.derivative(lambda p: integrate.quad(counting(lambda x: 1.0 * (x < p)), 0, 1)[0], 0.3)
 
 
-def test_moving_kink_has_one_derivative():
+def test_moving_kink_has_one_derivative_path_by_path():
     def payoff(p):
-        return integrate.quad(lambda x: np.maximum(x - p[1], 0), 0, 1)[0]
+        return integrate.quad(counting(lambda x: np.maximum(x - p[1], 0)), 0, 1)[0]
 
     assert_close(ad.gradient(payoff, P), [0, P[1] - 1], 1e-7)
     with pytest.raises(ad.NoRuleError, match="kink"):
@@ -194,17 +207,3 @@ def test_replay_follows_a_failed_bracket():
             return 3 * p[1]
 
     check(f, P, [5.0, 1.0], recordings=2)
-
-
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda p: optimize.minimize(lambda x: (x[0] - p[0]) ** 2, [0.0]).x[0],
-        lambda p: optimize.minimize_scalar(lambda x, a: (x - a) ** 2, args=(p[0],)).x,
-        lambda p: optimize.least_squares(lambda x: x - p, [0.0, 0.0]).x[0],
-        lambda p: optimize.curve_fit(lambda x, a: a * x * p[0], TIMES, TIMES)[0][0],
-    ],
-)
-def test_optimisers_refuse(f):
-    with pytest.raises(ad.NoRuleError):
-        ad.gradient(f, P)

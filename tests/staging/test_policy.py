@@ -11,6 +11,7 @@ import pytest
 from checks import BACKENDS, assert_close, finite_differences
 
 import dispatchad as ad
+from dispatchad.backends import recent
 from dispatchad.staging import loops, running
 from dispatchad.transforms.loops import saving
 
@@ -42,10 +43,10 @@ def clipped(p):
 def test_eager_calls_find_their_code_again(f, monkeypatch):
     monkeypatch.setattr(running, "MOST_INTERPRETED", 0)
     monkeypatch.setattr(ad.staging.policy, "WORTHWHILE_EAGERLY", 4000)
-    running.COMPILED.clear()
+    recent.COMPILED.clear()
     for x in POINTS[:3]:
         assert_close(ad.gradient(f, x), [0, DATA[x[0] < DATA].sum()])
-    assert len(running.COMPILED) == 2  # the loop, and its derivative
+    assert len(recent.COMPILED) == 2  # the loop, and its derivative
 
 
 def counted(p):

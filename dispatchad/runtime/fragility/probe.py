@@ -58,7 +58,8 @@ class Probe:
         """Whatever is not repeated keeps its recorded numbers."""
         if entry.primitive is result:
             return operands[0][entry.params["index"]]
-        is_call = "routine" in entry.params or "problem" in entry.params
+        is_solver = bool(entry.primitive.graphs) and not isinstance(entry.primitive, Loop)
+        is_call = is_solver or "routine" in entry.params or "problem" in entry.params
         if is_call or Instruction not in map(type, operands):
             return entry.value
         self._start = len(self._tape)
@@ -71,6 +72,8 @@ class Probe:
     def _apply(self, entry: Instruction, operands: list[Any], line: Line | None) -> Any:
         if isinstance(entry.primitive, Loop):
             return self._iterate(entry.primitive, operands)
+        if entry.primitive.graphs:  # a solver
+            raise _CutShortError
         if entry.primitive is require:
             self._decide(operands[0])
             return np.True_

@@ -9,29 +9,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dispatchad.ir import Graph, Instruction, Shape, Tape, Value
+from dispatchad.ir import Graph, Instruction, Tape, Value
 from dispatchad.ir.graph import finished
-from dispatchad.primitives.arithmetic import cast
-from dispatchad.primitives.indexing import concatenate, part_along
-from dispatchad.primitives.layout import raveled, reshape_to, swap_last
+from dispatchad.primitives.indexing import concatenate
+from dispatchad.primitives.layout import raveled, swap_last
+from dispatchad.solvers.building import packed, piece
 from dispatchad.transforms.autodiff import forward
 from dispatchad.transforms.autodiff.derivatives import Differentiator
 from dispatchad.transforms.optimise.simplify import SimplifyingTape
 
 Formula: TypeAlias = Callable[..., Value]
-FLOAT = np.dtype(float)
 VARIABLES, PARAMETERS = 0, 1
-
-
-def packed(pieces: Sequence[Value]) -> Value:
-    return concatenate([raveled(cast(x, FLOAT)) for x in pieces], -1) if pieces else np.zeros(0)
-
-
-def piece(vector: Value, start: int, shape: Shape) -> Value:
-    """The array of `shape` that begins at `start` in a packed vector."""
-    if not shape:
-        return part_along(vector, -1, start)
-    return reshape_to(part_along(vector, -1, range(start, start + int(np.prod(shape)))), shape)
 
 
 def _inputs_like(tape: Tape, operands: Sequence[Value], varied: int | None) -> list[Instruction]:

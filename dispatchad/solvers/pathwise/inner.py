@@ -8,12 +8,22 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from dispatchad.errors import NoRuleError
-from dispatchad.ir import INPUT, Array, Instruction, Recording, Shape, Value, current_recording
+from dispatchad.ir import (
+    INPUT,
+    Array,
+    DType,
+    Instruction,
+    Recording,
+    Shape,
+    Value,
+    current_recording,
+)
 from dispatchad.ir.graph import copied
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.nesting import outlived
 from dispatchad.ir.walks import backward_slice, compute, failing
 from dispatchad.rewriting import see
+from dispatchad.solvers.building import FLOAT, piece
 from dispatchad.solvers.pathwise import formulas
 from dispatchad.solvers.pathwise.formulas import PARAMETERS, VARIABLES, Formula, simplified
 from dispatchad.solvers.pathwise.paths import Captures, Path
@@ -78,6 +88,7 @@ class Variable(NamedTuple):
     active: bool = True
     is_state: bool = True
     is_python: bool = False
+    dtype: DType = FLOAT
 
     def tracked(self, entry: Instruction) -> TrackedArray | TrackedNumber | TrackedReal:
         if self.shape:
@@ -166,7 +177,7 @@ class _Recorder:
     def record(self, point: Array) -> tuple[Path, Shape]:
         tape, inputs, start = self.tape, [], 0
         for variable in self.variables:
-            value = np.array(formulas.piece(point, start, variable.shape))[()]
+            value = np.array(piece(point, start, variable.shape))[()]
             inputs.append(tape.add_input(value.shape, value.dtype, variable.active, value))
             self._order[inputs[-1]] = (-1, 0)
             start += value.size

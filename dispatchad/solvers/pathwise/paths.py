@@ -12,7 +12,7 @@ from dispatchad.ir.instruction import without_hints
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast, imag, real, stop_gradient
 from dispatchad.primitives.elementwise import UFUNCS
-from dispatchad.solvers.pathwise.formulas import packed, piece
+from dispatchad.solvers.building import packed, piece
 
 # For each elementwise primitive with a kink, what tells its smooth pieces apart.
 _KINKS: dict[str, Any] = {

@@ -19,7 +19,8 @@ from dispatchad.primitives.arithmetic import scale
 from dispatchad.primitives.indexing import concatenate, part_along
 from dispatchad.primitives.layout import raveled, reduce_sum, reshape_to, swap_last
 from dispatchad.primitives.solution import Problem
-from dispatchad.solvers.pathwise.formulas import packed, with_sensitivities
+from dispatchad.solvers.building import packed
+from dispatchad.solvers.pathwise.formulas import with_sensitivities
 from dispatchad.solvers.pathwise.inner import Evaluate, Field
 from dispatchad.solvers.pathwise.switches import SMOOTH, Watched
 

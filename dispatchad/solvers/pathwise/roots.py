@@ -10,7 +10,7 @@ from dispatchad.ir import Array, Value
 from dispatchad.ir.instruction import concrete
 from dispatchad.primitives.arithmetic import stop_gradient
 from dispatchad.primitives.layout import reshape_to
-from dispatchad.solvers.pathwise.formulas import packed, piece
+from dispatchad.solvers.building import packed, piece
 from dispatchad.solvers.pathwise.inner import Evaluate, Field, InnerFunction, UserFunction, Variable
 from dispatchad.solvers.pathwise.problems import Root
 from dispatchad.tracking import strong_operand, wrap

@@ -4,7 +4,7 @@ Such a loop is cut short at its capacity. The guard that follows it then fails i
 and the caller tries again with more room.
 """
 
-from dispatchad.ir import Graph, Instruction, Tape, Value, result
+from dispatchad.ir import Compound, Graph, Instruction, Tape, Value, result
 from dispatchad.ir.graph import finished
 from dispatchad.ir.loop import Loop
 from dispatchad.ir.walks import at_every_depth
@@ -33,8 +33,11 @@ def with_room(graph: Graph, room: int) -> Graph:
         loop = entry.primitive
         if loop is result:
             return result(*operands, **entry.params)
-        if not isinstance(loop, Loop):
+        if not isinstance(loop, Compound):
             return tape.append_like(entry, operands)
+        if not isinstance(loop, Loop):
+            graphs = [with_room(one, room) for one in loop.graphs]
+            return tape.append_compound(loop.with_graphs(graphs), operands)
         count = min(loop.count, room * (loop.capacity or loop.count))
         return tape.append_compound(
             Loop(count, with_room(loop.body, room), loop.size, loop.stops), operands

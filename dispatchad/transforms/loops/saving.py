@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from dispatchad.ir import INDEX, Instruction, Tape, Value, shape_of
+from dispatchad.ir import INDEX, Instruction, Tape, Value, result, shape_of
 from dispatchad.ir.loop import RUNNING, STEPS, Iteration, Loop, record_loop
 from dispatchad.ir.walks import backward_slice, forward_slice
 from dispatchad.primitives import indexing, linalg, ufuncs
@@ -28,6 +28,8 @@ def _shrinks(entry: Instruction) -> bool:
 
 
 def _is_costly(entry: Instruction) -> bool:
+    if entry.primitive is result and not isinstance(entry.source.primitive, Loop):
+        return True  # what a solver has found
     if entry.primitive.graphs or entry.primitive in READS:
         return False
     is_product = entry.primitive is linalg.matmul and math.prod(entry.operands[0].shape) >= 256

@@ -35,6 +35,8 @@ def _written_out(entry: Instruction, operands: list[Value]) -> object:
     if isinstance(entry.primitive, Loop):
         state, stacks = entry.primitive.iterate(operands, _written_out)
         return state + [stack(items, -1 - len(items[0].shape)) for items in stacks]
+    if isinstance(entry.primitive, Compound) and Instruction in map(type, operands):
+        return [_anything(*operands, kind=kind) for kind in entry.primitive.types()[1]]
     # A window's position is known here, so it is recorded as a fixed region.
     is_fixed = entry.primitive in WINDOWS and type(operands[-1]) is not Instruction
     return (compute if is_fixed else apply_again)(entry, operands)

@@ -1,307 +1,324 @@
-"""Initial value problems. Derivatives come from integrating the sensitivity equations."""
+"""Initial value problems: `solve_ivp` and `odeint`."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import integrate, sparse
+from scipy import integrate, optimize
 
-from dispatchad.ir import Value
-from dispatchad.ir.instruction import concrete
-from dispatchad.primitives.layout import reshape_to
+from dispatchad.ir import INDEX, Value
+from dispatchad.ir.primitive import Type
+from dispatchad.overloads.scipy.integrate import pathwise_odes
+from dispatchad.overloads.scipy.integrate.ode_methods import InitialValues
+from dispatchad.overloads.scipy.integrate.trajectories import Trajectory
+from dispatchad.primitives import ufuncs
+from dispatchad.primitives.arithmetic import cast, imag, real, where
+from dispatchad.primitives.indexing import part_along
+from dispatchad.primitives.layout import broadcast_to, copy, raveled, reshape_to
 from dispatchad.rewriting import see
-from dispatchad.solvers.calling import SolverCall, with_args
-from dispatchad.solvers.pathwise.formulas import packed
-from dispatchad.solvers.pathwise.inner import (
-    Field,
-    InnerFunction,
-    TrackedValuesReachedError,
-    Variable,
+from dispatchad.solvers.building import (
+    FLOAT,
+    SCALAR,
+    Function,
+    Term,
+    composed,
+    packed,
+    row,
+    size_of,
 )
-from dispatchad.solvers.pathwise.problems import Flow
-from dispatchad.solvers.pathwise.roots import Found, tracked_root
-from dispatchad.solvers.pathwise.switches import Watched
+from dispatchad.solvers.calling import NotCompiledError, SolverCall, compiled_solver, real_scalar
+from dispatchad.solvers.compounds import Fields, Found, search
+from dispatchad.solvers.ode.solving import Event
+from dispatchad.solvers.ode.tableaus import EXPLICIT
+from dispatchad.solvers.pathwise.inner import Variable
+from dispatchad.solvers.reports import Report
+from dispatchad.solvers.surfaces import UnobservableError
 from dispatchad.tracking import plain, replaces, strong_operand, wrap
-from dispatchad.tracking.conditions import use_once
-from dispatchad.tracking.exits import ACTIVE, no_rule, status
+from dispatchad.tracking.conditions import is_speculating
+from dispatchad.tracking.elementwise import as_number
+from dispatchad.tracking.exits import CONSTANT, status
+from dispatchad.tracking.unsized import transposed, unsized
 
-# LSODA estimates a dense Jacobian, which is too slow for more states than this.
-_LARGEST_DENSE = 400
-
-
-def _numbers(x: Any) -> Any:
-    return np.array(concrete(strong_operand(x)), float)[()]
-
-
-def _vector(x: Any) -> Value:
-    return packed([strong_operand(x)])
-
-
-def _in_time(evaluate: Any) -> Any:
-    return lambda t, y: evaluate(np.concatenate(([t], y)))
+_METHODS = (*EXPLICIT, "Radau", "BDF", "LSODA")
+_COUNTS = ("nfev", "njev", "nlu")
+_MESSAGES = (
+    "The solver successfully reached the end of the integration interval.",
+    "A termination event occurred.",
+)
+# The rows to make room for: at least, and in a staged loop, where there is no run to go by.
+_STEPS, _EVENTS = (256, 2048), (16, 64)
+_COMPLEX = np.dtype(complex)
 
 
-def _split(z: Any) -> Any:
-    return np.concatenate([z.real, z.imag], -1)
-
-
-def _merged(parts: Any) -> Any:
+def _as_complex(parts: Term) -> Term:
     half = parts.shape[-1] // 2
-    return parts[..., :half] + 1j * parts[..., half:]
+    return part_along(parts, -1, range(half)) + 1j * part_along(parts, -1, range(half, 2 * half))
 
 
-def _on_real_parts(function: Any) -> Any:
-    return lambda t, y: _split(see(np.asarray)(function(t, _merged(y)), complex).reshape(-1))
+class _Problem:
+    """Stages the functions of one call, each as one of the time and a real vector."""
+
+    def __init__(self, call: SolverCall, start: Value, is_time_first: bool = True) -> None:
+        self._call, self._is_time_first = call, is_time_first
+        self.is_complex, self._size = start.dtype.kind == "c", size_of(start)
+        self.y0 = self._real(start)
+
+    def _real(self, z: Term) -> Term:
+        return packed([real(z), imag(z)] if self.is_complex else [z])
+
+    def staged(
+        self, function: Any = None, finish: Any = packed, is_column: bool = False
+    ) -> Function:
+        shape = (self._size, 1) if is_column else (self._size,)
+        state = Variable(shape, dtype=_COMPLEX if self.is_complex else FLOAT)
+        order = slice(None, None, 1 if self._is_time_first else -1)
+        staged = self._call.staged([Variable(), state][order], function)
+        if staged.output.dtype.kind == "c" and not self.is_complex:
+            raise NotCompiledError("its function is complex")
+
+        def build(f: Function, t: Value, y: Value) -> Term:
+            return finish(
+                [f(*[t, reshape_to(_as_complex(y) if self.is_complex else y, shape)][order])]
+            )
+
+        return composed(build, [SCALAR, (self.y0.shape, FLOAT)], staged)
+
+    def rate(self) -> Function:
+        def finish(outputs: list[Term]) -> Term:
+            (y,) = outputs
+            is_column = bool(self._call.get("vectorized"))
+            may_stretch = self._call.name == "solve_ivp" and size_of(y) == 1
+            if (len(y.shape) > 1 and not is_column) or (
+                size_of(y) != self._size and not may_stretch
+            ):
+                raise NotCompiledError("its function does not return a vector like the state")
+            y = cast(y, _COMPLEX) if self.is_complex else y
+            return self._real(broadcast_to(raveled(y), (self._size,)))
+
+        return self.staged(None, finish, bool(self._call.get("vectorized")))
+
+    def jacobian(self, name: str) -> list[Function]:
+        """Only SciPy's own solver takes the user's Jacobian, and it can do without."""
+        if callable(self._call.get(name)) and not (self.is_complex or is_speculating()):
+            with contextlib.suppress(NotCompiledError):
+                return [self.staged(self._call[name], lambda outputs: outputs[0])]
+        return []
+
+    def trajectory(
+        self,
+        method: InitialValues,
+        functions: Sequence[Function],
+        span: Sequence[Value],
+        times: Value,
+    ) -> Trajectory:
+        self._call.needs_tracking(functions, [*span, self.y0, times])
+        try:
+            return Trajectory(method, functions, span, self.y0)
+        except UnobservableError:
+            raise NotCompiledError("its function sorts, or has a `while` loop") from None
+
+    def shown(self, states: Value) -> Value:
+        return _as_complex(states) if self.is_complex else states
 
 
-class _Sensitivities:
-    """Integrates a state with its derivatives, more tightly than the state alone was."""
-
-    def __init__(self, field: Field, method: Any, rtol: Any, atol: Any, max_step: Any) -> None:
-        self.field, self.size = field, field.base_size - 1
-        self.method = method if isinstance(method, str) else method.__name__
-        self.rtol = float(np.clip(np.min(rtol) / 10, 1e-13, 1e-6))
-        self.atol = np.where(np.asarray(atol) > 0, atol, 1e-6 * self.rtol) / 10
-        self.max_step = max_step
-
-    def __call__(self, evaluate: Any, t0: Any, times: Any, start: Any, data: Sequence[Any]) -> Any:
-        states = np.tile(start, (len(times), 1))
-        for direction in (1, -1):
-            ahead = direction * (times - t0) > 0
-            if ahead.any():
-                stops, order = np.unique(direction * times[ahead], return_inverse=True)
-                found = self._integrate(evaluate, t0, direction * stops, start, data)
-                states[ahead] = found[order]
-        return states
-
-    def _integrate(self, evaluate: Any, t0: Any, stops: Any, start: Any, data: Any) -> Any:
-        copies = len(start) // self.size
-        method = "BDF" if self.method == "LSODA" and len(start) > _LARGEST_DENSE else self.method
-        options = {}
-        if method in ("BDF", "Radau"):
-            options["jac"] = functools.partial(self._iteration_matrix, copies, data)
-        # A derivative in a large parameter is small, and needs as many digits all the same.
-        atol = np.tile(np.resize(self.atol, self.size), copies)
-        atol[self.size :] /= np.clip(np.abs(data[0]).max(initial=1), 1, 1e8)
-        result = integrate.solve_ivp(
-            _in_time(evaluate),
-            (t0, stops[-1]),
-            start,
-            method,
-            stops,
-            rtol=self.rtol,
-            atol=atol,
-            max_step=self.max_step,
-            **options,
-        )
-        states = np.full((len(stops), len(start)), np.nan)
-        states[: len(result.t)] = np.reshape(result.y, (len(start), -1)).T
-        return states
-
-    def _iteration_matrix(self, copies: int, data: Any, t: float, state: Any) -> Any:
-        """The Jacobian's diagonal blocks, which are all alike and enough for Newton's method."""
-        u = np.concatenate(([t], state[: self.size]))
-        block = self.field.in_variables(u, *data).reshape(-1, self.size)[1:].T
-        return sparse.kron(sparse.identity(copies), np.nan_to_num(block), "csc")
+def _times(x: object) -> Value:
+    value = strong_operand(see(np.asarray)(x))
+    if value.ndim != 1 or value.dtype.kind == "c" or not size_of(value):
+        raise NotCompiledError("its times are not a vector")
+    return cast(value, FLOAT)
 
 
-class _Trajectory:
-    """One solve on plain numbers, from which states at any times can be put on the tape."""
-
-    def __init__(
-        self, name: str, function: Any, t0: Any, y0: Any, times_move: bool, **options: Any
-    ) -> None:
-        self.is_complex = strong_operand(y0).dtype.kind == "c"
-        if self.is_complex:
-            function, y0 = _on_real_parts(function), _split(see(np.asarray)(y0))
-        self.t0, self.y0 = reshape_to(_vector(t0), ()), _vector(y0)
-        self.size = self.y0.shape[0]
-        time = Variable(active=times_move, is_state=False)
-        self.inner = InnerFunction(name, function, [time, Variable((self.size,))])
-        self.field = Field(self.inner, 1 + self.size)
-        self.refiner = _Sensitivities(self.field, **options)
-
-    def solve(self, data: list[Value], run: Callable[[Any], Any]) -> Any:
-        self.data = data
-        watched = Watched(self.field, [concrete(x) for x in data])
-        watched(np.append(concrete(self.t0), concrete(self.y0)))
-        report = run(_in_time(watched))
-        self.smoothness = watched.smoothness()
-        if watched.crossings:
-            use_once()
-        return report
-
-    def real_parts(self, states: Any) -> Any:
-        return _split(states) if self.is_complex else states
-
-    def states(self, times: Any, known: Any, solver: Any) -> Any:
-        """The states at `times`, one in each row, whose values are `known`."""
-        flow = Flow(self.field, self.size, solver, self.refiner)
-        flow.smoothness = self.smoothness
-        operands = (self.t0, _vector(times), self.y0, *self.data)
-        states = wrap(flow.record(self.real_parts(known), *operands))
-        return _merged(states) if self.is_complex else states
+def _start(call: SolverCall, ndims: Sequence[int]) -> Value:
+    start = strong_operand(see(np.asarray)(call["y0"]))
+    if start.ndim not in ndims or not size_of(start):
+        raise NotCompiledError("its start is not a vector")
+    return start
 
 
-@replaces(integrate.odeint)
-def odeint(*args: Any, **kwargs: Any) -> Any:
-    call = SolverCall(integrate.odeint, args, kwargs)
-    function = call.function()
-    in_time = function if call.get("tfirst") else lambda t, y: function(y, t)
-    with contextlib.suppress(TrackedValuesReachedError):
-        return call.untracked()
-    if strong_operand(call["y0"]).dtype.kind == "c":
-        raise no_rule("odeint with a complex state")
-    times, steering = see(np.asarray)(call["t"]), call.steering("Dfun")
-    trajectory = _Trajectory(
-        "odeint",
-        in_time,
-        times[0],
-        call["y0"],
-        status(times) is ACTIVE,
-        method="LSODA",
-        rtol=1.49e-8 if call.get("rtol") is None else _numbers(call["rtol"]),
-        atol=1.49e-8 if call.get("atol") is None else _numbers(call["atol"]),
-        max_step=_numbers(call.get("hmax") or np.inf),
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: x for name, x in options.items() if x is not None}
+
+
+def _odeint(call: SolverCall) -> Any:
+    problem, times = (
+        _Problem(call, _start(call, (0, 1)), bool(call.get("tfirst"))),
+        _times(call["t"]),
     )
-
-    def run(rate: Any, times: Any, y0: Any) -> Any:
-        oriented = rate if call.get("tfirst") else lambda y, t: rate(t, y)
-        return call.run(oriented, y0=y0.copy(), t=times, **steering)
-
-    def again(evaluate: Any, t0: Any, times: Any, y0: Any, data: Any) -> Any:
-        return run(_in_time(evaluate), times, y0)
-
-    def attempt(data: list[Value]) -> Any:
-        y0 = concrete(trajectory.y0)
-        report = trajectory.solve(data, lambda rate: run(rate, _numbers(times), y0))
-        if not call.get("full_output"):
-            return trajectory.states(times, report, again)
-        use_once()
-        return trajectory.states(times, report[0], again), report[1]
-
-    with trajectory.inner.recording():
-        return trajectory.inner.settled(attempt)
+    if problem.is_complex:
+        raise NotCompiledError("its state is complex")
+    functions, count = [problem.rate(), *problem.jacobian("Dfun")], size_of(times)
+    options = _given(call.options("y0", "t", "Dfun", "tfirst", "full_output"))
+    method = InitialValues("odeint", "LSODA", options, is_dense=True)
+    path = problem.trajectory(method, functions, [row(times, 0), row(times, count - 1)], times)
+    blank = np.broadcast_to(0.0, (count, size_of(problem.y0)))
+    report = Report(
+        method, functions, path.operands(times), states=blank, message="Integration successful."
+    )
+    states = wrap(path.at(times, report.fields["states"]))
+    return (states, report.entries("states")) if call.get("full_output") else states
 
 
+@replaces(compiled_solver(integrate.odeint))
+def odeint(*args: Any, **kwargs: Any) -> Any:
+    return SolverCall(integrate.odeint, args, kwargs).solved(_odeint, pathwise_odes.odeint)
+
+
+class _OdeResult(optimize.OptimizeResult):  # type: ignore[misc]
+    """The message follows from the status, which a replay is held to if the message is read."""
+
+    def __getitem__(self, name: str) -> Any:
+        return _MESSAGES[bool(self["status"])] if name == "message" else super().__getitem__(name)
+
+
+@compiled_solver
 class _DenseOutput:
-    """Stands for an `OdeSolution`."""
+    """Stands for an `OdeSolution`. Each call solves the problem again, for its own times."""
 
-    def __init__(self, trajectory: _Trajectory, solution: Any) -> None:
-        self._trajectory, self._solution = trajectory, solution
+    def __init__(self, problem: _Problem, path: Trajectory, end: Value, steps: Any) -> None:
+        self._problem, self._path, self._steps = problem, path, steps
+        self.t_min, self.t_max = (wrap(f(path.t0, end)) for f in (ufuncs.minimum, ufuncs.maximum))
+        self.ascending = wrap(ufuncs.greater_equal(end, path.t0))
 
-    def __getattr__(self, name: str) -> Any:
-        if name in ("t_min", "t_max", "ts", "n_segments", "ascending"):
-            return getattr(self._solution, name)
-        raise AttributeError(name)
+    @property
+    def ts(self) -> Any:
+        return self._steps()
 
-    def _interpolate(self, evaluate: Any, t0: Any, times: Any, y0: Any, data: Any) -> Any:
-        return self._trajectory.real_parts(self._solution(times).T)
+    @property
+    def n_segments(self) -> int:
+        return len(self.ts) - 1
 
     def __call__(self, t: Any) -> Any:
-        known = self._solution(np.ravel(_numbers(t))).T
-        states = self._trajectory.states(t, known, self._interpolate)
-        return states.T if np.ndim(t) else states[0]
+        times = cast(strong_operand(see(np.asarray)(t)), FLOAT)
+        if times.ndim > 1:
+            raise ValueError("`t` must be a float or a 1-D array.")
+        states = wrap(self._problem.shown(self._path.between_steps(raveled(times))))
+        return states.T if times.ndim else states[0]
 
 
-def _event_time(event: Any, dense: _DenseOutput, time: float) -> Any:
-    found = Found(time, True, None)
-    root, _ = tracked_root(
-        "an event", lambda t: event(t, dense(t)), (), [time], lambda *_: found, 1
+def _events(call: SolverCall) -> tuple[list[Any], list[Event]]:
+    given = call.get("events")
+    functions = [] if given is None else [given] if callable(given) else list(given)
+    events = []
+    for function in functions:
+        most, direction = (
+            plain(see(getattr)(function, k, 0)) or 0 for k in ("terminal", "direction")
+        )
+        if most != int(most) or most < 0:
+            raise NotCompiledError("an event's `terminal` is not a count")
+        events.append(Event(int(most) or np.inf, float(direction)))
+    return functions, events
+
+
+def _levels(problem: _Problem, functions: list[Any]) -> list[Function]:
+    staged = [problem.staged(function) for function in functions]
+    if any(size_of(one.output) != 1 for one in staged):
+        raise NotCompiledError("an event is not a number")
+
+    def build(*given: Any) -> Term:
+        return packed([level(*given[-2:]) for level in given[:-2]])
+
+    return [composed(build, staged[0].variables, *staged)] if staged else []
+
+
+def _room(limits: tuple[int, int], needed: int | None) -> int:
+    return limits[1] if needed is None else max(limits[0], 1 << (2 * needed).bit_length())
+
+
+def _fields(path: Trajectory, times: int, found: Found | None) -> Fields:
+    size, events = size_of(path.y0), len(path.method.events)
+    fields: dict[str, Type] = dict.fromkeys([*_COUNTS, "ended_by"], ((), INDEX))
+    fields |= {"end_time": SCALAR, "end_state": ((size,), FLOAT)}
+    if times:
+        fields |= {"reached": ((), INDEX), "states": ((times, size), FLOAT)}
+    else:
+        room = _room(_STEPS, None if found is None else found["count"])
+        fields |= {
+            "count": ((), INDEX),
+            "step_times": ((room,), FLOAT),
+            "step_states": ((room, size), FLOAT),
+        }
+    if events:
+        room = events * _room(_EVENTS, None if found is None else max(found["event_counts"]))
+        fields |= {"event_times": ((room,), FLOAT), "event_states": ((room, size), FLOAT)}
+        fields["event_counts"] = ((events,), INDEX)
+    return fields
+
+
+def _solved(path: Trajectory, times: Value) -> dict[str, Any]:
+    fields = functools.partial(_fields, path, size_of(times))
+    return search(path.method, path.functions, path.operands(times), fields)
+
+
+def _at_steps(
+    problem: _Problem, path: Trajectory, fields: dict[str, Any], end: Sequence[Value]
+) -> Any:
+    times, states = path.steps(fields, end)
+    rows = unsized(fields["count"], problem.shown(states), problem.shown(end[1]))
+    return unsized(fields["count"], times, end[0]), transposed(rows)
+
+
+def _at_times(problem: _Problem, path: Trajectory, fields: dict[str, Any], times: Value) -> Any:
+    if not any(np.isfinite(event.most) for event in path.method.events):
+        return wrap(copy(times, order="C")), wrap(problem.shown(path.at(times, fields["states"]))).T
+    is_reached = ufuncs.less(np.arange(size_of(times)), fields["reached"])
+    states = problem.shown(path.at(where(is_reached, times, fields["end_time"]), fields["states"]))
+    return unsized(fields["reached"], times), transposed(unsized(fields["reached"], states))
+
+
+def _method_name(call: SolverCall) -> str:
+    method = call.get("method") or "RK45"
+    names = [name for name in _METHODS if method in (name, getattr(integrate, name))]
+    if not names:
+        raise NotCompiledError("its method is not one of SciPy's")
+    return names[0]
+
+
+def _solve_ivp(call: SolverCall) -> Any:
+    problem, span = _Problem(call, _start(call, (1,))), list(map(real_scalar, call["t_span"]))
+    times = np.zeros(0) if call.get("t_eval") is None else _times(call["t_eval"])
+    if len(span) != 2:
+        raise NotCompiledError("its span is not a pair")
+    event_functions, events = _events(call)
+    functions = [problem.rate(), *_levels(problem, event_functions), *problem.jacobian("jac")]
+    own = ["t_span", "y0", "method", "t_eval", "dense_output", "events", "vectorized"]
+    is_steering = callable(call.get("jac")) or status(call.get("jac")) > CONSTANT
+    options = _given(call.options(*own, *["jac"] * is_steering))
+    method = InitialValues("solve_ivp", _method_name(call), options, events, problem.is_complex)
+    path = problem.trajectory(method, functions, span, times)
+    fields = _solved(path, times)
+    end = path.end(fields)
+    t, y = (
+        _at_times(problem, path, fields, times)
+        if size_of(times)
+        else _at_steps(problem, path, fields, end)
     )
-    return root
+    result = _OdeResult(t=t, y=y, sol=None, t_events=None, y_events=None, status=0, success=True)
+    result.update({name: as_number(wrap(fields[name])) for name in _COUNTS}, message=_MESSAGES[0])
+    if call.get("events") is not None:
+        result.update(_at_events(problem, path, fields, end))
+    if call.get("dense_output"):
+        steps = lambda: _at_steps(problem, path, _solved(path, np.zeros(0)), end)[0]  # noqa: E731
+        result.sol = _DenseOutput(problem, path, end[0], steps)
+    return result
 
 
-def _track_events(call: SolverCall, result: Any, dense: _DenseOutput) -> Any:
-    """Give the events their derivatives, and return the time of the one that ended the solve."""
-    events = [call["events"]] if callable(call["events"]) else call["events"]
-    end = None
-    for i, event in enumerate(events):
-        times = [_event_time(with_args(event, call.args), dense, t) for t in result.t_events[i]]
-        if times:
-            if getattr(event, "terminal", False) and result.t_events[i][-1] == dense.ts[-1]:
-                end = times[-1]
-            result.t_events[i] = see(np.array)(times)
-            result.y_events[i] = dense(result.t_events[i]).T
-    return end
+def _at_events(
+    problem: _Problem, path: Trajectory, fields: dict[str, Any], end: Sequence[Value]
+) -> Any:
+    found: dict[str, Any] = {"t_events": [], "y_events": []}
+    for i, event in enumerate(path.method.events):
+        (times, states), count = path.event(fields, i, end), row(fields["event_counts"], i)
+        found["t_events"].append(unsized(count, times))
+        found["y_events"].append(unsized(count, problem.shown(states)))
+        if np.isfinite(event.most):
+            has_ended = ufuncs.less(fields["ended_by"], len(path.method.events))
+            found["status"] = as_number(wrap(cast(has_ended, INDEX)))
+    return found
 
 
-def _on_complex_state(rate: Any) -> Any:
-    return lambda t, z: _merged(rate(t, _split(z)))
-
-
-def _as_columns(function: Any) -> Any:
-    return lambda t, y: function(t, y[:, None])
-
-
-def _tracked_times(call: SolverCall, result: Any, last_event: Any) -> Any:
-    """The times of the result. Those that the solver chose count as constants."""
-    if call.get("t_eval") is not None:
-        return see(np.array)(call["t_eval"], float)[: len(result.t)]
-    if len(result.t) < 2:
-        return result.t
-    start, end = call["t_span"]
-    if result.status != 0:
-        end = result.t[-1] if last_event is None else last_event
-    return see(np.array)([start, *result.t[1:-1], end], float)
-
-
-@replaces(integrate.solve_ivp)
+@replaces(compiled_solver(integrate.solve_ivp))
 def solve_ivp(*args: Any, **kwargs: Any) -> Any:
     call = SolverCall(integrate.solve_ivp, args, kwargs)
-    with contextlib.suppress(TrackedValuesReachedError):
-        return call.untracked()
-    (t0, t1), t_eval, function = call["t_span"], call.get("t_eval"), call.function()
-    has_events = bool(call.get("events"))
-    is_dense = bool(call.get("dense_output")) or has_events
-    if strong_operand(call["y0"]).ndim != 1:
-        raise ValueError("`y0` must be 1-dimensional.")
-    trajectory = _Trajectory(
-        "solve_ivp",
-        _as_columns(function) if call.get("vectorized") else function,
-        t0,
-        call["y0"],
-        is_dense or status((t0, t1, t_eval)) is ACTIVE,
-        method=call.get("method") or "RK45",
-        rtol=_numbers(call.given.get("rtol", 1e-3)),
-        atol=_numbers(call.given.get("atol", 1e-6)),
-        max_step=_numbers(call.given.get("max_step", np.inf)),
-    )
-    changes = {"vectorized": False, "dense_output": is_dense, **call.steering("jac")}
-    if has_events:
-        changes["events"] = call.events()
-
-    def run(rate: Any, t0: Any, t1: Any, y0: Any, t_eval: Any) -> Any:
-        if trajectory.is_complex:
-            rate, y0 = _on_complex_state(rate), _merged(y0)
-        return call.run(rate, t_span=(t0, t1), y0=y0.copy(), t_eval=t_eval, **changes)
-
-    # The end of the span steers the steps, so a replay must have the same one.
-    end = _numbers(t1)
-    if status(t1) is ACTIVE or t_eval is None or is_dense:
-        use_once()
-    else:
-        end = _numbers(plain(t1))
-
-    def again(evaluate: Any, t0: Any, times: Any, y0: Any, data: Any) -> Any:
-        result = run(_in_time(evaluate), t0, end, y0, times)
-        return trajectory.real_parts(result.y.T) if result.success else None
-
-    def attempt(data: list[Value]) -> Any:
-        span = (_numbers(t0), end, concrete(trajectory.y0))
-        stops = None if t_eval is None else _numbers(t_eval)
-        result = trajectory.solve(data, lambda rate: run(rate, *span, stops))
-        if not result.success:
-            use_once()
-        dense = _DenseOutput(trajectory, result.sol)
-        last = _track_events(call, result, dense) if has_events else None
-        result.t = _tracked_times(call, result, last)
-        if len(result.t):
-            result.y = trajectory.states(result.t, result.y.T, again).T
-        result.sol = dense if call.get("dense_output") else None
-        return result
-
-    with trajectory.inner.recording():
-        return trajectory.inner.settled(attempt)
+    return call.solved(_solve_ivp, pathwise_odes.solve_ivp)

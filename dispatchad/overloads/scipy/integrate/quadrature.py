@@ -1,125 +1,170 @@
 """Integrals of functions, differentiated under the integral sign and in their limits."""
 
-import contextlib
-import functools
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import integrate, special
 
-from dispatchad.ir import Value
-from dispatchad.ir.instruction import concrete
-from dispatchad.primitives.arithmetic import cast, stop_gradient
+from dispatchad.ir import Array, Instruction, Value
+from dispatchad.overloads.scipy.integrate import pathwise_quadrature
+from dispatchad.primitives import ufuncs
+from dispatchad.primitives.arithmetic import imag, real
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.rewriting import see
-from dispatchad.solvers.calling import SolverCall, with_args
-from dispatchad.solvers.pathwise.formulas import FLOAT, piece
-from dispatchad.solvers.pathwise.inner import (
-    Field,
-    InnerFunction,
-    TrackedValuesReachedError,
-    Variable,
+from dispatchad.solvers.building import (
+    SCALAR,
+    Function,
+    Term,
+    composed,
+    norm,
+    packed,
+    size_of,
 )
-from dispatchad.solvers.pathwise.problems import Integral
-from dispatchad.solvers.pathwise.switches import Watched
-from dispatchad.tracking import plain, replaces, strong_operand, wrap
-from dispatchad.tracking.conditions import use_once
+from dispatchad.solvers.calling import (
+    NotCompiledError,
+    SolverCall,
+    compiled_solver,
+    glue,
+    real_scalar,
+    with_args,
+)
+from dispatchad.solvers.compounds import Fields, Found, Method, SearchFailedError
+from dispatchad.solvers.integrals import integral_of
+from dispatchad.solvers.pathwise.inner import Variable
+from dispatchad.solvers.quadrature import Estimate, Interval, Quadrature
+from dispatchad.solvers.reports import Report
+from dispatchad.solvers.surfaces import Surfaces, UnobservableError
+from dispatchad.tracking import plain, replaces, wrap
 from dispatchad.tracking.elementwise import as_number
-from dispatchad.tracking.exits import ACTIVE, map_tracked, no_rule, status
+from dispatchad.tracking.exits import ACTIVE, status
 
 _DEFAULT_TOLERANCE = 1.49e-8
+_DEFAULTS = {
+    "quad": {"epsabs": _DEFAULT_TOLERANCE, "epsrel": _DEFAULT_TOLERANCE, "limit": 50},
+    "quad_vec": {"epsabs": 1e-200, "epsrel": 1e-8, "limit": 1000},
+}
 
 
-def _refine(call: SolverCall, function: Any, a: Any, b: Any, size: int) -> Any:
-    """Integrate each derivative by itself, so that a small one is as accurate as a large one."""
-    options = {k: call[k] for k in ("points", "weight", "wvar") if call.get(k) is not None}
-    for name in ("epsabs", "epsrel"):
-        options[name] = min(call.given.get(name, 1), _DEFAULT_TOLERANCE)
-    options["epsrel"] = max(options["epsrel"], 1e-13)
-    options["limit"] = max(int(call.get("limit") or 0), 200)
-    at = functools.cache(lambda x: function(np.array([x], float)))
-    integrals = []
-    for i in range(size):
-        value, error, _, *trouble = integrate.quad(
-            lambda x, i=i: at(x)[i], a, b, full_output=1, **options
-        )
-        diverges = trouble and (error > 1e-4 * abs(value) + 1e-6 or "divergent," in trouble[0])
-        integrals.append(np.nan if diverges else value)
-    return integrals
+@dataclasses.dataclass(frozen=True)
+class _Quad(Method):
+    name: str
+    options: Mapping[str, Any]
+    infinite: tuple[int, int]
+
+    def by_scipy(self, functions: Sequence[Any], *operands: Array) -> Found:
+        (f,), limits = functions, map(float, operands)
+        if self.name == "quad_vec":
+            value, error, report = integrate.quad_vec(f, *limits, full_output=True, **self.options)
+            info, trouble = dict[str, Any](), not report.success
+        else:
+            value, error, info, *trouble = integrate.quad(
+                lambda x: f(x)[0], *limits, full_output=1, **self.options
+            )
+        if trouble:
+            raise SearchFailedError
+        return {"value": np.ravel(value), "error": error, **info}
+
+    def provides(self, field: str) -> bool:
+        is_usual = self.options.keys() <= _DEFAULTS[self.name].keys()
+        return is_usual and field in ("succeeded", "value")
+
+    def on_tape(
+        self, functions: Sequence[Function], fields: Fields, *operands: Term
+    ) -> tuple[Term, Mapping[str, Term]]:
+        (f,), options = functions, {**_DEFAULTS[self.name], **self.options}
+        size = size_of(f.output)
+
+        def allowed(found: Estimate) -> Term:
+            length = norm(found.value) if size > 1 else ufuncs.absolute(found.value)
+            return ufuncs.maximum(options["epsrel"] * length, options["epsabs"]) / size**0.5
+
+        interval = Interval(operands[0], operands[1], self.infinite)
+        succeeded, sums = Quadrature(f, size, interval, allowed).run(int(options["limit"]))
+        return succeeded, {"value": sums.value}
 
 
-def _integral(call: SolverCall, function: Any) -> tuple[Any, Any, Any]:
-    """The tracked value and error estimate, and the rest of what the solver returns."""
-    limits = [reshape_to(cast(strong_operand(call[name]), FLOAT), ()) for name in "ab"]
-    limits_move = status((call["a"], call["b"])) is ACTIVE
-    if limits_move and call.get("weight"):
-        raise no_rule("quad with a weight function and tracked limits")
+def _infinite_sign(limit: Value) -> int:
+    return 0 if type(limit) is Instruction or np.isfinite(limit) else int(np.sign(limit))
+
+
+def _is_slow_pathwise(integrand: Function) -> bool:
+    try:
+        has_choices = Surfaces(integrand.graph, 1, with_kinks=True).count > 0
+    except UnobservableError:
+        raise NotCompiledError("its integrand sorts, or has a `while` loop") from None
+    return has_choices or any(x.primitive.graphs for x in integrand.graph.instructions)
+
+
+def _integral(call: SolverCall, integrand: Function) -> tuple[Any, dict[str, Any]]:
+    """The value as a vector, and the rest of what the solver tells."""
+    limits = [real_scalar(call[name]) for name in "ab"]
+    first, second = map(_infinite_sign, limits)
+    if (first and first == second) or (
+        call.get("weight") and status((call["a"], call["b"])) is ACTIVE
+    ):
+        raise NotCompiledError("of its limits")
     if status(call.get("points")) is ACTIVE:
-        use_once()
-        call.given["points"] = map_tracked(lambda x: np.array(x.peek())[()], call["points"])
-    inner = InnerFunction(call.name, function, [Variable((), limits_move, False, True)])
-    field = Field(inner, 1)
-
-    def run(evaluate: Any, a: Any, b: Any) -> Any:
-        def integrand(x: float) -> Any:
-            y = evaluate(np.array([x], float))
-            return y.reshape(inner.output_shape if y.size > 1 else ())[()]
-
-        return call.run(integrand, a=float(a), b=float(b))
-
-    def attempt(data: list[Value]) -> tuple[Any, Any, Any]:
-        watched = Watched(field, [concrete(x) for x in data])
-        value, error, *rest = run(watched, *map(concrete, limits))
-        if not inner.paths:  # an empty interval
-            watched(np.array([concrete(limits[0])]))
-        size = int(np.prod(inner.output_shape))
-        shape = inner.output_shape if call.name == "quad_vec" else ()
-        problem = Integral(
-            field,
-            size,
-            lambda evaluate, a, b, _: np.append(*run(evaluate, a, b)[:2]),
-            functools.partial(_refine, call),
-        )
-        problem.extra, problem.smoothness = 1, watched.smoothness()
-        if rest or watched.crossings:
-            use_once()
-        y = problem.record(np.append(np.broadcast_to(value, shape), error), *limits, *data)
-        return wrap(piece(y, 0, shape)), as_number(wrap(stop_gradient(piece(y, size, ())))), rest
-
-    with inner.recording():
-        return inner.settled(attempt)
+        raise NotCompiledError("its `points` depend on the inputs")
+    options = call.options("a", "b", "full_output", "complex_func")
+    method = _Quad(call.name, {k: x for k, x in options.items() if x is not None}, (first, second))
+    call.needs_compiling(_is_slow_pathwise(integrand))
+    call.needs_tracking([integrand], limits)
+    report = Report(method, [integrand], limits, value=np.zeros(integrand.output.shape), error=0.0)
+    interval = Interval(limits[0], limits[1], method.infinite)
+    value = integral_of(integrand, report.fields["value"], interval, method.options)
+    return value, report.entries("value")
 
 
-@replaces(integrate.quad)
+def _parts(call: SolverCall, *parts: Any) -> tuple[list[Function], tuple[int, ...]]:
+    """Some parts of the integrand, as functions that give vectors, and its shape."""
+    staged = call.staged([Variable(is_python=True)])
+    if staged.output.dtype.kind == "c" and len(parts) == 1:
+        raise NotCompiledError("its integrand is complex")
+    found = [composed(lambda f, x, p=p: packed([p(f(x))]), [SCALAR], staged) for p in parts]
+    return found, staged.output.shape
+
+
+def _quad(call: SolverCall) -> Any:
+    is_complex = bool(call.get("complex_func"))
+    parts, shape = _parts(call, *((real, imag) if is_complex else (real,)))
+    if np.prod(shape) != 1 or (is_complex and call.get("full_output")):
+        raise NotCompiledError("of what its integrand returns")
+    values, infos = zip(*[_integral(call, part) for part in parts], strict=True)
+    numbers, errors = (
+        [as_number(wrap(reshape_to(x, ()))) for x in values],
+        [x.pop("error") for x in infos],
+    )
+    if is_complex:
+        return numbers[0] + 1j * numbers[1], errors[0] + 1j * errors[1]
+    return (numbers[0], errors[0], *infos[: bool(call.get("full_output"))])
+
+
+def _quad_vec(call: SolverCall) -> Any:
+    if call.get("full_output") or "workers" in call.given:
+        raise NotCompiledError("it is given `full_output` or `workers`")
+    (integrand,), shape = _parts(call, real)
+    value, info = _integral(call, integrand)
+    return wrap(reshape_to(value, shape)), info["error"]
+
+
+@replaces(compiled_solver(integrate.quad))
 def quad(*args: Any, **kwargs: Any) -> Any:
-    call = SolverCall(integrate.quad, args, kwargs)
-    with contextlib.suppress(TrackedValuesReachedError):
-        return call.untracked()
-    function = call.function()
-    if not call.given.pop("complex_func", False):
-        value, error, rest = _integral(call, function)
-        return (as_number(value), error, *rest)
-    if call.get("full_output"):
-        raise no_rule("quad with both complex_func and full_output")
-    real = _integral(call, lambda x: np.real(function(x)))
-    imaginary = _integral(call, lambda x: np.imag(function(x)))
-    return real[0] + 1j * imaginary[0], real[1] + 1j * imaginary[1]
+    return SolverCall(integrate.quad, args, kwargs).solved(_quad, pathwise_quadrature.quad)
 
 
-@replaces(integrate.quad_vec)
+@replaces(compiled_solver(integrate.quad_vec))
 def quad_vec(*args: Any, **kwargs: Any) -> Any:
     call = SolverCall(integrate.quad_vec, args, kwargs)
-    with contextlib.suppress(TrackedValuesReachedError):
-        return call.untracked()
-    value, error, rest = _integral(call, call.function())
-    return (value, error, *rest)
+    return call.solved(_quad_vec, pathwise_quadrature.quad_vec)
 
 
 def _limit(limit: Any, *outer: Any) -> Any:
     return see(limit)(*outer) if callable(limit) else limit
 
 
-@replaces(integrate.dblquad)
+@replaces(compiled_solver(integrate.dblquad))
 def dblquad(
     func: Any,
     a: Any,
@@ -130,14 +175,15 @@ def dblquad(
     epsabs: float = _DEFAULT_TOLERANCE,
     epsrel: float = _DEFAULT_TOLERANCE,
 ) -> Any:
+    @glue
     def across(x: Any) -> Any:
         limits = _limit(gfun, x), _limit(hfun, x)
-        return quad(func, *limits, args=(x, *args), epsabs=epsabs, epsrel=epsrel)[0]
+        return see(integrate.quad)(func, *limits, args=(x, *args), epsabs=epsabs, epsrel=epsrel)[0]
 
     return quad(across, a, b, epsabs=epsabs, epsrel=epsrel)
 
 
-@replaces(integrate.tplquad)
+@replaces(compiled_solver(integrate.tplquad))
 def tplquad(
     func: Any,
     a: Any,
@@ -150,9 +196,12 @@ def tplquad(
     epsabs: float = _DEFAULT_TOLERANCE,
     epsrel: float = _DEFAULT_TOLERANCE,
 ) -> Any:
+    @glue
     def across(y: Any, x: Any) -> Any:
         limits = _limit(qfun, x, y), _limit(rfun, x, y)
-        return quad(func, *limits, args=(y, x, *args), epsabs=epsabs, epsrel=epsrel)[0]
+        return see(integrate.quad)(func, *limits, args=(y, x, *args), epsabs=epsabs, epsrel=epsrel)[
+            0
+        ]
 
     return dblquad(across, a, b, gfun, hfun, (), epsabs, epsrel)
 

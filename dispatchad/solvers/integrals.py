@@ -1,0 +1,201 @@
+"""The derivatives of an integral: under the integral sign, at its limits, and at moving jumps."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatchad.ir import Array, Graph, Value
+from dispatchad.primitives import ufuncs
+from dispatchad.primitives.arithmetic import where
+from dispatchad.primitives.layout import zeros
+from dispatchad.solvers.building import (
+    FLOAT,
+    SCALAR,
+    Function,
+    Term,
+    any_of,
+    applied,
+    composed,
+    frozen,
+    graph_from,
+    largest,
+    mapped,
+    packed,
+    piece,
+    row,
+    size_of,
+    type_of,
+    unpacked,
+)
+from dispatchad.solvers.compounds import Solution
+from dispatchad.solvers.hosting import Evaluator, give_up, on_host, or_else
+from dispatchad.solvers.ode.sliding import advanced, delayed, onto_one_of
+from dispatchad.solvers.quadrature import Estimate, Interval, Quadrature
+from dispatchad.solvers.surfaces import Surfaces, differ, first_of, jittered, nudged
+from dispatchad.solvers.sweeps import swept
+
+_DATA = 3  # the position of the first of the data among the operands
+_MOST_PIECES, _MOST_WITH_JUMPS = 400, 20_000
+_TOLERANCE = 1.49e-8
+# A derivative this much smaller than the largest may be all rounding.
+_NOISE = 1e-13
+
+
+class Integral(Solution):
+    """The operands are the vector that a search found, the limits, and the integrand's data.
+
+    The limits have no derivative here. `options` are those that SciPy's `quad` was given.
+    """
+
+    def __init__(
+        self, integrand: Function, found: Value, interval: Interval, options: Mapping[str, Any]
+    ) -> None:
+        self.infinite, self.options = interval.infinite, dict(options)
+        super().__init__("integral", [integrand.graph], [found], [*interval[:2], *integrand.data])
+
+    def settings(self) -> object:
+        return self.sweeps, self.infinite, self.options
+
+    def _forget(self) -> None:
+        super()._forget()
+        vars(self).pop("_integrand", None)
+
+    def _derivative_of(self, build: Any, *variables: Any) -> Graph:
+        """From `build(*data, *variables)` to a function of all operands and then the variables."""
+        count = len(self.own_types)
+        graph = graph_from(lambda *x: [build(*x[_DATA:])], [*self.own_types, *variables])
+        shift = len(variables)  # for the seeds, which come after the variables in a swept graph
+        sweeps = [
+            x._replace(moved=tuple([i + shift * (i >= count) for i in x.moved]))
+            for x in self.sweeps
+        ]
+        graph = swept(graph, tuple(sweeps))
+        return graph_from(
+            lambda *x: [
+                packed(applied(graph, *x[shift : shift + count], *x[:shift], *x[shift + count :]))
+            ],
+            [*variables, *self._types[0]],
+        )
+
+    @functools.cached_property
+    def _integrand(self) -> Evaluator:
+        return Evaluator(
+            self._derivative_of(lambda *x: applied(self.graphs[0], x[-1], *x[:-1])[0], SCALAR)
+        )
+
+    def derivative(self, *operands: Term) -> Sequence[Term]:
+        surfaces = Surfaces(self.graphs[0], 1, with_kinks=len(self.sweeps) > 1)
+        moved = {
+            i for sweep in self.sweeps for i in sweep.moved if _DATA <= i < len(self.own_types)
+        }
+        size = size_of(self._integrand.graph.outputs[0])
+        if not surfaces.move_with([1 + i - _DATA for i in moved]):
+            return unpacked(self._of_smooth(operands, size), self._types[1])
+        if "weight" in self.options:
+            give_up("quad with a weight function has an integrand whose kink moves. Split it there")
+        return unpacked(self._with_jumps(jittered(operands, moved), size, surfaces), self._types[1])
+
+    def _allowed(self, found: Estimate) -> Term:
+        """Each derivative is to be accurate by its own size, whatever the size of a seed."""
+        tolerance = np.clip(self.options.get("epsrel", _TOLERANCE), 1e-13, _TOLERANCE)
+        return tolerance * found.size + _NOISE * tolerance**0.5 * largest(found.size)
+
+    def _of_smooth(self, operands: Sequence[Term], size: int) -> Term:
+        if self.options.keys() & {"weight", "points"}:
+            return on_host(self._by_scipy, operands, [((size,), FLOAT)])[0]
+        integrand = Function(self._integrand.graph, tuple(operands))
+        interval = Interval(operands[1], operands[2], self.infinite)
+        succeeded, sums = Quadrature(integrand, size, interval, self._allowed).run(_MOST_PIECES)
+        return or_else(succeeded, [sums.value], self._by_scipy, operands)[0]
+
+    def _with_jumps(self, operands: Sequence[Term], size: int, surfaces: Surfaces) -> Term:
+        data, direction = (
+            tuple(operands[_DATA : len(self.own_types)]),
+            _direction(*operands[1:_DATA]),
+        )
+        plain, sides = Function(self.graphs[0], data), Function(surfaces.sides, data)
+        derived = Function(self._integrand.graph, tuple(operands))
+        jump = Function(
+            self._derivative_of(functools.partial(self._jump, surfaces), SCALAR, SCALAR),
+            tuple(operands),
+        )
+        extra = size_of(
+            plain.output
+        )  # the pieces also follow the integrand itself, as the search did
+
+        def crosses(points: Term) -> Term:
+            (found,) = mapped(lambda x: [sides(x)], points)
+            return any_of(differ(found, row(found, 0)))
+
+        succeeded, sums = Quadrature(
+            lambda x: packed([derived(x), plain(x)]),
+            size + extra,
+            Interval(
+                nudged(operands[1], direction), nudged(operands[2], -direction), self.infinite
+            ),
+            self._allowed,
+            crosses,
+            lambda *ends: packed([jump(*ends), np.zeros(extra)]),
+        ).run(_MOST_WITH_JUMPS)
+        (within,) = or_else(succeeded, [piece(sums.value, 0, (size,))], self._by_scipy, operands)
+        return within + where(ufuncs.equal(sums.start, 1), piece(sums.jumps, 0, (size,)), np.nan)
+
+    def _jump(self, surfaces: Surfaces, *given: Term) -> Term:
+        """The integral of the difference of the two sides, from here to where the surface moves."""
+        *data, before, after = given
+        sides, order = Function(surfaces.sides, tuple(data)), len(self.sweeps)
+        rate, start = as_rate(Function(self.graphs[0], tuple(data))), np.zeros(self.own_types[0][0])
+        levels = composed(
+            lambda f, x, _: f(x), rate.variables, Function(surfaces.levels, tuple(data))
+        )
+        which = first_of(differ(sides(before), sides(after)))
+        delay, gained = onto_one_of(rate, levels, which, before, start, order)
+        return advanced(rate, after + delay, gained, -delay, order)
+
+    def _by_scipy(self, *operands: Array) -> list[Array]:
+        """Each derivative by itself, so that a small one is as accurate as a large one."""
+        from scipy.integrate import quad  # slow to import
+
+        options = {k: x for k, x in self.options.items() if k in ("points", "weight", "wvar")}
+        for name in ("epsabs", "epsrel"):
+            options[name] = min(self.options.get(name, 1), _TOLERANCE)
+        options["epsrel"], options["limit"] = (
+            max(options["epsrel"], 1e-13),
+            max(self.options.get("limit", 0), 200),
+        )
+        at, integrals = functools.cache(self._integrand.of(operands)), []
+        for i in range(size_of(self._integrand.graph.outputs[0])):
+            value, error, _, *trouble = quad(
+                lambda x, i=i: at(x)[i], *operands[1:_DATA], full_output=1, **options
+            )
+            diverges = trouble and (error > 1e-4 * abs(value) + 1e-6 or "divergent," in trouble[0])
+            integrals.append(np.nan if diverges else value)
+        return [np.array(integrals)]
+
+
+def _direction(a: Term, b: Term) -> Term:
+    return frozen(where(ufuncs.less(b, a), -1.0, 1.0))
+
+
+def as_rate(integrand: Function) -> Function:
+    """The right-hand side of the ODE that the integral solves."""
+    return composed(lambda f, x, _: f(x), [SCALAR, type_of(integrand.output)], integrand)
+
+
+def integral_of(
+    integrand: Function, found: Value, interval: Interval, options: Mapping[str, Any]
+) -> Value:
+    """`found`, which is a vector that approximates the integral, with its derivatives."""
+    ends = interval._replace(a=frozen(interval.a), b=frozen(interval.b))
+    integral = Integral(integrand, found, ends, options)
+    value: Value = integral.recorded(found, ends.a, ends.b, *integrand.data)[0]
+    if not any(getattr(x, "active", False) for x in interval[:2]):
+        return value
+    rate, direction = as_rate(integrand), _direction(ends.a, ends.b)
+    for limit, sign in zip(interval[:2], (-1.0, 1.0), strict=True):
+        if getattr(limit, "active", False):
+            inside = nudged(frozen(limit), -sign * direction)
+            value = value + sign * delayed(rate, zeros(found.shape, FLOAT), inside, limit)
+    return value

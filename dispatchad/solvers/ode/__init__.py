@@ -1,0 +1,1 @@
+"""Initial value problems, as loops on the tape."""
