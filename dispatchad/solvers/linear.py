@@ -12,6 +12,7 @@ from dispatchad.primitives.inverses import inverse_or_nan
 from dispatchad.primitives.layout import raveled, reshape_to
 from dispatchad.primitives.linalg import matmul
 from dispatchad.primitives.sparse import Pattern, sparse_solve
+from dispatchad.solvers.banded import band_of
 from dispatchad.solvers.building import (
     Term,
     applied,
@@ -34,26 +35,33 @@ _LONGEST_UNROLLED = 200_000
 class Jacobian:
     """Of a graph's first output in one of its inputs, which are vectors of one length."""
 
-    def __init__(self, graph: Graph, position: int, is_dense: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, position: int, is_dense: bool = False, must_pivot: bool = True
+    ) -> None:
         self._graph = extracted(graph.inputs, graph.instructions, graph.outputs[:1], ()).graph
         self._position, self.size = position, size_of(graph.inputs[position])
+        places = None if is_dense else self._pattern()
+        self._is_diagonal = places is not None and np.array_equal(*places)
+        may_be_banded = not (must_pivot or self._is_diagonal)
+        self._band = band_of(*places, self.size) if places and may_be_banded else None
+        is_large = self.size > _LARGEST_ALWAYS_DENSE
+        is_sparse = places is not None and is_large and len(places[0]) < _DENSEST * self.size**2
         # The row and column of each entry, or None for a dense matrix.
-        self.places = None if is_dense else self._sparse_places()
-        self._is_diagonal = self.places is not None and np.array_equal(*self.places)
+        self.places = places if is_sparse or self._is_diagonal or self._band else None
 
     def _traced(self, build: Term) -> Graph:
         return graph_from(build, map(type_of, self._graph.inputs), [self._position])
 
-    def _sparse_places(self) -> tuple[Term, Term] | None:
+    def _pattern(self) -> tuple[Term, Term] | None:
         is_long = unrolled_length(self._graph.instructions) > _LONGEST_UNROLLED
-        if self.size > _LARGEST_UNEXAMINED and not is_long:
-            graph = unrolled(self._traced(functools.partial(applied, self._graph)))
-            with contextlib.suppress(TooDenseError):
-                rows, columns = jacobian_pattern(graph, self._position).nonzero()
-                is_large = self.size > _LARGEST_ALWAYS_DENSE
-                if (is_large and len(rows) < _DENSEST * self.size**2) or (rows == columns).all():
-                    return rows.astype(np.intp), columns.astype(np.intp)
-        return None
+        if self.size <= _LARGEST_UNEXAMINED or is_long:
+            return None
+        graph = unrolled(self._traced(functools.partial(applied, self._graph)))
+        try:
+            rows, columns = jacobian_pattern(graph, self._position).nonzero()
+        except TooDenseError:
+            return None
+        return rows.astype(np.intp), columns.astype(np.intp)
 
     @functools.cached_property
     def entries(self) -> Graph:
@@ -78,6 +86,8 @@ class Jacobian:
             return 1 / (raveled(entries) + shift if shift else raveled(entries))
         if self.places is None:
             return inverse_or_nan(entries + shift * np.eye(self.size) if shift else entries)
+        if self._band is not None:
+            return self._band.factors(entries, shift)
         if self._is_diagonal:
             start = np.full(self.size, float(shift))
             return 1 / scatter_add(start, entries, self.places[0], span=1, after=0)
@@ -87,6 +97,8 @@ class Jacobian:
     def solve(self, factors: Term, right: Term) -> Term:
         if self._is_diagonal or self.size == 1:
             return factors * right
+        if self._band is not None:
+            return self._band.solve(factors, right)
         column = reshape_to(right, (self.size, 1))
         if self.places is None:
             return raveled(matmul(factors, column))

@@ -13,6 +13,7 @@ from dispatchad.backends.native.statements import Access, Source, Statement, dty
 
 # LLVM would write out every element of so small a nest, which takes it long and gains nothing.
 _SMALL_NEST = 64
+_SMALL_SCATTERED_NEST = 4096  # of three loops or more, whose vectors would have to be gathered
 
 
 def compute(f: Function, statement: Statement, values: Sequence[str]) -> str:
@@ -81,12 +82,18 @@ class _Writer:
         self._nest(axes, "entry")
         f.lines.append("ret void")
         parameters = [f"ptr noalias {name}" for name, _ in self.bases.values()] + self.parameters
-        is_compact = len(axes) > 1 and math.prod(self.loop.shape) <= _SMALL_NEST
-        attributes = "nounwind optsize" if is_compact else "nounwind"
+        attributes = "nounwind optsize" if self._is_compact(axes) else "nounwind"
         text = f.text(f"define void @{NAME}({', '.join(parameters)}) {attributes}")
         return Kernel(
             text, [(buffer, base[1]) for buffer, base in self.bases.items()], self.scalars
         )
+
+    def _is_compact(self, axes: list[tuple[int, list[int]]]) -> bool:
+        size = math.prod(self.loop.shape)
+        if len(axes) < 3 or any(s.operation in vector_math.NAMES for s in self.loop.statements):
+            return len(axes) > 1 and size <= _SMALL_NEST
+        is_scattered = any(abs(stride) > 1 for stride in axes[-1][1])
+        return size <= (_SMALL_SCATTERED_NEST if is_scattered else _SMALL_NEST)
 
     def _nest(self, axes: list[tuple[int, list[int]]], block: str) -> None:
         f = self.f

@@ -1,11 +1,14 @@
 """Products of small matrices, by routines that hold a row of the result in a vector."""
 
+import math
+
 from dispatchad.backends.lowering.buffers import View
 from dispatchad.backends.native.ir import Function
 from dispatchad.backends.native.routines import Argument, Block, RoutineCall, routine_call
 from dispatchad.backends.native.rows import Rows
 
 LARGEST_SIDE = 8
+_MOST_STAGES, _WIDEST_ROW = 16, 64
 
 
 def transposed(x: View) -> View:
@@ -37,7 +40,11 @@ def small_product(out: View, a: View, b: View) -> RoutineCall | None:
     if out.shape[-1] == 1 or out.strides[-1] != 1:
         out, a, b = transposed(out), transposed(b), transposed(a)
     inner, columns = b.shape[-2:]
-    if max(inner, columns) > LARGEST_SIDE or out.strides[-1] != 1 or columns == 1:
+    # A single row is how a Runge-Kutta step combines its stages.
+    is_one_row = math.prod(out.shape) == columns and b.strides[-1] == 1
+    is_small = is_one_row and inner <= _MOST_STAGES and columns <= _WIDEST_ROW
+    is_small |= max(inner, columns) <= LARGEST_SIDE
+    if not is_small or out.strides[-1] != 1 or columns == 1:
         return None
     factors = [Argument(a, 1, any_strides=True), Argument(with_unit_axis(b, -2), 2)]
     call = routine_call(_row_times_matrix, [Argument(out, 1)], factors, inner, columns)

@@ -35,10 +35,11 @@ from dispatchad.solvers.ode.tableaus import Tableau
 from dispatchad.solvers.sweeps import along
 
 _SAFETY, _SMALLEST_FACTOR, _LARGEST_FACTOR = 0.9, 0.2, 10.0
-# Dormand and Prince's pair is stable up to about 3.3 times the fastest decay's time.
-_NEAR_INSTABILITY = 3.0
+# Dormand and Prince's pair is stable up to about 3.3 times the fastest decay's time. At our
+# tolerances, a step of even half that is held back by a decay that has long died away.
+_NEAR_INSTABILITY = 1.5
 # After this many steps that stability has limited, a problem counts as stiff.
-MOST_STIFF_STEPS = 200
+MOST_STIFF_STEPS = 300
 
 
 def combined(weights: Term, slopes: Term) -> Term:
@@ -100,7 +101,7 @@ class Stepper:
         if not tableau.gamma:
             self._stage = lifted(rate, range(1, 2), levels)
             return
-        self._jacobian = Jacobian(rate, 1)
+        self._jacobian = Jacobian(rate, 1, must_pivot=False)  # a poor solve gets its step rejected
         state, data = type_of(rate.inputs[1]), map(type_of, rate.inputs[2:])
         factors = graph_from(lambda *x: [self._factors(*x)], [SCALAR, *map(type_of, rate.inputs)])
         types = [*[SCALAR] * 4, type_of(factors.outputs[0]), *[state] * 3, *data]
