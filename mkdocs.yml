@@ -57,6 +57,7 @@ nav:
       - backends.md
       - jax.md
       - loops.md
+      - solvers.md
       - debugging.md
       - linear-maps.md
       - bounds.md

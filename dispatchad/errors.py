@@ -2,7 +2,9 @@
 
 import os
 import sysconfig
+import warnings
 from types import FrameType
+from typing import Any
 
 from dispatchad.cpython import UNKNOWN_LINE, Line, innermost_frame, module_of
 
@@ -71,3 +73,12 @@ class NotANumberError(DispatchADError, FloatingPointError):
 
 class FragileDerivativeWarning(RuntimeWarning):
     """The derivative of the path taken is probably not the derivative of the function."""
+
+
+# By file, the record that `warnings` keeps of what it has shown.
+_SHOWN: dict[str, dict[Any, Any]] = {}
+
+
+def warn_fragile(message: str, line: Line) -> None:
+    registry = _SHOWN.setdefault(line[0], {})
+    warnings.warn_explicit(message, FragileDerivativeWarning, *line, registry=registry)

@@ -86,6 +86,7 @@ def test_quickstart(run_script):
     [
         ("quaternions", "w = 0.8000, v = [0.  0.6 0. ], from 1 recording"),
         ("compiled_routine", "absorption = 0.300 + 0.500 x"),
+        ("dosing", "0.607 +/- 0.0083"),
         ("variational", "fitted"),
     ],
 )

@@ -1,6 +1,5 @@
 """Linear systems with a function's exact Jacobian, which is kept sparse where it is."""
 
-import contextlib
 import functools
 
 import numpy as np

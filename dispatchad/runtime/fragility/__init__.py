@@ -6,14 +6,13 @@ run again a small step to either side of its inputs. The function is never calle
 
 import collections
 import math
-import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dispatchad.cpython import Line
-from dispatchad.errors import FragileDerivativeWarning
+from dispatchad.errors import warn_fragile
 from dispatchad.ir import Array, Instruction, Value
 from dispatchad.ir.devices import is_within_reach
 from dispatchad.ir.instruction import concrete, held
@@ -51,9 +50,6 @@ _POLE = (
     "step away is far from that. Use a formula that is smooth at this point, or a custom rule"
 )
 
-# Python shows a warning once for each line, by this record of what it has shown from each file.
-_SHOWN: dict[str, dict[Any, Any]] = collections.defaultdict(dict)
-
 
 class Finding(NamedTuple):
     message: str
@@ -62,10 +58,7 @@ class Finding(NamedTuple):
     point: Sequence[Array] | None = None  # where, unless it is so all along the path
 
     def warn(self) -> None:
-        path, number = self.line
-        warnings.warn_explicit(
-            self.message, FragileDerivativeWarning, path, number, registry=_SHOWN[path]
-        )
+        warn_fragile(self.message, self.line)
 
 
 def order_of(operator: Operator) -> int:

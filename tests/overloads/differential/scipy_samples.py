@@ -325,6 +325,15 @@ SPARSE = {
     "kron": call(GAPPED, M, via=_from_sparse).trying(**_FORMAT),
 }
 _SUPERLU = {"permc_spec": ["NATURAL"], "diag_pivot_thresh": [0.5], "relax": [1], "panel_size": [2]}
+
+
+def _once(*args, use=lambda found: found[0], **kwargs):
+    """For a solver that has tests of its own, which also try its keywords and its failures."""
+    return (
+        call(*args, via=using(lambda found, _: use(found)), **kwargs).trying_no_keywords().alone()
+    )
+
+
 SPARSE_LINALG = {
     "spsolve": call(S, U, via=_from_sparse).trying(**_SUPERLU),
     "spsolve_triangular": call(GAPPED.T, U, via=_from_sparse),
@@ -333,6 +342,11 @@ SPARSE_LINALG = {
     ),
     "factorized": call(S, U, via=lambda f, a, b: _from_sparse(f, a)(b)),
     "inv": call(S, via=_from_sparse),
+    "cg bicg bicgstab cgs minres qmr tfqmr gmres lgmres gcrotmk lsqr lsmr": _once(DEFINITE, U),
+    "eigsh eigs": _once(DEFINITE, k=1, v0=np.ones(3)),
+    "svds": _once(M, k=1, v0=np.ones(3), return_singular_vectors=False),
+    "lobpcg": _once(DEFINITE, np.ones((3, 1))),
+    "spilu": _once(use=lambda found: found.solve(U), A=scipy.sparse.csc_array(S)),
     "norm": call(GAPPED, via=_from_sparse).trying(ord=[1, np.inf, -1, "fro"]),
 }
 
@@ -570,7 +584,7 @@ def _misfit(x):
 
 
 def _optimising(*args, **kwargs):
-    """An optimiser is SciPy's own, so its keywords need no trial. It takes no derivative."""
+    """An optimiser is SciPy's own, so its keywords need no trial."""
     return call(*args, via=using(_root_of), **kwargs).trying_no_keywords()
 
 
@@ -581,6 +595,10 @@ OPTIMIZE = {
     "fminbound": _optimising(_bowl, 0, 1),
     "least_squares leastsq broyden1 broyden2 anderson newton_krylov": _optimising(_misfit, [1.0]),
     "curve_fit": _optimising(lambda x, a: a * x, [1, 2], [2, 5]),
+    "fmin_ncg": _optimising(_bowl, [1.0], lambda x: np.sinh(x - 0.3)),
+    "nnls": _once(M, np.ones(4)),
+    "lsq_linear": _once(M, np.ones(4), use=lambda found: found.x),
+    "LinearConstraint": _once(M, A, B, use=lambda found: found.A * found.ub[0]),
     "brute shgo": _optimising(_bowl, [(0, 1)]),
     "basinhopping": _optimising(_bowl, [1.0], 1, seed=0),
     "dual_annealing differential_evolution": _optimising(_bowl, [(0, 1)], maxiter=1, seed=0),
@@ -628,6 +646,15 @@ SAMPLES = {
     "scipy.linalg": LINALG,
     "scipy.ndimage": NDIMAGE,
     "scipy.optimize": OPTIMIZE,
+    "scipy.optimize.elementwise": {
+        "find_root": _once(_cubic, (-9, 9), args=(B,), use=lambda found: found.x),
+        "find_minimum": _once(
+            lambda x, a: (x - a) ** 2, (-9, 0, 9), args=(A,), use=lambda found: found.x
+        ),
+        "bracket_root bracket_minimum": _once(
+            lambda x, a: x * x - a, 0.1, args=(B,), use=lambda found: found.bracket
+        ),
+    },
     "scipy.signal": SIGNAL,
     "scipy.sparse": SPARSE,
     "scipy.sparse.linalg": SPARSE_LINALG,

@@ -1,12 +1,11 @@
 """Giving an optimiser's answer its derivatives, or a warning that says why it has none."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from dispatchad.errors import FragileDerivativeWarning, user_line
+from dispatchad.errors import user_line, warn_fragile
 from dispatchad.ir import INDEX, Value
 from dispatchad.ir.instruction import concrete
 from dispatchad.overloads.scipy.optimize.polishing import Polish, Verdict
@@ -35,8 +34,6 @@ _REASONS = {
     "variables that the problem does not determine",
     Verdict.SADDLE: f"has ended at a saddle or a maximum, {_NAN}. Start it from another point",
 }
-# By file, the record that `warnings` keeps of what it has shown.
-_SHOWN: dict[str, dict[Any, Any]] = {}
 
 
 class NoDerivativeError(Exception):
@@ -45,9 +42,7 @@ class NoDerivativeError(Exception):
 
 def warn(name: str, reason: str) -> None:
     use_once()  # a replay would not warn
-    path, line = user_line()
-    message, registry = f"{name} {reason}", _SHOWN.setdefault(path, {})
-    warnings.warn_explicit(message, FragileDerivativeWarning, path, line, registry=registry)
+    warn_fragile(f"{name} {reason}", user_line())
 
 
 def loosest_tolerance(given: Mapping[str, Any]) -> float:

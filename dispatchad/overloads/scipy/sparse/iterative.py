@@ -4,14 +4,13 @@ The derivative of the iterations converges later than they do, and not at all if
 """
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy.sparse import linalg
 
-from dispatchad.errors import FragileDerivativeWarning, NoRuleError, user_line
+from dispatchad.errors import NoRuleError, user_line, warn_fragile
 from dispatchad.ir import Array, DType, refuse
 from dispatchad.ir.instruction import concrete
 from dispatchad.overloads.numpy.support import times, with_value, without_slope
@@ -55,15 +54,11 @@ _LEAST_SQUARES = (linalg.lsqr, linalg.lsmr)
 _PRECONDITIONERS = ("M", "M1", "M2")
 # The solver calls these arguments or writes to them, which a replay would not.
 _WITH_EFFECTS = ("callback", "outer_v", "CU")
-# By file, the record that `warnings` keeps of what it has shown.
-_SHOWN: dict[str, dict[Any, Any]] = {}
 
 
 def _warn(message: str) -> None:
     use_once()  # a replay would not warn
-    path, line = user_line()
-    registry = _SHOWN.setdefault(path, {})
-    warnings.warn_explicit(message, FragileDerivativeWarning, path, line, registry=registry)
+    warn_fragile(message, user_line())
 
 
 def _numbers(x: Any) -> Array:
