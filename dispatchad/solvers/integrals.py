@@ -30,9 +30,9 @@ from dispatchad.solvers.building import (
     unpacked,
 )
 from dispatchad.solvers.compounds import Solution
-from dispatchad.solvers.hosting import Evaluator, give_up, on_host, or_else
+from dispatchad.solvers.hosting import Evaluator, on_host, or_else
 from dispatchad.solvers.ode.sliding import advanced, delayed, onto_one_of
-from dispatchad.solvers.quadrature import Estimate, Interval, Quadrature
+from dispatchad.solvers.quadrature import Estimate, Interval, Quadrature, Sweep
 from dispatchad.solvers.surfaces import Surfaces, differ, first_of, jittered, nudged
 from dispatchad.solvers.sweeps import swept
 
@@ -40,7 +40,7 @@ _DATA = 3  # the position of the first of the data among the operands
 _MOST_PIECES, _MOST_WITH_JUMPS = 400, 20_000
 _TOLERANCE = 1.49e-8
 # A derivative this much smaller than the largest may be all rounding.
-_NOISE = 1e-13
+_NOISE = 1e-15
 
 
 class Integral(Solution):
@@ -86,61 +86,58 @@ class Integral(Solution):
         )
 
     def derivative(self, *operands: Term) -> Sequence[Term]:
-        surfaces = Surfaces(self.graphs[0], 1, with_kinks=len(self.sweeps) > 1)
-        moved = {
-            i for sweep in self.sweeps for i in sweep.moved if _DATA <= i < len(self.own_types)
-        }
-        size = size_of(self._integrand.graph.outputs[0])
-        if not surfaces.move_with([1 + i - _DATA for i in moved]):
-            return unpacked(self._of_smooth(operands, size), self._types[1])
-        if "weight" in self.options:
-            give_up("quad with a weight function has an integrand whose kink moves. Split it there")
-        return unpacked(self._with_jumps(jittered(operands, moved), size, surfaces), self._types[1])
+        surfaces, data = Surfaces(self.graphs[0], 1, len(self.sweeps) > 1), self.own_types[_DATA:]
+        moved = {i for sweep in self.sweeps for i in sweep.moved if 0 <= i - _DATA < len(data)}
+        if surfaces.move_with([1 + i - _DATA for i in moved]):
+            found = self._with_jumps(jittered(operands, moved), surfaces)
+        elif self.options.keys() & {"weight", "points"}:
+            (found,) = on_host(self._by_scipy, operands, [((self._size,), FLOAT)])
+        else:
+            found, _ = self._summed(operands, self._quadrature(operands), _MOST_PIECES)
+        return unpacked(found, self._types[1])
+
+    @property
+    def _size(self) -> int:
+        return size_of(self._integrand.graph.outputs[0])
+
+    def _data(self, operands: Sequence[Term]) -> tuple[Term, ...]:
+        return tuple(operands[_DATA : len(self.own_types)])
 
     def _allowed(self, found: Estimate) -> Term:
         """Each derivative is to be accurate by its own size, whatever the size of a seed."""
         tolerance = np.clip(self.options.get("epsrel", _TOLERANCE), 1e-13, _TOLERANCE)
-        return tolerance * found.size + _NOISE * tolerance**0.5 * largest(found.size)
+        return tolerance * found.size + _NOISE * largest(piece(found.size, 0, (self._size,)))
 
-    def _of_smooth(self, operands: Sequence[Term], size: int) -> Term:
-        if self.options.keys() & {"weight", "points"}:
-            return on_host(self._by_scipy, operands, [((size,), FLOAT)])[0]
-        integrand = Function(self._integrand.graph, tuple(operands))
-        interval = Interval(operands[1], operands[2], self.infinite)
-        succeeded, sums = Quadrature(integrand, size, interval, self._allowed).run(_MOST_PIECES)
-        return or_else(succeeded, [sums.value], self._by_scipy, operands)[0]
-
-    def _with_jumps(self, operands: Sequence[Term], size: int, surfaces: Surfaces) -> Term:
-        data, direction = (
-            tuple(operands[_DATA : len(self.own_types)]),
-            _direction(*operands[1:_DATA]),
-        )
-        plain, sides = Function(self.graphs[0], data), Function(surfaces.sides, data)
+    def _quadrature(self, operands: Sequence[Term]) -> Quadrature:
+        """Its pieces also follow the integrand itself, and so find whatever the search found."""
+        plain = Function(self.graphs[0], self._data(operands))
         derived = Function(self._integrand.graph, tuple(operands))
-        jump = Function(
-            self._derivative_of(functools.partial(self._jump, surfaces), SCALAR, SCALAR),
-            tuple(operands),
-        )
-        extra = size_of(
-            plain.output
-        )  # the pieces also follow the integrand itself, as the search did
+        interval = Interval(operands[1], operands[2], self.infinite)
+        size = self._size + size_of(plain.output)
+        return Quadrature(lambda x: packed([derived(x), plain(x)]), size, interval, self._allowed)
+
+    def _summed(self, operands: Sequence[Term], way: Quadrature, most: int) -> tuple[Term, Sweep]:
+        succeeded, sums = way.run(most)
+        found = piece(sums.value, 0, (self._size,))
+        return or_else(succeeded, [found], self._by_scipy, operands)[0], sums
+
+    def _with_jumps(self, operands: Sequence[Term], surfaces: Surfaces) -> Term:
+        way, sides = self._quadrature(operands), Function(surfaces.sides, self._data(operands))
+        graph = self._derivative_of(functools.partial(self._jump, surfaces), SCALAR, SCALAR)
+        (a, b), blank = operands[1:_DATA], np.zeros(way.size - self._size)
 
         def crosses(points: Term) -> Term:
             (found,) = mapped(lambda x: [sides(x)], points)
             return any_of(differ(found, row(found, 0)))
 
-        succeeded, sums = Quadrature(
-            lambda x: packed([derived(x), plain(x)]),
-            size + extra,
-            Interval(
-                nudged(operands[1], direction), nudged(operands[2], -direction), self.infinite
-            ),
-            self._allowed,
-            crosses,
-            lambda *ends: packed([jump(*ends), np.zeros(extra)]),
-        ).run(_MOST_WITH_JUMPS)
-        (within,) = or_else(succeeded, [piece(sums.value, 0, (size,))], self._by_scipy, operands)
-        return within + where(ufuncs.equal(sums.start, 1), piece(sums.jumps, 0, (size,)), np.nan)
+        way.interval = Interval(
+            nudged(a, _direction(a, b)), nudged(b, -_direction(a, b)), self.infinite
+        )
+        way.crosses = crosses
+        way.jump = lambda *ends: packed([applied(graph, *ends, *operands)[0], blank])
+        within, sums = self._summed(operands, way, _MOST_WITH_JUMPS)
+        jumps = piece(sums.jumps, 0, (self._size,))
+        return within + where(ufuncs.equal(sums.start, 1), jumps, np.nan)
 
     def _jump(self, surfaces: Surfaces, *given: Term) -> Term:
         """The integral of the difference of the two sides, from here to where the surface moves."""

@@ -117,6 +117,24 @@ def test_short_pulse_on_a_state_at_rest():
     assert_close(ad.gradient(f, np.array([0, 1.2])), expected, 1e-6)
 
 
+@pytest.mark.parametrize(
+    "shape", [lambda u: 1.0 * (abs(u) < 0.5), lambda u: np.exp(-np.pi * u * u)]
+)
+def test_pulse_that_scipy_is_told_of(shape):
+    def f(p):
+        rate = lambda y, t: p[0] * shape((t - 61.3) / 0.4)  # noqa: E731
+        return integrate.odeint(rate, 0.0, [0, 61.3, 100], tcrit=[61.3, 100])[-1, 0]
+
+    replays(f, [2.0], exact=lambda p: 0.4 * p[0], values=1e-5)
+
+
+def test_integral_split_at_a_tracked_point():
+    def f(p):
+        return integrate.quad(lambda x: p[0] * x * (x < p[1]), 0, 1, points=[p[1]])[0]
+
+    replays(f, [1.3, 0.6], exact=lambda p: p[0] * p[1] ** 2 / 2)
+
+
 def sliding(p, end):
     def rate(t, y):
         return [(p[0] if y[0] < p[1] else 0) - p[2] * t, y[0]]

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dispatchad.ir import INDEX, Graph, Value
+from dispatchad.ir import INDEX, Graph, Instruction, Value
+from dispatchad.ir.walks import with_derivative
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.primitives.indexing import part_along
@@ -25,6 +26,7 @@ from dispatchad.solvers.building import (
     chosen,
     either,
     graph_from,
+    largest,
     packed,
     piece,
     repeat_while,
@@ -44,6 +46,7 @@ from dispatchad.solvers.surfaces import Surfaces, differ, first_of
 FINE, COLLAPSED, TOO_STIFF, NEEDS_ROOM, CHATTERS = map(INDEX.type, range(5))
 NO_SURFACE = INDEX.type(-1)
 _FIRST_STEP = 1e-4  # of the way to the first time
+_FEWEST_STEPS = 128  # for a rate that depends on the time
 _NEAR = 1e-10  # of a step: a surface that is this near has been reached
 _SHORT_OF_SURFACE, _PATIENCE = 0.999, 1.5
 _RETURN = 100  # times the way to a surface, in which to look for a return
@@ -61,6 +64,15 @@ class Settings(NamedTuple):
 
     def stiff(self) -> "Settings":
         return self._replace(method=STIFF, may_be_stiff=False)
+
+    def longest_step(self, rate: Graph, span: Term) -> Term:
+        """Steps that are not SciPy's could pass over a pulse in time that its own have met."""
+        (y,) = rate.outputs
+        if type(y) is not Instruction or y not in with_derivative(
+            rate.instructions, rate.inputs[:1]
+        ):
+            return self.max_step
+        return ufuncs.minimum(ufuncs.absolute(span) / _FEWEST_STEPS, self.max_step)
 
 
 class Progress(NamedTuple):
@@ -121,6 +133,9 @@ class March:
         self._data, self._note = data, note
         atol = np.broadcast_to(self._settings.atol, (self._size,))
         self._atol = absolute_tolerances(atol, start, data, self._levels)
+        self._longest = self._settings.longest_step(
+            self._rate, largest(ufuncs.absolute(times - t0))
+        )
 
         def leg(i: Value, *state: Value) -> list[Term]:
             now, target = Progress(*state), row(times, i)
@@ -137,7 +152,7 @@ class March:
 
     def _move(self, now: Progress, target: Term) -> Progress:
         settings, left = self._settings, ufuncs.absolute(target - now.t)
-        full = ufuncs.minimum(now.h, settings.max_step)
+        full = ufuncs.minimum(now.h, self._longest)
         length = ufuncs.minimum(full, now.reach) if self.surfaces.count else full
         later = where(
             ufuncs.less(length, left), now.t + ufuncs.copysign(length, target - now.t), target

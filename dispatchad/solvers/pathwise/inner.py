@@ -21,9 +21,10 @@ from dispatchad.ir import (
 from dispatchad.ir.graph import copied
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.nesting import outlived
-from dispatchad.ir.walks import backward_slice, compute, failing
+from dispatchad.ir.walks import backward_slice, failing
 from dispatchad.rewriting import see
 from dispatchad.solvers.building import FLOAT, piece
+from dispatchad.solvers.hosting import Evaluator
 from dispatchad.solvers.pathwise import formulas
 from dispatchad.solvers.pathwise.formulas import PARAMETERS, VARIABLES, Formula, simplified
 from dispatchad.solvers.pathwise.paths import Captures, Path
@@ -254,8 +255,8 @@ class Field:
             for transform in self.transforms:
                 formula = functools.partial(transform, formula)
             outputs = (lambda *x: [formula(*x)]) if self.transforms else path.with_switches
-            path.simplified[key] = simplified(outputs, operands)
-        return path.simplified[key].evaluate(operands, compute)
+            path.simplified[key] = Evaluator(simplified(outputs, operands))
+        return path.simplified[key](*operands)
 
     def __call__(self, *operands: Array) -> Array:
         return np.array(self.inner.evaluate(self, operands)[1][0])

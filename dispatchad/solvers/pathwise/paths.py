@@ -13,6 +13,7 @@ from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast, imag, real, stop_gradient
 from dispatchad.primitives.elementwise import UFUNCS
 from dispatchad.solvers.building import packed, piece
+from dispatchad.solvers.hosting import Evaluator
 
 # For each elementwise primitive with a kink, what tells its smooth pieces apart.
 _KINKS: dict[str, Any] = {
@@ -72,7 +73,7 @@ class Path:
         self.can_fail = self._graph.can_fail
         # The only point at which it holds, if no guard can tell.
         self.only_at: bytes | None = None
-        self.simplified: dict[Hashable, Graph] = {}
+        self.simplified: dict[Hashable, Evaluator] = {}
 
     def _find_switches(self, tape: Tape, moved: set[Instruction]) -> dict[Hashable, Value]:
         """The choices whose boundaries move with the parameters, named alike in every path."""

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from dispatchad.ir import Array
+from dispatchad.ir import INDEX, Array
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.indexing import part_along
 from dispatchad.solvers.building import EPSILON, Function, Term, all_of, both, packed, size_of
 from dispatchad.solvers.compounds import Fields, Found, Method, SearchFailedError
-from dispatchad.solvers.ode.marching import FINE, Settings
+from dispatchad.solvers.ode.marching import FINE, March, Settings
 from dispatchad.solvers.ode.solving import Event, Integration
 from dispatchad.solvers.ode.tableaus import EXPLICIT, STIFF
 
@@ -48,6 +48,7 @@ class InitialValues(Method):
     is_complex: bool = False
     is_dense: bool = False
     is_stiff: bool = False  # whether LSODA's problem has turned out to be
+    has_timed_switch: bool = False
 
     def _tolerances(self) -> tuple[Any, Any, float]:
         get = self.options.get
@@ -79,12 +80,32 @@ class InitialValues(Method):
 
     def provides(self, field: str) -> bool:
         if self.is_complex or self.method not in EXPLICIT:
-            return not self.is_complex and field in _ON_TAPE
+            # Only a march locates switches, and it does not look for events.
+            may_miss_pulse = bool(self.events) and self.has_timed_switch
+            return not (self.is_complex or may_miss_pulse) and field in _ON_TAPE
         rtol = self._tolerances()[0]
         is_usual = self.options.keys() <= _EXPLICIT_OPTIONS and np.ndim(rtol) == 0
         return is_usual and field in _ON_TAPE | _STEPS
 
     def on_tape(
+        self, functions: Sequence[Function], fields: Fields, *operands: Term
+    ) -> tuple[Term, Mapping[str, Term]]:
+        is_marched = self.method not in EXPLICIT and not self.events
+        way = self._marched if is_marched else self._integrated
+        outcome, found = way(functions, fields, *operands)
+        return both(ufuncs.equal(outcome, FINE), self._is_valid(*operands)), found
+
+    def _marched(
+        self, functions: Sequence[Function], fields: Fields, *operands: Term
+    ) -> tuple[Term, Mapping[str, Term]]:
+        (t0, t1, y0, times), rate, count = operands, functions[0], size_of(operands[3])
+        stops = packed([times, t1] if count else [t1])
+        end, states, _ = March(rate.graph, self.tight(), (), ()).through(t0, stops, y0, rate.data)
+        found = {"end_time": t1, "end_state": end.y, "ended_by": INDEX.type(0)}
+        states = part_along(states, -2, range(count))
+        return end.outcome, {**found, "states": states, "reached": INDEX.type(count)}
+
+    def _integrated(
         self, functions: Sequence[Function], fields: Fields, *operands: Term
     ) -> tuple[Term, Mapping[str, Term]]:
         (t0, t1, y0, times), settings, first_step = operands, self.tight(), None
@@ -93,10 +114,13 @@ class InitialValues(Method):
             tolerances = max(rtol, 100 * EPSILON), tuple(np.ravel(atol).tolist())
             settings = Settings(self.method, False, *tolerances, max_step)
             first_step = self.options.get("first_step")
+        else:
+            settings = settings._replace(
+                max_step=settings.longest_step(functions[0].graph, t1 - t0)
+            )
         levels = functions[1] if self.events else None
         solve = Integration(functions[0], settings, (t0, t1), fields, self.events, levels)
-        outcome, found = solve.run(y0, times, first_step, self.is_dense)
-        return both(ufuncs.equal(outcome, FINE), self._is_valid(*operands)), found
+        return solve.run(y0, times, first_step, self.is_dense)
 
     def _is_valid(self, t0: Term, t1: Term, y0: Term, times: Term) -> Term:
         """Whether the arguments are ordinary. SciPy decides what becomes of any others."""

@@ -1,6 +1,7 @@
 """Initial value problems: `solve_ivp` and `odeint`."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -34,7 +35,7 @@ from dispatchad.solvers.ode.solving import Event
 from dispatchad.solvers.ode.tableaus import EXPLICIT
 from dispatchad.solvers.pathwise.inner import Variable
 from dispatchad.solvers.reports import Report
-from dispatchad.solvers.surfaces import UnobservableError
+from dispatchad.solvers.surfaces import Surfaces, UnobservableError
 from dispatchad.tracking import plain, replaces, strong_operand, wrap
 from dispatchad.tracking.conditions import is_speculating
 from dispatchad.tracking.elementwise import as_number
@@ -115,6 +116,8 @@ class _Problem:
     ) -> Trajectory:
         self._call.needs_tracking(functions, [*span, self.y0, times])
         try:
+            is_timed = bool(method.events and Surfaces(functions[0].graph, 1, False).count)
+            method = dataclasses.replace(method, has_timed_switch=is_timed)
             return Trajectory(method, functions, span, self.y0)
         except UnobservableError:
             raise NotCompiledError("its function sorts, or has a `while` loop") from None

@@ -36,9 +36,9 @@ from dispatchad.solvers.pathwise.inner import Variable
 from dispatchad.solvers.quadrature import Estimate, Interval, Quadrature
 from dispatchad.solvers.reports import Report
 from dispatchad.solvers.surfaces import Surfaces, UnobservableError
-from dispatchad.tracking import plain, replaces, wrap
+from dispatchad.tracking import plain, replaces, strong_operand, wrap
 from dispatchad.tracking.elementwise import as_number
-from dispatchad.tracking.exits import ACTIVE, status
+from dispatchad.tracking.exits import ACTIVE, CONSTANT, status
 
 _DEFAULT_TOLERANCE = 1.49e-8
 _DEFAULTS = {
@@ -52,22 +52,24 @@ class _Quad(Method):
     name: str
     options: Mapping[str, Any]
     infinite: tuple[int, int]
+    has_points: bool  # as a further operand
 
     def by_scipy(self, functions: Sequence[Any], *operands: Array) -> Found:
-        (f,), limits = functions, map(float, operands)
+        (f,), limits = functions, map(float, operands[:2])
+        options = {**self.options, **dict(zip(["points"], operands[2:], strict=False))}
         if self.name == "quad_vec":
-            value, error, report = integrate.quad_vec(f, *limits, full_output=True, **self.options)
+            value, error, report = integrate.quad_vec(f, *limits, full_output=True, **options)
             info, trouble = dict[str, Any](), not report.success
         else:
             value, error, info, *trouble = integrate.quad(
-                lambda x: f(x)[0], *limits, full_output=1, **self.options
+                lambda x: f(x)[0], *limits, full_output=1, **options
             )
         if trouble:
             raise SearchFailedError
         return {"value": np.ravel(value), "error": error, **info}
 
     def provides(self, field: str) -> bool:
-        is_usual = self.options.keys() <= _DEFAULTS[self.name].keys()
+        is_usual = self.options.keys() <= _DEFAULTS[self.name].keys() and not self.has_points
         return is_usual and field in ("succeeded", "value")
 
     def on_tape(
@@ -89,29 +91,37 @@ def _infinite_sign(limit: Value) -> int:
     return 0 if type(limit) is Instruction or np.isfinite(limit) else int(np.sign(limit))
 
 
-def _is_slow_pathwise(integrand: Function) -> bool:
+def _is_slow_pathwise(call: SolverCall, integrand: Function) -> bool:
     try:
-        has_choices = Surfaces(integrand.graph, 1, with_kinks=True).count > 0
+        surfaces = Surfaces(integrand.graph, 1, with_kinks=True)
     except UnobservableError:
         raise NotCompiledError("its integrand sorts, or has a `while` loop") from None
-    return has_choices or any(x.primitive.graphs for x in integrand.graph.instructions)
+    moved = [i for i, x in enumerate(integrand.data, 1) if type(x) is Instruction and x.active]
+    if call.get("weight") and (
+        surfaces.move_with(moved) or status((call["a"], call["b"])) is ACTIVE
+    ):
+        raise NotCompiledError("it has a `weight`, and a limit or a switch that moves")
+    return surfaces.count > 0 or any(x.primitive.graphs for x in integrand.graph.instructions)
 
 
 def _integral(call: SolverCall, integrand: Function) -> tuple[Any, dict[str, Any]]:
     """The value as a vector, and the rest of what the solver tells."""
-    limits = [real_scalar(call[name]) for name in "ab"]
+    limits, has_points = (
+        [real_scalar(call[name]) for name in "ab"],
+        status(call.get("points")) > CONSTANT,
+    )
     first, second = map(_infinite_sign, limits)
-    if (first and first == second) or (
-        call.get("weight") and status((call["a"], call["b"])) is ACTIVE
-    ):
-        raise NotCompiledError("of its limits")
-    if status(call.get("points")) is ACTIVE:
-        raise NotCompiledError("its `points` depend on the inputs")
-    options = call.options("a", "b", "full_output", "complex_func")
-    method = _Quad(call.name, {k: x for k, x in options.items() if x is not None}, (first, second))
-    call.needs_compiling(_is_slow_pathwise(integrand))
-    call.needs_tracking([integrand], limits)
-    report = Report(method, [integrand], limits, value=np.zeros(integrand.output.shape), error=0.0)
+    if first and first == second:
+        raise NotCompiledError("its interval is empty")
+    options = call.options("a", "b", "full_output", "complex_func", *["points"] * has_points)
+    options = {name: x for name, x in options.items() if x is not None}
+    method = _Quad(call.name, options, (first, second), has_points)
+    operands = [*limits, *([strong_operand(call["points"])] if has_points else [])]
+    call.needs_compiling(_is_slow_pathwise(call, integrand))
+    call.needs_tracking([integrand], operands)
+    report = Report(
+        method, [integrand], operands, value=np.zeros(integrand.output.shape), error=0.0
+    )
     interval = Interval(limits[0], limits[1], method.infinite)
     value = integral_of(integrand, report.fields["value"], interval, method.options)
     return value, report.entries("value")
