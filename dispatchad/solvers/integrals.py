@@ -39,8 +39,9 @@ from dispatchad.solvers.sweeps import swept
 _DATA = 3  # the position of the first of the data among the operands
 _MOST_PIECES, _MOST_WITH_JUMPS = 400, 20_000
 _TOLERANCE = 1.49e-8
-# A derivative this much smaller than the largest may be all rounding.
-_NOISE = 1e-15
+# A derivative this much smaller than the largest, or than the integral, may be all rounding.
+_NOISE = 1e-13
+_USUAL_EVALUATIONS = 1000
 
 
 class Integral(Solution):
@@ -54,6 +55,7 @@ class Integral(Solution):
     ) -> None:
         self.infinite, self.options = interval.infinite, dict(options)
         super().__init__("integral", [integrand.graph], [found], [*interval[:2], *integrand.data])
+        self.repeats = _USUAL_EVALUATIONS
 
     def settings(self) -> object:
         return self.sweeps, self.infinite, self.options
@@ -106,7 +108,7 @@ class Integral(Solution):
     def _allowed(self, found: Estimate) -> Term:
         """Each derivative is to be accurate by its own size, whatever the size of a seed."""
         tolerance = np.clip(self.options.get("epsrel", _TOLERANCE), 1e-13, _TOLERANCE)
-        return tolerance * found.size + _NOISE * largest(piece(found.size, 0, (self._size,)))
+        return tolerance * found.size + _NOISE * largest(found.size)
 
     def _quadrature(self, operands: Sequence[Term]) -> Quadrature:
         """Its pieces also follow the integrand itself, and so find whatever the search found."""

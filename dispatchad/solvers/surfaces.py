@@ -1,15 +1,11 @@
-"""Switching surfaces: where a function's tests, steps and table lookups change their outcome.
+"""The switching surfaces of a graph, as two further graphs: of their sides, and of their levels."""
 
-Each has a *side*, a number that stays the same until the surface is crossed, and a *level*, a
-smooth function that is constant on the surface.
-"""
-
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import INDEX, Graph, Instruction, Value, dtype_of, result
+from dispatchad.ir import INDEX, Graph, Instruction, Value
 from dispatchad.ir.graph import extracted
 from dispatchad.ir.loop import STEPS, Loop, record_loop
 from dispatchad.ir.walks import forward_slice, with_derivative
@@ -25,58 +21,22 @@ from dispatchad.solvers.building import (
     graph_from,
     on_tape,
     packed,
-    row,
     size_of,
     type_of,
 )
+from dispatchad.solvers.switching import switches_in
 
-# Surfaces that coincide are told apart by moving each number by up to this much of itself.
-_JITTER = 2.0**-42
+# Surfaces that coincide are told apart by moving each number by its own multiple of this much of
+# itself. That is 16 roundings, and there are so many multiples on either side.
+_JITTER, _MOST_JITTERS = 2.0**-48, 2048
 # A surface that is this near the end of an interval counts as lying outside it.
-_MARGIN = 2.0**-40
+_MARGIN = 2.0**-36
+_MOST_OBSERVED = 1000  # iterations of a loop that may stop
+_ORDERINGS = ("argsort", "argpartition", "partition_order")
 
 
 class UnobservableError(Exception):
     """The function makes a choice whose surface cannot be followed."""
-
-
-def _nearest_knot(found: Term, table: Term, x: Term) -> Term:
-    below = row(table, ufuncs.maximum(found - 1, 0))
-    above = row(table, ufuncs.minimum(found, table.shape[0] - 1))
-    return where(ufuncs.less(ufuncs.absolute(x - below), ufuncs.absolute(above - x)), below, above)
-
-
-def _signed(level: Term) -> tuple[Term, Term]:
-    """A tie is a side of its own, as the slope there is the mean of the two others."""
-    return ufuncs.sign(level), level
-
-
-_Rule = Callable[..., tuple[Term, Term]]  # from a result and operands to the side and level
-
-
-def _comparison(y: Term, a: Term, b: Term) -> tuple[Term, Term]:
-    return y, a - b
-
-
-def _step(y: Term, x: Term) -> tuple[Term, Term]:
-    return y, x
-
-
-_JUMPS: dict[str, _Rule] = {
-    "floor_divide": lambda y, a, b: (y, a / b),
-    "remainder": lambda y, a, b: (ufuncs.rint((a - y) / b), a / b),
-    "fmod": lambda y, a, b: (ufuncs.rint((a - y) / b), a / b),
-    "heaviside": lambda y, x, at_zero: _signed(x),
-    "copysign": lambda y, a, b: (ufuncs.signbit(b), b),
-    "searchsorted": lambda y, table, x: (y, x - _nearest_knot(y, table, x)),
-}
-_JUMPS |= dict.fromkeys(["less", "less_equal", "greater", "greater_equal"], _comparison)
-_JUMPS |= dict.fromkeys(["sign", "signbit", "floor", "ceil", "trunc", "rint", "convert"], _step)
-_KINKS: dict[str, _Rule] = {
-    name: lambda y, a, b=0: _signed(a - b)
-    for name in ("absolute", "fabs", "maximum", "minimum", "fmax", "fmin")
-}
-_ORDERINGS = ("argmax", "argmin", "argsort", "argpartition", "partition_order")
 
 
 class _Observer:
@@ -85,6 +45,7 @@ class _Observer:
     def __init__(self, graph: Graph, varying: Collection[Instruction], with_kinks: bool) -> None:
         self._graph, self._with_kinks = graph, with_kinks
         self._varying = with_derivative(graph.instructions, varying)
+        self._rules = switches_in(graph.instructions, self._varying, with_kinks)
         self.sides: list[Term] = []
         self.levels: list[Term] = []
 
@@ -99,13 +60,9 @@ class _Observer:
         if varies and isinstance(entry.primitive, Loop):
             return self._loop(entry.primitive, entry, operands)
         y = current_tape().apply(entry, operands)
-        if not varies or entry.primitive is result or entry.primitive.graphs:
-            return y
-        if name in _ORDERINGS:
+        if varies and name in _ORDERINGS:
             raise UnobservableError
-        rule = _JUMPS.get(name) or (_KINKS.get(name) if self._with_kinks else None)
-        is_real = all(dtype_of(x).kind != "c" for x in operands)
-        if rule and is_real and (name != "convert" or entry.dtype.kind in "iu"):
+        for rule in self._rules.get(entry, ()):
             side, level = rule(y, *operands)
             self.sides.append(side)
             self.levels.append(broadcast_to(level, side.shape))
@@ -118,7 +75,7 @@ class _Observer:
         def iteration(counter: Value, state: Sequence[Value]) -> list[Term]:
             invariants = map(current_tape().imported, operands[loop.size :])
             outputs = body.run([counter, *state, *invariants])
-            if body.sides and loop.capacity:
+            if body.sides and loop.stops and loop.count > _MOST_OBSERVED:
                 raise UnobservableError  # a `while`, whose iterations are too many to list
             return outputs + ([packed(body.sides), packed(body.levels)] if body.sides else [])
 
@@ -165,13 +122,13 @@ def jittered(values: Sequence[Term], positions: Collection[int]) -> list[Term]:
 
     Otherwise the jumps at two equal lags would both be put down to the first.
     """
-    rng = np.random.default_rng(0)
-    return [
-        x * (1 + _JITTER * rng.uniform(-1, 1, x.shape))
-        if i in positions and x.dtype == FLOAT
-        else x
-        for i, x in enumerate(values)
-    ]
+    found = list(values)
+    multiples = np.random.default_rng(0).permutation(np.arange(-_MOST_JITTERS, _MOST_JITTERS))
+    for i in sorted(positions):
+        if values[i].dtype == FLOAT:
+            found[i] = values[i] * (1 + _JITTER * np.resize(multiples, values[i].shape)[()])
+            multiples = np.roll(multiples, -size_of(values[i]))
+    return found
 
 
 def nudged(end: Term, direction: Term) -> Term:

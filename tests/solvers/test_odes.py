@@ -234,6 +234,18 @@ def test_other_back_ends(backend):
     replays(f, [0.6, 1.5], exact=exact, values=1e-8, backend=backend)
 
 
+def test_delay_equation_by_the_method_of_steps():
+    def f(k):
+        past, y = lambda t: np.ones(1), [1.0]
+        for i in range(3):
+            rate = lambda t, y, past=past: -k * past(t - 1)  # noqa: E731
+            found = integrate.solve_ivp(rate, (i, i + 1), y, dense_output=True)
+            past, y = found.sol, found.y[:, -1]
+        return y[0]
+
+    assert_close(ad.derivative(f, 0.5), -3 + 4 * 0.5 - 0.5**2 / 2)
+
+
 def test_counts_follow_the_replay():
     model = ad.prepare(lambda p: p[0] * decay(p).nfev)
     for point in np.array([[0.6, 1.5, 2], [3, 2, 1]]):

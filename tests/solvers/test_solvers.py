@@ -185,6 +185,38 @@ def test_moving_jump_is_refused_path_by_path():
         ad.derivative(lambda p: integrate.quad(counting(lambda x: 1.0 * (x < p)), 0, 1)[0], 0.3)
 
 
+def test_jump_in_a_while_loop_is_refused():
+    def rate(t, y, period):
+        while t > period:
+            t -= period
+        return t - y
+
+    with pytest.raises(ad.NoRuleError, match="jump"):
+        ad.derivative(lambda p: integrate.solve_ivp(rate, (0, 3), [1], args=(p,)).y[0, -1], 0.8)
+
+
+def test_jump_of_a_ratio_is_refused_path_by_path():
+    with pytest.raises(ad.NoRuleError, match="jump"):
+        ad.derivative(
+            lambda p: integrate.quad(counting(lambda x: (x - p) / abs(x - p)), 0, 1)[0], 0.3
+        )
+
+
+@pytest.mark.parametrize("change", [lambda t, old: old + t, lambda t, old: 1.0 if t > 0.5 else old])
+def test_right_hand_side_with_a_memory_is_refused(change):
+    def f(k):
+        state = {"drive": 0.0}
+
+        def rate(t, y):
+            state["drive"] = change(t, state["drive"])
+            return state["drive"] - k * y
+
+        return integrate.solve_ivp(rate, (0, 1), [1.0]).y[0, -1]
+
+    with pytest.raises(ad.NoRuleError, match="remembers"):
+        ad.derivative(f, 0.3)
+
+
 def test_moving_kink_has_one_derivative_path_by_path():
     def payoff(p):
         return integrate.quad(counting(lambda x: np.maximum(x - p[1], 0)), 0, 1)[0]

@@ -44,6 +44,13 @@ HEATERS = {
     "floor": lambda t, p: p[0] * (1 - np.floor(t / p[2])),
     "sign": lambda t, p: p[0] * (1 + np.sign(p[2] - t)) / 2,
     "remainder": lambda t, p: p[0] * (1 - (t - t % p[2]) / p[2]),
+    "ratio": lambda t, p: p[0] * (1 + (p[2] - t) / abs(p[2] - t)) / 2,
+    "root_of_square": lambda t, p: p[0] * (1 + (p[2] - t) / np.sqrt((p[2] - t) ** 2)) / 2,
+    "angle": lambda t, p: (
+        p[0] * (np.arctan2(np.sin(t - p[2]), -np.cos(t - p[2])) + t - p[2] - np.pi) / (-2 * np.pi)
+    ),
+    "pole": lambda t, p: p[0] * (0.5 + (np.arctan(1 / (p[2] - t)) + np.arctan(p[2] - t)) / np.pi),
+    "argmax": lambda t, p: np.array([p[0], 0])[np.argmax([p[2], t])],
     "table": by_table,
     "costly_arm": in_a_costly_arm,
     "loop": in_a_loop,
@@ -208,6 +215,21 @@ def test_an_event_that_ends_the_solve_at_its_third_time():
     replays(lambda p: swing(p, events=third).t[-1], [2.5], exact=lambda p: 2.5 * np.pi / p[0])
 
 
+@pytest.mark.parametrize("level", [np.sign, lambda gap: 1.0 if gap > 0 else -1.0])
+def test_an_event_that_jumps_past_zero(level):
+    def f(p):
+        return swing(p, events=lambda t, y: level(y[0] - p[1])).t_events[0][0]
+
+    replays(f, [2.5, 0.3], exact=lambda p: np.arccos(p[1]) / p[0])
+
+
+def test_friction_as_a_ratio():
+    def f(p):
+        return final(lambda t, y: -p[0] - p[1] * y / abs(y), p[2:])[0]
+
+    replays(f, [3, 1, 2], exact=lambda p: (p[1] - p[0]) * (2 - p[2] / (p[0] + p[1])), values=1e-7)
+
+
 def test_times_up_to_an_event():
     def f(p):
         return swing(p, events=ground, t_eval=np.linspace(0, 30, 100)).y[0, -1]
@@ -235,6 +257,18 @@ INTEGRALS = {
         0,
         np.inf,
         lambda p: np.exp(-p[0] * p[1]) / p[0],
+    ),
+    "ratio": (
+        lambda x, p: p[0] * (x - p[1]) / abs(x - p[1]),
+        0,
+        3,
+        lambda p: p[0] * (3 - 2 * p[1]),
+    ),
+    "tangent": (
+        lambda x, p: p[0] * np.arctan(np.tan(x + p[1])),
+        0,
+        2,
+        lambda p: p[0] * (2 + 2 * p[1] - np.pi * (2 + p[1] - np.pi / 2)),
     ),
     "density": (
         lambda x, p: x * stats.expon.pdf(x, p[1], p[0]),

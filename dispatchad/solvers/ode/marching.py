@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dispatchad.ir import INDEX, Graph, Instruction, Value
+from dispatchad.ir import INDEX, Graph, Instruction, Value, result
 from dispatchad.ir.walks import with_derivative
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, where
@@ -20,6 +20,7 @@ from dispatchad.solvers.building import (
     SCALAR,
     Function,
     Term,
+    all_of,
     any_of,
     applied,
     both,
@@ -67,10 +68,9 @@ class Settings(NamedTuple):
 
     def longest_step(self, rate: Graph, span: Term) -> Term:
         """Steps that are not SciPy's could pass over a pulse in time that its own have met."""
-        (y,) = rate.outputs
-        if type(y) is not Instruction or y not in with_derivative(
-            rate.instructions, rate.inputs[:1]
-        ):
+        (y,), own = rate.outputs, [x for x in rate.instructions if x.primitive is not result]
+        # What another solver gives is left out, as nested solves would multiply the cost.
+        if type(y) is not Instruction or y not in with_derivative(own, rate.inputs[:1]):
             return self.max_step
         return ufuncs.minimum(ufuncs.absolute(span) / _FEWEST_STEPS, self.max_step)
 
@@ -235,6 +235,11 @@ class March:
 
         inside, beyond, flipped = _bracket(flips, now.t, later)
         is_ahead, distance = any_of(flipped), ufuncs.absolute(beyond - now.t)
+        # Right on the surface, a rate such as `v / abs(v)` is NaN.
+        is_defined = all_of(
+            ufuncs.isfinite(self._plain(self._rate, beyond, y + (beyond - now.t) * slope))
+        )
+        beyond = where(is_defined, beyond, beyond + 4 * (beyond - inside))
         least = now.near * now.h + 8 * EPSILON * ufuncs.absolute(now.t)
         reach = where(is_ahead, _SHORT_OF_SURFACE * ufuncs.absolute(inside - now.t), distance / 2)
         shorter = now._replace(reach=reach, near=now.near * _PATIENCE, surface=NO_SURFACE)

@@ -5,29 +5,43 @@ That is how a solution depends on its times, on when an event happens, and on wh
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
+from dispatchad.errors import NoRuleError
 from dispatchad.ir import Value
-from dispatchad.primitives.arithmetic import scale, with_slope_of
+from dispatchad.primitives import ufuncs
+from dispatchad.primitives.arithmetic import scale, where, with_slope_of
 from dispatchad.primitives.layout import raveled, reshape_to
 from dispatchad.solvers.building import (
     Function,
     Term,
+    any_of,
+    both,
     change_in,
+    composed,
     frozen,
     mapped,
+    packed,
     row,
     size_of,
+    total,
 )
 from dispatchad.solvers.compounds import Solution
 from dispatchad.solvers.ode.steppers import Stepper
 from dispatchad.solvers.ode.tableaus import tableau_for
+from dispatchad.solvers.surfaces import Surfaces, differ, first_of
 from dispatchad.solvers.sweeps import along
 
 _HIGHEST_ORDER = 8
+_MOMENT = 1e-8  # of the time
 
 
 def advanced(rate: Function, t: Term, y: Term, delay: Term, order: int) -> Term:
     """The state after `delay`. A method of some order gives derivatives up to that order."""
-    assert order <= _HIGHEST_ORDER
+    if order > _HIGHEST_ORDER:
+        raise NoRuleError(
+            f"a time or a jump in a solver has derivatives only to order {_HIGHEST_ORDER}"
+        )
     if order > 2:
         stepper = Stepper(tableau_for("DOP853").without_dense_output(), rate.graph)
         return with_slope_of(y, stepper.step(t, delay, y, rate.data).end())
@@ -52,8 +66,30 @@ def onto_one_of(
     rate: Function, levels: Function, which: Term, t: Term, y: Term, order: int
 ) -> tuple[Term, Term]:
     """As `onto_surface`, for one of a vector of levels."""
-    speed = frozen(row(along(levels, [t, y], [1.0, rate(t, y)]), which))
+    speed = _speed(rate, levels, which, t, y)
     return onto_surface(rate, lambda t, y: row(levels(t, y), which), speed, t, y, order)
+
+
+def _speed(rate: Function, levels: Function, which: Term, t: Term, y: Term) -> Term:
+    return frozen(row(along(levels, [t, y], [1.0, rate(t, y)]), which))
+
+
+def _deciding(
+    rate: Function, levels: Function, which: Term, t: Term, y: Term
+) -> tuple[Function, Term]:
+    """An event such as `sign(y - 1)` jumps past zero, and so happens on one of its own surfaces."""
+    surfaces = Surfaces(levels.graph, 2, with_kinks=False)
+    if not surfaces.count:
+        return levels, which
+    sides, inner = Function(surfaces.sides, levels.data), Function(surfaces.levels, levels.data)
+    moment, slope = _MOMENT * ufuncs.absolute(t), rate(t, y)
+    before, after = ((t + x, frozen(y + x * slope)) for x in (-moment, moment))
+    flipped = differ(sides(*before), sides(*after))
+    change = ufuncs.absolute(row(levels(*after) - levels(*before), which))
+    smooth = 4 * moment * ufuncs.absolute(_speed(rate, levels, which, t, y))
+    has_jumped = both(any_of(flipped), ufuncs.greater(change, smooth))
+    joined = composed(lambda a, b, *x: packed([a(*x), b(*x)]), levels.variables, levels, inner)
+    return joined, where(has_jumped, size_of(levels.output) + first_of(flipped), which)
 
 
 class Arrivals(Solution):
@@ -73,8 +109,11 @@ class Arrivals(Solution):
         rate, levels = map(Function, self.graphs, (data[: self._count], data[self._count :]))
 
         def arrival(t: Term, y: Term, which: Term) -> list[Term]:
-            delay, state = onto_one_of(rate, levels, which, t, y, len(self.sweeps))
-            return [t + delay, state]
+            reached, which = _deciding(rate, levels, which, t, y)
+            delay, state = onto_one_of(rate, reached, which, t, y, len(self.sweeps))
+            # A level that stands still would otherwise leave the time with a derivative of zero.
+            is_still = ufuncs.equal(_speed(rate, reached, which, t, y), 0)
+            return [t + delay + scale(total(change_in(y)), where(is_still, np.nan, 0.0)), state]
 
         return mapped(arrival, frozen(operands[0]), *operands[1:3])
 

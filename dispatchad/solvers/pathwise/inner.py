@@ -132,6 +132,19 @@ class InnerFunction:
             with contextlib.suppress(TrackedValuesReachedError):
                 return attempt(self._recorder.captures.operands())
 
+    def insist_on_no_memory(self, points: Sequence[Array], values: Sequence[Array]) -> None:
+        """Call the function again where its paths gave `values`. Those paths keep no state."""
+        assert self._recorder is not None
+        if any(path.only_at is not None for path in self.paths):
+            return  # it draws random numbers, or the like
+        for point, known in zip(points, values, strict=True):
+            again = np.ravel(concrete(self._recorder.called(point)[1]))
+            if not np.allclose(again, known, 1e-5, 1e-5 * np.abs(known).max(), equal_nan=True):
+                raise no_rule(
+                    f"{self.name} of a function that remembers its earlier calls (make what it "
+                    "remembers a part of the state, or solve from event to event)"
+                )
+
     def evaluate(self, field: "Field", operands: Sequence[Array]) -> tuple[Path, list[Array]]:
         point = operands[0][: field.base_size]
         paths = self.paths
@@ -175,7 +188,8 @@ class _Recorder:
         # The order of what the function has computed, also from its parameters alone.
         self._order: dict[Instruction, tuple[int, int]] = {}
 
-    def record(self, point: Array) -> tuple[Path, Shape]:
+    def called(self, point: Array) -> tuple[list[Instruction], Value]:
+        """The inputs and the output of a run."""
         tape, inputs, start = self.tape, [], 0
         for variable in self.variables:
             value = np.array(piece(point, start, variable.shape))[()]
@@ -187,11 +201,17 @@ class _Recorder:
         with tape.running(), np.errstate(**self._errors):
             arguments = [v.tracked(x) for v, x in zip(self.variables, inputs, strict=True)]
             output = outlived(strong_operand(consumed(see(self.function)(*arguments))))
-        if output.dtype.kind == "c":
-            raise no_rule(f"{self.name} of a function with complex values")
         for each, mark in marks.items():
             for index, entry in enumerate(each.instructions[mark:], mark):
                 self._order[entry] = (each.level, index)
+        return inputs, output
+
+    def record(self, point: Array) -> tuple[Path, Shape]:
+        tape = self.tape
+        marks = {each: len(each) for each in (tape, *_enclosing())}
+        inputs, output = self.called(point)
+        if output.dtype.kind == "c":
+            raise no_rule(f"{self.name} of a function with complex values")
         new = [entry for each, mark in marks.items() for entry in each.instructions[mark:]]
         path = self._path(inputs, new, output, failing(tape.instructions[marks[tape] :]))
         path.only_at = None if tape.reusable else point.tobytes()

@@ -1,7 +1,6 @@
 """One recorded run of an inner function, cut loose from the tapes that it was recorded on."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,21 +8,13 @@ from numpy.typing import ArrayLike
 from dispatchad.ir import Graph, Instruction, Tape, Value, dtype_of
 from dispatchad.ir.graph import finished
 from dispatchad.ir.instruction import without_hints
+from dispatchad.ir.walks import with_derivative
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast, imag, real, stop_gradient
-from dispatchad.primitives.elementwise import UFUNCS
 from dispatchad.solvers.building import packed, piece
 from dispatchad.solvers.hosting import Evaluator
+from dispatchad.solvers.switching import switches_in
 
-# For each elementwise primitive with a kink, what tells its smooth pieces apart.
-_KINKS: dict[str, Any] = {
-    **dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], lambda a, b: UFUNCS[np.less](a, b)),
-    **dict.fromkeys(["absolute", "fabs"], lambda x: UFUNCS[np.less](x, 0)),
-    **dict.fromkeys(["remainder", "fmod"], lambda a, b: UFUNCS[np.floor](a / b)),
-    "heaviside": lambda x, at_zero: UFUNCS[np.less](x, 0),
-    "copysign": lambda a, b: UFUNCS[np.less](b, 0),
-}
-_STEPS = frozenset({"sign", "floor", "ceil", "trunc", "rint", "floor_divide"})
 _NO_BOUNDARY = frozenset({"equal", "not_equal", "isfinite", "isnan", "isinf"})
 
 
@@ -80,19 +71,21 @@ class Path:
         names: dict[Instruction, int] = {x: i for i, x in enumerate(self._variables)}
         names.update({x: hash((x.active, place)) for x, place in self._captured.items()})
         switches: dict[Hashable, Value] = {}
-        for entry in list(tape.instructions):
+        entries = list(tape.instructions)
+        moved = with_derivative(entries, moved)
+        rules = switches_in(entries, moved, with_kinks=True)
+        for entry in entries:
             name, operands = entry.primitive.name, entry.operands
             parts = [names[x] if type(x) is Instruction else _constant_name(x) for x in operands]
             names[entry] = hash((name, repr(without_hints(entry.params)), *parts))
             if not any(type(x) is Instruction and x in moved for x in operands):
                 continue
-            if name in _STEPS or (entry.dtype.kind in "biu" and name not in _NO_BOUNDARY):
+            if entry.dtype.kind in "biu" and name not in _NO_BOUNDARY:
                 if all(dtype_of(x).kind != "c" for x in operands):
                     switches[names[entry]] = entry
-            elif name in _KINKS and all(dtype_of(x).kind != "c" for x in operands):
-                switches[names[entry]] = _KINKS[name](*operands)
-            if entry.active:
-                moved.add(entry)
+                continue
+            for number, rule in enumerate(rules.get(entry, ())):
+                switches[names[entry], number] = rule(entry, *operands)[0]
         return switches
 
     def __call__(self, u: Value, p: Value, *fixed: Value) -> Value:

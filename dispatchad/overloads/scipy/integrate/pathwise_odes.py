@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate, sparse
 
-from dispatchad.ir import Value
+from dispatchad.ir import Array, Value
 from dispatchad.ir.instruction import concrete
 from dispatchad.overloads.scipy.integrate.ode_methods import merged, split
 from dispatchad.primitives.layout import reshape_to
@@ -117,7 +117,16 @@ class _Trajectory:
         self.data = data
         watched = Watched(self.field, [concrete(x) for x in data])
         watched(np.append(concrete(self.t0), concrete(self.y0)))
-        report = run(_in_time(watched))
+        calls: list[tuple[Array, Array]] = []
+
+        def noted(u: Array) -> Array:
+            calls.append((u, watched(u)))
+            del calls[2:-1]
+            return calls[-1][1].copy()
+
+        report = run(_in_time(noted))
+        if calls:  # the last, the first ones, and the last again, which the solve leaves behind
+            self.inner.insist_on_no_memory(*zip(calls[-1], *calls, strict=True))
         self.smoothness = watched.smoothness()
         if watched.crossings:
             use_once()
