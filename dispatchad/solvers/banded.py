@@ -10,7 +10,7 @@ import numpy as np
 from dispatchad.ir import Array, Value
 from dispatchad.primitives.indexing import scatter_add, stack
 from dispatchad.primitives.layout import reshape_to
-from dispatchad.solvers.building import Term, row, scan
+from dispatchad.solvers.building import row, scan
 
 _WIDEST = 4  # diagonals on either side
 
@@ -22,14 +22,14 @@ class Band(NamedTuple):
     width: int
     places: Array  # of the entries, in a table with a row for each unknown
 
-    def factors(self, entries: Term, shift: float) -> Term:
+    def factors(self, entries: Value, shift: float) -> Value:
         """Each row holds that of `L`, one over the pivot, and the rest of that of `U`."""
         size, width = len(self.order), self.width
         start = np.tile(shift * np.eye(2 * width + 1)[width], size)
         table = scatter_add(start, entries, self.places, span=1, after=0)
         table = reshape_to(table, (size, 2 * width + 1))
 
-        def eliminate(i: Value, *above: Term) -> list[Term]:
+        def eliminate(i: Value, *above: Value) -> list[Value]:
             own = _entries(row(table, i))
             for j, (reciprocal, *rest) in enumerate(map(_entries, above)):
                 own[j] = own[j] * reciprocal
@@ -40,16 +40,16 @@ class Band(NamedTuple):
 
         return scan(size, [np.zeros(width + 1)] * width, eliminate)[-1]
 
-    def solve(self, factors: Term, right: Term) -> Term:
+    def solve(self, factors: Value, right: Value) -> Value:
         size, width, blank = len(self.order), self.width, [0.0] * self.width
 
-        def down(i: Value, *earlier: Term) -> list[Term]:
+        def down(i: Value, *earlier: Value) -> list[Value]:
             x = row(right, row(self.order, i))
             for weight, other in zip(_entries(row(factors, i)), earlier, strict=False):
                 x = x - weight * other
             return [*earlier[1:], x, x]
 
-        def up(i: Value, *later: Term) -> list[Term]:
+        def up(i: Value, *later: Value) -> list[Value]:
             reciprocal, *weights = _entries(row(factors, size - 1 - i))[width:]
             x = row(halfway, size - 1 - i)
             for weight, other in zip(weights, later, strict=True):
@@ -60,7 +60,7 @@ class Band(NamedTuple):
         return row(scan(size, blank, up)[-1], size - 1 - np.argsort(self.order))
 
 
-def _entries(vector: Term) -> list[Term]:
+def _entries(vector: Value) -> list[Value]:
     return [row(vector, i) for i in range(vector.shape[0])]
 
 

@@ -3,36 +3,38 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from dispatchad.ir import INDEX
+from dispatchad.ir import Value
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import where
-from dispatchad.solvers.building import Term, both, chosen, either, repeat_while
+from dispatchad.solvers.building import NO_STEPS, both, chosen, either, repeat_while
 
 
 class Point(NamedTuple):
-    x: Term
-    y: Term
+    x: Value
+    y: Value
 
 
 class _Brent(NamedTuple):
     """`best` and `far` bracket the root, and `last` is the best before that."""
 
-    best: Term
-    at_best: Term
-    far: Term
-    at_far: Term
-    last: Term
-    at_last: Term
-    step: Term
-    earlier_step: Term
-    count: Term = INDEX.type(0)
+    best: Value
+    at_best: Value
+    far: Value
+    at_far: Value
+    last: Value
+    at_last: Value
+    step: Value
+    earlier_step: Value
+    taken: Value = NO_STEPS
 
 
-def has_root_between(a: Point, b: Point) -> Term:
+def has_root_between(a: Point, b: Point) -> Value:
     return ufuncs.less_equal(ufuncs.sign(a.y) * ufuncs.sign(b.y), 0)
 
 
-def _arranged(new: Point, old: Point, far: Point, steps: tuple[Term, Term], count: Term) -> _Brent:
+def _arranged(
+    new: Point, old: Point, far: Point, steps: tuple[Value, Value], count: Value
+) -> _Brent:
     """The state once `new` has been evaluated, with the smaller value as the best."""
     has_crossed = ufuncs.less(ufuncs.sign(new.y) * ufuncs.sign(old.y), 0)
     far = chosen(has_crossed, old, far)
@@ -42,7 +44,7 @@ def _arranged(new: Point, old: Point, far: Point, steps: tuple[Term, Term], coun
     return _Brent(*best, *far, *old, step, earlier, count)
 
 
-def _interpolated(now: _Brent, is_hyperbolic: bool) -> Term:
+def _interpolated(now: _Brent, is_hyperbolic: bool) -> Value:
     """The step to where a curve through the two or three known points is zero."""
     near = (now.at_last - now.at_best) / (now.last - now.best)
     far = (now.at_far - now.at_best) / (now.far - now.best)
@@ -54,20 +56,20 @@ def _interpolated(now: _Brent, is_hyperbolic: bool) -> Term:
 
 
 def brent(
-    f: Callable[[Term], Term],
+    f: Callable[[Value], Value],
     a: Point,
     b: Point,
     xtol: float,
     rtol: float,
     most: int,
     is_hyperbolic: bool = False,
-) -> tuple[Term, Term]:
+) -> tuple[Value, Value]:
     """Brent (1973), chapter 4. Returns whether it has converged in `most` steps, and the root."""
 
-    def tolerance(now: _Brent) -> Term:
+    def tolerance(now: _Brent) -> Value:
         return (xtol + rtol * ufuncs.absolute(now.best)) / 2
 
-    def is_open(now: _Brent) -> Term:
+    def is_open(now: _Brent) -> Value:
         is_wide = ufuncs.greater_equal(ufuncs.absolute(now.far - now.best) / 2, tolerance(now))
         return both(is_wide, ufuncs.greater(ufuncs.absolute(now.at_best), 0))
 
@@ -88,27 +90,25 @@ def brent(
         is_long = ufuncs.greater(ufuncs.absolute(step), least)
         x = now.best + where(is_long, step, ufuncs.copysign(least, half))
         old, far = Point(*now[:2]), Point(*now[2:4])
-        return _arranged(Point(x, f(x)), old, far, (step, before), now.count + 1)
+        return _arranged(Point(x, f(x)), old, far, (step, before), now.taken + 1)
 
     start = chosen(ufuncs.equal(a.y, 0), a, b)
-    end = repeat_while(
-        _arranged(start, a, a, (b.x - a.x,) * 2, INDEX.type(0)), is_open, improve, most
-    )
+    end = repeat_while(_arranged(start, a, a, (b.x - a.x,) * 2, NO_STEPS), is_open, improve, most)
     is_sound = both(has_root_between(a, b), ufuncs.logical_not(ufuncs.isnan(end.at_best)))
-    return both(is_sound, ufuncs.less(end.count, most)), end.best
+    return both(is_sound, ufuncs.less(end.taken, most)), end.best
 
 
 class _Halving(NamedTuple):
-    start: Term
-    width: Term
-    x: Term
-    y: Term
+    start: Value
+    width: Value
+    x: Value
+    y: Value
 
 
 def bisection(
-    f: Callable[[Term], Term], a: Point, b: Point, xtol: float, rtol: float, most: int
-) -> tuple[Term, Term]:
-    def is_open(now: _Halving) -> Term:
+    f: Callable[[Value], Value], a: Point, b: Point, xtol: float, rtol: float, most: int
+) -> tuple[Value, Value]:
+    def is_open(now: _Halving) -> Value:
         is_wide = ufuncs.greater_equal(
             ufuncs.absolute(now.width), xtol + rtol * ufuncs.absolute(now.x)
         )

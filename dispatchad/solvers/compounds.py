@@ -6,7 +6,7 @@ import hashlib
 import math
 import pickle
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +28,7 @@ from dispatchad.ir.instruction import concrete
 from dispatchad.ir.nesting import outlived, suspended
 from dispatchad.ir.primitive import Type
 from dispatchad.ir.walks import at_every_depth
-from dispatchad.solvers.building import Function, Term, applied, graph_from, type_of
+from dispatchad.solvers.building import Function, applied, graph_from, type_of
 from dispatchad.solvers.hosting import Compiled, Evaluator, OnNumbers, on_host, or_else
 from dispatchad.solvers.sweeps import Backward, Forward, Sweeps, swept
 from dispatchad.tracking.conditions import is_speculating
@@ -37,6 +37,7 @@ from dispatchad.transforms.autodiff.reverse_mode import Reverse, pull_compound
 from dispatchad.transforms.autodiff.sweep import ByResult, Sweep
 
 _USUAL_EVALUATIONS = 50
+Item = TypeVar("Item")
 Fields: TypeAlias = Mapping[str, Type]
 Found: TypeAlias = Mapping[str, Any]
 
@@ -73,7 +74,7 @@ class Solver(Compound):
     def settings(self) -> object: ...
 
     @abc.abstractmethod
-    def build(self, *operands: Term) -> Sequence[Term]:
+    def build(self, *operands: Value) -> Sequence[Value]:
         """Record what computes the results."""
 
     @property
@@ -100,7 +101,7 @@ class Solver(Compound):
     def record_on(self, tape: Tape, operands: Sequence[Value]) -> Sequence[Value]:
         return tape.append_compound(self, operands)
 
-    def recorded(self, *operands: Value) -> Sequence[Term]:
+    def recorded(self, *operands: Value) -> Sequence[Value]:
         """Its results on the current recording, even if no operand is an instruction."""
         recording, given = current_recording(), list(map(outlived, operands))
         if recording is None:  # a dense output may be called long afterwards
@@ -117,7 +118,7 @@ class Solver(Compound):
         return self.changed(graphs=tuple(graphs))
 
     def expansion(self, operands: Sequence[Value], is_shared: bool) -> Graph:
-        def build(*inputs: Value) -> Sequence[Term]:
+        def build(*inputs: Value) -> Sequence[Value]:
             left = iter(inputs)
             given = [next(left) if type(x) is Instruction else x for x in operands]
             if is_shared and inputs and not self.is_trivial:
@@ -141,8 +142,8 @@ class Method(abc.ABC):
         return False
 
     def on_tape(
-        self, functions: Sequence[Function], fields: Fields, *operands: Term
-    ) -> tuple[Term, Mapping[str, Term]]:
+        self, functions: Sequence[Function], fields: Fields, *operands: Value
+    ) -> tuple[Value, Mapping[str, Value]]:
         """Whether our own algorithm has succeeded, and the fields that it has found."""
         raise NotImplementedError
 
@@ -182,7 +183,7 @@ class Search(Solver):
     def settings(self) -> object:
         return self.method, list(self.fields), self._counts
 
-    def _split(self, operands: Sequence[Term]) -> list[tuple[Term, ...]]:
+    def _split(self, operands: Sequence[Item]) -> list[tuple[Item, ...]]:
         ends = np.cumsum(self._counts).tolist()
         return [tuple(operands[end - n : end]) for n, end in zip(self._counts, ends, strict=True)]
 
@@ -204,14 +205,16 @@ class Search(Solver):
         types, known = (self._types[0], list(fields.values())), [] if first is None else [first]
         return self.changed(fields=fields, _types=types, _first=known)
 
-    def build(self, *operands: Term) -> Sequence[Term]:
+    def build(self, *operands: Value) -> Sequence[Value]:
         wanted = list(self.fields)[1:]
         if not (self.method.provides("succeeded") and all(map(self.method.provides, wanted))):
             return on_host(self.compute, operands, self._types[1])
         own, *data = self._split(operands)
         functions = list(map(Function, self.graphs, data))
         succeeded, found = self.method.on_tape(functions, self.fields, *own)
-        return or_else(succeeded, [succeeded, *map(found.get, wanted)], self._fallback(), operands)
+        return or_else(
+            succeeded, [succeeded, *[found[name] for name in wanted]], self._fallback(), operands
+        )
 
     def _fallback(self) -> OnNumbers:
         sturdier = self.method.sturdier()
@@ -245,7 +248,7 @@ def search(
     functions: Sequence[Function],
     operands: Sequence[Value],
     fields: Fields | Callable[[Found | None], Fields],
-) -> dict[str, Instruction]:
+) -> dict[str, Value]:
     """Record a search. It raises SearchFailedError if SciPy's solver fails here.
 
     `fields` may be a function of what SciPy has found, which is None while a loop is staged.
@@ -288,13 +291,13 @@ class Solution(Solver):
     def settings(self) -> object:
         return self.sweeps
 
-    def build(self, *operands: Term) -> Sequence[Term]:
+    def build(self, *operands: Value) -> Sequence[Value]:
         return self.derivative(*operands) if self.sweeps else operands[: len(self._types[1])]
 
-    def derivative(self, *operands: Term) -> Sequence[Term]:
+    def derivative(self, *operands: Value) -> Sequence[Value]:
         return applied(swept(graph_from(self.nearby, self.own_types), self.sweeps), *operands)
 
-    def nearby(self, *operands: Term) -> Sequence[Term]:
+    def nearby(self, *operands: Value) -> Sequence[Value]:
         """The solution as a formula, whose derivatives are exact up to the number of sweeps."""
         raise NotImplementedError
 

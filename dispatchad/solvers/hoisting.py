@@ -7,7 +7,7 @@ from dispatchad.ir.graph import extracted, finished
 from dispatchad.ir.walks import evaluate, forward_slice
 from dispatchad.primitives.arithmetic import imag, power, real
 from dispatchad.primitives.elementwise import Elementwise
-from dispatchad.solvers.building import FLOAT, Function, Term, applied, graph_from, size_of, type_of
+from dispatchad.solvers.building import FLOAT, Function, applied, graph_from, size_of, type_of
 
 
 def _active_size(values: list[Instruction]) -> int:
@@ -37,7 +37,7 @@ def with_real_data(function: Function) -> Function:
     parts = [[real(x), imag(x)] if x.dtype.kind == "c" else [x] for x in function.data]
     data = tuple([x for group in parts for x in group])
 
-    def build(*inputs: Term) -> list[Term]:
+    def build(*inputs: Value) -> list[Value]:
         left = iter(inputs[count:])
         whole = [next(left) + 1j * next(left) if len(x) > 1 else next(left) for x in parts]
         return applied(function.graph, *inputs[:count], *whole)

@@ -17,7 +17,7 @@ from dispatchad.ir.primitive import Type
 from dispatchad.ir.walks import compute
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.solution import Problem
-from dispatchad.solvers.building import Term, type_of, unpacked, when
+from dispatchad.solvers.building import type_of, unpacked, when
 from dispatchad.transforms.loops.unrolling import unrolled_length
 from dispatchad.transforms.pipeline import optimised
 
@@ -110,14 +110,14 @@ class _OnHost(Problem):
         raise AssertionError("solvers are expanded after every derivative has been taken")
 
 
-def on_host(function: OnNumbers, operands: Sequence[Term], types: Sequence[Type]) -> list[Term]:
+def on_host(function: OnNumbers, operands: Sequence[Value], types: Sequence[Type]) -> list[Value]:
     """What a Python function gives for the operands. If it raises, the run fails as at a guard."""
     return unpacked(_OnHost(function, types)(*operands), types)
 
 
 def or_else(
-    succeeded: Term, results: Sequence[Term], fallback: OnNumbers, operands: Sequence[Term]
-) -> list[Term]:
+    succeeded: Value, results: Sequence[Value], fallback: OnNumbers, operands: Sequence[Value]
+) -> list[Value]:
     """The results of an algorithm, or if it has given up, those of a Python function."""
     types = list(map(type_of, results))
     has_failed = ufuncs.logical_not(succeeded)

@@ -11,7 +11,6 @@ from dispatchad.primitives.layout import raveled, reshape_to
 from dispatchad.solvers.building import (
     FLOAT,
     Function,
-    Term,
     change_in,
     composed,
     frozen,
@@ -33,7 +32,7 @@ class Root(Solution):
     def settings(self) -> object:
         return self.sweeps, self.accuracy
 
-    def nearby(self, *operands: Term) -> Sequence[Term]:
+    def nearby(self, *operands: Value) -> Sequence[Value]:
         """Each Newton step with the Jacobian at the root makes one more order exact."""
         found, *data = operands
         residual, jacobian = Function(self.graphs[0], tuple(data)), Jacobian(self.graphs[0], 0)

@@ -14,7 +14,6 @@ from dispatchad.solvers.building import (
     FLOAT,
     SCALAR,
     Function,
-    Term,
     any_of,
     applied,
     composed,
@@ -87,7 +86,7 @@ class Integral(Solution):
             self._derivative_of(lambda *x: applied(self.graphs[0], x[-1], *x[:-1])[0], SCALAR)
         )
 
-    def derivative(self, *operands: Term) -> Sequence[Term]:
+    def derivative(self, *operands: Value) -> Sequence[Value]:
         surfaces, data = Surfaces(self.graphs[0], 1, len(self.sweeps) > 1), self.own_types[_DATA:]
         moved = {i for sweep in self.sweeps for i in sweep.moved if 0 <= i - _DATA < len(data)}
         if surfaces.move_with([1 + i - _DATA for i in moved]):
@@ -102,15 +101,15 @@ class Integral(Solution):
     def _size(self) -> int:
         return size_of(self._integrand.graph.outputs[0])
 
-    def _data(self, operands: Sequence[Term]) -> tuple[Term, ...]:
+    def _data(self, operands: Sequence[Value]) -> tuple[Value, ...]:
         return tuple(operands[_DATA : len(self.own_types)])
 
-    def _allowed(self, found: Estimate) -> Term:
+    def _allowed(self, found: Estimate) -> Value:
         """Each derivative is to be accurate by its own size, whatever the size of a seed."""
-        tolerance = np.clip(self.options.get("epsrel", _TOLERANCE), 1e-13, _TOLERANCE)
+        tolerance = float(np.clip(self.options.get("epsrel", _TOLERANCE), 1e-13, _TOLERANCE))
         return tolerance * found.size + _NOISE * largest(found.size)
 
-    def _quadrature(self, operands: Sequence[Term]) -> Quadrature:
+    def _quadrature(self, operands: Sequence[Value]) -> Quadrature:
         """Its pieces also follow the integrand itself, and so find whatever the search found."""
         plain = Function(self.graphs[0], self._data(operands))
         derived = Function(self._integrand.graph, tuple(operands))
@@ -118,17 +117,17 @@ class Integral(Solution):
         size = self._size + size_of(plain.output)
         return Quadrature(lambda x: packed([derived(x), plain(x)]), size, interval, self._allowed)
 
-    def _summed(self, operands: Sequence[Term], way: Quadrature, most: int) -> tuple[Term, Sweep]:
+    def _summed(self, operands: Sequence[Value], way: Quadrature, most: int) -> tuple[Value, Sweep]:
         succeeded, sums = way.run(most)
         found = piece(sums.value, 0, (self._size,))
         return or_else(succeeded, [found], self._by_scipy, operands)[0], sums
 
-    def _with_jumps(self, operands: Sequence[Term], surfaces: Surfaces) -> Term:
+    def _with_jumps(self, operands: Sequence[Value], surfaces: Surfaces) -> Value:
         way, sides = self._quadrature(operands), Function(surfaces.sides, self._data(operands))
         graph = self._derivative_of(functools.partial(self._jump, surfaces), SCALAR, SCALAR)
         (a, b), blank = operands[1:_DATA], np.zeros(way.size - self._size)
 
-        def crosses(points: Term) -> Term:
+        def crosses(points: Value) -> Value:
             (found,) = mapped(lambda x: [sides(x)], points)
             return any_of(differ(found, row(found, 0)))
 
@@ -141,7 +140,7 @@ class Integral(Solution):
         jumps = piece(sums.jumps, 0, (self._size,))
         return within + where(ufuncs.equal(sums.start, 1), jumps, np.nan)
 
-    def _jump(self, surfaces: Surfaces, *given: Term) -> Term:
+    def _jump(self, surfaces: Surfaces, *given: Value) -> Value:
         """The integral of the difference of the two sides, from here to where the surface moves."""
         *data, before, after = given
         sides, order = Function(surfaces.sides, tuple(data)), len(self.sweeps)
@@ -174,7 +173,7 @@ class Integral(Solution):
         return [np.array(integrals)]
 
 
-def _direction(a: Term, b: Term) -> Term:
+def _direction(a: Value, b: Value) -> Value:
     return frozen(where(ufuncs.less(b, a), -1.0, 1.0))
 
 

@@ -1,10 +1,11 @@
 """Linear systems with a function's exact Jacobian, which is kept sparse where it is."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
-from dispatchad.ir import Graph, Instruction, Value
+from dispatchad.ir import Array, Graph, Instruction, Value
 from dispatchad.ir.graph import extracted
 from dispatchad.primitives.indexing import scatter_add
 from dispatchad.primitives.inverses import inverse_or_nan
@@ -13,7 +14,6 @@ from dispatchad.primitives.linalg import matmul
 from dispatchad.primitives.sparse import Pattern, sparse_solve
 from dispatchad.solvers.banded import band_of
 from dispatchad.solvers.building import (
-    Term,
     applied,
     current_tape,
     frozen,
@@ -48,10 +48,10 @@ class Jacobian:
         # The row and column of each entry, or None for a dense matrix.
         self.places = places if is_sparse or self._is_diagonal or self._band else None
 
-    def _traced(self, build: Term) -> Graph:
+    def _traced(self, build: Callable[..., list[Value]]) -> Graph:
         return graph_from(build, map(type_of, self._graph.inputs), [self._position])
 
-    def _pattern(self) -> tuple[Term, Term] | None:
+    def _pattern(self) -> tuple[Array, Array] | None:
         is_long = unrolled_length(self._graph.instructions) > _LONGEST_UNROLLED
         if self.size <= _LARGEST_UNEXAMINED or is_long:
             return None
@@ -75,11 +75,11 @@ class Jacobian:
 
         return self._traced(build)
 
-    def at(self, *inputs: Term) -> Term:
+    def at(self, *inputs: Value) -> Value:
         """The entries, with no derivative."""
         return applied(self.entries, *map(frozen, inputs))[0]
 
-    def factors(self, entries: Term, shift: float = 0) -> Term:
+    def factors(self, entries: Value, shift: float = 0) -> Value:
         """What `solve` takes for the matrix of these entries, plus `shift` on its diagonal."""
         if self.size == 1:
             return 1 / (raveled(entries) + shift if shift else raveled(entries))
@@ -93,7 +93,7 @@ class Jacobian:
         start = np.append(np.zeros(entries.shape), np.full(self.size, float(shift)))
         return scatter_add(start, entries, np.arange(entries.shape[0]), span=1, after=0)
 
-    def solve(self, factors: Term, right: Term) -> Term:
+    def solve(self, factors: Value, right: Value) -> Value:
         if self._is_diagonal or self.size == 1:
             return factors * right
         if self._band is not None:

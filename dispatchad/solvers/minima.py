@@ -13,7 +13,6 @@ from dispatchad.primitives.layout import swap_last
 from dispatchad.solvers.building import (
     FLOAT,
     Function,
-    Term,
     composed,
     constant,
     packed,
@@ -94,12 +93,12 @@ def minimum_of(problem: Problem, found: Minimum, sides: Value) -> Minimum:
     limits = where(ufuncs.less(sides, 0), problem.lower, upper)
     m = size_of(sides) - n
 
-    def bounded(gradient: Function, active: Function, limit: Function, x: Term) -> Term:
+    def bounded(gradient: Function, active: Function, limit: Function, x: Value) -> Value:
         return where(active(), x - limit(), gradient(x))
 
     def constrained(
-        gradient: Function, active: Function, limit: Function, c: Function, both: Term
-    ) -> Term:
+        gradient: Function, active: Function, limit: Function, c: Function, both: Value
+    ) -> Value:
         x, weights = piece(both, 0, (n,)), piece(both, n, (m,))
         gaps = packed([x, c(x)]) - limit()
         return where(active(), gaps, packed([gradient(x, weights), weights]))

@@ -5,14 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dispatchad.ir import INDEX
+from dispatchad.ir import INDEX, Value
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.primitives.layout import reduce_sum, reshape_to, swap_last
 from dispatchad.solvers.building import (
+    FALSE,
+    NO_STEPS,
+    TRUE,
     Function,
-    Term,
     all_of,
+    as_value,
     both,
     chosen,
     either,
@@ -24,19 +27,17 @@ from dispatchad.solvers.building import (
 )
 from dispatchad.solvers.linear import Jacobian
 
-_ZERO = INDEX.type(0)
-
 
 class _Iterate(NamedTuple):
-    x: Term
-    earlier: Term
-    at_earlier: Term
-    is_done: Term = False
+    x: Value
+    earlier: Value
+    at_earlier: Value
+    is_done: Value = FALSE
 
 
 def newton(
-    functions: Sequence[Function], start: Term, second: Term, tol: float, rtol: float, most: int
-) -> tuple[Term, Term]:
+    functions: Sequence[Function], start: Value, second: Value, tol: float, rtol: float, most: int
+) -> tuple[Value, Value]:
     """Whether it has converged, and the root of each element.
 
     With one function it is the secant method, with its slope Newton's, and with two Halley's.
@@ -60,7 +61,7 @@ def newton(
     return both(end.is_done, all_of(ufuncs.isfinite(end.x))), end.x
 
 
-def _with_curvature(change: Term, x: Term, slopes: Sequence[Function]) -> Term:
+def _with_curvature(change: Value, x: Value, slopes: Sequence[Function]) -> Value:
     if len(slopes) == 1:
         return change
     correction = change * slopes[1](x) / slopes[0](x) / 2
@@ -68,7 +69,7 @@ def _with_curvature(change: Term, x: Term, slopes: Sequence[Function]) -> Term:
     return where(is_safe, change / (1 - correction), change)
 
 
-def _secant_start(f: Function, start: Term, second: Term) -> _Iterate:
+def _secant_start(f: Function, start: Value, second: Value) -> _Iterate:
     """For one unknown, SciPy's second step pairs the new point with the worse of these two."""
     given = _Iterate(second, start, f(start))
     if size_of(start) > 1:
@@ -79,25 +80,25 @@ def _secant_start(f: Function, start: Term, second: Term) -> _Iterate:
 
 
 class _Hybrid(NamedTuple):
-    x: Term
-    y: Term
-    matrix: Term  # the Jacobian, or Broyden's update of it
-    scales: Term
-    radius: Term = np.inf
-    is_stale: Term = True
-    has_moved: Term = False
-    successes: Term = _ZERO
-    failures: Term = _ZERO
-    slow_steps: Term = _ZERO
-    slow_matrices: Term = _ZERO
-    is_done: Term = False
+    x: Value
+    y: Value
+    matrix: Value  # the Jacobian, or Broyden's update of it
+    scales: Value
+    radius: Value = as_value(np.inf)
+    is_stale: Value = TRUE
+    has_moved: Value = FALSE
+    successes: Value = NO_STEPS
+    failures: Value = NO_STEPS
+    slow_steps: Value = NO_STEPS
+    slow_matrices: Value = NO_STEPS
+    is_done: Value = FALSE
 
 
-def _times(matrix: Term, x: Term) -> Term:
+def _times(matrix: Value, x: Value) -> Value:
     return reduce_sum(matrix * x, axes=(-1,))
 
 
-def _dogleg(now: _Hybrid, jacobian: Jacobian) -> Term:
+def _dogleg(now: _Hybrid, jacobian: Jacobian) -> Value:
     """Newton's step, or where the way to it by the steepest descent leaves the trust region."""
     newtons = -jacobian.solve(jacobian.factors(now.matrix), now.y) * now.scales
     slope = _times(swap_last(now.matrix), now.y) / now.scales
@@ -122,21 +123,21 @@ class Hybrid:
         self._f, self._xtol, self._factor = f, xtol, factor
         self._jacobian = Jacobian(f.graph, 0, is_dense=True)
 
-    def run(self, start: Term, most: int) -> tuple[Term, Term]:
+    def run(self, start: Value, most: int) -> tuple[Value, Value]:
         """Whether it has converged, and the root."""
         size = size_of(start)
         first = _Hybrid(start, self._f(start), np.zeros((size, size)), np.zeros(size))
         end = repeat_while(first, self._goes_on, self._step, most)
         return end.is_done, end.x
 
-    def _goes_on(self, now: _Hybrid) -> Term:
+    def _goes_on(self, now: _Hybrid) -> Value:
         is_slow = either(
             ufuncs.greater_equal(now.slow_steps, 10), ufuncs.greater_equal(now.slow_matrices, 5)
         )
         return ufuncs.logical_not(either(now.is_done, is_slow))
 
     def _refreshed(self, now: _Hybrid) -> _Hybrid:
-        def refresh(x: Term, scales: Term, radius: Term, has_moved: Term) -> list[Term]:
+        def refresh(x: Value, scales: Value, radius: Value, has_moved: Value) -> list[Value]:
             matrix = self._jacobian.at(x, *self._f.data)
             columns = ufuncs.sqrt(reduce_sum(matrix * matrix, axes=(-2,)))
             first = where(ufuncs.equal(columns, 0), 1.0, columns)
@@ -160,7 +161,7 @@ class Hybrid:
         hoped = 1 - total(expected * expected) / before
         ratio = where(ufuncs.greater(hoped, 0), gain / hoped, 0.0)
         after = _with_radius(now, ratio, length)
-        moved = after._replace(x=now.x + change, y=y, has_moved=True)
+        moved = after._replace(x=now.x + change, y=y, has_moved=TRUE)
         after = chosen(ufuncs.greater_equal(ratio, 1e-4), moved, after)
         miss = reshape_to((y - expected) / (length * length), (size_of(y), 1))
         is_small = ufuncs.less_equal(after.radius, self._xtol * norm(now.scales * after.x))
@@ -175,7 +176,7 @@ class Hybrid:
         )
 
 
-def _with_radius(now: _Hybrid, ratio: Term, length: Term) -> _Hybrid:
+def _with_radius(now: _Hybrid, ratio: Value, length: Value) -> _Hybrid:
     """`ratio` is the gain of a step, over what the linear model expected."""
     radius = where(now.has_moved, now.radius, ufuncs.minimum(now.radius, length))
     widens = either(ufuncs.greater_equal(ratio, 0.5), ufuncs.greater(now.successes, 0))
@@ -183,6 +184,6 @@ def _with_radius(now: _Hybrid, ratio: Term, length: Term) -> _Hybrid:
     wider = where(ufuncs.less_equal(ufuncs.absolute(ratio - 1), 0.1), 2 * length, wider)
     return chosen(
         ufuncs.greater_equal(ratio, 0.1),
-        now._replace(radius=wider, successes=now.successes + 1, failures=_ZERO),
-        now._replace(radius=radius / 2, successes=_ZERO, failures=now.failures + 1),
+        now._replace(radius=wider, successes=now.successes + 1, failures=NO_STEPS),
+        now._replace(radius=radius / 2, successes=NO_STEPS, failures=now.failures + 1),
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
-from dispatchad.ir import INDEX, Array
+from dispatchad.ir import INDEX, Array, Value
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, scale
 from dispatchad.primitives.elementwise import UFUNCS
@@ -16,9 +16,10 @@ from dispatchad.primitives.layout import reduce_sum, reshape_to, swap_last, zero
 from dispatchad.solvers.building import (
     EPSILON,
     FLOAT,
-    Term,
+    ZERO,
     all_of,
     any_of,
+    as_value,
     both,
     chosen,
     clipped,
@@ -65,11 +66,11 @@ def rule_for(count: int) -> Rule:
 class Interval(NamedTuple):
     """`infinite` has the sign of each limit that is known to be infinite, and else 0."""
 
-    a: Term
-    b: Term
+    a: Value
+    b: Value
     infinite: tuple[int, int]
 
-    def at(self, u: Term) -> tuple[Term, Term]:
+    def at(self, u: Value) -> tuple[Value, Value]:
         """The point for each `u` from 0 to 1, and how fast it moves."""
         first, second = self.infinite
         if not (first or second):
@@ -84,16 +85,16 @@ class Interval(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    value: Term
-    error: Term
-    size: Term  # the integral of the absolute value
+    value: Value
+    error: Value
+    size: Value  # the integral of the absolute value
 
 
-def _weighted(weights: Array, values: Term) -> Term:
+def _weighted(weights: Array, values: Value) -> Value:
     return reduce_sum(weights * values, axes=(-1,))
 
 
-def _estimate(rule: Rule, values: Term, width: Term) -> Estimate:
+def _estimate(rule: Rule, values: Value, width: Value) -> Estimate:
     """The error is as in QUADPACK (Piessens and others, 1983), 2.2.4."""
     mean = _weighted(rule.kronrod, values)
     gap = ufuncs.absolute(mean - _weighted(rule.gauss, values))
@@ -107,14 +108,13 @@ def _estimate(rule: Rule, values: Term, width: Term) -> Estimate:
 class Sweep(NamedTuple):
     """The pieces are halves of halves, taken from left to right. All before `start` is summed."""
 
-    value: Term
-    error: Term
-    size: Term
-    allowed: Term
-    jumps: Term
-    start: Term = 0.0
-    width: Term = 1.0
-    count: Term = INDEX.type(0)
+    value: Value
+    error: Value
+    size: Value
+    allowed: Value
+    jumps: Value
+    start: Value = ZERO
+    width: Value = as_value(1.0)
 
 
 @dataclasses.dataclass
@@ -125,18 +125,23 @@ class Quadrature:
     `jump(before, after)` is added to a total of its own.
     """
 
-    integrand: Callable[[Term], Term]
+    integrand: Callable[[Value], Value]
     size: int
     interval: Interval
-    allowed: Callable[[Estimate], Term]
-    crosses: Callable[[Term], Term] | None = None
-    jump: Callable[[Term, Term], Term] | None = None
+    allowed: Callable[[Estimate], Value]
+    crosses: Callable[[Value], Value] | None = None
+    jump: Callable[[Value, Value], Value] | None = None
 
-    def run(self, most: int) -> tuple[Term, Sweep]:
+    def run(self, most: int) -> tuple[Value, Sweep]:
         """Whether it has reached its tolerance within `most` pieces, and the sums."""
         blank = zeros((self.size,), FLOAT)
         start = Sweep(
-            blank, blank, blank, blank, blank, width=0.5 if all(self.interval.infinite) else 1.0
+            blank,
+            blank,
+            blank,
+            blank,
+            blank,
+            width=as_value(0.5 if all(self.interval.infinite) else 1.0),
         )
         end = repeat_while(start, lambda now: ufuncs.less(now.start, 1), self._step, 2 * most)
         is_accurate = all_of(ufuncs.less_equal(end.error, self.allowed(Estimate(*end[:3]))))
@@ -160,11 +165,11 @@ class Quadrature:
         # The next piece is the largest that starts there: the lowest set bit of its position.
         bits = cast(following / _NARROWEST, INDEX)
         width = cast(UFUNCS[np.bitwise_and](bits, -bits), FLOAT) * _NARROWEST
-        done = Sweep(*so_far, allowed, jumps, following, width, now.count + 1)
+        done = Sweep(*so_far, allowed, jumps, following, width)
         halved = now._replace(allowed=allowed, width=now.width / 2)
         return chosen(both(needs_halving, ufuncs.logical_not(is_narrowest)), halved, done)
 
-    def _surfaces(self, now: Sweep, rule: Rule, is_narrowest: Term) -> tuple[Term, Term]:
+    def _surfaces(self, now: Sweep, rule: Rule, is_narrowest: Value) -> tuple[Value, Value]:
         assert self.crosses is not None and self.jump is not None
         jump, places = self.jump, np.concatenate([[0], rule.nodes, [1]])
         x, _ = self.interval.at(clipped(now.start + now.width * places, _NARROWEST, 1 - _NARROWEST))

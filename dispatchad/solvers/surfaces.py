@@ -15,7 +15,6 @@ from dispatchad.primitives.layout import broadcast_to, raveled
 from dispatchad.primitives.reductions import argmax
 from dispatchad.solvers.building import (
     FLOAT,
-    Term,
     current_tape,
     frozen,
     graph_from,
@@ -46,8 +45,8 @@ class _Observer:
         self._graph, self._with_kinks = graph, with_kinks
         self._varying = with_derivative(graph.instructions, varying)
         self._rules = switches_in(graph.instructions, self._varying, with_kinks)
-        self.sides: list[Term] = []
-        self.levels: list[Term] = []
+        self.sides: list[Value] = []
+        self.levels: list[Value] = []
 
     def run(self, inputs: Sequence[Value]) -> list[Value]:
         return self._graph.evaluate(inputs, self._apply)
@@ -72,7 +71,7 @@ class _Observer:
         active = loop.active_values(list(map(self._varies, entry.operands)))
         body = _Observer(loop.body, active.intersection(loop.parameters), self._with_kinks)
 
-        def iteration(counter: Value, state: Sequence[Value]) -> list[Term]:
+        def iteration(counter: Value, state: Sequence[Value]) -> list[Value]:
             invariants = map(current_tape().imported, operands[loop.size :])
             outputs = body.run([counter, *state, *invariants])
             if body.sides and loop.stops and loop.count > _MOST_OBSERVED:
@@ -98,7 +97,7 @@ class Surfaces:
     """Those of a graph whose first `count` inputs vary. Causes come before their effects."""
 
     def __init__(self, graph: Graph, count: int, with_kinks: bool) -> None:
-        def build(*inputs: Value) -> list[Term]:
+        def build(*inputs: Value) -> list[Value]:
             observer = _Observer(graph, graph.inputs[:count], with_kinks)
             observer.run(inputs)
             return [packed(observer.sides), packed(observer.levels)]
@@ -117,7 +116,7 @@ class Surfaces:
         return type(level) is Instruction and level in found
 
 
-def jittered(values: Sequence[Term], positions: Collection[int]) -> list[Term]:
+def jittered(values: Sequence[Value], positions: Collection[int]) -> list[Value]:
     """The values, with those at some positions moved just enough that no two surfaces coincide.
 
     Otherwise the jumps at two equal lags would both be put down to the first.
@@ -131,15 +130,15 @@ def jittered(values: Sequence[Term], positions: Collection[int]) -> list[Term]:
     return found
 
 
-def nudged(end: Term, direction: Term) -> Term:
+def nudged(end: Value, direction: Value) -> Value:
     """An end of an interval, moved so that a surface which lies on it is left behind."""
     return end + direction * _MARGIN * ufuncs.fmin(ufuncs.absolute(frozen(end)), 1e300)
 
 
-def differ(sides: Term, others: Term) -> Term:
+def differ(sides: Value, others: Value) -> Value:
     """For each surface, whether it lies between two points. NaN is on no side."""
     return ufuncs.greater(ufuncs.absolute(sides - others), 0)
 
 
-def first_of(mask: Term) -> Term:
+def first_of(mask: Value) -> Value:
     return argmax(cast(raveled(mask), FLOAT))

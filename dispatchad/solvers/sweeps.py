@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from dispatchad.ir import Graph, Instruction, Shape, Value
+from dispatchad.ir import Graph, Instruction, Operand, Shape, Value
 from dispatchad.ir.primitive import Type
-from dispatchad.solvers.building import Function, Term, applied, current_tape, graph_from, type_of
+from dispatchad.solvers.building import Function, applied, current_tape, graph_from, type_of
 from dispatchad.transforms.autodiff import forward, reverse
 from dispatchad.transforms.autodiff.spectra import FurtherOrder
 from dispatchad.transforms.loops.rolling import rolled
@@ -78,7 +78,7 @@ def swept(graph: Graph, sweeps: Sweeps) -> Graph:
     return graph
 
 
-def along(function: Function, point: Sequence[Term], direction: Sequence[Term]) -> Term:
+def along(function: Function, point: Sequence[Value], direction: Sequence[Operand]) -> Value:
     """The derivative of a function when its first variables move in one direction."""
     graph = Forward(tuple(range(len(direction)))).of(function.graph, is_last=False)
     return applied(graph, *point, *function.data, *direction)[0]

@@ -9,46 +9,46 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dispatchad.ir import Instruction, Value, dtype_of
+from dispatchad.ir import Instruction, Operand, Value, dtype_of
 from dispatchad.ir.walks import backward_slice
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import imag, where
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.reductions import argmax, reduce_max
-from dispatchad.solvers.building import Term, row
+from dispatchad.solvers.building import row
 
-Rule: TypeAlias = Callable[..., tuple[Term, Term]]
+Rule: TypeAlias = Callable[..., tuple[Value, Value]]
 
 
-def _step(y: Term, x: Term) -> tuple[Term, Term]:
+def _step(y: Value, x: Value) -> tuple[Value, Value]:
     return y, x
 
 
-def _comparison(y: Term, a: Term, b: Term) -> tuple[Term, Term]:
+def _comparison(y: Value, a: Value, b: Value) -> tuple[Value, Value]:
     return y, a - b
 
 
-def _tie(y: Term, a: Term, b: Term = 0) -> tuple[Term, Term]:
+def _tie(y: Value, a: Value, b: Operand = 0) -> tuple[Value, Value]:
     """A tie is a side of its own, as the slope there is the mean of the two others."""
     return ufuncs.sign(a - b), a - b
 
 
-def _through_zero(x: Term) -> tuple[Term, Term]:
+def _through_zero(x: Value) -> tuple[Value, Value]:
     return ufuncs.less(x, 0), x
 
 
-def _wrap(y: Term, a: Term, b: Term) -> tuple[Term, Term]:
+def _wrap(y: Value, a: Value, b: Value) -> tuple[Value, Value]:
     return ufuncs.rint((a - y) / b), a / b
 
 
-def _knot(y: Term, table: Term, x: Term) -> tuple[Term, Term]:
+def _knot(y: Value, table: Value, x: Value) -> tuple[Value, Value]:
     below = row(table, ufuncs.maximum(y - 1, 0))
     above = row(table, ufuncs.minimum(y, table.shape[0] - 1))
     is_lower = ufuncs.less(ufuncs.absolute(x - below), ufuncs.absolute(above - x))
     return y, x - where(is_lower, below, above)
 
 
-def _lead(x: Term) -> tuple[Term, Term]:
+def _lead(x: Value) -> tuple[Value, Value]:
     """Which element is the largest, and by how much."""
     which = argmax(x)
     is_first = ufuncs.equal(reshape_to(which, (*which.shape, 1)), np.arange(x.shape[-1]))

@@ -26,7 +26,7 @@ _View = Callable[[Any], Any]
 class _Rows:
     """The first `count` rows of `padded`. `last` may be a cheaper way to the last of them."""
 
-    def __init__(self, count: Instruction, padded: Value, last: Value | None) -> None:
+    def __init__(self, count: Value, padded: Value, last: Value | None) -> None:
         self.count = count
         self._padded: Any = TrackedArray(Storage(padded), (), padded.shape)
         self._last: Any = None if last is None else TrackedArray(Storage(last), (), last.shape)
@@ -81,7 +81,7 @@ class _Rows:
         return np.where(is_last, self._last[..., None], found.T).T
 
     def whole(self) -> Any:
-        if is_speculating() or self.count.tape.speculates:
+        if is_speculating() or (type(self.count) is Instruction and self.count.tape.speculates):
             raise NeedsNumberError
         count, self.is_pinned = int(pin(self.count)), True
         # SciPy's array of no events has one axis.
@@ -200,7 +200,7 @@ class _Pending:
         return other + self._real()
 
 
-def unsized(count: Instruction, padded: Value, last: Value | None = None) -> TrackedArray:
+def unsized(count: Value, padded: Value, last: Value | None = None) -> TrackedArray:
     """The first `count` rows of `padded`, which has room for those of this run."""
     return Unsized(_Rows(count, padded, last), len(padded.shape), 0, _same, _same).array
 

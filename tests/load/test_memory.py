@@ -26,8 +26,9 @@ def growth(step, warm_up, count):
 
 
 def test_compilations_leave_nothing_behind():
-    megabytes, objects = growth(endurance.compile_new_function, 40, 40)
-    assert megabytes < 8 and objects < 40
+    # A leak shows in each round. What earlier tests have left to the allocator does not.
+    megabytes, objects = np.min([growth(endurance.compile_new_function, n, 30) for n in (30, 1)], 0)
+    assert megabytes < 6 and objects < 30
 
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])

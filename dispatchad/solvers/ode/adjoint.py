@@ -16,7 +16,7 @@ from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.primitives.indexing import concatenate, stack
 from dispatchad.solvers.building import (
     FLOAT,
-    Term,
+    NO_STEPS,
     applied,
     both,
     frozen,
@@ -49,8 +49,8 @@ FIRST_ROOM, MORE_ROOM = 4096, 16  # in steps
 
 
 class _Replay(NamedTuple):
-    y: Term
-    count: Term
+    y: Value
+    moves: Value
 
 
 class Adjoint:
@@ -75,7 +75,7 @@ class Adjoint:
         if self.has_jumps:
             self._jump = lifted(jump_for(rate, self._march.surfaces, order), range(4, 5), levels)
 
-    def derivative(self, operands: Sequence[Term], count: int) -> tuple[Term, list[Term]]:
+    def derivative(self, operands: Sequence[Value], count: int) -> tuple[Value, list[Value]]:
         """How the first pass has gone, and the results. The flow's own operands come first."""
         _, t0, times, start, *data = operands[:count]
         outcome, log, counts = self._schedule(t0, times, start, data)
@@ -88,7 +88,7 @@ class Adjoint:
         given = [*operands[:count], log, counts, *operands[count:]]
         return outcome, applied(swept(replay, tuple(sweeps)), *given)
 
-    def _schedule(self, t0: Term, times: Term, start: Term, data: list[Term]) -> list[Term]:
+    def _schedule(self, t0: Value, times: Value, start: Value, data: list[Value]) -> list[Value]:
         """The outcome, the time and surface after each move, and how many lead to each time."""
         rng, data = np.random.default_rng(0), data[: len(self._rate.inputs) - 2]
         start = piece(start, 0, self._rate.inputs[1].shape)
@@ -99,51 +99,51 @@ class Adjoint:
             start = packed([start, concatenate([directions, rest], -1) if level else directions])
             data += [_directions(rng, plain[i]) for i in self._probe.moved]
 
-        def note(before: Progress, after: Progress) -> Term:
-            place = ufuncs.minimum(after.count, self._room)
-            is_new = ufuncs.greater(after.count, before.count)
+        def note(before: Progress, after: Progress) -> Value:
+            place = ufuncs.minimum(after.moves, self._room)
+            is_new = ufuncs.greater(after.moves, before.moves)
             move = stack([after.t, cast(after.surface, FLOAT)], -1)
             return with_row(before.log, where(is_new, place, self._room), move)
 
-        blank = with_row(np.zeros((self._room + 1, 2)), INDEX.type(0), t0)
+        blank = with_row(np.zeros((self._room + 1, 2)), NO_STEPS, t0)
         end, _, counts = self._march.through(t0, times, start, data, note, blank)
         is_cramped = both(
-            ufuncs.equal(end.outcome, FINE), ufuncs.greater_equal(end.count, self._room)
+            ufuncs.equal(end.outcome, FINE), ufuncs.greater_equal(end.moves, self._room)
         )
         return [where(is_cramped, NEEDS_ROOM, end.outcome), end.log, counts]
 
-    def _replay(self, _: Term, t0: Term, times: Term, start: Term, *rest: Term) -> list[Term]:
+    def _replay(self, _: Value, t0: Value, times: Value, start: Value, *rest: Value) -> list[Value]:
         *data, log, counts = rest
 
         def move(now: _Replay) -> _Replay:
-            t, (later, surface) = row(row(log, now.count), 0), _entries(row(log, now.count + 1))
+            t, (later, surface) = row(row(log, now.moves), 0), _entries(row(log, now.moves + 1))
             y = self._stepper.step(t, later - t, now.y, data).end()
             if self.has_jumps:
                 has_crossed = ufuncs.not_equal(surface, NO_SURFACE)
                 given = [t, later, cast(surface, INDEX), now.y, *data]
                 (y,) = when(has_crossed, self._across, given, [y])
-            return _Replay(y, now.count + 1)
+            return _Replay(y, now.moves + 1)
 
-        def leg(i: Value, *state: Value) -> list[Term]:
+        def leg(i: Value, *state: Value) -> list[Value]:
             last = row(counts, i)
             now = repeat_while(
-                _Replay(*state), lambda now: ufuncs.less(now.count, last), move, self._room
+                _Replay(*state), lambda now: ufuncs.less(now.moves, last), move, self._room
             )
             return [*now, now.y]
 
-        return scan(times.shape[0], _Replay(start, INDEX.type(0)), leg)[2:]
+        return scan(times.shape[0], _Replay(start, NO_STEPS), leg)[2:]
 
-    def _across(self, t: Term, later: Term, which: Term, y: Term, *data: Term) -> list[Term]:
+    def _across(self, t: Value, later: Value, which: Value, y: Value, *data: Value) -> list[Value]:
         plain = [piece(y, 0, self._rate.inputs[1].shape), *data[: len(self._rate.inputs) - 2]]
         shift = frozen((later - t) * applied(self._rate, t, *plain)[0])
         return applied(self._jump, t, later, which, shift, y, *data)
 
 
-def _entries(pair: Term) -> tuple[Term, Term]:
+def _entries(pair: Value) -> tuple[Value, Value]:
     return row(pair, 0), row(pair, 1)
 
 
-def _directions(rng: np.random.Generator, x: Term) -> Term:
+def _directions(rng: np.random.Generator, x: Value) -> Value:
     """One in proportion to each element, and one that also moves those that are small."""
     size = ufuncs.absolute(x)
     sizes = stack([size, ufuncs.fmax(size, size.dtype.type(1))], -1 - len(x.shape))

@@ -6,14 +6,13 @@ that stays on it. Here that mixture is the rate within a band, whose edges are o
 
 import numpy as np
 
-from dispatchad.ir import Graph
+from dispatchad.ir import Graph, Value
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.layout import zeros
 from dispatchad.solvers.building import (
     FLOAT,
     Function,
-    Term,
     applied,
     clipped,
     frozen,
@@ -37,7 +36,7 @@ def held_on_surface(
     level = graph_from(lambda *x: [row(applied(levels, *x)[0], which)], types)
     gradient = Backward((0, 1), (0,)).of(level, is_last=False)
 
-    def mixture(width: Term, t: Term, y: Term, *data: Term) -> list[Term]:
+    def mixture(width: Value, t: Value, y: Value, *data: Value) -> list[Value]:
         (height,), (in_time, normal) = (
             applied(level, t, y, *data),
             applied(gradient, t, y, *data, 1.0),
@@ -53,7 +52,7 @@ def held_on_surface(
         )
         return [below + where(is_attracting, share, ufuncs.greater(height, 0)) * (above - below)]
 
-    def build(t: Term, y: Term, *data: Term) -> list[Term]:
+    def build(t: Value, y: Value, *data: Value) -> list[Value]:
         (height,), (_, normal) = applied(level, t, y, *data), applied(gradient, t, y, *data, 1.0)
         allowed = np.array(settings.atol) + settings.rtol * ufuncs.absolute(y)
         width = frozen(_BAND * total(ufuncs.absolute(normal) * allowed))

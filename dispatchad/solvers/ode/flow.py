@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from dispatchad.ir import Array, Instruction, Shape, Value
+from dispatchad.ir.instruction import concrete
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import scale, where
 from dispatchad.primitives.indexing import part_along
@@ -17,7 +18,6 @@ from dispatchad.primitives.layout import permute, reduce_sum, reshape_to, zeros
 from dispatchad.solvers.building import (
     FLOAT,
     Function,
-    Term,
     packed,
     row,
     size_of,
@@ -90,7 +90,7 @@ class Flow(Solution):
         own |= {i - _START - 1 for sweep in self.sweeps for i in sweep.moved}
         return {i for i in own if 0 <= i < len(self.graphs[0].inputs) - 2}
 
-    def build(self, *operands: Term) -> Sequence[Term]:
+    def build(self, *operands: Value) -> Sequence[Value]:
         if self.is_trivial:
             return operands[:1]
         (rate,), moved = self.graphs, self._moved()
@@ -121,7 +121,7 @@ class Flow(Solution):
             return self.changed(room=self.room * MORE_ROOM)
         if outcome == marching.COLLAPSED or self.held == _MOST_HELD:
             give_up(_COLLAPSED if outcome == marching.COLLAPSED else _CHATTERS)
-        (rate,), which = self.graphs, outcome - int(marching.CHATTERS)
+        (rate,), which = self.graphs, outcome - int(concrete(marching.CHATTERS))
         levels = Surfaces(rate, 2, with_kinks=len(self.levels) + len(self.sweeps) > 1).levels
         rate = held_on_surface(rate, levels, which, self.options, 2.0 ** round(np.log2(8 / span)))
         return self.changed(graphs=(rate,), held=self.held + 1)
@@ -131,7 +131,7 @@ class Flow(Solution):
         self._variants: dict[int, Flow] = {}  # what has taken over, by the outcome
 
 
-def _apart(operands: Sequence[Term], moved: Collection[int]) -> list[Term]:
+def _apart(operands: Sequence[Value], moved: Collection[int]) -> list[Value]:
     """The operands, moved so that no surface coincides with another, or with one of the times."""
     found, t0, times, *rest = jittered(operands, {_START, *[_START + 1 + i for i in moved]})
     direction = ufuncs.sign(row(times, times.shape[0] - 1) - t0)

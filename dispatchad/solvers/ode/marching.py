@@ -17,12 +17,15 @@ from dispatchad.primitives.indexing import part_along
 from dispatchad.solvers.building import (
     ENDLESS,
     EPSILON,
+    FALSE,
+    NO_STEPS,
     SCALAR,
+    ZERO,
     Function,
-    Term,
     all_of,
     any_of,
     applied,
+    as_value,
     both,
     chosen,
     either,
@@ -44,11 +47,12 @@ from dispatchad.solvers.ode.tableaus import STIFF, tableau_for
 from dispatchad.solvers.surfaces import Surfaces, differ, first_of
 
 # How a march has gone. To the last is added the number of the surface.
-FINE, COLLAPSED, TOO_STIFF, NEEDS_ROOM, CHATTERS = map(INDEX.type, range(5))
-NO_SURFACE = INDEX.type(-1)
+FINE, COLLAPSED, TOO_STIFF, NEEDS_ROOM, CHATTERS = map(as_value, np.arange(5))
+NO_SURFACE = as_value(INDEX.type(-1))
 _FIRST_STEP = 1e-4  # of the way to the first time
 _FEWEST_STEPS = 128  # for a rate that depends on the time
-_NEAR = 1e-10  # of a step: a surface that is this near has been reached
+_UNLIMITED = as_value(np.inf)
+_NEAR = as_value(1e-10)  # of a step: a surface that is this near has been reached
 _SHORT_OF_SURFACE, _PATIENCE = 0.999, 1.5
 _RETURN = 100  # times the way to a surface, in which to look for a return
 _MOST_CROSSINGS = 100  # in a row, beyond one for each surface
@@ -61,40 +65,42 @@ class Settings(NamedTuple):
     may_be_stiff: bool
     rtol: float
     atol: tuple[float, ...]
-    max_step: float
+    max_step: float | Value
 
     def stiff(self) -> "Settings":
         return self._replace(method=STIFF, may_be_stiff=False)
 
-    def longest_step(self, rate: Graph, span: Term) -> Term:
+    def longest_step(self, rate: Graph, span: Value) -> Value:
         """Steps that are not SciPy's could pass over a pulse in time that its own have met."""
         (y,), own = rate.outputs, [x for x in rate.instructions if x.primitive is not result]
         # What another solver gives is left out, as nested solves would multiply the cost.
         if type(y) is not Instruction or y not in with_derivative(own, rate.inputs[:1]):
-            return self.max_step
+            return as_value(self.max_step)
         return ufuncs.minimum(ufuncs.absolute(span) / _FEWEST_STEPS, self.max_step)
 
 
 class Progress(NamedTuple):
-    t: Term
-    y: Term
-    h: Term  # the length that the error allows
-    was_rejected: Term = False
-    outcome: Term = FINE
-    stiff_steps: Term = INDEX.type(0)
-    reach: Term = np.inf  # the longest step that may stop short of a surface
-    near: Term = _NEAR
-    crossings: Term = INDEX.type(0)  # since the last ordinary step
-    surface: Term = NO_SURFACE  # the one that it has just crossed, if any
-    count: Term = INDEX.type(0)  # of the moves so far
-    log: Term = 0.0  # for a caller that notes each move
+    t: Value
+    y: Value
+    h: Value  # the length that the error allows
+    was_rejected: Value = FALSE
+    outcome: Value = FINE
+    stiff_steps: Value = NO_STEPS
+    reach: Value = _UNLIMITED  # the longest step that may stop short of a surface
+    near: Value = _NEAR
+    crossings: Value = NO_STEPS  # since the last ordinary step
+    surface: Value = NO_SURFACE  # the one that it has just crossed, if any
+    moves: Value = NO_STEPS
+    log: Value = ZERO  # for a caller that notes each move
 
 
 def jump_for(rate: Graph, surfaces: Surfaces, order: int) -> Graph:
     """`(t, later, which, shift, y, *data)` to the state `y + shift`, just beyond a surface."""
     state, data = type_of(rate.inputs[1]), map(type_of, rate.inputs[2:])
 
-    def build(t: Term, later: Term, which: Term, shift: Term, y: Term, *data: Term) -> list[Term]:
+    def build(
+        t: Value, later: Value, which: Value, shift: Value, y: Value, *data: Value
+    ) -> list[Value]:
         function, levels = Function(rate, data), Function(surfaces.levels, data)
         delay, reached = onto_one_of(function, levels, which, t, y, order)
         return [advanced(function, later + delay, reached + shift, -delay, order)]
@@ -119,13 +125,13 @@ class March:
 
     def through(
         self,
-        t0: Term,
-        times: Term,
-        start: Term,
-        data: Sequence[Term],
-        note: Callable[[Progress, Progress], Term] | None = None,
-        log: Term = 0.0,
-    ) -> tuple[Progress, Term, Term]:
+        t0: Value,
+        times: Value,
+        start: Value,
+        data: Sequence[Value],
+        note: Callable[[Progress, Progress], Value] | None = None,
+        log: Value = ZERO,
+    ) -> tuple[Progress, Value, Value]:
         """Where it ends, and the state and count of moves at each time.
 
         `note(before, after)` gives the log after an attempt at a move.
@@ -137,7 +143,7 @@ class March:
             self._rate, largest(ufuncs.absolute(times - t0))
         )
 
-        def leg(i: Value, *state: Value) -> list[Term]:
+        def leg(i: Value, *state: Value) -> list[Value]:
             now, target = Progress(*state), row(times, i)
             first = _FIRST_STEP * ufuncs.absolute(target - now.t)
             now = repeat_while(
@@ -145,12 +151,12 @@ class March:
                 lambda now: both(ufuncs.not_equal(now.t, target), ufuncs.equal(now.outcome, FINE)),
                 lambda now: self._move(now, target),
             )
-            return [*now, now.y, now.count]
+            return [*now, now.y, now.moves]
 
-        *end, states, counts = scan(times.shape[0], Progress(t0, start, 0.0, log=log), leg)
+        *end, states, counts = scan(times.shape[0], Progress(t0, start, ZERO, log=log), leg)
         return Progress(*end), states, counts
 
-    def _move(self, now: Progress, target: Term) -> Progress:
+    def _move(self, now: Progress, target: Value) -> Progress:
         settings, left = self._settings, ufuncs.absolute(target - now.t)
         full = ufuncs.minimum(now.h, self._longest)
         length = ufuncs.minimum(full, now.reach) if self.surfaces.count else full
@@ -167,7 +173,7 @@ class March:
         after = now._replace(
             h=where(is_short, ufuncs.maximum(h, now.h), h), was_rejected=ufuncs.logical_not(is_good)
         )
-        moved = after._replace(t=later, y=end, count=now.count + 1)
+        moved = after._replace(t=later, y=end, moves=now.moves + 1)
         if settings.may_be_stiff:
             limited = cast(step.is_limited_by_stability(), INDEX)
             moved = moved._replace(stiff_steps=now.stiff_steps + limited)
@@ -177,7 +183,7 @@ class March:
         after = after._replace(outcome=self._outcome(after))
         return after if self._note is None else after._replace(log=self._note(now, after))
 
-    def _outcome(self, now: Progress) -> Term:
+    def _outcome(self, now: Progress) -> Value:
         smallest = ufuncs.maximum(4 * EPSILON * ufuncs.absolute(now.t), 1e-290)
         outcome = where(ufuncs.greater(now.h, smallest), FINE, COLLAPSED)
         if self._settings.may_be_stiff:
@@ -188,11 +194,11 @@ class March:
             outcome = where(ufuncs.greater(now.crossings, most), chatters, outcome)
         return outcome
 
-    def _plain(self, graph: Graph, t: Term, y: Term) -> Term:
+    def _plain(self, graph: Graph, t: Value, y: Value) -> Value:
         return applied(graph, t, piece(y, 0, (self._size,)), *self._data[: self._count])[0]
 
     def _minding_surfaces(
-        self, now: Progress, after: Progress, step: Step, later: Term, is_short: Term
+        self, now: Progress, after: Progress, step: Step, later: Value, is_short: Value
     ) -> Progress:
         """A step across a surface does not count. It leads to a shorter one, or to a jump."""
         here = self._plain(self.surfaces.sides, now.t, now.y)
@@ -200,10 +206,10 @@ class March:
         if self.surfaces.move_with([1]):
             has_crossed = either(has_crossed, self._has_stage_beyond(here, now.t, step))
         is_ordinary = ufuncs.logical_not(either(is_short, after.was_rejected))
-        after = chosen(is_ordinary, after._replace(near=_NEAR, crossings=0), after)
-        after = after._replace(reach=np.inf, surface=NO_SURFACE)
+        after = chosen(is_ordinary, after._replace(near=_NEAR, crossings=NO_STEPS), after)
+        after = after._replace(reach=_UNLIMITED, surface=NO_SURFACE)
 
-        def cross(here: Term, later: Term, *state: Term) -> Sequence[Term]:
+        def cross(here: Value, later: Value, *state: Value) -> Sequence[Value]:
             before, otherwise = (
                 Progress(*state[: len(state) // 2]),
                 Progress(*state[len(state) // 2 :]),
@@ -214,23 +220,25 @@ class March:
         found = when(has_crossed, cross, [here, later, *now[:-1], *after[:-1]], after[:-1])
         return Progress(*found)._replace(log=after.log)
 
-    def _has_stage_beyond(self, sides: Term, t: Term, step: Step) -> Term:
+    def _has_stage_beyond(self, sides: Value, t: Value, step: Step) -> Value:
         """Steps that only reach across with their stages could hover beside a surface for ever."""
         tableau = step.tableau
         plain = step._replace(
             y=piece(step.y, 0, (self._size,)), slopes=part_along(step.slopes, -1, range(self._size))
         )
 
-        def look(i: Value, found: Value) -> list[Term]:
+        def look(i: Value, found: Value) -> list[Value]:
             point = t + row(tableau.nodes, i) * step.h, plain.by(row(tableau.coupling, i))
             return [either(found, any_of(differ(sides, self._plain(self.surfaces.sides, *point))))]
 
         return scan(len(tableau.nodes), [False], look)[0]
 
-    def _towards_surface(self, now: Progress, after: Progress, here: Term, later: Term) -> Progress:
+    def _towards_surface(
+        self, now: Progress, after: Progress, here: Value, later: Value
+    ) -> Progress:
         y, slope = piece(now.y, 0, (self._size,)), self._plain(self._rate, now.t, now.y)
 
-        def flips(t: Term) -> Term:
+        def flips(t: Value) -> Value:
             return differ(here, self._plain(self.surfaces.sides, t, y + (t - now.t) * slope))
 
         inside, beyond, flipped = _bracket(flips, now.t, later)
@@ -251,11 +259,11 @@ class March:
         jumped = now._replace(
             t=beyond,
             y=state,
-            reach=np.inf,
+            reach=_UNLIMITED,
             near=_NEAR,
             crossings=now.crossings + 1,
             surface=which,
-            count=now.count + 1,
+            moves=now.moves + 1,
         )
         if self.surfaces.move_with([1]):
             is_thrown_back = self._returns(
@@ -266,20 +274,22 @@ class March:
         there = chosen(is_ahead, jumped, after._replace(crossings=now.crossings + 1))
         return chosen(ufuncs.less_equal(distance, least), there, shorter)
 
-    def _returns(self, sides: Term, which: Term, t: Term, y: Term, h: Term) -> Term:
+    def _returns(self, sides: Value, which: Value, t: Value, y: Value, h: Value) -> Value:
         """Whether the rate just beyond a surface leads straight back through it."""
         later = self._plain(self.surfaces.sides, t + h, y + h * self._plain(self._rate, t, y))
         return ufuncs.equal(row(later, which), row(sides, which))
 
 
 class _Bracket(NamedTuple):
-    inside: Term
-    beyond: Term
-    middle: Term
-    flipped: Term
+    inside: Value
+    beyond: Value
+    middle: Value
+    flipped: Value
 
 
-def _bracket(flips: Callable[[Term], Term], start: Term, end: Term) -> tuple[Term, Term, Term]:
+def _bracket(
+    flips: Callable[[Value], Value], start: Value, end: Value
+) -> tuple[Value, Value, Value]:
     """Neighbouring times on either side of the first surface, and which flip between them."""
 
     def halve(now: _Bracket) -> _Bracket:
@@ -292,7 +302,7 @@ def _bracket(flips: Callable[[Term], Term], start: Term, end: Term) -> tuple[Ter
         )
         return now._replace(middle=now.inside + (now.beyond - now.inside) / 2)
 
-    def is_open(now: _Bracket) -> Term:
+    def is_open(now: _Bracket) -> Value:
         return both(
             ufuncs.not_equal(now.middle, now.inside), ufuncs.not_equal(now.middle, now.beyond)
         )

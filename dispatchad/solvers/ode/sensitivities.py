@@ -16,8 +16,8 @@ from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.reductions import reduce_max
 from dispatchad.solvers.building import (
     FLOAT,
-    Term,
     applied,
+    as_value,
     graph_from,
     packed,
     piece,
@@ -46,7 +46,7 @@ def _lifted_once(states: range, graph: Graph, level: Forward) -> Graph:
     del types[count : count + len(states)]
     types[states.start : states.stop] = [((size * copies_in((level,)),), FLOAT)] * len(states)
 
-    def build(*inputs: Value) -> list[Term]:
+    def build(*inputs: Value) -> list[Value]:
         values = [piece(x, 0, (size,)) if i in states else x for i, x in enumerate(inputs[:count])]
         tangents = [piece(inputs[i], size, (*level.batch, size)) for i in states]
         return [packed(applied(pushed, *values, *tangents, *inputs[count:]))]
@@ -54,7 +54,7 @@ def _lifted_once(states: range, graph: Graph, level: Forward) -> Graph:
     return graph_from(build, types)
 
 
-def absolute_tolerances(atol: Term, start: Term, data: Sequence[Term], levels: Levels) -> Term:
+def absolute_tolerances(atol: Value, start: Value, data: Sequence[Value], levels: Levels) -> Value:
     """One for each element of the long state, from those of the plain one.
 
     A derivative in a large parameter is small, and needs as many digits all the same. So each
@@ -66,7 +66,7 @@ def absolute_tolerances(atol: Term, start: Term, data: Sequence[Term], levels: L
         pairs = [(piece(start, 0, (size,)), piece(start, size, (rows, size)))]
         pairs += [(data[i], data[count + k]) for k, i in enumerate(level.moved)]
         changes = [_relative(x, tangent, rows) for x, tangent in pairs if size_of(x)]
-        weights: Term = functools.reduce(ufuncs.fmax, [*changes, 1e-200])
+        weights: Value = functools.reduce(ufuncs.fmax, changes, as_value(1e-200))
         atol, count = (
             packed([atol, reshape_to(weights, (rows, 1)) * atol]),
             count + len(level.moved),
@@ -74,6 +74,6 @@ def absolute_tolerances(atol: Term, start: Term, data: Sequence[Term], levels: L
     return atol
 
 
-def _relative(x: Term, tangent: Term, rows: int) -> Term:
+def _relative(x: Value, tangent: Value, rows: int) -> Value:
     change = ufuncs.absolute(tangent) / ufuncs.fmax(ufuncs.absolute(x), 1.0)
     return reduce_max(reshape_to(change, (rows, size_of(x))), axes=(-1,))

@@ -14,7 +14,6 @@ from dispatchad.primitives.arithmetic import scale, where, with_slope_of
 from dispatchad.primitives.layout import raveled, reshape_to
 from dispatchad.solvers.building import (
     Function,
-    Term,
     any_of,
     both,
     change_in,
@@ -36,7 +35,7 @@ _HIGHEST_ORDER = 8
 _MOMENT = 1e-8  # of the time
 
 
-def advanced(rate: Function, t: Term, y: Term, delay: Term, order: int) -> Term:
+def advanced(rate: Function, t: Value, y: Value, delay: Value, order: int) -> Value:
     """The state after `delay`. A method of some order gives derivatives up to that order."""
     if order > _HIGHEST_ORDER:
         raise NoRuleError(
@@ -52,8 +51,13 @@ def advanced(rate: Function, t: Term, y: Term, delay: Term, order: int) -> Term:
 
 
 def onto_surface(
-    rate: Function, level: Callable[[Term, Term], Term], speed: Term, t: Term, y: Term, order: int
-) -> tuple[Term, Term]:
+    rate: Function,
+    level: Callable[[Value, Value], Value],
+    speed: Value,
+    t: Value,
+    y: Value,
+    order: int,
+) -> tuple[Value, Value]:
     """The delay and the state at which `level` is as it is now. It changes at the rate `speed`."""
     delay, moved = scale(change_in(level(t, y)), -1 / speed), y
     for _ in range(order - 1):
@@ -63,20 +67,20 @@ def onto_surface(
 
 
 def onto_one_of(
-    rate: Function, levels: Function, which: Term, t: Term, y: Term, order: int
-) -> tuple[Term, Term]:
+    rate: Function, levels: Function, which: Value, t: Value, y: Value, order: int
+) -> tuple[Value, Value]:
     """As `onto_surface`, for one of a vector of levels."""
     speed = _speed(rate, levels, which, t, y)
     return onto_surface(rate, lambda t, y: row(levels(t, y), which), speed, t, y, order)
 
 
-def _speed(rate: Function, levels: Function, which: Term, t: Term, y: Term) -> Term:
+def _speed(rate: Function, levels: Function, which: Value, t: Value, y: Value) -> Value:
     return frozen(row(along(levels, [t, y], [1.0, rate(t, y)]), which))
 
 
 def _deciding(
-    rate: Function, levels: Function, which: Term, t: Term, y: Term
-) -> tuple[Function, Term]:
+    rate: Function, levels: Function, which: Value, t: Value, y: Value
+) -> tuple[Function, Value]:
     """An event such as `sign(y - 1)` jumps past zero, and so happens on one of its own surfaces."""
     surfaces = Surfaces(levels.graph, 2, with_kinks=False)
     if not surfaces.count:
@@ -104,11 +108,11 @@ class Arrivals(Solution):
         others = [points[2], *rate.data, *levels.data]
         super().__init__("arrivals", [rate.graph, levels.graph], points[:2], others)
 
-    def nearby(self, *operands: Term) -> Sequence[Term]:
+    def nearby(self, *operands: Value) -> Sequence[Value]:
         data = operands[3:]
         rate, levels = map(Function, self.graphs, (data[: self._count], data[self._count :]))
 
-        def arrival(t: Term, y: Term, which: Term) -> list[Term]:
+        def arrival(t: Value, y: Value, which: Value) -> list[Value]:
             reached, which = _deciding(rate, levels, which, t, y)
             delay, state = onto_one_of(rate, reached, which, t, y, len(self.sweeps))
             # A level that stands still would otherwise leave the time with a derivative of zero.
@@ -127,7 +131,7 @@ class Delayed(Solution):
     def __init__(self, rate: Function, states: Value, starts: Value, ends: Value) -> None:
         super().__init__("delayed", [rate.graph], [states], [starts, ends, *rate.data])
 
-    def nearby(self, *operands: Term) -> Sequence[Term]:
+    def nearby(self, *operands: Value) -> Sequence[Value]:
         rate, order = Function(self.graphs[0], operands[3:]), len(self.sweeps)
         return mapped(
             lambda y, start, end: [advanced(rate, start, y, change_in(end - start), order)],

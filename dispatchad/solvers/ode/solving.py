@@ -17,10 +17,14 @@ from dispatchad.primitives.reductions import argmin
 from dispatchad.solvers.bracketing import Point, brent
 from dispatchad.solvers.building import (
     EPSILON,
+    FALSE,
     FLOAT,
+    NO_STEPS,
+    TRUE,
+    ZERO,
     Function,
-    Term,
     any_of,
+    as_value,
     both,
     chosen,
     either,
@@ -37,8 +41,6 @@ from dispatchad.solvers.ode.marching import COLLAPSED, FINE, TOO_STIFF, Settings
 from dispatchad.solvers.ode.steppers import MOST_STIFF_STEPS, Step, Stepper, growth
 from dispatchad.solvers.ode.tableaus import tableau_for
 
-_ZERO = INDEX.type(0)
-
 
 class Event(NamedTuple):
     most: float  # how often it may happen before it ends the solve
@@ -48,28 +50,28 @@ class Event(NamedTuple):
 class _Solve(NamedTuple):
     """Where a solve has got to. Each array that is not wanted is left as a number."""
 
-    t: Term
-    y: Term
-    h: Term
-    ended_by: Term  # the number of the event, or of events
-    was_rejected: Term = False
-    is_over: Term = False
-    outcome: Term = FINE
-    stiff_steps: Term = _ZERO
-    reached: Term = _ZERO  # how many of the times that were asked for
-    states: Term = 0.0
-    count: Term = INDEX.type(1)
-    step_times: Term = 0.0
-    step_states: Term = 0.0
-    levels: Term = 0.0  # of the events
-    event_counts: Term = _ZERO
-    event_times: Term = 0.0
-    event_states: Term = 0.0
+    t: Value
+    y: Value
+    h: Value
+    ended_by: Value  # the number of the event, or of events
+    was_rejected: Value = FALSE
+    is_over: Value = FALSE
+    outcome: Value = FINE
+    stiff_steps: Value = NO_STEPS
+    reached: Value = NO_STEPS  # how many of the times that were asked for
+    states: Value = ZERO
+    points: Value = NO_STEPS + 1  # the start, and the end of each step
+    step_times: Value = ZERO
+    step_states: Value = ZERO
+    levels: Value = ZERO  # of the events
+    event_counts: Value = NO_STEPS
+    event_times: Value = ZERO
+    event_states: Value = ZERO
 
 
 class _Output(NamedTuple):
-    reached: Term
-    states: Term
+    reached: Value
+    states: Value
 
 
 class Integration:
@@ -79,7 +81,7 @@ class Integration:
         self,
         rate: Function,
         settings: Settings,
-        span: Sequence[Term],
+        span: Sequence[Value],
         fields: Fields,
         events: Sequence[Event] = (),
         levels: Function | None = None,
@@ -94,28 +96,28 @@ class Integration:
         self._atol = np.array(settings.atol)
 
     def run(
-        self, y0: Term, times: Term, first_step: float | None, extrapolates: bool
-    ) -> tuple[Term, Mapping[str, Term]]:
+        self, y0: Value, times: Value, first_step: float | None, extrapolates: bool
+    ) -> tuple[Value, Mapping[str, Value]]:
         """The outcome and the fields."""
         self._times, self._extrapolates = times, extrapolates
-        h = self._first_step(y0) if first_step is None else first_step
-        start = self._with_arrays(_Solve(self._t0, y0, h, INDEX.type(len(self._events))))
+        h = self._first_step(y0) if first_step is None else as_value(float(first_step))
+        start = self._with_arrays(_Solve(self._t0, y0, h, NO_STEPS + len(self._events)))
         end = repeat_while(start, lambda now: ufuncs.logical_not(now.is_over), self._attempt)
-        found = {**end._asdict(), "end_time": end.t, "end_state": end.y}
+        found = {**end._asdict(), "count": end.points, "end_time": end.t, "end_state": end.y}
         for name in ("step_times", "step_states", "event_times", "event_states"):
             if name in self._fields:
                 found[name] = _without_spare_row(found[name], self._fields[name][0])
         return end.outcome, found
 
     def _with_arrays(self, start: _Solve) -> _Solve:
-        arrays = {}
+        arrays: dict[str, Value] = {}
         for name, (shape, _) in self._fields.items():
             if name in ("step_times", "step_states", "event_times", "event_states"):
                 # What does not fit goes into a spare row.
                 arrays[name] = zeros((shape[0] + 1, *shape[1:]), FLOAT)
         for name, first in [("step_times", start.t), ("step_states", start.y)]:
             if name in arrays:
-                arrays[name] = with_row(arrays[name], _ZERO, first)
+                arrays[name] = with_row(arrays[name], NO_STEPS, first)
         if "states" in self._fields:
             arrays["states"] = zeros(*self._fields["states"])
         if self._levels is not None:
@@ -123,7 +125,7 @@ class Integration:
             arrays["event_counts"] = zeros((len(self._events),), INDEX)
         return start._replace(**arrays)
 
-    def _first_step(self, y0: Term) -> Term:
+    def _first_step(self, y0: Value) -> Value:
         """Hairer, Nørsett and Wanner (1993), II.4."""
         allowed = (self._atol + self._settings.rtol * ufuncs.absolute(y0)) * size_of(y0) ** 0.5
         span, slope = ufuncs.absolute(self._t1 - self._t0), self._rate(self._t0, y0)
@@ -136,7 +138,7 @@ class Integration:
         bound = where(ufuncs.less_equal(fastest, 1e-15), ufuncs.maximum(1e-6, 1e-3 * h), bound)
         return ufuncs.minimum(ufuncs.minimum(100 * h, bound), span)
 
-    def _is_past(self, t: Term, other: Term) -> Term:
+    def _is_past(self, t: Value, other: Value) -> Value:
         return ufuncs.greater(self._direction * (t - other), 0)
 
     def _attempt(self, now: _Solve) -> _Solve:
@@ -150,7 +152,7 @@ class Integration:
         h = ufuncs.absolute(step.h) * growth(error, step.tableau.order, now.was_rejected)
         after = now._replace(h=h, was_rejected=ufuncs.logical_not(is_good))
         is_over = ufuncs.equal(later, self._t1)
-        moved = after._replace(t=later, y=end, is_over=is_over, count=now.count + 1)
+        moved = after._replace(t=later, y=end, is_over=is_over, points=now.points + 1)
         if settings.may_be_stiff:
             limited = cast(step.is_limited_by_stability(), INDEX)
             moved = moved._replace(stiff_steps=now.stiff_steps + limited)
@@ -165,16 +167,16 @@ class Integration:
             outcome=outcome, is_over=either(after.is_over, ufuncs.not_equal(outcome, FINE))
         )
 
-    def _with_outputs(self, now: _Solve, after: _Solve, step: Step, is_good: Term) -> _Solve:
+    def _with_outputs(self, now: _Solve, after: _Solve, step: Step, is_good: Value) -> _Solve:
         for name, value in [("step_times", after.t), ("step_states", after.y)]:
             if name in self._fields:
-                place = ufuncs.minimum(after.count - 1, self._fields[name][0][0])
+                place = ufuncs.minimum(after.points - 1, self._fields[name][0][0])
                 after = after._replace(**{name: with_row(getattr(after, name), place, value)})
         if not {"states", "reached"} & self._fields.keys():
             return after
         count = self._times.shape[0]
 
-        def is_due(output: _Output) -> Term:
+        def is_due(output: _Output) -> Value:
             time = row(self._times, ufuncs.minimum(output.reached, count - 1))
             is_within = ufuncs.logical_not(self._is_past(time, after.t))
             is_within = either(is_within, after.is_over) if self._extrapolates else is_within
@@ -190,7 +192,7 @@ class Integration:
             **repeat_while(_Output(now.reached, now.states), is_due, emit)._asdict()
         )
 
-    def _with_events(self, now: _Solve, after: _Solve, step: Step, is_good: Term) -> _Solve:
+    def _with_events(self, now: _Solve, after: _Solve, step: Step, is_good: Value) -> _Solve:
         assert self._levels is not None
         levels, directions = (
             self._levels(after.t, after.y),
@@ -216,19 +218,21 @@ class Integration:
         ends = both(happen, ufuncs.greater_equal(now.event_counts + 1, most))
         which = argmin(where(ends, self._direction * roots, np.inf))
         stopped = after._replace(
-            t=row(roots, which), y=row(states, which), ended_by=which, is_over=True
+            t=row(roots, which), y=row(states, which), ended_by=which, is_over=TRUE
         )
         after = chosen(any_of(ends), stopped, after)
         return self._noted(
             after, both(happen, ufuncs.logical_not(self._is_past(roots, after.t))), roots, states
         )
 
-    def _located(self, step: Step, happen: Term, t: Term, later: Term, *ends: Term) -> list[Term]:
+    def _located(
+        self, step: Step, happen: Value, t: Value, later: Value, *ends: Value
+    ) -> list[Value]:
         """The time and state of each event that happens within the step."""
         assert self._levels is not None
         levels = self._levels
 
-        def locate(i: Value) -> list[Term]:
+        def locate(i: Value) -> list[Value]:
             # An event that does not happen is given a root at the start, which ends the search.
             a, b = (
                 Point(t, where(row(happen, i), row(ends[0], i), 0.0)),
@@ -246,7 +250,7 @@ class Integration:
 
         return scan(len(self._events), [], locate)
 
-    def _noted(self, now: _Solve, happen: Term, times: Term, states: Term) -> _Solve:
+    def _noted(self, now: _Solve, happen: Value, times: Value, states: Value) -> _Solve:
         """The rows of these arrays go by the count of an event, and then by which event it is."""
         places = now.event_counts * len(self._events) + np.arange(len(self._events))
         for name, values in [("event_times", times), ("event_states", states)]:
@@ -257,5 +261,5 @@ class Integration:
         return now._replace(event_counts=now.event_counts + cast(happen, INDEX))
 
 
-def _without_spare_row(x: Term, shape: tuple[int, ...]) -> Term:
+def _without_spare_row(x: Value, shape: tuple[int, ...]) -> Value:
     return part_along(x, -len(shape), range(shape[0]))

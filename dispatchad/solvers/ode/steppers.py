@@ -14,7 +14,6 @@ from dispatchad.solvers.building import (
     FLOAT,
     SCALAR,
     Function,
-    Term,
     applied,
     change_in,
     clipped,
@@ -42,7 +41,7 @@ _NEAR_INSTABILITY = 1.5
 MOST_STIFF_STEPS = 300
 
 
-def combined(weights: Term, slopes: Term) -> Term:
+def combined(weights: Value, slopes: Value) -> Value:
     return raveled(matmul(reshape_to(weights, (1, slopes.shape[0])), slopes))
 
 
@@ -50,23 +49,23 @@ class Step(NamedTuple):
     """A step of length `h` from the state `y`, with a row of `slopes` for each stage."""
 
     tableau: Tableau
-    h: Term
-    y: Term
-    slopes: Term
+    h: Value
+    y: Value
+    slopes: Value
 
-    def by(self, weights: Term) -> Term:
+    def by(self, weights: Value) -> Value:
         return self.y + self.h * combined(weights, self.slopes)
 
-    def end(self) -> Term:
+    def end(self) -> Value:
         return self.by(self.tableau.weights)
 
-    def within(self, fraction: Term) -> Term:
+    def within(self, fraction: Value) -> Value:
         weights = np.zeros(len(self.tableau.nodes))
         for column in self.tableau.dense.T[::-1]:
             weights = (weights + column) * fraction
         return self.by(weights)
 
-    def error(self, end: Term, rtol: Term, atol: Term) -> Term:
+    def error(self, end: Value, rtol: float, atol: Value) -> Value:
         """The root mean square of the error, in units of the tolerance."""
         allowed = atol + ufuncs.maximum(ufuncs.absolute(self.y), ufuncs.absolute(end)) * rtol
         ratios = [combined(weights, self.slopes) / allowed for weights in self.tableau.errors]
@@ -75,7 +74,7 @@ class Step(NamedTuple):
             first = scale(first, first / (first + 0.01 * second))
         return ufuncs.absolute(self.h) * ufuncs.sqrt(first / size_of(end))
 
-    def is_limited_by_stability(self) -> Term:
+    def is_limited_by_stability(self) -> Value:
         """The last two stages of the pair share a time, and so show the fastest rate."""
         coupling = self.tableau.coupling
         apart = norm(combined(coupling[-1] - coupling[-2], self.slopes))
@@ -83,7 +82,7 @@ class Step(NamedTuple):
         return ufuncs.greater(change, _NEAR_INSTABILITY * apart)
 
 
-def growth(error: Term, order: int, was_rejected: Term) -> Term:
+def growth(error: Value, order: int, was_rejected: Value) -> Value:
     """The factor from a step's length to the next one's."""
     largest = where(was_rejected, 1.0, _LARGEST_FACTOR)
     return clipped(_SAFETY * error ** (-1 / order), _SMALLEST_FACTOR, largest)
@@ -107,13 +106,13 @@ class Stepper:
         types = [*[SCALAR] * 4, type_of(factors.outputs[0]), *[state] * 3, *data]
         self._stage = lifted(graph_from(self._implicit_stage, types), range(5, 8), levels)
 
-    def step(self, t: Term, h: Term, y: Term, data: Sequence[Term]) -> Step:
+    def step(self, t: Value, h: Value, y: Value, data: Sequence[Value]) -> Step:
         tableau = self.tableau
         if tableau.gamma:
             plain = piece(y, 0, (self._jacobian.size,))
             factors = self._factors(h, t, plain, *data[: self._count])
 
-        def stage(i: Value, slopes: Value) -> list[Term]:
+        def stage(i: Value, slopes: Value) -> list[Value]:
             at = t + row(tableau.nodes, i) * h
             state = y + h * combined(row(tableau.coupling, i), slopes)
             given = [at, state]
@@ -125,12 +124,14 @@ class Stepper:
         blank: Array = zeros((len(tableau.nodes), *y.shape), FLOAT)
         return Step(tableau, h, y, scan(len(blank), [blank], stage)[0])
 
-    def _factors(self, h: Term, t: Term, y: Term, *data: Term) -> Term:
+    def _factors(self, h: Value, t: Value, y: Value, *data: Value) -> Value:
         """Of `I - gamma h J`. An infinite slope, as of `sqrt(0)`, is left to error control."""
         entries = _finite(self._jacobian.at(t, y, *data))
         return self._jacobian.factors(entries * (-self.tableau.gamma * frozen(h)), shift=1)
 
-    def _implicit_stage(self, at: Term, t: Term, h: Term, drift: Term, *rest: Term) -> list[Term]:
+    def _implicit_stage(
+        self, at: Value, t: Value, h: Value, drift: Value, *rest: Value
+    ) -> list[Value]:
         """The slope `k` that solves `k = gamma (f + feedback + h (J k + drift ∂f/∂t))`.
 
         Only its value needs the matrix. Each round of refinement makes one more derivative exact.
@@ -146,5 +147,5 @@ class Stepper:
         return [slope]
 
 
-def _finite(x: Term) -> Term:
+def _finite(x: Value) -> Value:
     return where(ufuncs.isfinite(x), x, 0.0)

@@ -54,6 +54,9 @@ _BY_REASON = {
     "The matrix is singular, so the function has no derivative and rounding decides its type": {
         "sqrtm logm": "zeros equal",
     },
+    "The result is not determined, and rounding decides it, differently on each processor": {
+        "linalg.polar cdist": "equal",  # of a matrix of rank 1; the correlation of a constant
+    },
     "A highest coefficient that depends on the input is kept, as it has a derivative": {
         "polymul polydiv polyutils.trimseq": "zeros tiny",
         "polydiv": f"{_NOT_FINITE} huge",

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from dispatchad.ir import INDEX, Array
+from dispatchad.ir import Array, Value
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.indexing import part_along
-from dispatchad.solvers.building import EPSILON, Function, Term, all_of, both, packed, size_of
+from dispatchad.solvers.building import EPSILON, NO_STEPS, Function, all_of, both, packed, size_of
 from dispatchad.solvers.compounds import Fields, Found, Method, SearchFailedError
 from dispatchad.solvers.ode.marching import FINE, March, Settings
 from dispatchad.solvers.ode.solving import Event, Integration
@@ -88,26 +88,26 @@ class InitialValues(Method):
         return is_usual and field in _ON_TAPE | _STEPS
 
     def on_tape(
-        self, functions: Sequence[Function], fields: Fields, *operands: Term
-    ) -> tuple[Term, Mapping[str, Term]]:
+        self, functions: Sequence[Function], fields: Fields, *operands: Value
+    ) -> tuple[Value, Mapping[str, Value]]:
         is_marched = self.method not in EXPLICIT and not self.events
         way = self._marched if is_marched else self._integrated
         outcome, found = way(functions, fields, *operands)
         return both(ufuncs.equal(outcome, FINE), self._is_valid(*operands)), found
 
     def _marched(
-        self, functions: Sequence[Function], fields: Fields, *operands: Term
-    ) -> tuple[Term, Mapping[str, Term]]:
+        self, functions: Sequence[Function], fields: Fields, *operands: Value
+    ) -> tuple[Value, Mapping[str, Value]]:
         (t0, t1, y0, times), rate, count = operands, functions[0], size_of(operands[3])
         stops = packed([times, t1] if count else [t1])
         end, states, _ = March(rate.graph, self.tight(), (), ()).through(t0, stops, y0, rate.data)
-        found = {"end_time": t1, "end_state": end.y, "ended_by": INDEX.type(0)}
+        found = {"end_time": t1, "end_state": end.y, "ended_by": NO_STEPS}
         states = part_along(states, -2, range(count))
-        return end.outcome, {**found, "states": states, "reached": INDEX.type(count)}
+        return end.outcome, {**found, "states": states, "reached": NO_STEPS + count}
 
     def _integrated(
-        self, functions: Sequence[Function], fields: Fields, *operands: Term
-    ) -> tuple[Term, Mapping[str, Term]]:
+        self, functions: Sequence[Function], fields: Fields, *operands: Value
+    ) -> tuple[Value, Mapping[str, Value]]:
         (t0, t1, y0, times), settings, first_step = operands, self.tight(), None
         if self.method in EXPLICIT:
             rtol, atol, max_step = self._tolerances()
@@ -122,7 +122,7 @@ class InitialValues(Method):
         solve = Integration(functions[0], settings, (t0, t1), fields, self.events, levels)
         return solve.run(y0, times, first_step, self.is_dense)
 
-    def _is_valid(self, t0: Term, t1: Term, y0: Term, times: Term) -> Term:
+    def _is_valid(self, t0: Value, t1: Value, y0: Value, times: Value) -> Value:
         """Whether the arguments are ordinary. SciPy decides what becomes of any others."""
         span = ufuncs.absolute(t1 - t0)
         checks = [

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,6 @@ from dispatchad.solvers.building import (
     FLOAT,
     SCALAR,
     Function,
-    Term,
     composed,
     packed,
     row,
@@ -53,7 +52,7 @@ _STEPS, _EVENTS = (256, 2048), (16, 64)
 _COMPLEX = np.dtype(complex)
 
 
-def _as_complex(parts: Term) -> Term:
+def _as_complex(parts: Value) -> Value:
     half = parts.shape[-1] // 2
     return part_along(parts, -1, range(half)) + 1j * part_along(parts, -1, range(half, 2 * half))
 
@@ -66,11 +65,14 @@ class _Problem:
         self.is_complex, self._size = start.dtype.kind == "c", size_of(start)
         self.y0 = self._real(start)
 
-    def _real(self, z: Term) -> Term:
+    def _real(self, z: Value) -> Value:
         return packed([real(z), imag(z)] if self.is_complex else [z])
 
     def staged(
-        self, function: Any = None, finish: Any = packed, is_column: bool = False
+        self,
+        function: Any = None,
+        finish: Callable[[list[Value]], Value] = packed,
+        is_column: bool = False,
     ) -> Function:
         shape = (self._size, 1) if is_column else (self._size,)
         state = Variable(shape, dtype=_COMPLEX if self.is_complex else FLOAT)
@@ -79,7 +81,7 @@ class _Problem:
         if staged.output.dtype.kind == "c" and not self.is_complex:
             raise NotCompiledError("its function is complex")
 
-        def build(f: Function, t: Value, y: Value) -> Term:
+        def build(f: Function, t: Value, y: Value) -> Value:
             return finish(
                 [f(*[t, reshape_to(_as_complex(y) if self.is_complex else y, shape)][order])]
             )
@@ -87,7 +89,7 @@ class _Problem:
         return composed(build, [SCALAR, (self.y0.shape, FLOAT)], staged)
 
     def rate(self) -> Function:
-        def finish(outputs: list[Term]) -> Term:
+        def finish(outputs: list[Value]) -> Value:
             (y,) = outputs
             is_column = bool(self._call.get("vectorized"))
             may_stretch = self._call.name == "solve_ivp" and size_of(y) == 1
@@ -219,7 +221,7 @@ def _levels(problem: _Problem, functions: list[Any]) -> list[Function]:
     if any(size_of(one.output) != 1 for one in staged):
         raise NotCompiledError("an event is not a number")
 
-    def build(*given: Any) -> Term:
+    def build(*given: Any) -> Value:
         return packed([level(*given[-2:]) for level in given[:-2]])
 
     return [composed(build, staged[0].variables, *staged)] if staged else []

@@ -1,6 +1,7 @@
 """Integrals of functions, differentiated under the integral sign and in their limits."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,6 @@ from dispatchad.rewriting import see
 from dispatchad.solvers.building import (
     SCALAR,
     Function,
-    Term,
     composed,
     norm,
     packed,
@@ -73,14 +73,14 @@ class _Quad(Method):
         return is_usual and field in ("succeeded", "value")
 
     def on_tape(
-        self, functions: Sequence[Function], fields: Fields, *operands: Term
-    ) -> tuple[Term, Mapping[str, Term]]:
+        self, functions: Sequence[Function], fields: Fields, *operands: Value
+    ) -> tuple[Value, Mapping[str, Value]]:
         (f,), options = functions, {**_DEFAULTS[self.name], **self.options}
         size = size_of(f.output)
 
-        def allowed(found: Estimate) -> Term:
+        def allowed(found: Estimate) -> Value:
             length = norm(found.value) if size > 1 else ufuncs.absolute(found.value)
-            return ufuncs.maximum(options["epsrel"] * length, options["epsabs"]) / size**0.5
+            return ufuncs.maximum(options["epsrel"] * length, options["epsabs"]) / math.sqrt(size)
 
         interval = Interval(operands[0], operands[1], self.infinite)
         succeeded, sums = Quadrature(f, size, interval, allowed).run(int(options["limit"]))

@@ -16,7 +16,6 @@ from dispatchad.primitives.ordering import argsort
 from dispatchad.solvers.building import (
     FLOAT,
     Function,
-    Term,
     composed,
     constant,
     frozen,
@@ -34,7 +33,7 @@ def _is_active(x: Value) -> bool:
     return type(x) is Instruction and x.active
 
 
-def _column(x: Term) -> Term:
+def _column(x: Value) -> Value:
     return reshape_to(x, (size_of(x), 1))
 
 

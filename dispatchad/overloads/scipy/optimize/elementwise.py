@@ -26,7 +26,6 @@ from dispatchad.primitives.layout import broadcast_to
 from dispatchad.solvers.building import (
     FLOAT,
     Function,
-    Term,
     both,
     composed,
     constant,
@@ -75,13 +74,13 @@ def _plan(given: Arguments, slopes: Callable[[Inner, OptimiserCall], Slopes]) ->
     return Plan(arguments, functools.partial(slopes, inner), functools.partial(_run, shape))
 
 
-def _is_smooth(residual: Function, x: Term, slope: Term, size: Term) -> Term:
+def _is_smooth(residual: Function, x: Value, slope: Value, size: Value) -> Value:
     gap = PROBE * size
     error = (residual(x + gap) - residual(x - gap)) / (2 * gap * slope) - 1
     return ufuncs.less(ufuncs.absolute(error), 0.5)
 
 
-def _polished(residual: Function, x: Term, reach: float, must_rise: bool) -> tuple[Term, Term]:
+def _polished(residual: Function, x: Value, reach: float, must_rise: bool) -> tuple[Value, Value]:
     """The point after a Newton step, and whether each element is a simple root."""
     slope, size = diagonal_of(residual)(x), ufuncs.absolute(x)
     step = residual(x) / slope

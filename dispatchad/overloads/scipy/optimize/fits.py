@@ -34,7 +34,6 @@ from dispatchad.rewriting import see
 from dispatchad.solvers.building import (
     EPSILON,
     Function,
-    Term,
     composed,
     constant,
     packed,
@@ -47,7 +46,7 @@ from dispatchad.solvers.calling import glue
 from dispatchad.solvers.minima import diagonal_of, gradient_of, jacobian_of
 from dispatchad.tracking import TrackedArray, wrap
 
-_LOSSES: dict[str, Callable[[Term], Term]] = {
+_LOSSES: dict[str, Callable[[Value], Value]] = {
     "soft_l1": lambda z: 2 * (ufuncs.sqrt(1 + z) - 1),
     "huber": lambda z: where(ufuncs.greater(z, 1), 2 * ufuncs.sqrt(ufuncs.fmax(z, 0.5)) - 1, z),
     "cauchy": ufuncs.log1p,
@@ -71,7 +70,7 @@ class _Fit(NamedTuple):
         limits = limits_of(bounds, size_of(call.fields[field]))
         return call.minimum(problem_of(self.cost(), limits), field).x
 
-    def jacobian(self, x: Value) -> Term:
+    def jacobian(self, x: Value) -> Value:
         """As SciPy reports it: each row is weighted by the root of the loss's curvature."""
         found = jacobian_of(self.residuals)(x)
         if self.loss is None:
@@ -80,7 +79,7 @@ class _Fit(NamedTuple):
         weights = ufuncs.sqrt(ufuncs.fmax(curvatures, EPSILON))
         return reshape_to(weights, (size_of(weights), 1)) * found
 
-    def covariance(self, x: Value) -> Term:
+    def covariance(self, x: Value) -> Value:
         jacobian = self.jacobian(x)
         return inverse_or_nan(matmul(swap_last(jacobian), jacobian))
 
@@ -97,7 +96,7 @@ def _robust(call: OptimiserCall, residuals: Function, x: Value, options: Argumen
     else:
         rho = composed(_LOSSES[loss], vector)
 
-    def cost(rho: Function, width: Function, r: Term) -> Term:
+    def cost(rho: Function, width: Function, r: Value) -> Value:
         return width() * width() * total(rho(ufuncs.square(r / width()))) / 2
 
     return _Fit(residuals, composed(cost, vector, rho, constant(width)))

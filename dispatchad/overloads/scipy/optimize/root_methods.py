@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from dispatchad.ir import Array
+from dispatchad.ir import Array, Value
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.indexing import stack
 from dispatchad.solvers import bracketing
-from dispatchad.solvers.building import EPSILON, Function, Term, mapped, row, size_of
+from dispatchad.solvers.building import EPSILON, Function, mapped, row, size_of
 from dispatchad.solvers.compounds import Fields, Found, Method, SearchFailedError
 from dispatchad.solvers.newton import Hybrid, newton
 
@@ -75,8 +75,8 @@ class RootFinder(Method):
         return {name: x for name, x in found.items() if name != "options"}
 
     def on_tape(
-        self, functions: Sequence[Function], fields: Fields, *operands: Term
-    ) -> tuple[Term, Mapping[str, Term]]:
+        self, functions: Sequence[Function], fields: Fields, *operands: Value
+    ) -> tuple[Value, Mapping[str, Value]]:
         get, f, algorithm = self._settings.get, functions[0], self._algorithm
         if algorithm == "hybrid":
             hybrid = Hybrid(f, get("xtol", get("tol", 1.49012e-8)), get("factor", 100.0))
@@ -102,13 +102,13 @@ def _unless_failed(succeeded: bool, x: Any, report: Mapping[str, Any]) -> Found:
     return {**report, "x": np.array(x, float)}
 
 
-def _beside(x: Term) -> Term:
+def _beside(x: Value) -> Value:
     """The second point of the secant method, where SciPy puts it."""
     gap = 1e-4 if size_of(x) == 1 else EPSILON**0.33
     return x * (1 + gap) + where(ufuncs.less(x, 0), -gap, gap)
 
 
-def _ends(f: Function, a: Term, b: Term) -> tuple[bracketing.Point, bracketing.Point]:
+def _ends(f: Function, a: Value, b: Value) -> tuple[bracketing.Point, bracketing.Point]:
     entries = f.graph.instructions
     if len(entries) <= _LONGEST_REPEATED and not any(x.primitive.graphs for x in entries):
         return bracketing.Point(a, f(a)), bracketing.Point(b, f(b))
