@@ -77,7 +77,7 @@ def supported():
         *(f"ufunc.{name}" for name in cases.UFUNC_METHODS),
         *(f"ndarray.{name}" for name in cases.METHODS),
         *products,
-        *("matvec", "vecmat"),  # so that the page is the same before NumPy 2.2
+        *("matvec", "vecmat", "minmax", "top_k"),  # so that the page is the same on an older NumPy
     }
 
 

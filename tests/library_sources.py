@@ -77,7 +77,9 @@ def check_file(path):
         twins = _functions(_rewritten_module(source, filename))
     changed = set(map(_outline, functions)) - set(map(_outline, twins))
     assert not changed, f"no twin for {min(changed)}"
-    for live in [code for code in functions if not code.co_name.startswith("<")][-1:]:
+    for live in [
+        code for code in functions if code.co_name[0] != "<" and code.co_name != "__annotate__"
+    ][-1:]:
         assert rewritten_code(live, {}) is not None, f"{live.co_qualname} was left alone"
         linecache.cache.pop(filename, None)
     return Counter({"files rewritten": 1, "functions": len(functions)})

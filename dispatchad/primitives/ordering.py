@@ -1,14 +1,16 @@
 """Positions in sorted order. They are recorded, so a tape follows a new order on replay."""
 
+from typing import Any
+
 import numpy as np
 
 from dispatchad.ir import INDEX, Array
 from dispatchad.primitives.operation import Operation, draw, sample
 
 
-def _partition_order(x: Array, *, kth: tuple[int, ...]) -> Array:
+def _partition_order(x: Array, *, kth: tuple[int, ...], **direction: Any) -> Array:
     """Where each element of `np.partition(x, kth)` comes from."""
-    ranks = np.partition(x, kth, -1).argsort(-1, "stable").argsort(-1)
+    ranks = np.partition(x, kth, -1, **direction).argsort(-1, "stable").argsort(-1)
     return np.take_along_axis(x.argsort(-1, "stable"), ranks, -1)
 
 
@@ -21,8 +23,8 @@ argsort = Operation(
 )
 argpartition = Operation(
     "argpartition",
-    lambda x, kth: np.argpartition(x, kth, -1),
-    lambda x, kth: (x.shape, INDEX),
+    lambda x, kth, **direction: np.argpartition(x, kth, -1, **direction),
+    lambda x, kth, **direction: (x.shape, INDEX),
     [None],
     lambda: [sample(draw(3, 4), kth=(1,))],
 )

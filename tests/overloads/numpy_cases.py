@@ -503,7 +503,12 @@ METHODS = {
 # These may pass each branch only its own elements, whose number the values decide.
 MAY_RECORD_AGAIN = {"piecewise"}
 
+if hasattr(np, "top_k"):  # new in NumPy 2.6
+    FUNCTIONS["minmax"] = lambda m: (*np.minmax(m), *np.minmax(m, 1, keepdims=True))
+    FUNCTIONS["top_k"] = lambda m: (*np.top_k(m, 2), *np.top_k(m, 1, axis=0, mode="smallest"))
+
 _REASONS = {
+    "a part of `minmax` that has no public name": "minimummaximum",
     "not applicable: for dates": "busday_count busday_offset datetime_as_string is_busday isnat",
     "not applicable: for integers": """bitwise_and bitwise_count bitwise_or bitwise_xor gcd invert
         lcm left_shift packbits right_shift unpackbits""",

@@ -12,13 +12,29 @@ from dispatchad.overloads.numpy.support import (
     as_operand,
     demand,
     gather,
+    laid_out_like,
     through,
     times,
 )
 from dispatchad.private_names import NO_VALUE
 from dispatchad.tracking import overload, plain
 
-through("gradient unwrap logspace")
+through("gradient logspace")
+
+
+@overload(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
+    p = np.moveaxis(as_array(p), axis, -1)
+    steps = np.diff(p)
+    dtype = np.result_type(steps, period)
+    half = period // 2 if dtype.kind in "iu" else period / 2
+    short = (steps + half) % period - half
+    # A step of exactly half a period keeps its sign.
+    short = np.where((short == -half) & (steps > 0) & (2 * half == period), half, short)
+    is_small = np.abs(steps) < (period / 2 if discont is None else discont)
+    corrected = p[..., 1:] + np.cumsum(np.where(is_small, 0, short - steps), -1)
+    whole = np.concatenate([p[..., :1], corrected], -1).astype(dtype)
+    return laid_out_like(np.moveaxis(p, -1, axis), np.moveaxis(whole, -1, axis))
 
 
 @overload(np.arange)

@@ -127,6 +127,25 @@ max_ = overload(np.max, np.amax)(functools.partial(_extreme, reductions.reduce_m
 min_ = overload(np.min, np.amin)(functools.partial(_extreme, reductions.reduce_min))
 
 
+def _minmax(
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = NO_VALUE,
+    where: Any = True,
+) -> Any:
+    outs, starts = out or (None, None), initial if isinstance(initial, tuple) else (initial,) * 2
+    triples = zip((min_, max_), outs, starts, strict=True)
+    return tuple(
+        [extreme(a, axis, into, keepdims, start, where) for extreme, into, start in triples]
+    )
+
+
+if hasattr(np, "minmax"):  # new in NumPy 2.6
+    overload(np.minmax)(_minmax)
+
+
 @overload(np.ptp)
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
     return deliver(max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims), out)

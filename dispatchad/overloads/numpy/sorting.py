@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.ir import Primitive
 from dispatchad.overloads.numpy.shapes import as_shape
 from dispatchad.overloads.numpy.support import (
     as_array,
@@ -17,7 +18,7 @@ from dispatchad.primitives import ordering
 from dispatchad.tracking import as_tracked_array, overload, strong_operand, wrap
 from dispatchad.tracking.values import common_dtype
 
-through("sort_complex union1d intersect1d setdiff1d setxor1d")
+through("sort_complex union1d intersect1d setdiff1d setxor1d top_k")
 
 
 def _on_last_axis(function: Callable[[Any], Any], a: Any, axis: Any) -> Any:
@@ -27,38 +28,62 @@ def _on_last_axis(function: Callable[[Any], Any], a: Any, axis: Any) -> Any:
     return laid_out_like(a, np.moveaxis(function(np.moveaxis(a, axis, -1)), -1, axis))
 
 
-def _order(rows: Any, kind: Any = "stable") -> Any:
+def _order(rows: Any, kind: Any = "stable", descending: Any = False) -> Any:
+    if descending:  # NaN still comes last
+        rows = -rows if rows.dtype.kind in "fc" else ~rows
     return wrap(ordering.argsort(strong_operand(rows), kind=kind))
 
 
 @overload(np.argsort)
 def argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: None = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
 ) -> Any:
-    a = np.atleast_1d(as_array(a))
-    return _on_last_axis(lambda rows: _order(rows, "stable" if stable else kind), a, axis)
+    a, kind = np.atleast_1d(as_array(a)), "stable" if stable else kind
+    return _on_last_axis(lambda rows: _order(rows, kind, descending), a, axis)
 
 
 @overload(np.sort)
 def sort(
-    a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: None = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
 ) -> Any:
-    return _on_last_axis(lambda rows: gather_in_rows(rows, _order(rows)), a, axis)
+    return _on_last_axis(
+        lambda rows: gather_in_rows(rows, _order(rows, "stable", descending)), a, axis
+    )
+
+
+def _partitioning(primitive: Primitive, rows: Any, kth: Any, descending: Any) -> Any:
+    direction = {"descending": True} if descending else {}  # new in NumPy 2.6
+    return wrap(primitive(strong_operand(rows), kth=as_shape(kth), **direction))
 
 
 @overload(np.argpartition)
-def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None) -> Any:
+def argpartition(
+    a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None, descending: Any = None
+) -> Any:
     return _on_last_axis(
-        lambda rows: wrap(ordering.argpartition(strong_operand(rows), kth=as_shape(kth))), a, axis
+        lambda rows: _partitioning(ordering.argpartition, rows, kth, descending), a, axis
     )
 
 
 @overload(np.partition)
-def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None) -> Any:
+def partition(
+    a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None, descending: Any = None
+) -> Any:
     def partitioned(rows: Any) -> Any:
         # NumPy's `partition` and `argpartition` leave the two sides in different orders.
-        arranged = wrap(ordering.partition_order(strong_operand(rows), kth=as_shape(kth)))
-        return gather_in_rows(rows, arranged)
+        return gather_in_rows(rows, _partitioning(ordering.partition_order, rows, kth, descending))
 
     return _on_last_axis(partitioned, a, axis)
 

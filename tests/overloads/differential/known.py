@@ -17,6 +17,7 @@ _DISORDERED = f"{_NOT_FINITE} zero zeros tie equal negated"
 _BY_REASON = {
     "The library's result is undefined, as knots are out of order or a matrix is not triangular": {
         "interp splev": _at(1, _DISORDERED),
+        "digitize": "nan:1",  # which raises from NumPy 2.6
         "interp1d": "nan:0 inf:0 infinities:0",
         "splrep": _at(0, _DISORDERED),
         "bisplev": f"{_at(2, _DISORDERED)} {_at(3, _DISORDERED)}",
@@ -55,7 +56,8 @@ _BY_REASON = {
         "sqrtm logm": "zeros equal",
     },
     "The result is not determined, and rounding decides it, differently on each processor": {
-        "linalg.polar cdist": "equal",  # of a matrix of rank 1; the correlation of a constant
+        "linalg.polar linalg.eig": "equal",  # of a matrix of rank 1
+        "cdist": "equal",  # the correlation of a constant
     },
     "A highest coefficient that depends on the input is kept, as it has a derivative": {
         "polymul polydiv polyutils.trimseq": "zeros tiny",

@@ -43,7 +43,7 @@ METHODS = """lower higher nearest midpoint hazen weibull inverted_cdf averaged_i
     closest_observation interpolated_inverted_cdf median_unbiased normal_unbiased""".split()  # noqa: SIM905
 PAD_MODES = ["edge", "wrap", "reflect", "symmetric", "mean", "maximum", "median", "linear_ramp"]
 SORTING = {"kind": ["stable"], "order": [], "stable": [True], "descending": [True]}
-PARTITION = {"kind": ["introselect"], "order": []}
+PARTITION = {"kind": ["introselect"], "order": [], "descending": [True]}
 NO_OBJECTS = {"ndmin": [3], "ndmax": [2], "copy": [True, None, False]}
 TEXT = {name: [] for name in "formatter style legacy floatmode sign".split()} | {  # noqa: SIM905
     name: [2]
@@ -176,7 +176,8 @@ NUMPY = {
     "unique_all unique_inverse unique_counts": call(V[[0, 1, 0, 2]]),
     # Reductions and statistics.
     "sum prod nansum nanprod": REDUCTION,
-    "max amax min amin nanmax nanmin": [call(M), call(M, axis=0, initial=A, where=MASK)],
+    "top_k": call(M, 2).trying(mode=["smallest"], sorted=[False]),
+    "max amax min amin nanmax nanmin minmax": [call(M), call(M, axis=0, initial=A, where=MASK)],
     "ptp argmax argmin nanargmax nanargmin cumsum cumprod nancumsum nancumprod": [
         call(M),
         call(M, 0),
