@@ -31,10 +31,12 @@ def run_together(commands, devices):
             process.wait()
 
 
+@pytest.mark.slow
 def test_four_host_devices():
     run_together([["four_devices"]], devices=4)
 
 
+@pytest.mark.slow
 def test_two_processes():
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
         pytest.skip("gloo listens at the host name's address, which is not loopback here")

@@ -25,6 +25,7 @@ def growth(step, warm_up, count):
     return np.subtract(endurance.footprint(), before)
 
 
+@pytest.mark.slow
 def test_compilations_leave_nothing_behind():
     # A leak shows in each round. What earlier tests have left to the allocator does not.
     megabytes, objects = np.min([growth(endurance.compile_new_function, n, 30) for n in (30, 1)], 0)
@@ -32,6 +33,7 @@ def test_compilations_leave_nothing_behind():
 
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])
+@pytest.mark.slow
 def test_replays_leave_nothing_behind(backend):
     megabytes, objects = growth(endurance.replayer(backend), 400, 5000)
     assert megabytes < 2 and objects < 40

@@ -72,7 +72,9 @@ def test_derivatives(operation, sample):
     check(f, x, backends=())
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "backend", [pytest.param(b, marks=[pytest.mark.slow] if b == "jax" else []) for b in BACKENDS]
+)
 @pytest.mark.parametrize(("operation", "sample"), CASES)
 def test_compiled(operation, sample, backend):
     f, x = as_function(operation, sample)
