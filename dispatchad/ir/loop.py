@@ -143,6 +143,11 @@ class Loop(Compound):
         return Loop(self.count, graphs[0], self.size, self.stops, self.capacity)
 
 
+def applies_solver(entry: Instruction) -> bool:
+    """Whether it holds graphs and is not a loop. Only the solvers define such primitives."""
+    return bool(entry.primitive.graphs) and not isinstance(entry.primitive, Loop)
+
+
 def _types(values: Sequence[Value]) -> list[Type]:
     return [(x.shape, x.dtype) for x in values]
 

@@ -10,7 +10,7 @@ from dispatchad.backends.recent import COMPILED, fastest_backend
 from dispatchad.ir import Array, Compound, GuardFailedError, Instruction, Tape
 from dispatchad.ir.compound import RUNNERS
 from dispatchad.ir.graph import finished
-from dispatchad.ir.loop import Loop
+from dispatchad.ir.loop import Loop, applies_solver
 from dispatchad.ir.nesting import suspended
 from dispatchad.ir.walks import compute
 from dispatchad.transforms.loops.unrolling import unrolled_length
@@ -36,7 +36,7 @@ class _Interpreter:
 
     def _apply(self, entry: Instruction, operands: list[Array]) -> object:
         self._left -= 1 + math.prod(entry.shape) / _ELEMENTS_PER_INSTRUCTION
-        if entry.primitive.graphs and not isinstance(entry.primitive, Loop):
+        if applies_solver(entry):
             self._left -= unrolled_length([entry])
         if self._left < 0:
             raise _TooLongError

@@ -10,7 +10,7 @@ from dispatchad.cpython import without_collection
 from dispatchad.ir import Compound, Graph, Instruction, Tape, Value, result
 from dispatchad.ir.devices import on_host
 from dispatchad.ir.graph import finished, graph_of
-from dispatchad.ir.loop import Loop
+from dispatchad.ir.loop import applies_solver
 from dispatchad.ir.walks import at_every_depth
 from dispatchad.primitives.arithmetic import stop_gradient, with_slope_of
 from dispatchad.transforms.autodiff.derivatives import Sparse
@@ -36,16 +36,13 @@ class Derivative(NamedTuple):
         return [y if pattern is None else Sparse(on_host(y), pattern) for y, pattern in pairs]
 
 
-def _is_solver(entry: Instruction) -> bool:
-    return bool(entry.primitive.graphs) and not isinstance(entry.primitive, Loop)
-
-
 def finalised(graph: Graph) -> Graph:
     """Without markers, and with each solver expanded. It cannot be differentiated any more."""
     entries = list(at_every_depth(graph.instructions))
-    if not any(entry.primitive in _MARKERS or _is_solver(entry) for entry in entries):
+    if not any(entry.primitive in _MARKERS or applies_solver(entry) for entry in entries):
         return graph
-    return _finalised(graph, Counter(repr(x.primitive) for x in entries if _is_solver(x))).live()
+    counts = Counter(repr(x.primitive) for x in entries if applies_solver(x))
+    return _finalised(graph, counts).live()
 
 
 def _finalised(graph: Graph, counts: Counter[str]) -> Graph:

@@ -9,7 +9,7 @@ import numpy as np
 from dispatchad.cpython import Line
 from dispatchad.ir import INDEX, Instruction, Value, require, result
 from dispatchad.ir.instruction import concrete
-from dispatchad.ir.loop import RUNNING, Loop
+from dispatchad.ir.loop import RUNNING, Loop, applies_solver
 from dispatchad.ir.walks import Environment, apply_again, backward_slice
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import concatenate
@@ -58,8 +58,7 @@ class Probe:
         """Whatever is not repeated keeps its recorded numbers."""
         if entry.primitive is result:
             return operands[0][entry.params["index"]]
-        is_solver = bool(entry.primitive.graphs) and not isinstance(entry.primitive, Loop)
-        is_call = is_solver or "routine" in entry.params or "problem" in entry.params
+        is_call = applies_solver(entry) or "routine" in entry.params or "problem" in entry.params
         if is_call or Instruction not in map(type, operands):
             return entry.value
         self._start = len(self._tape)
