@@ -35,6 +35,7 @@ from dispatchad.tracking.exits import CONSTANT, status
 
 Marked = TypeVar("Marked")
 _signature = functools.cache(inspect.signature)
+_LISTED = ("events", "constraints")  # the arguments that hold further functions
 _SOLVERS: dict[int, object] = {}
 
 
@@ -130,9 +131,9 @@ class SolverCall:
     def staged(self, variables: Sequence[Variable], function: Any = None) -> Function:
         """One of its functions, by default the first, with `args` bound."""
         function = self._function if function is None else function
-        found = (
-            HOOKS.staged_function(function, variables, self.args) if callable(function) else None
-        )
+        others = [x for name, x in self.given.items() if callable(x) or (name in _LISTED and x)]
+        stage = HOOKS.staged_function
+        found = stage(function, variables, self.args, not others) if callable(function) else None
         if found is None:
             raise NotCompiledError("its function cannot be staged")
         found = with_real_data(hoisted(found))

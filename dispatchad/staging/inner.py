@@ -1,13 +1,14 @@
 """Recording the function that a solver is given, once and with its branches."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dispatchad.errors import user_line
-from dispatchad.ir import Recording, current_recording
+from dispatchad.ir import Instruction, Recording, current_recording
 from dispatchad.ir.graph import extracted
 from dispatchad.ir.nesting import outlived
 from dispatchad.rewriting import see
@@ -17,30 +18,37 @@ from dispatchad.solvers.pathwise.inner import Variable
 from dispatchad.staging.attempt import CURRENT, Attempt, current_attempt
 from dispatchad.staging.calls import stand_in
 from dispatchad.staging.failures import ARM_FAILURES, AbandonedError, UnstagedError, reason_for
+from dispatchad.staging.places import Content, Stored
 from dispatchad.staging.policy import FIRST_ROOM, checkpoint_of, is_watched_closely
 from dispatchad.staging.purity import check_argument, whole_list
 from dispatchad.staging.report import Refusal, Report
 from dispatchad.staging.scope import Scope
+from dispatchad.staging.work_arrays import WorkArrays
 from dispatchad.tracking import strong_operand
+from dispatchad.tracking.storage import Storage
 from dispatchad.watching.uses import consumed
 
 
 @hook
 def staged_function(
-    function: Callable[..., Any], variables: Sequence[Variable], args: Sequence[Any]
+    function: Callable[..., Any], variables: Sequence[Variable], args: Sequence[Any], is_alone: bool
 ) -> Function | None:
-    """`function(*variables, *args)` as a graph, or None if it cannot be staged."""
+    """`function(*variables, *args)` as a graph, or None if it cannot be staged.
+
+    It may use work arrays if it `is_alone`: the solver calls nothing else that could read them.
+    """
     recording = current_recording()
     assert recording is not None
     if recording.staging is not None:
-        return _staged(current_attempt(), function, variables, args)
+        return _without_effect(_staged(current_attempt(), function, variables, args))
     if not recording.may_stage or is_watched_closely(recording):
         return None
     line = user_line()
     attempt = Attempt(recording, line, stand_in, FIRST_ROOM, is_last=True)
     try:
         with _undone_on_failure(attempt), attempt.root.entered(), np.errstate(all="ignore"):
-            found = _staged(attempt, function, variables, args)
+            stage = functools.partial(_staged, attempt, function, variables, args)
+            found = _with_work_arrays(recording, stage) if is_alone else _without_effect(stage())
             if any(getattr(x, "tape", None) is attempt.root for x in found.data):
                 raise UnstagedError("it changes an array that may also go by another name")
     except (*ARM_FAILURES, AbandonedError) as error:
@@ -58,6 +66,7 @@ def note_solver(refusal: str | None) -> None:
     if recording.staging is None:
         solvers = recording.states.of(Report).solvers
         solvers.setdefault(user_line(), None if refusal is None else Refusal(refusal))
+        recording.states.of(WorkArrays).settle(is_compiled=refusal is None)
     elif refusal is not None:
         raise UnstagedError(f"it calls a solver that is not compiled, as {refusal}")
 
@@ -76,32 +85,66 @@ def _undone_on_failure(attempt: Attempt) -> Iterator[None]:
         CURRENT.reset(token)
 
 
+class _Staged(NamedTuple):
+    function: Function
+    changed: list[Storage]
+
+
+def _without_effect(staged: _Staged) -> Function:
+    if staged.changed:
+        raise UnstagedError("its function changes the content of an array")
+    return staged.function
+
+
+def _with_work_arrays(recording: Recording, stage: Callable[..., _Staged]) -> Function:
+    arrays = recording.states.of(WorkArrays)
+    with arrays.restored() as used:
+        found, changed = stage()
+        if followed := list(dict.fromkeys(used + changed)):
+            arrays.check(followed, stage(followed).function.graph)
+    return found
+
+
 def _staged(
-    attempt: Attempt, function: Any, variables: Sequence[Variable], args: Sequence[Any]
-) -> Function:
+    attempt: Attempt,
+    function: Any,
+    variables: Sequence[Variable],
+    args: Sequence[Any],
+    followed: Sequence[Storage] = (),
+) -> _Staged:
+    """The content of each `followed` array becomes an input and an output, before the others."""
     scope, before = Scope(attempt), (attempt.is_in_library, attempt.line, attempt.narrow_tests)
     watcher = attempt.host.watcher
     try:
         attempt.is_in_library = False
         with scope.entered():
+            contents = [_with_stand_in(scope, storage) for storage in followed]
             inputs = [scope.stand_in(np.ones(x.shape, x.dtype)[()]) for x in variables]
             given = [x.tracked(entry) for x, entry in zip(variables, inputs, strict=True)]
             y = whole_list(see(function)(*given, *args))
             check_argument(y)
             output = outlived(strong_operand(consumed(y)))
-            _check_has_no_effect(scope)
-        graph, captured, _ = extracted(inputs, scope.instructions, [output])
+            changed, outputs = _changed_arrays(scope), [*[x.value for x in followed], output]
+        graph, captured, _ = extracted(contents + inputs, scope.instructions, outputs)
     finally:
         scope.discard()
         attempt.is_in_library = before[0]
     attempt.line, attempt.narrow_tests = before[1:]
     if watcher is not None and id(function) in watcher.callbacks:
         watcher.callbacks[id(function)] = (function, True)  # it has noted its own reads
-    return Function(graph, tuple(captured))
+    return _Staged(Function(graph, tuple(captured)), changed)
 
 
-def _check_has_no_effect(scope: Scope) -> None:
-    """No one could say how often the solver would have made a change."""
-    changed = scope.journal.keys() - scope.attempt.events.values()
-    if changed or scope.appends.total():
-        raise UnstagedError(f"its function changes {next(iter(changed), 'a list')}")
+def _with_stand_in(scope: Scope, storage: Storage) -> Instruction:
+    entry = scope.stand_in(storage.value)
+    scope.attempt.store(Content(storage), Stored(entry))
+    return entry
+
+
+def _changed_arrays(scope: Scope) -> list[Storage]:
+    """It raises for any other change, as no one could say how often the solver would make it."""
+    changed = [x for x in scope.journal if x not in scope.attempt.events.values()]
+    others = [x for x in changed if type(x) is not Content or x.holder.value.dtype.kind != "f"]
+    if others or scope.appends.total():
+        raise UnstagedError(f"its function changes {next(iter(others), 'a list')}")
+    return [place.holder for place in changed]

@@ -151,8 +151,8 @@ def test_recorded_once(f):
     check(f, P, tolerance=1e-5)
 
 
-def test_work_array_is_recorded_path_by_path():
-    check(work_array, P, order=1, tolerance=1e-5, recordings=None)
+def test_work_array_with_a_switch():
+    check(work_array, P, order=1, tolerance=1e-5)
 
 
 def test_sensitivity_at_an_equilibrium():
