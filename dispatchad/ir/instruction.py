@@ -102,6 +102,11 @@ def dtype_of(value: Operand) -> DType:
     return np.dtype(type(value)) if dtype is None else dtype
 
 
+def is_active(value: Operand) -> bool:
+    """Whether `value` carries a derivative, which plain numbers never do."""
+    return type(value) is Instruction and value.active
+
+
 def concrete(value: Operand) -> Array:
     """The numbers that `value` stands for, on the host."""
     found: Any = value.value if type(value) is Instruction else value

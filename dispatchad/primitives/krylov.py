@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from dispatchad.errors import FragileDerivativeWarning
-from dispatchad.ir import Array, DType, Value
-from dispatchad.primitives.operation import Operation, Pushforward, Transpose, draw, sample
-from dispatchad.primitives.sparse import Pattern, product, sparse_solve
+from dispatchad.ir import Array, DType
+from dispatchad.primitives.operation import draw, sample
+from dispatchad.primitives.sparse import Pattern, solve_operation, sparse_solve
 
 # Up to this many operations of a band solver for each column, factorising beats iterating.
 _CHEAP = 1e9
@@ -110,27 +110,12 @@ def _solve(data: Array, b: Array, *, pattern: Pattern, transposed: bool) -> Arra
     return np.moveaxis(solved.reshape(columns.shape), 0, -2).astype(b.dtype)
 
 
-def _push_solve(
-    tangent: Value, y: Value, data: Value, b: Value, *, pattern: Pattern, transposed: bool
-) -> Value:
-    change = product(tangent, *pattern.places(transposed), pattern.shape[0], y)
-    return -krylov_solve(data, change, pattern=pattern, transposed=transposed)
-
-
-def _pull_solve(
-    cotangent: Value, data: Value, b: Value, *, pattern: Pattern, transposed: bool
-) -> Value:
-    return krylov_solve(data, cotangent, pattern=pattern, transposed=not transposed)
-
-
 _PATTERN = Pattern.of([0, 1, 2, 0, 2], [0, 1, 2, 1, 0], (3, 3))
 
 # As `sparse_solve`, but it factorises only where that is cheap or iterations fail.
-krylov_solve: Operation = Operation(
+krylov_solve = solve_operation(
     "krylov_solve",
     _solve,
-    lambda data, b, **_: (b.shape, b.dtype),
-    [Pushforward(_push_solve), Transpose(_pull_solve)],
     lambda: [
         sample(draw(5, low=1) + np.arange(5, 0, -1), draw(3, 2), pattern=_PATTERN, transposed=False)
     ],

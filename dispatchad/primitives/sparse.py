@@ -1,6 +1,7 @@
 """Sparse linear systems. Right-hand sides are stacks of matrices."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,15 @@ from dispatchad.ir import Array, DType, Shape, Value
 from dispatchad.primitives.factorisations import as_column
 from dispatchad.primitives.indexing import scatter_add, take
 from dispatchad.primitives.layout import zeros
-from dispatchad.primitives.operation import Operation, Pushforward, Sample, Transpose, draw, sample
+from dispatchad.primitives.operation import (
+    Operation,
+    Pushforward,
+    Rule,
+    Sample,
+    Transpose,
+    draw,
+    sample,
+)
 
 
 class Pattern(NamedTuple):
@@ -72,27 +81,33 @@ def _solve(data: Array, b: Array, *, pattern: Pattern, transposed: bool) -> Arra
     return _solve_factored(b, factor=factor, transposed=transposed)
 
 
-def _push_solve(
-    tangent: Value, y: Value, data: Value, b: Value, *, pattern: Pattern, transposed: bool
-) -> Value:
-    change = product(tangent, *pattern.places(transposed), pattern.shape[0], y)
-    return -sparse_solve(data, change, pattern=pattern, transposed=transposed)
+def solve_operation(
+    name: str, evaluate: Callable[..., Array], samples: Callable[[], list[Sample]]
+) -> Operation:
+    """A way to solve a sparse system, whose derivatives solve theirs in the same way."""
 
+    def push(
+        tangent: Value, y: Value, data: Value, b: Value, *, pattern: Pattern, transposed: bool
+    ) -> Value:
+        change = product(tangent, *pattern.places(transposed), pattern.shape[0], y)
+        return -solve(data, change, pattern=pattern, transposed=transposed)
 
-def _pull_solve(
-    cotangent: Value, data: Value, b: Value, *, pattern: Pattern, transposed: bool
-) -> Value:
-    return sparse_solve(data, cotangent, pattern=pattern, transposed=not transposed)
+    def pull(
+        cotangent: Value, data: Value, b: Value, *, pattern: Pattern, transposed: bool
+    ) -> Value:
+        return solve(data, cotangent, pattern=pattern, transposed=not transposed)
+
+    rules: list[Rule] = [Pushforward(push), Transpose(pull)]
+    solve = Operation(name, evaluate, lambda data, b, **_: (b.shape, b.dtype), rules, samples)
+    return solve
 
 
 _PATTERN = Pattern.of([0, 1, 2, 0, 2, 0], [0, 1, 2, 1, 0, 0], (3, 3))
 
 # Its operands share a dtype. A singular matrix gives NaN.
-sparse_solve = Operation(
+sparse_solve = solve_operation(
     "sparse_solve",
     _solve,
-    lambda data, b, **_: (b.shape, b.dtype),
-    [Pushforward(_push_solve), Transpose(_pull_solve)],
     lambda: [sample(draw(6, low=1), draw(3, 2), pattern=_PATTERN, transposed=False)],
 )
 

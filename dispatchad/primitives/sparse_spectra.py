@@ -63,7 +63,7 @@ def with_fixed_phases(x: Array, keeps_signs: bool) -> Array:
     return turned
 
 
-class Search(abc.ABC):
+class EigenSearch(abc.ABC):
     """A solver that finds `count` pairs, and the same ones whenever it has the same operands.
 
     Those are the entries of the pencil, and then any numbers that only steer the solver.
@@ -125,7 +125,7 @@ class _Pairs(NamedTuple):
     left: Value
 
     @classmethod
-    def of(cls, search: Search, side: str, *operands: Value) -> "_Pairs":
+    def of(cls, search: EigenSearch, side: str, *operands: Value) -> "_Pairs":
         """The pairs of the problem, or for the "left" `side` those of its transpose."""
         pencil, values = search.pencil, sparse_eigenvalues(*operands, search=search)
         right = sparse_eigenvectors(*operands, search=search, side="right")
@@ -205,18 +205,20 @@ def _normalised(moved: Value, tangent: Value, pairs: _Pairs) -> Value:
     return moved - x * (growth + 1j * imag(_dots(weights, moved) / _dots(weights, x)))
 
 
-def _push_values(tangent: Value, y: Value, *operands: Value, search: Search) -> Value:
+def _push_values(tangent: Value, y: Value, *operands: Value, search: EigenSearch) -> Value:
     pairs = _Pairs.of(search, "right", *operands)
     return pairs.shares(pairs.residuals(tangent))
 
 
-def _push_vectors(tangent: Value, y: Value, *operands: Value, search: Search, side: str) -> Value:
+def _push_vectors(
+    tangent: Value, y: Value, *operands: Value, search: EigenSearch, side: str
+) -> Value:
     pairs = _Pairs.of(search, side, *operands)
     moved = _normalised(-pairs.solve(pairs.residuals(tangent)), tangent, pairs)
     return spoil(moved, _repeated(pairs.held()))
 
 
-class _SmallSearch(Search):
+class _SmallSearch(EigenSearch):
     """For samples: the two highest pairs of a full matrix, with the diagonal of `M` after it."""
 
     def __init__(self) -> None:

@@ -1,12 +1,13 @@
 """The derivatives of an integral: under the integral sign, at its limits, and at moving jumps."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from dispatchad.ir import Array, Graph, Value
+from dispatchad.ir.instruction import is_active
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import where
 from dispatchad.primitives.layout import zeros
@@ -31,7 +32,7 @@ from dispatchad.solvers.building import (
 from dispatchad.solvers.compounds import Solution
 from dispatchad.solvers.hosting import Evaluator, on_host, or_else
 from dispatchad.solvers.ode.sliding import advanced, delayed, onto_one_of
-from dispatchad.solvers.quadrature import Estimate, Interval, Quadrature, Sweep
+from dispatchad.solvers.quadrature import Estimate, Interval, Quadrature, RunningSums
 from dispatchad.solvers.surfaces import Surfaces, differ, first_of, jittered, nudged
 from dispatchad.solvers.sweeps import swept
 
@@ -117,7 +118,9 @@ class Integral(Solution):
         size = self._size + size_of(plain.output)
         return Quadrature(lambda x: packed([derived(x), plain(x)]), size, interval, self._allowed)
 
-    def _summed(self, operands: Sequence[Value], way: Quadrature, most: int) -> tuple[Value, Sweep]:
+    def _summed(
+        self, operands: Sequence[Value], way: Quadrature, most: int
+    ) -> tuple[Value, RunningSums]:
         succeeded, sums = way.run(most)
         found = piece(sums.value, 0, (self._size,))
         return or_else(succeeded, [found], self._by_scipy, operands)[0], sums
@@ -153,24 +156,30 @@ class Integral(Solution):
         return advanced(rate, after + delay, gained, -delay, order)
 
     def _by_scipy(self, *operands: Array) -> list[Array]:
-        """Each derivative by itself, so that a small one is as accurate as a large one."""
-        from scipy.integrate import quad  # slow to import
+        integrand = self._integrand.of(operands)
+        return [each_by_scipy(integrand, self._size, operands[1], operands[2], self.options)]
 
-        options = {k: x for k, x in self.options.items() if k in ("points", "weight", "wvar")}
-        for name in ("epsabs", "epsrel"):
-            options[name] = min(self.options.get(name, 1), _TOLERANCE)
-        options["epsrel"], options["limit"] = (
-            max(options["epsrel"], 1e-13),
-            max(self.options.get("limit", 0), 200),
-        )
-        at, integrals = functools.cache(self._integrand.of(operands)), []
-        for i in range(size_of(self._integrand.graph.outputs[0])):
-            value, error, _, *trouble = quad(
-                lambda x, i=i: at(x)[i], *operands[1:_DATA], full_output=1, **options
-            )
-            diverges = trouble and (error > 1e-4 * abs(value) + 1e-6 or "divergent," in trouble[0])
-            integrals.append(np.nan if diverges else value)
-        return [np.array(integrals)]
+
+def each_by_scipy(
+    integrand: Callable[[Any], Array], size: int, a: Array, b: Array, given: Mapping[str, Any]
+) -> Array:
+    """Integrate each entry by itself, so that a small one is as accurate as a large one.
+
+    `given` has the options of the user's call. An integral that diverges is NaN.
+    """
+    from scipy.integrate import quad  # slow to import
+
+    options = {k: given[k] for k in ("points", "weight", "wvar") if given.get(k) is not None}
+    for name in ("epsabs", "epsrel"):
+        options[name] = min(given.get(name, 1), _TOLERANCE)
+    options["epsrel"] = max(options["epsrel"], 1e-13)
+    options["limit"] = max(int(given.get("limit") or 0), 200)
+    at, integrals = functools.cache(integrand), []
+    for i in range(size):
+        value, error, _, *trouble = quad(lambda x, i=i: at(x)[i], a, b, full_output=1, **options)
+        diverges = trouble and (error > 1e-4 * abs(value) + 1e-6 or "divergent," in trouble[0])
+        integrals.append(np.nan if diverges else value)
+    return np.array(integrals)
 
 
 def _direction(a: Value, b: Value) -> Value:
@@ -189,11 +198,11 @@ def integral_of(
     ends = interval._replace(a=frozen(interval.a), b=frozen(interval.b))
     integral = Integral(integrand, found, ends, options)
     value: Value = integral.recorded(found, ends.a, ends.b, *integrand.data)[0]
-    if not any(getattr(x, "active", False) for x in interval[:2]):
+    if not any(map(is_active, interval[:2])):
         return value
     rate, direction = as_rate(integrand), _direction(ends.a, ends.b)
     for limit, sign in zip(interval[:2], (-1.0, 1.0), strict=True):
-        if getattr(limit, "active", False):
+        if is_active(limit):
             inside = nudged(frozen(limit), -sign * direction)
             value = value + sign * delayed(rate, zeros(found.shape, FLOAT), inside, limit)
     return value

@@ -105,7 +105,7 @@ def _estimate(rule: Rule, values: Value, width: Value) -> Estimate:
     return Estimate(mean * width, error * width, size * width)
 
 
-class Sweep(NamedTuple):
+class RunningSums(NamedTuple):
     """The pieces are halves of halves, taken from left to right. All before `start` is summed."""
 
     value: Value
@@ -132,10 +132,10 @@ class Quadrature:
     crosses: Callable[[Value], Value] | None = None
     jump: Callable[[Value, Value], Value] | None = None
 
-    def run(self, most: int) -> tuple[Value, Sweep]:
+    def run(self, most: int) -> tuple[Value, RunningSums]:
         """Whether it has reached its tolerance within `most` pieces, and the sums."""
         blank = zeros((self.size,), FLOAT)
-        start = Sweep(
+        start = RunningSums(
             blank,
             blank,
             blank,
@@ -147,7 +147,7 @@ class Quadrature:
         is_accurate = all_of(ufuncs.less_equal(end.error, self.allowed(Estimate(*end[:3]))))
         return both(ufuncs.equal(end.start, 1), is_accurate), end
 
-    def _step(self, now: Sweep) -> Sweep:
+    def _step(self, now: RunningSums) -> RunningSums:
         rule = rule_for(7 if any(self.interval.infinite) else 10)
         x, speed = self.interval.at(now.start + now.width * rule.nodes)
         values = swap_last(mapped(lambda x: [self.integrand(x)], x)[0])
@@ -165,11 +165,11 @@ class Quadrature:
         # The next piece is the largest that starts there: the lowest set bit of its position.
         bits = cast(following / _NARROWEST, INDEX)
         width = cast(UFUNCS[np.bitwise_and](bits, -bits), FLOAT) * _NARROWEST
-        done = Sweep(*so_far, allowed, jumps, following, width)
+        done = RunningSums(*so_far, allowed, jumps, following, width)
         halved = now._replace(allowed=allowed, width=now.width / 2)
         return chosen(both(needs_halving, ufuncs.logical_not(is_narrowest)), halved, done)
 
-    def _surfaces(self, now: Sweep, rule: Rule, is_narrowest: Value) -> tuple[Value, Value]:
+    def _surfaces(self, now: RunningSums, rule: Rule, is_narrowest: Value) -> tuple[Value, Value]:
         assert self.crosses is not None and self.jump is not None
         jump, places = self.jump, np.concatenate([[0], rule.nodes, [1]])
         x, _ = self.interval.at(clipped(now.start + now.width * places, _NARROWEST, 1 - _NARROWEST))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dispatchad.errors import user_line
+from dispatchad.errors import user_line, warn_fragile
 from dispatchad.ir import (
     BOOL,
     INDEX,
@@ -92,6 +92,12 @@ def use_once() -> None:
     recording = current_recording()
     if recording is not None:
         recording.use_once()
+
+
+def warn_about(solver: str, reason: str) -> None:
+    """Warn at the user's line that the derivative of a solver's result may be wrong."""
+    use_once()  # a replay would not warn
+    warn_fragile(f"{solver} {reason}", user_line())
 
 
 def insist(condition: Value, error: Exception) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.ir import INDEX, Instruction, Value
+from dispatchad.ir.instruction import is_active
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.indexing import take
 from dispatchad.tracking.calls import ON_UNSIZED, call_overload
@@ -37,7 +38,7 @@ class _Rows:
     def source(self) -> Value:
         """The most tracked of its contents."""
         held = [x.storage.value for x in (self._padded, self._last) if x is not None]
-        return next((x for x in held if type(x) is Instruction and x.active), self.count)
+        return next((x for x in held if is_active(x)), self.count)
 
     def has(self, place: int) -> bool:
         return succeeds(ufuncs.greater(self.count, max(place, -1 - place)))

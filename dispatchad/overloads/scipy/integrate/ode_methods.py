@@ -154,7 +154,7 @@ class InitialValues(Method):
             if "successful" not in info["message"] and t0 != t1:
                 raise SearchFailedError
             return {**info, "states": states}
-        inner, outer = (split, merged) if self.is_complex else (_same, _same)
+        inner, outer = (split, merged) if self.is_complex else (np.asarray, np.asarray)
         options["events"] = [
             _event(others[0], inner, *pair) for pair in enumerate(self.events)
         ] or None
@@ -190,10 +190,6 @@ class InitialValues(Method):
                 }
         rows = {"event_times": times.ravel(), "event_states": states.reshape(-1, size)}
         return {"event_counts": counts, **rows, **end}
-
-
-def _same(x: Any) -> Any:
-    return x
 
 
 def _event(levels: Any, inner: Any, i: int, event: Event) -> Any:

@@ -4,14 +4,14 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy import integrate
 
-from dispatchad.ir import Value
+from dispatchad.ir import Array, Value
 from dispatchad.ir.instruction import concrete
 from dispatchad.primitives.arithmetic import cast, stop_gradient
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.solvers.building import FLOAT, piece
 from dispatchad.solvers.calling import SolverCall
+from dispatchad.solvers.integrals import each_by_scipy
 from dispatchad.solvers.pathwise.inner import (
     Field,
     InnerFunction,
@@ -24,25 +24,9 @@ from dispatchad.tracking.conditions import use_once
 from dispatchad.tracking.elementwise import as_number
 from dispatchad.tracking.exits import ACTIVE, map_tracked, no_rule, status
 
-_DEFAULT_TOLERANCE = 1.49e-8
 
-
-def _refine(call: SolverCall, function: Any, a: Any, b: Any, size: int) -> Any:
-    """Integrate each derivative by itself, so that a small one is as accurate as a large one."""
-    options = {k: call[k] for k in ("points", "weight", "wvar") if call.get(k) is not None}
-    for name in ("epsabs", "epsrel"):
-        options[name] = min(call.given.get(name, 1), _DEFAULT_TOLERANCE)
-    options["epsrel"] = max(options["epsrel"], 1e-13)
-    options["limit"] = max(int(call.get("limit") or 0), 200)
-    at = functools.cache(lambda x: function(np.array([x], float)))
-    integrals = []
-    for i in range(size):
-        value, error, _, *trouble = integrate.quad(
-            lambda x, i=i: at(x)[i], a, b, full_output=1, **options
-        )
-        diverges = trouble and (error > 1e-4 * abs(value) + 1e-6 or "divergent," in trouble[0])
-        integrals.append(np.nan if diverges else value)
-    return integrals
+def _refine(call: SolverCall, function: Any, a: Array, b: Array, size: int) -> Array:
+    return each_by_scipy(lambda x: function(np.array([x], float)), size, a, b, call.given)
 
 
 def _integral(call: SolverCall, function: Any) -> tuple[Any, Any, Any]:

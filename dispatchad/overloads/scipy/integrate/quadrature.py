@@ -9,6 +9,7 @@ import numpy as np
 from scipy import integrate, special
 
 from dispatchad.ir import Array, Instruction, Value
+from dispatchad.ir.instruction import is_active
 from dispatchad.overloads.scipy.integrate import pathwise_quadrature
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import imag, real
@@ -96,7 +97,7 @@ def _is_slow_pathwise(call: SolverCall, integrand: Function) -> bool:
         surfaces = Surfaces(integrand.graph, 1, with_kinks=True)
     except UnobservableError:
         raise NotCompiledError("its integrand sorts, or has a `while` loop") from None
-    moved = [i for i, x in enumerate(integrand.data, 1) if type(x) is Instruction and x.active]
+    moved = [i for i, x in enumerate(integrand.data, 1) if is_active(x)]
     if call.get("weight") and (
         surfaces.move_with(moved) or status((call["a"], call["b"])) is ACTIVE
     ):
@@ -209,9 +210,10 @@ def tplquad(
     @glue
     def across(y: Any, x: Any) -> Any:
         limits = _limit(qfun, x, y), _limit(rfun, x, y)
-        return see(integrate.quad)(func, *limits, args=(y, x, *args), epsabs=epsabs, epsrel=epsrel)[
-            0
-        ]
+        value, _ = see(integrate.quad)(
+            func, *limits, args=(y, x, *args), epsabs=epsabs, epsrel=epsrel
+        )
+        return value
 
     return dblquad(across, a, b, gfun, hfun, (), epsabs, epsrel)
 

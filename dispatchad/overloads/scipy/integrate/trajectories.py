@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import INDEX, Instruction, Value
+from dispatchad.ir import INDEX, Value
+from dispatchad.ir.instruction import is_active
 from dispatchad.overloads.scipy.integrate.ode_methods import InitialValues
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import where, with_slope_of
+from dispatchad.primitives.factorisations import as_column
 from dispatchad.primitives.layout import broadcast_to, raveled, reshape_to
 from dispatchad.primitives.ordering import argsort
 from dispatchad.solvers.building import (
@@ -29,16 +31,8 @@ from dispatchad.solvers.ode.sliding import Arrivals, delayed
 from dispatchad.solvers.surfaces import Surfaces, nudged
 
 
-def _is_active(x: Value) -> bool:
-    return type(x) is Instruction and x.active
-
-
-def _column(x: Value) -> Value:
-    return reshape_to(x, (size_of(x), 1))
-
-
 def _with_slope(found: Value, derived: Value) -> Value:
-    return with_slope_of(found, derived) if _is_active(derived) else found
+    return with_slope_of(found, derived) if is_active(derived) else found
 
 
 class Trajectory:
@@ -52,7 +46,7 @@ class Trajectory:
         self.direction = where(ufuncs.less(self.t1, self.t0), -1.0, 1.0)
         self._surfaces = Surfaces(self.rate.graph, 2, with_kinks=False)
         self._start = y0
-        if _is_active(self.t0):  # starting later is like starting from where it would have been
+        if is_active(self.t0):  # starting later is like starting from where it would have been
             self._start = delayed(self.rate, y0, nudged(self.t0, self.direction), frozen(self.t0))
 
     def operands(self, times: Value) -> list[Value]:
@@ -72,11 +66,9 @@ class Trajectory:
     def at(self, times: Value, found: Value) -> Value:
         """The states at times that are in order."""
         states = self._flow(times, found)
-        return (
-            delayed(self.rate, states, self._just_before(times), times)
-            if _is_active(times)
-            else states
-        )
+        if not is_active(times):
+            return states
+        return delayed(self.rate, states, self._just_before(times), times)
 
     def between_steps(self, times: Value) -> Value:
         """What the dense output gives, for a vector of times in any order."""
@@ -123,10 +115,10 @@ class Trajectory:
         places = np.arange(size_of(fields["step_times"]))
         is_last, is_first = ufuncs.greater_equal(places, fields["count"] - 1), places == 0
         times = where(is_last, frozen(end[0]), fields["step_times"])
-        states = where(_column(is_last), end[1], self._flow(times, fields["step_states"]))
+        states = where(as_column(is_last), end[1], self._flow(times, fields["step_states"]))
         return (
             where(is_first, self.t0, where(is_last, end[0], times)),
-            where(_column(is_first), self.y0, states),
+            where(as_column(is_first), self.y0, states),
         )
 
     def event(self, fields: dict[str, Any], i: int, end: Sequence[Value]) -> tuple[Value, Value]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-from dispatchad.ir import Array, Instruction, Value
+from dispatchad.ir import Array, Value
+from dispatchad.ir.instruction import is_active
 from dispatchad.primitives.arithmetic import add, cast, scale, with_slope_of
 from dispatchad.primitives.layout import broadcast_to, reshape_to
 from dispatchad.solvers.building import FLOAT, change_in, size_of, total
@@ -58,7 +59,7 @@ def fields_of(result: object) -> dict[str, Array]:
 
 def undefined(sources: Iterable[Value]) -> Value:
     """Zero, with a derivative of NaN in each of some values."""
-    active = {id(x): x for x in sources if type(x) is Instruction and x.active}
+    active = {id(x): x for x in sources if is_active(x)}
     zeros = [cast(total(scale(change_in(x), np.nan)), FLOAT) for x in active.values()]
     start: Value = np.zeros(())[()]
     return functools.reduce(add, zeros, start)

@@ -1,6 +1,5 @@
 """An optimiser's arguments, which hold functions and tracked values at any depth."""
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ import numpy as np
 from scipy import optimize
 from scipy.sparse.linalg import LinearOperator
 
+from dispatchad import trees
 from dispatchad.ir import Shape, Value
 from dispatchad.ir.instruction import concrete
 from dispatchad.primitives.arithmetic import cast
@@ -59,18 +59,18 @@ def dense(matrix: Any) -> Any:
     return see(matrix.toarray)() if hasattr(matrix, "toarray") else matrix
 
 
+def _contents(x: object) -> trees.Children | None:
+    held = vars(x) if isinstance(x, _RECORDS) else x
+    return trees.items(held) if type(held) in (list, tuple, dict) else None
+
+
 def with_leaves(change: Callable[[Any], object], x: Any) -> Any:
     """A copy of `x`, in which `change` is applied to all but the containers."""
-    if type(x) in (list, tuple):
-        return type(x)(with_leaves(change, item) for item in x)
-    if type(x) is dict:
-        return {key: with_leaves(change, item) for key, item in x.items()}
-    if isinstance(x, _RECORDS):
-        other = copy.copy(x)
-        vars(other).update(with_leaves(change, vars(x)))
-        return other
-    is_tracked_sparse = hasattr(type(x), "toarray") and reaches_active(x)
-    return change(dense(x) if is_tracked_sparse else x)
+
+    def leaf(one: object) -> object:
+        return change(dense(one) if hasattr(type(one), "toarray") and reaches_active(one) else one)
+
+    return trees.fold(x, leaf, trees.rebuilt, _contents)
 
 
 class ByValue:

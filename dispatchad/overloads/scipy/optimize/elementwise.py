@@ -19,7 +19,6 @@ from dispatchad.overloads.scipy.optimize.optimiser_calls import (
     optimiser,
 )
 from dispatchad.overloads.scipy.optimize.polishing import PROBE
-from dispatchad.overloads.scipy.optimize.verdicts import warn
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, where, with_slope_of
 from dispatchad.primitives.layout import broadcast_to
@@ -35,7 +34,7 @@ from dispatchad.solvers.building import (
 from dispatchad.solvers.implicit import root_of
 from dispatchad.solvers.minima import diagonal_of
 from dispatchad.tracking import strong_operand, wrap
-from dispatchad.tracking.conditions import every, succeeds
+from dispatchad.tracking.conditions import every, succeeds, warn_about
 
 _POINTS = ("xl0", "xm0", "xr0", "xmin", "xmax", "factor")
 _REACH = 1e-4
@@ -98,7 +97,7 @@ def _solution(call: OptimiserCall, residual: Function, must_rise: bool) -> Value
     is_regular = both(is_regular, call.fields[".success"])
     if succeeds(every(is_regular)):
         return root_of(residual, x, reach)
-    warn(call.name, _IRREGULAR)
+    warn_about(call.name, _IRREGULAR)
     masked = composed(
         lambda f, mask, x: where(mask(), f(x), x),
         residual.variables,

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from dispatchad.ir import Array, Instruction, Recording, Shape, Value
+from dispatchad.ir import Array, Recording, Shape, Value
 from dispatchad.ir.graph import extracted
-from dispatchad.ir.instruction import concrete
+from dispatchad.ir.instruction import concrete, is_active
 from dispatchad.ir.nesting import outlived
 from dispatchad.overloads.scipy.optimize.answers import fields_of, rebuilt, undefined
 from dispatchad.overloads.scipy.optimize.arguments import ByValue, Inner, with_leaves
@@ -92,10 +92,6 @@ def _evaluate(function: Callable[..., Array], shapes: Sequence[Shape], *given: A
     return function(*[np.array(x, float).reshape(shape)[()] for x, shape in pairs])
 
 
-def _is_active(x: Value) -> bool:
-    return type(x) is Instruction and x.active
-
-
 class OptimiserCall(SolverCall):
     """`fields` holds SciPy's answer, once there is one."""
 
@@ -172,7 +168,7 @@ class OptimiserCall(SolverCall):
         # Passes know a compound by its graphs, so a linear problem has one that is never called.
         functions = list(self._functions.values()) or [composed(lambda x: x, [SCALAR])]
         self._sources = [*operands, *[x for f in functions for x in f.data]]
-        if not (any(map(_is_active, self._sources)) or is_speculating()):
+        if not (any(map(is_active, self._sources)) or is_speculating()):
             raise NotCompiledError("it does not depend on the inputs")
         results = []
 

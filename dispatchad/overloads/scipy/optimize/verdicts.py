@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.errors import user_line, warn_fragile
 from dispatchad.ir import INDEX, Value
 from dispatchad.ir.instruction import concrete
 from dispatchad.overloads.scipy.optimize.polishing import Polish, Verdict
@@ -14,7 +13,7 @@ from dispatchad.primitives.arithmetic import where
 from dispatchad.solvers.building import FLOAT, frozen, size_of, type_of
 from dispatchad.solvers.compounds import search
 from dispatchad.solvers.minima import Minimum, Problem, jacobian_of, minimum_of
-from dispatchad.tracking.conditions import succeeds, use_once
+from dispatchad.tracking.conditions import succeeds, warn_about
 from dispatchad.tracking.exits import PLAIN, status
 
 # How far from the minimum an answer may be, relative to its size. SciPy's default tolerances often
@@ -40,11 +39,6 @@ class NoDerivativeError(Exception):
     """The user has been warned, and no part of the result has a derivative."""
 
 
-def warn(name: str, reason: str) -> None:
-    use_once()  # a replay would not warn
-    warn_fragile(f"{name} {reason}", user_line())
-
-
 def loosest_tolerance(given: Mapping[str, Any]) -> float:
     options = {**given, **(given.get("options") or {}), **(given.get("tolerances") or {})}
     found = [x for name, x in options.items() if name.endswith("tol") and status(x) is PLAIN]
@@ -65,7 +59,7 @@ def examined(name: str, problem: Problem, x: Value, success: Value, tolerance: f
     found = search(Polish(), functions, operands, fields)
     if not succeeds(ufuncs.equal(found["verdict"], int(Verdict.REGULAR))):
         verdict = Verdict(int(concrete(found["verdict"])))
-        warn(name, _REASONS[verdict])
+        warn_about(name, _REASONS[verdict])
         if verdict is not Verdict.TIED:
             raise NoDerivativeError
     point = Minimum(found["x"], found.get("multipliers", np.zeros(0)))

@@ -47,6 +47,9 @@ class Entries(NamedTuple):
     def transposed(self) -> "Entries":
         return self._replace(rows=self.columns, columns=self.rows, shape=self.shape[::-1])
 
+    def adjoint(self) -> "Entries":
+        return self.transposed()._replace(data=np.conj(self.data))
+
     def selected(self, which: Any) -> "Entries":
         return self._replace(
             data=self.data[which], rows=self.rows[which], columns=self.columns[which]

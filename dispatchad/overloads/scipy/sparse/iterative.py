@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import linalg
 
-from dispatchad.errors import NoRuleError, user_line, warn_fragile
+from dispatchad.errors import NoRuleError
 from dispatchad.ir import Array, DType, refuse
 from dispatchad.ir.instruction import concrete
 from dispatchad.overloads.numpy.support import times, with_value, without_slope
@@ -34,7 +34,7 @@ from dispatchad.primitives.krylov import krylov_solve
 from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import call_numerical
 from dispatchad.tracking import plain, strong_operand, wrap
-from dispatchad.tracking.conditions import use_once
+from dispatchad.tracking.conditions import use_once, warn_about
 from dispatchad.tracking.exits import ACTIVE, reaches_active, status
 from dispatchad.tracking.values import common_dtype
 
@@ -56,11 +56,6 @@ _PRECONDITIONERS = ("M", "M1", "M2")
 _WITH_EFFECTS = ("callback", "outer_v", "CU")
 
 
-def _warn(message: str) -> None:
-    use_once()  # a replay would not warn
-    warn_fragile(message, user_line())
-
-
 def _numbers(x: Any) -> Array:
     return np.array(concrete(strong_operand(x)))
 
@@ -71,7 +66,7 @@ def _has_converged(solver: Solver, code: Any) -> bool:
 
 def _warn_unconverged(solver: Solver) -> None:
     meaning = "the iterations that it made" if solver in _TRACEABLE else "the exact solution"
-    _warn(f"{solver.__name__} has not converged, and the derivative is that of {meaning}")
+    warn_about(solver.__name__, f"has not converged, and the derivative is that of {meaning}")
 
 
 def _start(arguments: Arguments) -> Any:
@@ -89,9 +84,10 @@ def _through_iterations(solver: Solver, arguments: Arguments) -> Any:
     if not _has_converged(solver, results[1]):
         _warn_unconverged(solver)
     elif not found.any() or (found == start).all():
-        _warn(
-            f"{solver.__name__} made no iteration to differentiate, so its derivative is wrong. "
-            "Pass a sparse or dense matrix in place of the LinearOperator"
+        warn_about(
+            solver.__name__,
+            "made no iteration to differentiate, so its derivative is wrong. "
+            "Pass a sparse or dense matrix in place of the LinearOperator",
         )
     return results
 
@@ -185,14 +181,13 @@ def _square(solver: Solver, arguments: Arguments) -> Any:
 def _least_squares_solution(a: Entries, b: Any, damp: Any) -> Any:
     """From `[[s I, T], [Tᴴ, -damp² I / s]]`, where `T` is `A` or `Aᴴ`, whichever is not wide."""
     is_wide = a.shape[0] < a.shape[1]
-    tall = a.transposed()._replace(data=np.conj(a.data)) if is_wide else a
+    tall = a.adjoint() if is_wide else a
     (height, width), size = tall.shape, sum(a.shape)
     largest = np.max(np.abs(without_slope(a.data)), initial=0)
     scale = np.where(largest > 0, largest, 1).astype(real_dtype(b.dtype))
     diagonal = np.concatenate([np.full(height, 1) * scale, np.full(width, -1) * damp**2 / scale])
     corner = Entries(tall.data, tall.rows, tall.columns.astype(np.intp) + height, (size, size))
-    mirrored = corner.transposed()._replace(data=np.conj(corner.data))
-    system = joined([identity(size, b.dtype)._replace(data=diagonal), corner, mirrored])
+    system = joined([identity(size, b.dtype)._replace(data=diagonal), corner, corner.adjoint()])
     blank = np.zeros(a.shape[1], b.dtype)
     both = _solution(system, np.concatenate([blank, b] if is_wide else [b, blank]))
     return both[:height] if is_wide else both[height:]

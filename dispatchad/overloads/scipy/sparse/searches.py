@@ -12,7 +12,7 @@ from scipy.sparse import linalg
 from dispatchad.errors import NoRuleError
 from dispatchad.ir import Array
 from dispatchad.overloads.scipy.sparse.plain_calls import Arguments, PlainCall
-from dispatchad.primitives.sparse_spectra import Pencil, Search, with_fixed_phases
+from dispatchad.primitives.sparse_spectra import EigenSearch, Pencil, with_fixed_phases
 
 
 def seed_in(arguments: Arguments) -> object:
@@ -63,7 +63,7 @@ def _check_hermitian(name: str, matrix: Any) -> None:
         )
 
 
-class HermitianSearch(Search):
+class HermitianSearch(EigenSearch):
     """`eigsh` or `lobpcg`."""
 
     def __init__(self, pencil: Pencil, count: int, call: PlainCall) -> None:

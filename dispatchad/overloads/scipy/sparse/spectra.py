@@ -40,13 +40,9 @@ from dispatchad.tracking.rng_tracking import GENERATORS
 _INVERSE_ERROR = 1e-3
 
 
-def _adjoint(entries: Entries) -> Entries:
-    return entries.transposed()._replace(data=np.conj(entries.data))
-
-
 def _hermitian_part(entries: Entries) -> Entries:
     """The same matrix, whose every change is Hermitian too. The solvers know of no other."""
-    both = merged(joined([entries, _adjoint(entries)]))
+    both = merged(joined([entries, entries.adjoint()]))
     return both._replace(data=both.data / 2)
 
 
@@ -162,7 +158,7 @@ def _svds(solver: Solver, arguments: Arguments) -> Any:
         raise ValueError("`k` must be positive, and `return_singular_vectors` a bool, 'u' or 'vh'")
     height, size = a.shape[0], sum(a.shape)
     corner = Entries(a.data, a.rows, a.columns.astype(np.intp) + height, (size, size))
-    matrices = joined([corner, _adjoint(corner)]), identity(size, _dtype_for(a))
+    matrices = joined([corner, corner.adjoint()]), identity(size, _dtype_for(a))
     values, vectors = _pairs(SingularSearch, solver, arguments | {"k": count}, matrices, count)
     if not wanted:
         return values
