@@ -8,7 +8,7 @@ from fuzz.arrays.agreement import check_program
 from fuzz.arrays.draft import ArrayProgram, Setting
 from fuzz.arrays.writer import OPERATORS, program_of
 
-from dispatchad.backends.native import driver
+from dispatchad.backends.native import threads
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="native code has one thread")
 
@@ -45,8 +45,13 @@ def test_a_lost_part_is_caught_and_the_program_is_shown(monkeypatch):
     setting = Setting(7, "gradient", 3, True, {"x0": (5001,)})
     program = ArrayProgram(setting, "", "def f(x0):\n    return np.sum(np.exp(x0))\n")
     assert check_program(program)["split eagerly"]
-    run = driver.run_together
-    monkeypatch.setattr(driver, "run_together", lambda f, tasks: run(f, tasks[:-1]))
+    text = threads.Task.text
+
+    def without_last_tile(task, *args):
+        task._tiled = task._tiled._replace(tiles=task._tiled.tiles - 1)
+        return text(task, *args)
+
+    monkeypatch.setattr(threads.Task, "text", without_last_tile)
     with pytest.raises(AssertionError, match="NumPy back end is right") as caught:
         check_program(program)
     assert caught.value.__notes__ == [f"Seed 7:\n{program}"]

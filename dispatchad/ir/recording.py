@@ -30,6 +30,7 @@ from dispatchad.ir.nesting import (
 )
 from dispatchad.ir.primitive import Primitive
 from dispatchad.ir.tape import Tape
+from dispatchad.processors import THREAD_LIMIT
 
 _DEFAULT_LIMIT = 4_000_000
 _BYTES_PER_INSTRUCTION = 500
@@ -250,12 +251,18 @@ def too_long(limit: int, loop: Line | None = None) -> TapeTooLongError:
 
 
 @contextlib.contextmanager
-def limits(*, max_instructions: int) -> Iterator[None]:
-    """Within the block, stop any recording that passes `max_instructions`."""
-    if not isinstance(max_instructions, int | np.integer) or max_instructions < 1:
-        raise InputError(f"max_instructions must be a positive integer, not {max_instructions!r}")
-    token = _limit.set(int(max_instructions))
-    try:
+def limits(
+    *, max_instructions: int | None = None, max_threads: int | None = None
+) -> Iterator[None]:
+    """Within the block, stop any recording that passes `max_instructions`, and let native code use
+    no more than `max_threads` threads.
+    """
+    given = [("max_instructions", max_instructions), ("max_threads", max_threads)]
+    with contextlib.ExitStack() as undoing:
+        for setting, (name, most) in zip((_limit, THREAD_LIMIT), given, strict=True):
+            if most is None:
+                continue
+            if not isinstance(most, int | np.integer) or most < 1:
+                raise InputError(f"{name} must be a positive integer, not {most!r}")
+            undoing.callback(setting.reset, setting.set(int(most)))
         yield
-    finally:
-        _limit.reset(token)

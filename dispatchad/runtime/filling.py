@@ -25,7 +25,11 @@ from dispatchad.seeding import (
     seeded_reverse_pass_,
 )
 from dispatchad.seeding.handles import handle
+from dispatchad.seeding.kinds import CsrArray
+from dispatchad.seeding.sparse import has_pattern
 from dispatchad.tables import may_reach_users
+from dispatchad.transforms.pipeline import Derivative
+from dispatchad.transforms.sparsity.patterns import Pattern
 
 TABLES = (seeded_reverse_pass_, extract_result_, extract_result_value_, construct_result)
 
@@ -136,6 +140,33 @@ class Overwriting(Refilling):
             raise
 
 
+class OverwritingEntries(Overwriting):
+    """A CSR array that has the derivative's pattern takes its last block."""
+
+    def __init__(self, result: object, like: Sequence[Value], pattern: Pattern) -> None:
+        super().__init__(result, [len(like) - 1], like)
+        self._pattern = pattern
+
+    def arrays(self, result: Any) -> Sequence[Any] | None:
+        return (result.data,) if has_pattern(result, self._pattern) else None
+
+
+def sparse_filler_for(
+    request: Request, point: Sequence[Value], derivative: Derivative
+) -> Filler | None:
+    """For a sparse request that is otherwise ordinary, with one input and a CSR array to fill."""
+    result, outputs = request.result, derivative.graph.outputs
+    if (
+        not isinstance(result, CsrArray)
+        or len(point) > 1
+        or not _is_plain(request, point, outputs[0])
+    ):
+        return None
+    pattern = derivative.patterns[-1]
+    filler = None if pattern is None else OverwritingEntries(result, outputs, pattern)
+    return filler if filler and filler.fits(result) else None
+
+
 def _with_value(result: Any, y: Array) -> Any:
     for one in result if type(result) is tuple else (result,):
         if type(one) is DiffResult and type(one.value) is np.ndarray:
@@ -196,9 +227,13 @@ def has_own_sweep(request: Request, point: Sequence[Value], y: Value) -> bool:
 
 def is_ordinary(request: Request, point: Sequence[Value], y: Value, is_on_device: bool) -> bool:
     """Whether only our own methods could answer, and have no more to do than hand outputs on."""
-    if request.operator.sparse or request.y is not None or request.arrange is not None:
-        return False
     if request.result is NEW and not is_on_device and request.device_input is not None:
+        return False
+    return not request.operator.sparse and _is_plain(request, point, y)
+
+
+def _is_plain(request: Request, point: Sequence[Value], y: Value) -> bool:
+    if request.y is not None or request.arrange is not None:
         return False
     return not may_reach_users(TABLES, lambda: _first_arguments(request, point, y))
 

@@ -22,6 +22,7 @@ from dispatchad.runtime.filling import (
     filler_for,
     has_own_sweep,
     is_ordinary,
+    sparse_filler_for,
 )
 from dispatchad.runtime.nans import is_debugging
 from dispatchad.runtime.outline import outline_of
@@ -129,6 +130,10 @@ class CallPlan:
         ):
             outputs = self._executable.derivative.graph.outputs
             self._filler = filler_for(request, self._outline, call.point, outputs, self._stays)
+        elif request.operator.sparse and not (
+            compare or version.is_constant or backend.has_device or is_open
+        ):
+            self._filler = sparse_filler_for(request, call.point, self._executable.derivative)
         # The handles on each runner's outputs, if those stay in one place and are all that is read.
         self._reuses_answers = not (
             self._has_own_sweep or backend.has_device or version.is_constant
@@ -182,7 +187,7 @@ class CallPlan:
         try:
             if filler is None:
                 return self._dispatched(executable, runner, result, inputs, request)
-            if runner.run_into is not None and type(filler) is Overwriting:
+            if runner.run_into is not None and isinstance(filler, Overwriting):
                 status = filler.written_by(runner, result, inputs)
                 if status is True or status is False:
                     return result if status else MISSED

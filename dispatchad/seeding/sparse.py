@@ -27,7 +27,7 @@ class SparseContent:
     def into(self, matrix: "csr_array") -> "csr_array":
         """Fill `matrix`: in place if it has this pattern, else by giving it new arrays."""
         pattern = self.pattern
-        if _same(matrix.indices, pattern.indices) and _same(matrix.indptr, pattern.indptr):
+        if has_pattern(matrix, pattern):
             matrix.data[...] = self.entries
         else:
             matrix.data = self.entries.astype(matrix.dtype)
@@ -42,5 +42,6 @@ class SparseContent:
         return np.asarray(self.copy().toarray())
 
 
-def _same(a: Array, b: Array) -> bool:
-    return a.shape == b.shape and bool(np.equal(a, b).all())
+def has_pattern(matrix: "csr_array", pattern: Pattern) -> bool:
+    pairs = [(matrix.indptr, pattern.indptr), (matrix.indices, pattern.indices)]
+    return matrix.shape == pattern.shape and all(np.array_equal(*pair) for pair in pairs)

@@ -18,6 +18,7 @@ from dispatchad.transforms.autodiff.seedings import Block, Push, Seedings, diffe
 from dispatchad.transforms.loops.capacity import with_room
 from dispatchad.transforms.loops.rolling import rolled
 from dispatchad.transforms.loops.segments import in_segments
+from dispatchad.transforms.optimise.shifts import with_constant_shifts
 from dispatchad.transforms.optimise.simplify import SimplifyingTape
 from dispatchad.transforms.sparsity.patterns import Pattern
 
@@ -95,7 +96,7 @@ def marked_derivative_of(
     function: Graph, seedings: Seedings, seeds: Sequence[Value], room: int
 ) -> Derivative:
     """The same, in a form that can be differentiated further."""
-    function = with_room(function, room) if seedings else function
+    function = with_constant_shifts(with_room(function, room)) if seedings else function
     # The passes share one tape, so that the derivative reuses what the function has computed.
     tape: Tape = SimplifyingTape()
     with np.errstate(all="ignore"):

@@ -5,6 +5,7 @@ import pytest
 from checks import assert_close, check
 
 import dispatchad as ad
+from dispatchad.backends import native
 from dispatchad.backends.native import threads
 
 RNG = np.random.default_rng(0)
@@ -95,8 +96,10 @@ def test_systems_share_a_factorisation_only_while_it_holds():
 
 @pytest.mark.skipif(os.name != "posix", reason="native code has one thread")
 @pytest.mark.parametrize("shape", [(700_001,), (901, 801)])
-def test_loops_split_across_threads_repeat_exactly(shape, monkeypatch):
-    monkeypatch.setattr(threads, "cores", lambda: 3)
+def test_the_result_does_not_depend_on_the_number_of_threads(shape, monkeypatch):
+    monkeypatch.setattr(threads, "most_threads", lambda: 5)
+    counts = iter([1, 2, 5])
+    monkeypatch.setattr(native, "threads_allowed", lambda: next(counts))
 
     def f(x):
         return (

@@ -7,10 +7,17 @@ import numpy as np
 
 from dispatchad import cpython
 from dispatchad.backends.native import host
+from dispatchad.backends.native.entry import THREADS_SLOT
 from dispatchad.backends.native.machine import Machine
 from dispatchad.backends.protocol import Backend, Runner
 from dispatchad.errors import BackendError
 from dispatchad.ir import Array, Graph
+from dispatchad.processors import threads_allowed
+
+
+def _with_threads(enter: Callable[..., object], allowed: Array, *arrays: object) -> object:
+    allowed[0] = threads_allowed()
+    return enter(*arrays)
 
 
 class NativeRunner(Runner):
@@ -28,6 +35,9 @@ class NativeRunner(Runner):
         self._inputs, self._fits = machine.inputs, fits
         self._dtypes = [np.dtype(view.dtype.char) for view in machine.inputs]
         self._enter = cpython.builtin(machine.code.addresses["entry"], workspace, (machine, calls))
+        if machine.has_threads:
+            allowed = workspace[THREADS_SLOT:][:8].view(np.int64)
+            self._enter = functools.partial(_with_threads, self._enter, allowed)
         self._fallback = functools.cache(lambda: NativeRunner(fallback(), fallback, fits))
         self.run_into = self._enter if machine.results and not self._copies else None
 

@@ -1,20 +1,21 @@
 """The code that does the scalar work, repeats loops and calls the kernels, in schedule order."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from dispatchad.backends.lowering.buffers import Buffer, Planner
 from dispatchad.backends.lowering.steps import Repeat, Step, buffers_of, flattened
-from dispatchad.backends.native.entry import FAILED, Header
-from dispatchad.backends.native.fusion import FusedLoop, Item, Together, Work, uses
+from dispatchad.backends.native.entry import FAILED, THREADS_SLOT, Header
+from dispatchad.backends.native.fusion import FusedLoop, Item, Tiled, Work, uses
 from dispatchad.backends.native.ir import TYPES, Function, address, literal
 from dispatchad.backends.native.kernel import Kernel
 from dispatchad.backends.native.parts import Part
 from dispatchad.backends.native.registers import Registers, is_computed
 from dispatchad.backends.native.routines import RoutineCall
 from dispatchad.backends.native.statements import UNROLLED, Access, BlasCall, Guard, Statement
-from dispatchad.backends.native.threads import run_together
+from dispatchad.backends.native.threads import Task
 from dispatchad.backends.native.work import BETWEEN_POLLS, is_hot, is_metered, own_work
 from dispatchad.ir import INDEX
 
@@ -59,6 +60,7 @@ class Driver:
         """
         self.calls = calls
         self.tasks: list[str] = []
+        self.has_threads = False
         self.header, self.planner = header, planner
         self.declarations: set[str] = set()
         self.parts: list[Part] = []
@@ -261,17 +263,17 @@ class Driver:
             self._leave_unless(self.holds, str(FAILED))
             self.holds = "1"
 
-    def _call(self, item: Step | BlasCall | RoutineCall | FusedLoop | Together) -> None:
+    def _call(self, item: Step | BlasCall | RoutineCall | FusedLoop | Tiled) -> None:
         reads, writes = uses(item)
         for buffer in (*reads, *writes):
             self.registers.save(buffer)
         self._check_guards()
         if type(item) is Step:
             self._call_numpy(item)
-        elif type(item) is Together:
-            run_together(self.f, [self._task(loop) for loop in item.loops])
+        elif type(item) is Tiled:
+            self._call_tiles(item)
         else:
-            self._call_kernel(item, self.registers)
+            self._call_kernel(self.f, self.registers.pointer, item)
         for buffer in writes:
             self.registers.drop(buffer)
 
@@ -282,17 +284,22 @@ class Driver:
         self._leave_on(self.f.effect(f"call i32 @host(ptr %w, i64 {slot})"))
         self.on_host.append(step)
 
-    def _call_kernel(self, item: BlasCall | RoutineCall | FusedLoop, registers: Registers) -> None:
+    def _call_kernel(
+        self,
+        f: Function,
+        pointer: Callable[[Buffer, int], str],
+        item: BlasCall | RoutineCall | FusedLoop,
+        further: Sequence[str] = (),
+    ) -> None:
         where, kernel = self.calls[id(item)]
-        pointers = [f"ptr {registers.pointer(*pointer)}" for pointer in kernel.pointers]
-        registers.f.lines.append(
-            f"call void {address(where)}({', '.join(pointers + kernel.scalars)})"
-        )
+        given = [*[f"ptr {pointer(*x)}" for x in kernel.pointers], *kernel.scalars, *further]
+        f.lines.append(f"call void {address(where)}({', '.join(given)})")
 
-    def _task(self, loop: FusedLoop) -> str:
-        """A function of the workspace alone, as a thread needs, that runs `loop`."""
+    def _call_tiles(self, tiled: Tiled) -> None:
         name, f = f"@task{len(self.tasks)}", Function(self.declarations)
-        self._call_kernel(loop, Registers(f, self.header, self.planner))
-        f.lines.append("ret ptr null")
-        self.tasks.append(f.text(f"define internal ptr {name}(ptr %w) nounwind"))
-        return name
+        used = [[x for x, _ in self.calls[id(loop)][1].pointers] for loop in tiled.loops]
+        task = Task(tiled, Registers(f, self.header, self.planner), used)
+        self.tasks.append(task.text(name, functools.partial(self._call_kernel, f, task.pointer)))
+        task.run(name, self.registers, self.f.offset("%w", THREADS_SLOT))
+        self.planner.release(task.memory)
+        self.has_threads |= task.threads > 1

@@ -22,16 +22,21 @@ from dispatchad.cpython import (
 
 FAILED, _RAISED = 1, 2
 _WORD = 8
+THREADS_SLOT = _WORD
+# Optimising such a function would take milliseconds, to save nanoseconds.
+_RUNS_ONCE = "noinline optnone"
 
 
 class Header(NamedTuple):
-    """The start of a workspace: the thread's state, then pointers to inputs and to NumPy calls."""
+    """The start of a workspace: the thread's state, the most threads that it may use, and then
+    pointers to inputs and to NumPy calls.
+    """
 
     inputs: int  # the results that may be filled directly count among them
     host_calls: int
 
     def input_slot(self, position: int) -> int:
-        return _WORD * (1 + position)
+        return _WORD * (2 + position)
 
     def host_slot(self, position: int) -> int:
         return self.input_slot(self.inputs + position)
@@ -71,7 +76,7 @@ def host_function(frees_gil: bool) -> str:
     f.lines.append(
         f"ret i32 {f.select(f.pure(f'icmp eq ptr {result}, null'), 'i32', str(_RAISED), status)}"
     )
-    return f.text("define internal i32 @host(ptr %w, i64 %slot) noinline")
+    return f.text(f"define internal i32 @host(ptr %w, i64 %slot) {_RUNS_ONCE}")
 
 
 def poll_function() -> str:
@@ -82,7 +87,7 @@ def poll_function() -> str:
     raised = f.pure(f"icmp ne i32 {outcome}, 0")
     _release_gil(f)
     f.lines.append(f"ret i32 {f.select(raised, 'i32', str(_RAISED), '0')}")
-    return f.text("define internal i32 @poll(ptr %w) cold noinline")
+    return f.text(f"define internal i32 @poll(ptr %w) cold {_RUNS_ONCE}")
 
 
 def _branch(f: Function, condition: str, otherwise: str) -> None:
@@ -164,7 +169,7 @@ def _apart_function(header: Header, views: Sequence[View]) -> str:
     _branch(f, f.pure(f"or i1 {before}, {after}"), "overlap")
     f.end_loop("other", "%position")
     f.lines += ["ret i1 1", "overlap:", "ret i1 0"]
-    function = f.text("define internal i1 @apart(ptr %w, i64 %position)")
+    function = f.text(f"define internal i1 @apart(ptr %w, i64 %position) {_RUNS_ONCE}")
     return f"@sizes = internal constant {table} [{sizes}]\n{function}"
 
 
@@ -175,7 +180,7 @@ def all_parts(callees: Sequence[str]) -> str:
         f.lines += [f"br i1 {f.pure(f'icmp eq i32 {status}, 0')}, label %{name}, label %{name}.out"]
         f.lines += [f"{name}.out:", f"ret i32 {status}", f"{name}:"]
     f.lines.append("ret i32 0")
-    return f.text("define internal i32 @parts(ptr %w)")
+    return f.text(f"define internal i32 @parts(ptr %w) {_RUNS_ONCE}")
 
 
 def _clear_exception(f: Function, status: str) -> str:
@@ -221,6 +226,6 @@ def entry_functions(
     _return(f, f.select(f.pure(f"icmp eq i32 {status}, {_RAISED}"), "ptr", "null", result))
     f.lines.append("unfit:")
     _return(f, _object(NotImplemented))
-    entry = f.text("define ptr @entry(ptr %workspace, ptr %args, i64 %count)")
+    entry = f.text(f"define ptr @entry(ptr %workspace, ptr %args, i64 %count) {_RUNS_ONCE}")
     apart = [_apart_function(header, [*inputs, *results])] if results else []
     return [*apart, entry]

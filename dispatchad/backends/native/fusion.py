@@ -7,13 +7,15 @@ never stored.
 import bisect
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias, final
 
 from dispatchad.backends.lowering.buffers import Buffer
 from dispatchad.backends.lowering.steps import Repeat, buffers_of
+from dispatchad.backends.native import vector_math
 from dispatchad.backends.native.routines import RoutineCall
 from dispatchad.backends.native.statements import (
+    PRODUCT,
     UNROLLED,
     Access,
     BlasCall,
@@ -26,6 +28,15 @@ from dispatchad.ir import Shape
 _LARGEST_LOOP = 160  # statements; longer bodies run out of registers and compile slowly
 # A loop further back than this from the first use would keep the result alive for too long.
 _FURTHEST = 6
+_WORTH_A_VECTOR = 8  # elements
+
+
+class Tile(NamedTuple):
+    """How many rows each has, and the buffers that hold just those."""
+
+    rows: int
+    last_rows: int
+    local: frozenset[Buffer]
 
 
 @final
@@ -34,6 +45,7 @@ class FusedLoop:
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
+        self.tile: Tile | None = None  # if its first axis is the rows of one
         self.statements: list[Statement] = []
         self._accesses: dict[Buffer, set[Access]] = defaultdict(set)
         self._written: set[Buffer] = set()
@@ -44,6 +56,8 @@ class FusedLoop:
         """Whether `statement` can lead each iteration, in place of running before the loop."""
         out = statement.out
         if len(self.statements) >= _LARGEST_LOOP or out.buffer in self._sealed:
+            return False
+        if PRODUCT in (statement.operation, self.statements[0].operation):
             return False
         others = self._accesses.get(out.buffer)
         if others and (_is_spread(statement) or not self._is_apart(out, others)):
@@ -81,13 +95,18 @@ class FusedLoop:
 
 
 @final
-class Together(NamedTuple):
-    """Parts of one loop, which may run at the same time."""
+class Tiled(NamedTuple):
+    """Loops that run for one tile after another. Parts of the tiles may run at the same time."""
 
     loops: list[FusedLoop]
+    tile: Tile
+    tiles: int
+    parts: int
+    threads: int  # the most that are worth starting
+    partial: frozenset[Buffer]  # each part has an equal share of these
 
 
-Work: TypeAlias = Translated | FusedLoop | Together
+Work: TypeAlias = Translated | FusedLoop | Tiled
 # What a schedule is made of.
 Item: TypeAlias = Work | Repeat[Work]
 
@@ -110,16 +129,25 @@ def is_unrolled(statement: Statement) -> bool:
     return statement.size <= UNROLLED
 
 
+def _looped_shapes(items: Sequence[Item]) -> set[Shape]:
+    """Those that are too large to unroll, or on which one vector can replace many calls."""
+    return {
+        x.shape
+        for x in items
+        if type(x) is Statement
+        and (not is_unrolled(x) or (x.size >= _WORTH_A_VECTOR and x.operation in vector_math.NAMES))
+    }
+
+
 def uses(item: Item) -> tuple[list[Buffer], list[Buffer]]:
     """The buffers that an item of a schedule reads, and those that it writes."""
     if type(item) is Statement:
         return [x.buffer for x in item.reads], [item.out.buffer]
     if type(item) is FusedLoop:
         return item.buffers, list(item.written)
-    if type(item) is Together:
-        return [b for x in item.loops for b in x.buffers], [
-            b for x in item.loops for b in x.written
-        ]
+    if type(item) is Tiled:
+        used = [x for loop in item.loops for x in loop.buffers if x not in item.tile.local]
+        return used, [x for x in used if any(x in loop.written for loop in item.loops)]
     if type(item) is Guard:
         return [item.flag.buffer] if type(item.flag) is Access else [], []
     if type(item) is BlasCall:
@@ -137,7 +165,8 @@ class _Scheduler:
     Odd places hold one loop or call each. Even places hold the unrolled statements between them.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, looped: set[Shape]) -> None:
+        self.looped = looped  # statements of other shapes are unrolled
         self.places: list[list[Item]] = [[]]
         self.fused: dict[int, FusedLoop] = {}  # by place
         self.loops: dict[Shape, list[int]] = defaultdict(list)
@@ -160,7 +189,7 @@ class _Scheduler:
             self.written[buffer] = place
 
     def _place(self, item: Item, latest: int) -> int:
-        if type(item) is Statement and not is_unrolled(item):
+        if type(item) is Statement and item.shape in self.looped:
             return self._place_in_loop(item, latest)
         if type(item) in (Statement, Guard):
             # A guard stays where it is, so that nothing costly runs on the wrong path.
@@ -183,16 +212,28 @@ class _Scheduler:
         self.places += [[loop], []]
         return loops[-1]
 
+    def ordered(self, items: Sequence[Item]) -> list[Item]:
+        for item in reversed(items):
+            self.add(item)
+        for loop in self.fused.values():
+            loop.statements.reverse()
+        return [item for place in self.places[::-1] for item in place[::-1]]
+
 
 def schedule(items: Iterable[Item]) -> list[Item]:
     """The items in an order to run them in, with every large statement inside a `FusedLoop`."""
     items = [item for item in items if type(item) is not Statement or item.size]
-    looped = [i for i, x in enumerate(items) if type(x) is Statement and not is_unrolled(x)]
-    if not looped:
+    shapes = _looped_shapes(items)
+    if not shapes:
         return items
-    scheduler = _Scheduler()
-    for item in reversed(items[looped[0] :]):
-        scheduler.add(item)
-    for loop in scheduler.fused.values():
-        loop.statements.reverse()
-    return items[: looped[0]] + [item for place in scheduler.places[::-1] for item in place[::-1]]
+    first = next(i for i, x in enumerate(items) if type(x) is Statement and x.shape in shapes)
+    return items[:first] + _Scheduler(shapes).ordered(items[first:])
+
+
+def fused(statements: Sequence[Statement], tile: Tile) -> list[FusedLoop]:
+    """The loops of a tile. One that runs along no rows takes the tile's arguments all the same."""
+    scheduler = _Scheduler({statement.shape for statement in statements})
+    loops = [x for x in scheduler.ordered(statements) if type(x) is FusedLoop]
+    for loop in loops:
+        loop.tile = tile if loop.shape[0] == tile.rows else tile._replace(last_rows=loop.shape[0])
+    return loops

@@ -76,4 +76,4 @@ def power(f: Function, kind: str, a: str, b: str) -> str:
     if b == "2":
         return f.pure(f"mul i64 {a}, {a}")
     f.declarations.add(_POWER)
-    return f.pure(f"call i64 @integer_power(i64 {a}, i64 {b})")
+    return f.invoke("integer_power", kind, a, b)

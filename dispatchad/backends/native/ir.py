@@ -13,7 +13,7 @@ TYPES = {
     np.dtype("i8"): "i64",
     np.dtype("?"): "i1",
 }
-_SUFFIXES = {"double": "f64", "float": "f32", "i64": "i64", "i1": "i1"}
+SUFFIXES = {"double": "f64", "float": "f32", "i64": "i64", "i1": "i1"}
 
 
 def literal(number: float | np.generic, kind: str = "double") -> str:
@@ -78,18 +78,20 @@ class Function:
         again = again if flag is None else self.effect(f"and i1 {again}, {flag}")
         self.lines += [f"br i1 {again}, label %{name}, label %{name}.done", f"{name}.done:"]
 
-    def call(self, name: str, kind: str, *arguments: str, takes: str | None = None) -> str:
+    def call(self, name: str, kind: str, *arguments: str) -> str:
         """Call a pure function that is declared, not defined, in this module."""
-        types = [takes or kind] * len(arguments)
-        self.declarations.add(
-            f"declare {kind} @{name}({', '.join(types)}) nounwind willreturn memory(none)"
-        )
-        return self.pure(
-            f"call {kind} @{name}({', '.join(map(' '.join, zip(types, arguments, strict=True)))})"
-        )
+        self.declare(name, kind, len(arguments))
+        return self.invoke(name, kind, *arguments)
+
+    def declare(self, name: str, kind: str, count: int) -> None:
+        types = ", ".join([kind] * count)
+        self.declarations.add(f"declare {kind} @{name}({types}) nounwind willreturn memory(none)")
+
+    def invoke(self, name: str, kind: str, *arguments: str) -> str:
+        return self.pure(f"call {kind} @{name}({', '.join(f'{kind} {x}' for x in arguments)})")
 
     def intrinsic(self, name: str, kind: str, *arguments: str) -> str:
-        return self.call(f"llvm.{name}.{_SUFFIXES[kind]}", kind, *arguments)
+        return self.call(f"llvm.{name}.{SUFFIXES[kind]}", kind, *arguments)
 
     def select(self, condition: str, kind: str, a: str, b: str) -> str:
         return self.pure(f"select i1 {condition}, {kind} {a}, {kind} {b}")

@@ -7,7 +7,7 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import llvmlite.binding as llvm
 
@@ -80,11 +80,26 @@ def has_fused_multiply_add() -> bool:
     return "+fma" in features.split(",") or triple.startswith(("aarch64", "arm64"))
 
 
-def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, effort: int) -> None:
-    options = llvm.create_pipeline_tuning_options(speed_level=effort)
-    options.loop_vectorization, options.slp_vectorization = True, False
-    builder = llvm.create_pass_builder(machine, options)
-    passes = builder.getModulePassManager()
+class VectorUnit(NamedTuple):
+    lanes: int  # doubles in a register
+    registers: int
+
+
+@functools.cache
+def vector_unit() -> VectorUnit:
+    triple, _, features = _undisturbed(_processor)
+    if "+avx512vl" in features.split(","):
+        return VectorUnit(8, 32)
+    if "+avx" in features.split(","):
+        return VectorUnit(4, 16)
+    return VectorUnit(2, 32 if triple.startswith(("aarch64", "arm64")) else 16)
+
+
+def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """Only move variables into registers. The text has its vectors already."""
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=0))
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
     passes.run(module, builder)
     dispose_pass_manager(passes)
 
@@ -133,7 +148,7 @@ class Code:
         module = llvm.parse_assembly(f"{text}\n{_PROBE}", context)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         if optimise:
-            _optimise(module, machine, effort)
+            _optimise(module, machine)
         engine = llvm.create_mcjit_compiler(module, machine)
         weakref.finalize(self, _retired.append, (engine, context)).atexit = False
         _link(engine, module)

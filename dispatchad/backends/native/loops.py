@@ -1,19 +1,21 @@
-"""A fused loop as a kernel: a nest of plain scalar loops, which LLVM vectorises."""
+"""A fused loop as a kernel: a nest of loops, of which the innermost works on vectors."""
 
 import math
 from collections.abc import Container, Sequence
 
 from dispatchad.backends.lowering.buffers import Buffer
-from dispatchad.backends.native import vector_math
+from dispatchad.backends.native import jit, vector_math
 from dispatchad.backends.native.fusion import FusedLoop
 from dispatchad.backends.native.ir import TYPES, Function, literal
-from dispatchad.backends.native.kernel import NAME, Kernel
-from dispatchad.backends.native.operations import OPERATIONS, convert
+from dispatchad.backends.native.kernel import Kernel
+from dispatchad.backends.native.lanes import Lanes, moved, neutral
+from dispatchad.backends.native.nests import Axis, Nest, merged
+from dispatchad.backends.native.operations import CALLS, OPERATIONS, convert
 from dispatchad.backends.native.statements import Access, Source, Statement, dtype_in
 
-# LLVM would write out every element of so small a nest, which takes it long and gains nothing.
-_SMALL_NEST = 64
-_SMALL_SCATTERED_NEST = 4096  # of three loops or more, whose vectors would have to be gathered
+# A short body takes several vectors at once, to hide the latency of its sums. In a small loop that
+# would not repay the time to compile it.
+_WORTH_INTERLEAVING, _LONGEST_INTERLEAVED, _MOST_INTERLEAVED = 2048, 16, 4
 
 
 def compute(f: Function, statement: Statement, values: Sequence[str]) -> str:
@@ -24,136 +26,186 @@ def compute(f: Function, statement: Statement, values: Sequence[str]) -> str:
     return OPERATIONS[kind][statement.operation](f, kind, *values)
 
 
-def _loop_axes(loop: FusedLoop, accesses: list[Access]) -> list[tuple[int, list[int]]]:
-    """The length of each loop, outermost first, with every access's stride along it."""
-    axes = [(n, [x.strides[axis] for x in accesses]) for axis, n in enumerate(loop.shape) if n > 1]
-    # Of several writes to one element the last must win, so such a loop keeps its order.
-    if not any(s.out.by is not None and s.combine is None for s in loop.statements):
-        indices = {x.by for x in accesses}
-        gathers = [x in indices for x in accesses]
-        axes.sort(key=lambda axis: -_cost_as_innermost(axis[0], axis[1], gathers))
-    merged: list[tuple[int, list[int]]] = []
-    for length, strides in axes:
-        if merged and merged[-1][1] == [length * stride for stride in strides]:
-            length *= merged.pop()[0]
-        merged.append((length, strides))
-    return merged
+def _scattered(axis: Axis) -> int:
+    """How many accesses do not move along it element by element."""
+    gathers = sum(x.by is not None and axis.strides.get(x.by, 1) != 0 for x in axis.strides)
+    return 2 * gathers + sum(abs(stride) > 1 for stride in axis.strides.values())
 
 
-def _cost_as_innermost(length: int, strides: list[int], gathers: list[bool]) -> float:
-    pairs = zip(strides, gathers, strict=True)
-    scattered = sum(2 if is_index else abs(s) > 1 for s, is_index in pairs if s)
-    wasted_lanes = len(strides) / length if length < 8 else 0
-    return scattered + wasted_lanes + 1e-3 * math.log1p(sum(map(abs, strides)))
+def _cost_as_innermost(axis: Axis) -> float:
+    wasted_lanes = len(axis.strides) / axis.length if axis.length < 8 else 0
+    return _scattered(axis) + wasted_lanes + 1e-3 * math.log1p(sum(map(abs, axis.strides.values())))
+
+
+def _ordered(loop: FusedLoop, axes: list[Axis]) -> list[Axis]:
+    """Outermost first. Of several writes to one element the last must win, so such a loop stays."""
+    is_free = not any(s.out.by is not None and s.combine is None for s in loop.statements)
+    return merged(sorted(axes, key=lambda axis: -_cost_as_innermost(axis)) if is_free else axes)
+
+
+def _width(loop: FusedLoop, axis: Axis) -> int:
+    operations = [s.operation for s in loop.statements]
+    length = sum(_LONGEST_INTERLEAVED if x in vector_math.NAMES else 1 for x in operations)
+    width = jit.vector_unit().lanes
+    if not CALLS.isdisjoint(set(operations) - vector_math.NAMES):
+        return min(2, axis.shortest)
+    if axis.length == axis.last_length <= 2 * width:
+        return axis.length
+    if math.prod(loop.shape) >= _WORTH_INTERLEAVING and not _scattered(axis):
+        most = min(_MOST_INTERLEAVED, _LONGEST_INTERLEAVED // length, axis.shortest // (4 * width))
+        width <<= max(0, most.bit_length() - 1)
+    return min(width, axis.shortest)
 
 
 class _Writer:
-    def __init__(
-        self, loop: FusedLoop, private: Container[Buffer], general: bool, declarations: set[str]
-    ) -> None:
-        self.loop, self.private, self.general = loop, private, general
-        self.f = Function(declarations)
-        everything = (x for s in loop.statements for x in (*s.reads, s.out))
-        self.accesses = [x for x in dict.fromkeys(everything) if x.buffer not in private]
-        self.bases: dict[Buffer, tuple[str, int]] = {}
-        for x in self.accesses:
-            self.bases.setdefault(x.buffer, (f"%p{len(self.bases)}", x.offset))
-        self.scalars: list[str] = []
-        self.parameters: list[str] = []
-        self.positions: dict[Access, str] = {}
-        self.values: dict[Access, str] = {}
+    def __init__(self, loop: FusedLoop, nest: Nest) -> None:
+        self._statements, self._nest, self._f = loop.statements, nest, nest.f
+        *self._outer, self._inner = _ordered(loop, nest.axes)
+        self._lanes = Lanes(nest.f, _width(loop, self._inner))
+        self._values: dict[Access, str] = {}
+        self._numbers: dict[tuple[str, str], str] = {}
+        self._totals: dict[Access, str] = {}  # the variable of each that the lanes add to
+        self._is_fresh: str | None = None  # in the lanes that the last step has not done
 
-    def scalar(self, kind: str, text: str) -> str:
-        """A parameter, so that loops that differ only in their numbers share a kernel."""
-        self.scalars.append(f"{kind} {text}")
-        self.parameters.append(f"{kind} %s{len(self.scalars)}")
-        return f"%s{len(self.scalars)}"
+    def write(self, depth: int = 0) -> None:
+        """The loops from this depth on. A total stays in registers while its place is the same."""
+        axes = [*self._outer[depth:], self._inner]
+        starting = [
+            s
+            for s in self._statements
+            if s.combine and s.out.by is None and s.out not in self._totals
+            if s.out in self._inner.strides and not any(axis.strides[s.out] for axis in axes)
+        ]
+        for statement in starting:
+            kind = TYPES[statement.out.buffer.dtype]
+            self._totals[statement.out] = self._lanes.variable(kind, _neutral(statement))
+        if depth < len(self._outer):
+            with self._nest.along(axes[0]):
+                self.write(depth + 1)
+        else:
+            self._innermost()
+        for statement in starting:
+            out, kind = statement.out, TYPES[statement.out.buffer.dtype]
+            terms = self._lanes.get(kind, self._totals[out])
+            term = self._lanes.folded(str(statement.combine), kind, terms)
+            self._combine_into(self._nest.pointers[out], statement, term)
 
-    def integer(self, number: int) -> str:
-        return self.scalar("i64", str(number)) if self.general and abs(number) > 1 else str(number)
+    def _combine_into(self, pointer: str, statement: Statement, term: str) -> None:
+        f, kind = self._f, TYPES[statement.out.buffer.dtype]
+        combine = OPERATIONS[kind][str(statement.combine)]
+        f.store(kind, combine(f, kind, f.load(kind, pointer), term), pointer)
 
-    def write(self) -> Kernel:
-        f = self.f
-        f.lines.append("entry:")
-        self.positions = {
-            x: self.integer(x.offset - self.bases[x.buffer][1]) for x in self.accesses
-        }
-        axes = _loop_axes(self.loop, self.accesses)
-        self._nest(axes, "entry")
-        f.lines.append("ret void")
-        parameters = [f"ptr noalias {name}" for name, _ in self.bases.values()] + self.parameters
-        attributes = "nounwind optsize" if self._is_compact(axes) else "nounwind"
-        text = f.text(f"define void @{NAME}({', '.join(parameters)}) {attributes}")
-        return Kernel(
-            text, [(buffer, base[1]) for buffer, base in self.bases.items()], self.scalars
-        )
-
-    def _is_compact(self, axes: list[tuple[int, list[int]]]) -> bool:
-        size = math.prod(self.loop.shape)
-        if len(axes) < 3 or any(s.operation in vector_math.NAMES for s in self.loop.statements):
-            return len(axes) > 1 and size <= _SMALL_NEST
-        is_scattered = any(abs(stride) > 1 for stride in axes[-1][1])
-        return size <= (_SMALL_SCATTERED_NEST if is_scattered else _SMALL_NEST)
-
-    def _nest(self, axes: list[tuple[int, list[int]]], block: str) -> None:
-        f = self.f
-        if not axes:
+    def _innermost(self) -> None:
+        written = {s.out for s in self._statements}
+        for x in (x for s in self._statements for x in s.operands):
+            if type(x) is not Access or (x not in written and self._is_uniform(x)):
+                self._read(x)
+        with self._nest.along(self._inner, self._lanes.width) as overlap:
+            self._is_fresh = overlap and self._lanes.from_lane(overlap)
             self._body()
-            return
-        (length, strides), name = axes[0], f.label()
-        f.lines += [f"br label %{name}", f"{name}:"]
-        f.lines.append(f"%{name}.i = phi i64 [0, %{block}], [%{name}.next, %{name}.latch]")
-        for x, stride in zip(self.accesses, strides, strict=True):
-            if stride:
-                step = f.pure(f"mul nsw i64 %{name}.i, {self.integer(stride)}")
-                self.positions[x] = f.pure(f"add nsw i64 {self.positions[x]}, {step}")
-        self._nest(axes[1:], name)
-        f.end_loop(name, self.integer(length))
 
-    def _pointer(self, x: Access) -> str:
-        f, position = self.f, self.positions[x]
-        if x.by is not None:
-            index = self._read(x.by)
-            if x.by.buffer.constant is None:  # its guard may not have been checked yet
-                index = f.intrinsic("umin", "i64", index, self.integer(x.length - 1))
-            step = f.pure(f"mul nsw i64 {index}, {self.integer(x.spacing)}")
-            position = f.pure(f"add nsw i64 {position}, {step}")
-        kind = TYPES[x.buffer.dtype].replace("i1", "i8")
-        return f.pure(
-            f"getelementptr inbounds {kind}, ptr {self.bases[x.buffer][0]}, i64 {position}"
-        )
+    def _is_uniform(self, x: Access) -> bool:
+        return self._inner.strides.get(x) == 0 and (x.by is None or self._is_uniform(x.by))
+
+    def _is_lane_by_lane(self, x: Access) -> bool:
+        return x.by is not None and not (self._is_uniform(x.by) and self._inner.strides[x])
+
+    def _indexed(self, x: Access, lane: int) -> str:
+        """Where a lane's element is. Indices in memory are read one by one, which is quicker."""
+        f, nest, kind = self._f, self._nest, TYPES[x.buffer.dtype]
+        pointer = moved(f, kind, nest.pointers[x], lane * self._inner.strides[x])
+        if x.by is None:
+            return pointer
+        if x.by in self._values:
+            index = self._lanes.elements("i64", self._values[x.by])[lane]
+        else:
+            index = f.pure(f"load i64, ptr {self._indexed(x.by, lane)}")
+        if x.by.buffer.constant is None:  # its guard may not have been checked yet
+            index = f.intrinsic("umin", "i64", index, self._number("i64", str(x.length - 1)))
+        return moved(f, kind, pointer, f.pure(f"mul nsw i64 {index}, {x.spacing}"))
+
+    def _number(self, kind: str, text: str) -> str:
+        if (kind, text) not in self._numbers:
+            self._numbers[kind, text] = self._nest.scalar(kind, text)
+        return self._numbers[kind, text]
+
+    def _load(self, x: Access) -> str:
+        kind, lanes = TYPES[x.buffer.dtype], self._lanes
+        if self._is_uniform(x) or not self._is_lane_by_lane(x):
+            return lanes.load(kind, self._indexed(x, 0), self._inner.strides[x])
+        places = [self._indexed(x, lane) for lane in range(lanes.width)]
+        return lanes.gathered(kind, [self._f.load(kind, place) for place in places])
 
     def _read(self, x: Source) -> str:
         if type(x) is not Access:
             kind = TYPES[x.dtype]
-            return literal(x, kind) if x == 0 or x == 1 else self.scalar(kind, literal(x, kind))
-        if x not in self.values:
-            self.values[x] = self.f.load(TYPES[x.buffer.dtype], self._pointer(x))
-        return self.values[x]
+            text = literal(x, kind)
+            return text if x in (0, 1) else self._lanes.repeated(kind, self._number(kind, text))
+        if x not in self._values:
+            self._values[x] = self._load(x)
+        return self._values[x]
+
+    def _if_fresh(self, kind: str, value: str, otherwise: str) -> str:
+        return (
+            self._lanes.select(self._is_fresh, kind, value, otherwise) if self._is_fresh else value
+        )
+
+    def _computed(self, statement: Statement) -> str:
+        operands = list(map(self._read, statement.operands))
+        if statement.operation not in vector_math.NAMES:
+            return compute(self._lanes, statement, operands)
+        kind = TYPES[statement.out.buffer.dtype]
+        return vector_math.emit(statement.operation, self._lanes, kind, *operands)
+
+    def _add_to_total(self, statement: Statement, value: str) -> None:
+        out, kind, lanes = statement.out, TYPES[statement.out.buffer.dtype], self._lanes
+        value = self._if_fresh(kind, value, _neutral(statement))
+        if out in self._totals:
+            combine, total = OPERATIONS[kind][str(statement.combine)], self._totals[out]
+            lanes.set(kind, combine(lanes, kind, lanes.get(kind, total), value), total)
+            return
+        for lane, term in enumerate(lanes.elements(kind, value)):
+            self._combine_into(self._indexed(out, lane), statement, term)
 
     def _body(self) -> None:
-        f = self.f
-        stores = {}
-        for statement in self.loop.statements:
+        stores: dict[Access, None] = {}
+        is_in_place = False  # if so, lanes that are done a second time give other values
+        for statement in self._statements:
             out, kind = statement.out, TYPES[statement.out.buffer.dtype]
-            operands = [self._read(x) for x in statement.operands]
-            if statement.operation in vector_math.NAMES:
-                value = vector_math.emit(statement.operation, f, kind, *operands)
-            else:
-                value = compute(f, statement, operands)
-            if statement.combine == "accumulate" and kind in ("double", "float"):
-                value = f.pure(f"fadd reassoc nsz {kind} {self._read(out)}, {value}")
-            elif statement.combine:
-                value = OPERATIONS[kind][statement.combine](f, kind, self._read(out), value)
-            self.values[out] = value
-            if out.buffer not in self.private:
-                stores[out] = (kind, value)
-        for out, (kind, value) in stores.items():
-            f.store(kind, value, self._pointer(out))
+            value = self._computed(statement)
+            if statement.combine and (out in self._totals or self._is_lane_by_lane(out)):
+                self._add_to_total(statement, value)
+                continue
+            if statement.combine:
+                combine = OPERATIONS[kind][statement.combine]
+                value = combine(self._lanes, kind, self._read(out), value)
+            is_in_place |= out in self._values and out not in stores and out in self._inner.strides
+            self._values[out] = value
+            if out in self._inner.strides:
+                stores[out] = None
+        for out in stores:
+            self._store(out, is_in_place)
+
+    def _store(self, out: Access, only_fresh: bool) -> None:
+        kind, value = TYPES[out.buffer.dtype], self._values[out]
+        if only_fresh and self._is_fresh:
+            value = self._if_fresh(kind, value, self._load(out))
+        if not self._is_lane_by_lane(out):
+            self._lanes.store(kind, value, self._indexed(out, 0), self._inner.strides[out])
+            return
+        for lane, element in enumerate(self._lanes.elements(kind, value)):
+            self._f.store(kind, element, self._indexed(out, lane))
+
+
+def _neutral(statement: Statement) -> str:
+    kind = TYPES[statement.out.buffer.dtype]
+    return literal(neutral(str(statement.combine), kind), kind)
 
 
 def kernel_for(
     loop: FusedLoop, private: Container[Buffer], general: bool, declarations: set[str]
 ) -> Kernel:
-    """`private` buffers live in registers. With `general`, lengths and strides are parameters."""
-    return _Writer(loop, private, general, declarations).write()
+    """See `Nest`."""
+    nest = Nest(loop, private, general, declarations)
+    _Writer(loop, nest).write()
+    return nest.kernel()

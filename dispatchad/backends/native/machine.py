@@ -13,16 +13,17 @@ from dispatchad.backends.native import jit
 from dispatchad.backends.native.blas import kernel_for_product
 from dispatchad.backends.native.driver import Driver
 from dispatchad.backends.native.entry import Header, entry_functions, host_function, poll_function
-from dispatchad.backends.native.fusion import FusedLoop, Item, Together, schedule, uses
+from dispatchad.backends.native.fusion import FusedLoop, Item, Tiled, schedule, uses
 from dispatchad.backends.native.ir import TYPES
 from dispatchad.backends.native.kernel import Kernel
 from dispatchad.backends.native.loops import kernel_for
 from dispatchad.backends.native.parts import compiled
+from dispatchad.backends.native.products import kernel_for_blocks
 from dispatchad.backends.native.recomputation import with_recomputation
 from dispatchad.backends.native.routines import RoutineCall
 from dispatchad.backends.native.shortcuts import with_shortcuts
-from dispatchad.backends.native.statements import BlasCall, Guard, translated
-from dispatchad.backends.native.threads import across_cores
+from dispatchad.backends.native.statements import PRODUCT, BlasCall, Guard, translated
+from dispatchad.backends.native.tiles import in_tiles
 from dispatchad.backends.native.work import BETWEEN_POLLS, WORTH_FREEING_GIL, work_of
 from dispatchad.ir import Graph
 
@@ -33,7 +34,11 @@ _MOST_FILLED_DIRECTLY = 2000
 
 
 def _loops_in(item: Item) -> list[FusedLoop]:
-    return item.loops if type(item) is Together else [item] if type(item) is FusedLoop else []
+    return item.loops if type(item) is Tiled else [item] if type(item) is FusedLoop else []
+
+
+def _is_product(loop: FusedLoop) -> bool:
+    return loop.statements[0].operation == PRODUCT
 
 
 def _outliving(items: Sequence[Item]) -> set[Buffer]:
@@ -53,7 +58,10 @@ def _kernels(items: Sequence[Item], kept: set[Buffer], declarations: set[str]) -
     loops = [loop for item in items for loop in _loops_in(item)]
     if not loops:
         return products
-    users = Counter(buffer for reads, writes in map(uses, items) for buffer in {*reads, *writes})
+    users_of = [*loops, *[item for item in items if not _loops_in(item)]]
+    products |= {id(x): kernel_for_blocks(x, declarations) for x in loops if _is_product(x)}
+    loops = [loop for loop in loops if not _is_product(loop)]
+    users = Counter(buffer for reads, writes in map(uses, users_of) for buffer in {*reads, *writes})
     private = {buffer for loop in loops for buffer in loop.transient if users[buffer] == 1} - kept
     for general in (False, True):
         kernels = {id(loop): kernel_for(loop, private, general, declarations) for loop in loops}
@@ -68,7 +76,7 @@ def _arranged(items: Sequence[Item], kept: set[Buffer]) -> list[Item]:
         x._replace(body=_arranged(x.body, set(x.changing))) if type(x) is Repeat else x
         for x in items
     ]
-    return across_cores(schedule(with_recomputation(items, kept)))
+    return schedule(in_tiles(with_recomputation(items, kept), kept))
 
 
 def _polls(items: Sequence[Item]) -> bool:
@@ -139,7 +147,7 @@ class Machine:
         polls = _polls(items)
         driver = Driver(self.header, self.planner, calls, polls)
         driver.write(items, kept)
-        self.on_host = driver.on_host
+        self.on_host, self.has_threads = driver.on_host, driver.has_threads
         frees_gil = sum(map(work_of, items)) >= WORTH_FREEING_GIL
         flag = None if needs_fallback is None else needs_fallback.buffer.start
         entry = entry_functions(self.header, self.inputs, self.results, frees_gil, flag)

@@ -11,6 +11,14 @@ from dispatchad.backends.native.ir import Function, literal
 Emit = Callable[..., str]
 _ZERO, _ONE, _INF = literal(0.0), literal(1.0), literal(float("inf"))
 _ORDERINGS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
+_FROM_LIBM = {
+    **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
+    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc")},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    **{"hypot": "hypot", "fmod": "fmod", "power": "pow"},
+}
+# The operations that call a function for each element.
+CALLS = frozenset({*_FROM_LIBM, "remainder", "floor_divide"})
 
 
 def _instruction(opcode: str) -> Emit:
@@ -180,27 +188,7 @@ _FLOAT: dict[str, Emit] = {
             "minimum",
         )
     },
-    **{
-        name: _libm(name)
-        for name in (
-            "exp",
-            "exp2",
-            "expm1",
-            "log",
-            "log2",
-            "log10",
-            "log1p",
-            "cbrt",
-            "hypot",
-            "fmod",
-        )
-    },
-    **{name: _libm(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc")},
-    **{
-        f"arc{name}": _libm(f"a{name}")
-        for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
-    },
-    "power": _libm("pow"),
+    **{name: _libm(own) for name, own in _FROM_LIBM.items()},
     "remainder": _remainder,
     "floor_divide": _floor_divide,
     "signbit": _signbit,

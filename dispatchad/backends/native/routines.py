@@ -124,8 +124,7 @@ def _text(
         write(f, *blocks, *names[depth : depth + count], *options)
     f.lines.append("ret void")
     parameters = [f"ptr noalias %p{i}" for i in range(len(layouts))] + [f"i64 {x}" for x in names]
-    # With `optsize` LLVM does not unroll or vectorise the loops, which would take it long.
-    header = f"define void @{NAME}({', '.join(parameters)}) nounwind optsize"
+    header = f"define void @{NAME}({', '.join(parameters)}) nounwind"
     return f.text(header), frozenset(f.declarations)
 
 

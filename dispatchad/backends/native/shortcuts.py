@@ -14,6 +14,7 @@ from dispatchad.backends.native.jit import has_fused_multiply_add
 from dispatchad.backends.native.routines import RoutineCall
 from dispatchad.backends.native.small_systems import with_small_systems
 from dispatchad.backends.native.statements import (
+    PRODUCT,
     UNROLLED,
     BlasCall,
     Statement,
@@ -84,7 +85,7 @@ def _keeps_nan(item: Item) -> bool:
     if type(item) is not Statement:
         return type(item) is BlasCall or (type(item) is RoutineCall and item.keeps_nan)
     is_sum = item.operation == "convert" and item.combine == "accumulate"
-    return is_sum or item.operation in _KEEP_NAN
+    return is_sum or item.operation in _KEEP_NAN or item.operation == PRODUCT
 
 
 def _relaxable(items: Sequence[Item], hides_nan: set[Buffer]) -> list[Statement]:

@@ -13,7 +13,7 @@ from dispatchad.backends.native import scans
 from dispatchad.backends.native.ir import TYPES
 from dispatchad.backends.native.operations import OPERATIONS
 from dispatchad.backends.native.routines import RoutineCall
-from dispatchad.backends.native.small_products import small_product
+from dispatchad.backends.native.small_products import small_product, transposed
 from dispatchad.ir import DType, Primitive, Shape, require
 from dispatchad.primitives import arithmetic, indexing, layout, linalg, ordering, reductions
 from dispatchad.primitives.elementwise import Elementwise
@@ -22,6 +22,10 @@ from dispatchad.private_names import largest_blas_integer
 # Statements with at most this many elements are written out one element at a time.
 UNROLLED = 16
 _SMALL_PRODUCT = 1000
+# The operation of a statement that sums its products along the axis on which `out` stays put.
+PRODUCT = "product"
+# If a product has no two sides with fewer elements than this, BLAS's packing pays.
+_FITS_CACHE = 1 << 16
 # These would keep a fused loop from vectorising, so for longer arrays NumPy's own loop is called.
 _DIVISIONS = frozenset({"floor_divide", "remainder"})
 _DOUBLE, _SINGLE = np.dtype("f8"), np.dtype("f4")
@@ -69,6 +73,13 @@ class Statement:
         for x in (out, *self.reads):
             if x.by is not None:
                 self.reads.append(x.by)
+
+    def with_accesses(self, change: Callable[[Access], Access], shape: Shape) -> "Statement":
+        def changed(x: Access) -> Access:
+            return change(x if x.by is None else x._replace(by=change(x.by)))
+
+        operands = tuple([changed(x) if type(x) is Access else x for x in self.operands])
+        return Statement(self.operation, changed(self.out), operands, shape, self.combine)
 
 
 @final
@@ -223,17 +234,38 @@ def _matmul(step: Step) -> Sequence[Translated] | None:
     if out.dtype.kind != "f" or not a.dtype == b.dtype == out.dtype:
         return None
     rows, inner, columns = a.shape[-2], a.shape[-1], b.shape[-1]
-    if rows * inner * columns > _SMALL_PRODUCT and (rows * columns > 1 or out.dtype == _SINGLE):
+    is_large = rows * inner * columns > _SMALL_PRODUCT and (
+        rows * columns > 1 or out.dtype == _SINGLE
+    )
+    sides = sorted([rows, inner, columns])
+    if is_large and (sides[0] * sides[1] > _FITS_CACHE or inner == 1):
         return _blas_product(out, a, b) if len(out.shape) == 2 else None
-    shape = (*out.shape[:-1], inner, columns)
-    if math.prod(shape) > UNROLLED and (call := small_product(out, a, b)):
+    shape, copies = (*out.shape[:-1], inner, columns), list[Translated]()
+    if not is_large and math.prod(shape) > UNROLLED and (call := small_product(out, a, b)):
         return [call]
+    if is_large:
+        a, b = _packed(out, a, b, copies)
     left, right = _with_units(a, (*a.shape, 1)), _with_units(b, (*b.shape[:-2], 1, inner, columns))
     spread = _with_units(out, (*out.shape[:-1], 1, columns))
+    if is_large:
+        factors = access(left, shape), access(right, shape)
+        return [*copies, Statement(PRODUCT, access(spread, shape), factors, shape)]
     return [
         assignment("copy", out, out.dtype.type(0)),
         assignment("multiply", spread, left, right, shape=shape, combine="accumulate"),
     ]
+
+
+def _packed(out: View, a: View, b: View, copies: list[Translated]) -> tuple[View, View]:
+    """The factors, with a copy of a small one if that lets vectors lie along the result's rows."""
+    if out.strides[-1] != 1 and out.strides[-2] == 1:
+        b, a = _packed(transposed(out), transposed(b), transposed(a), copies)
+        return transposed(a), transposed(b)
+    if b.strides[-1] == 1 or b.shape[-1] == 1 or a.shape[-2] < UNROLLED:
+        return a, b
+    dense = temporary(b.shape, b.dtype)
+    copies.append(assignment("copy", dense, b))
+    return a, dense
 
 
 def is_column_major(matrix: View) -> bool:

@@ -3,9 +3,9 @@
 import math
 
 from dispatchad.backends.lowering.steps import Repeat, Step
-from dispatchad.backends.native.fusion import FusedLoop, Item, Together, Work
+from dispatchad.backends.native.fusion import FusedLoop, Item, Tiled, Work
 from dispatchad.backends.native.routines import RoutineCall
-from dispatchad.backends.native.statements import BlasCall, Guard, Statement
+from dispatchad.backends.native.statements import PRODUCT, BlasCall, Guard, Statement
 
 # From this much on, other threads may run meanwhile.
 WORTH_FREEING_GIL = 20_000
@@ -14,6 +14,14 @@ BETWEEN_POLLS = 1 << 25
 # A loop with less than this is counted as part of the one around it.
 _WORTH_METERING = 4096
 _PRODUCTS_AT_ONCE = 4
+# Several times what it costs to start a thread.
+WORK_PER_THREAD = 600_000
+_COSTS = {
+    "divide": 4,
+    "sqrt": 8,
+    PRODUCT: 1 / 2,
+    **dict.fromkeys(["exp", "log", "log1p", "tanh", "near_sin", "near_cos", "power"], 16),
+}
 # Code that may run this often in one call is optimised, however long the rest is.
 _HOT_REPEATS = 16
 
@@ -25,11 +33,11 @@ def work_of(item: Item) -> int:
     if type(item) is RoutineCall:
         return item.work
     if type(item) is Statement:
-        return item.size
+        return int(item.size * _COSTS.get(item.operation, 1))
     if type(item) is FusedLoop:
         return sum(map(work_of, item.statements))
-    if type(item) is Together:
-        return sum(map(work_of, item.loops))
+    if type(item) is Tiled:
+        return item.tiles * sum(map(work_of, item.loops))
     if type(item) is BlasCall:
         products = math.prod(item.a.shape) * item.b.shape[-1]
         return max(WORTH_FREEING_GIL, products // _PRODUCTS_AT_ONCE)

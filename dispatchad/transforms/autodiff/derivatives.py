@@ -14,7 +14,7 @@ from dispatchad.ir.walks import at_every_depth
 from dispatchad.primitives import arithmetic, indexing
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import concatenate
-from dispatchad.primitives.layout import reshape_to, swap_last, zeros
+from dispatchad.primitives.layout import raveled, reshape_to, swap_last, zeros
 from dispatchad.transforms.autodiff import forward, reverse
 from dispatchad.transforms.loops.unrolling import unrolled, unrolled_length
 from dispatchad.transforms.sparsity.colouring import Compression, compress
@@ -107,12 +107,23 @@ class Differentiator:
     def _has_own_columns(self, y: Value, x: Instruction) -> bool:
         """Whether a short tape takes a few parameters apart to make a long output, as fits do."""
         readers = [e for e in self.tape.instructions if any(one is x for one in e.operands)]
-        is_short = 0 < _size(x) * unrolled_length(self.tape.instructions) <= _SHORT_TAPE
-        return (
-            is_short
-            and _size(y) > _MANY_SEEDS
-            and all(e.primitive is indexing.read for e in readers)
-        )
+        is_taken_apart = all(e.primitive is indexing.read for e in readers)
+        return is_taken_apart and self._is_short_and_wide(y, _size(x))
+
+    def _is_short_and_wide(self, y: Value, seeds: int) -> bool:
+        """Whether it pays to compile code of its own for each seed."""
+        length = seeds * unrolled_length(self.tape.instructions)
+        return not self.numeric and 0 < length <= _SHORT_TAPE and _size(y) > _MANY_SEEDS
+
+    def _specialised_runs(self, y: Value, x: Instruction, compression: Compression) -> Value:
+        colours = compression.column_colours.reshape(x.shape)
+        seeds = ((colours == colour).astype(x.dtype) for colour in range(compression.seeds))
+        columns = [cast(raveled(self.jvp([y], {x: seed})[0]), x.dtype) for seed in seeds]
+        parts = [
+            indexing.stack([indexing.part_along(columns[colour], -1, rows) for colour in own], -1)
+            for rows, own in compression.runs
+        ]
+        return concatenate(list(map(raveled, parts)), -1)
 
     def _specialised(self, y: Value, x: Instruction) -> Value:
         """Code for each column, from which the terms that a zero in its seed cancels are gone."""
@@ -121,6 +132,8 @@ class Differentiator:
         return indexing.stack([reshape_to(column, (_size(y),)) for column in columns], -1)
 
     def _entries(self, y: Value, x: Instruction, compression: Compression) -> Value:
+        if compression.runs and self._is_short_and_wide(y, compression.seeds):
+            return self._specialised_runs(y, x, compression)
         products = []
         if compression.column_colours.max(initial=-1) >= 0:
             products += self._pushed([y], x, compression.column_colours)
@@ -128,6 +141,8 @@ class Differentiator:
             products.append(self._pulled(y, compression.row_colours)[self.inputs.index(x)])
         if not products:
             return np.zeros(0, x.dtype)
+        if runs := compression.runs:
+            return concatenate([cast(_run_of(products[0], *run), x.dtype) for run in runs], -1)
         if len(products) == 1:
             return cast(indexing.take(products[0], compression.places, span=2, after=0), x.dtype)
         flat = concatenate([cast(reshape_to(p, (_size(p),)), x.dtype) for p in products], -1)
@@ -152,6 +167,12 @@ class Differentiator:
         for start in range(0, max(count, 1), step):
             batch = np.arange(start, min(start + step, count))
             yield (batch[:, None] == colours).astype(like.dtype).reshape(len(batch), *like.shape)
+
+
+def _run_of(products: Value, rows: range, colours: Array) -> Value:
+    """The entries of rows that all have the same colours. It takes no table of places."""
+    part = indexing.part_along(products, -1, rows)
+    return raveled(swap_last(indexing.take(part, colours, span=1, after=1)))
 
 
 def _as_matrix(pieces: Sequence[Value]) -> Value:

@@ -1,6 +1,7 @@
 """The forward sweep."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from dispatchad.ir.instruction import without_hints
 from dispatchad.ir.walks import Environment, backward_slice, last_uses
 from dispatchad.primitives import arithmetic
 from dispatchad.primitives.arithmetic import cast, with_slope_of
-from dispatchad.primitives.indexing import scatter_add, terms_scattered, write
+from dispatchad.primitives.indexing import scatter_add, split_shape, take, terms_scattered, write
 from dispatchad.primitives.layout import accurate_sum, broadcast_to, reduce_sum, reshape_to
 from dispatchad.primitives.linalg import accurate_matmul, matmul
 from dispatchad.primitives.operation import Partial, Pushforward
@@ -19,6 +20,8 @@ from dispatchad.primitives.precision import dtype_for_sum, is_narrow
 from dispatchad.primitives.reductions import accurate_cumsum, cumsum
 from dispatchad.transforms.autodiff.quotients import QUOTIENTS, Link, links_of, reach_of, steps_over
 from dispatchad.transforms.autodiff.sweep import ByResult, Sweep, or_zeros
+
+_MANY = 256  # indices
 
 
 @functools.singledispatch
@@ -102,6 +105,12 @@ class _Forward(Sweep):
         ]
         if is_narrow(entry.dtype) and (total := _long_sum(entry, operands)) is not None:
             return total
+        if (
+            primitive is take
+            and not self.numeric
+            and (same := _any_of(*operands, **entry.params)) is not None
+        ):
+            return broadcast_to(same, self.batch + entry.shape)
         if not primitive.writes:
             return primitive(*operands, **entry.params)
         # A tangent is as free to be overwritten as the value that it belongs to.
@@ -118,7 +127,9 @@ class _Forward(Sweep):
             if type(rule) is Pushforward:
                 term = self._push_by_rule(rule, entry, position, tangent)
             elif type(rule) is Partial:
-                term = self.times_slope(self._aligned(tangent, entry), rule.slope, entry)
+                term = self.times_slope(
+                    _unrepeated(self._aligned(tangent, entry)), rule.slope, entry
+                )
             else:
                 others = list(self.values(entry)[1])
                 others[position] = self._aligned(tangent, entry)
@@ -146,6 +157,24 @@ class _Forward(Sweep):
         (term,) = forward(linear, seed, [pushed], self.batch, False, self.scale)
         linear.release()
         return self._aligned(term, entry)
+
+
+def _unrepeated(x: Value) -> Value:
+    """Arithmetic on a broadcast constant would fill a whole array."""
+    if type(x) is not np.ndarray or all(x.strides):
+        return x
+    return x[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
+
+
+def _any_of(table: Value, indices: Value, span: int, after: int) -> Value | None:
+    """What any index takes from a constant, if that is the same, as a colour's seed often is."""
+    if type(table) is not np.ndarray or np.size(table) == 0 or math.prod(indices.shape) < _MANY:
+        return None
+    before, _, rest = split_shape(table.shape, span, after)
+    first = take(table, np.zeros((1,) * span, np.intp), span=span, after=after)
+    return (
+        reshape_to(first, before + (1,) * indices.ndim + rest) if (table == first).all() else None
+    )
 
 
 def _long_sum(entry: Instruction, operands: list[Value]) -> Value | None:

@@ -28,6 +28,8 @@ _MOVES = frozenset(
 _BY_INDEX = frozenset({indexing.take, indexing.scatter, indexing.scatter_add})
 _EMPTY = 0
 _FEW = 8
+# Sets are copied out of the table if it is so many times as large as they are.
+_WORTH_EXTRACTING = 32
 
 
 class TooDenseError(Exception):
@@ -54,24 +56,43 @@ class _Sets:
         self.count += len(sizes)
         return np.arange(self.count - len(sizes), self.count)
 
+    def _sizes(self, labels: Array) -> Array:
+        return self.starts[labels + 1] - self.starts[labels]
+
     def matrix(self, groups: Array, labels: Array, count: int) -> Pattern:
         """A boolean CSR array whose row `g` is the union of the sets labelled in group `g`."""
         from scipy import sparse
 
-        distinct, which = np.unique(labels, return_inverse=True)
-        sizes = self.starts[distinct + 1] - self.starts[distinct]
-        ends = np.cumsum(sizes)
-        places = np.arange(sizes.sum()) + np.repeat(self.starts[distinct] - (ends - sizes), sizes)
-        if sizes[which].sum() > 16 * self.budget:
+        if (total := self._sizes(labels).sum()) > 16 * self.budget:
             raise TooDenseError
-        rows = sparse.csr_array(
-            (np.ones(len(places), bool), self.members[places], np.concatenate([[0], ends])),
-            (len(distinct), self.columns),
-        )
-        chooser = sparse.csr_array(
-            (np.ones(len(which), bool), (groups, which)), (count, len(distinct))
-        )
-        return chooser @ rows
+        used = self.starts[self.count]
+        if used > _WORTH_EXTRACTING * total:
+            distinct, labels = np.unique(labels, return_inverse=True)
+            starts, members = self._extracted(distinct)
+        else:
+            starts, members = self.starts[: self.count + 1], self.members[:used]
+        index = sparse.get_index_dtype(maxval=max(len(members), len(starts), count, self.columns))
+        content = (np.ones(len(members), bool), members, starts.astype(index))
+        rows = sparse.csr_array(content, (len(starts) - 1, self.columns))
+        choices = (np.ones(len(labels), bool), (groups.astype(index), labels.astype(index)))
+        return sparse.csr_array(choices, (count, rows.shape[0])) @ rows
+
+    def _extracted(self, labels: Array) -> tuple[Array, Array]:
+        """The starts and members of just these sets."""
+        sizes = self._sizes(labels)
+        ends = np.cumsum(sizes)
+        places = np.arange(sizes.sum()) + np.repeat(self.starts[labels] - (ends - sizes), sizes)
+        return np.concatenate([[0], ends]), self.members[places]
+
+    def _merged(self, groups: Array, labels: Array, count: int) -> Array:
+        """A union that is one of its sets keeps that label, so that later unions are trivial."""
+        merged = self.matrix(groups, labels, count)
+        sizes, found = np.diff(merged.indptr), np.zeros(count, np.intp)
+        is_whole = self._sizes(labels) == sizes[groups]
+        found[groups[is_whole]] = labels[is_whole]
+        is_new = found == _EMPTY
+        found[is_new] = self._append(sizes[is_new], merged.indices[np.repeat(is_new, sizes)])
+        return found
 
     def union(self, groups: Array, labels: Array, count: int) -> Array:
         """For each of `count` groups, the label of the union of its sets."""
@@ -87,8 +108,8 @@ class _Sets:
             return self._append([len(members)], members)
         if is_mixed.any():
             keep, renumbered = is_mixed[groups], np.cumsum(is_mixed) - 1
-            merged = self.matrix(renumbered[groups[keep]], labels[keep], renumbered[-1] + 1)
-            found[is_mixed] = self._append(np.diff(merged.indptr), merged.indices)
+            mixed = renumbered[groups[keep]]
+            found[is_mixed] = self._merged(mixed, labels[keep], renumbered[-1] + 1)
         return found
 
     def across(self, labels: Array, axes: Shape) -> Array:
@@ -101,7 +122,14 @@ class _Sets:
         terms = [term if term.shape == shape else np.broadcast_to(term, shape) for term in terms]
         if len(terms) < 2:
             return terms[0] if terms else np.zeros(shape, np.intp)
-        return self.across(np.stack(terms, -1), (-1,))[..., 0]
+        first, *others = map(np.ravel, terms)
+        differs = np.logical_or.reduce([term != first for term in others])
+        found, columns = first.copy(), [term[differs] for term in (first, *others)]
+        # Neighbours, such as a point's coordinates, often have the same sets.
+        is_new = np.logical_or.reduce([np.diff(x, prepend=-1) != 0 for x in columns])
+        unions = self.across(np.stack([x[is_new] for x in columns], -1), (-1,))
+        found[differs] = unions[np.cumsum(is_new) - 1, 0]
+        return found.reshape(shape)
 
 
 def _with_room(array: Array, size: int) -> Array:

@@ -5,20 +5,22 @@ compiled ones, and the differences check those.
 """
 
 import contextlib
+import re
 from collections import Counter
 from unittest import mock
 
 import numpy as np
 
 import dispatchad as ad
-from dispatchad.backends.native import driver, jit, threads
+from dispatchad.backends import native
+from dispatchad.backends.native import jit, threads, tiles
+from dispatchad.processors import THREAD_LIMIT
 
 from ..agreement import matches_differences
 from ..memory import watching_memory
 
 _TOLERANCE = 1e-9  # of an array's largest entry
 _NOISE = 1e-12  # of the largest entry in any array, because terms may cancel to nothing
-_EAGER_WORK_PER_THREAD = 3000
 
 
 class _Gradient:
@@ -97,11 +99,13 @@ _OPERATORS = {
 
 @contextlib.contextmanager
 def _with_threads(setting):
-    """The seed sets the cores, so that any machine makes the same code. Yields the splits made."""
-    work = _EAGER_WORK_PER_THREAD if setting.splits_eagerly else threads._WORK_PER_THREAD
+    """The seed sets the cores, so that any machine makes the same code. Yields the tasks made."""
+    small = {"WORK_PER_THREAD": 3000, "SMALLEST": 256, "TILE_BYTES": 4096}
     with (
-        mock.patch.multiple(threads, cores=lambda: setting.cores, _WORK_PER_THREAD=work),
-        mock.patch.object(driver, "run_together", wraps=driver.run_together) as splits,
+        mock.patch.multiple(tiles, **small) if setting.splits_eagerly else contextlib.nullcontext(),
+        mock.patch.object(threads, "most_threads", lambda: setting.cores),
+        mock.patch.object(native, "threads_allowed", lambda: THREAD_LIMIT.get() or setting.cores),
+        mock.patch.object(threads, "_team", wraps=threads._team) as splits,
     ):
         yield splits
 
@@ -111,7 +115,7 @@ def _noting_vectors(counts):
 
     def noted(module, *args):
         optimise(module, *args)
-        counts["vectorised"] |= " x double>" in str(module)
+        counts["vectorised"] |= bool(re.search(r"<([2-9]|\d\d+) x double>", str(module)))
 
     return mock.patch.object(jit, "_optimise", noted)
 
@@ -166,8 +170,9 @@ def _check(f, setting, watch):
     _compare(operator, tape, found, point)
     # A total left over from the call between, or a race of threads, would change the answer.
     operator.replayed(replay, *recorded)
-    for what, again in operator.replayed(replay, *point).items():
-        assert np.array_equal(again, found[what]), f"{what}: differs from call to call"
+    with ad.limits(max_threads=1):
+        for what, again in operator.replayed(replay, *point).items():
+            assert np.array_equal(again, found[what]), f"{what}: differs on one thread"
     assert replay.recordings == 1, "it was recorded again, so its kernel gave no answer"
     return {"compared with differences": int(_matches_differences(f, setting, *point))}
 
