@@ -113,8 +113,8 @@ def run_dispatchad(name: str, size: Size) -> Any:
     report(stage="recording and compiling")
     start = clock()
     call, model = dispatchad_call(task)
-    for _ in range(2 if task.operator in ("newton", "descent") else 0):  # prepare compiles late
-        call()
+    while task.operator in ("newton", "descent") and "machine code" not in model.explain():
+        call()  # prepare compiles once that pays
     report(stage="running", setup=clock() - start)
     seconds = best_time(call)
     report(time=seconds, peak=peak_megabytes(), recordings=model.recordings)

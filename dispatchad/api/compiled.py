@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -21,7 +22,7 @@ from dispatchad.runtime.filling import has_own_sweep
 from dispatchad.runtime.noise import NOTHING, Drawn
 from dispatchad.runtime.plan import MISSED, CallPlan, executable_for, whole_derivative
 from dispatchad.runtime.replayable import Replayable, Subject
-from dispatchad.runtime.request import NEW, Operator, Request
+from dispatchad.runtime.request import NEW, VALUE, Operator, Request
 from dispatchad.runtime.run import Run
 from dispatchad.runtime.stand_ins import plain_value
 from dispatchad.runtime.structured import Structured
@@ -85,19 +86,39 @@ class CompiledTape(Replayable):
         # A method's own seeds may need several kernels, each of which would make a skipped call.
         if has_own_sweep(request, call.point, y) and not version.is_pure:
             return self._interpret(version, request, call, drawn, backend_for("numpy"))
-        if not version.executables:
-            run = version.rerun(call.point, [*call.free, *drawn.values], call.backend)
-            if run is None:
-                return MISSED
-            if not (self._check or self._versions.is_worth_compiling(version)):
-                self._versions.prefer(version)
-                return self._finish(run, request, backend_for("numpy"))
-            run.tape.release()
+        if self._puts_off_compiling(version, request, call, keyword):
+            started = time.perf_counter()
+            filled = self._interpret(version, request, call, drawn, backend_for("numpy"))
+            if filled is not MISSED:
+                version.uncompiled[request.operator] += time.perf_counter() - started
+            return filled
+        is_sure = version.executables or not version.graph.can_fail
+        if not (is_sure or _is_on_path(version, call, drawn)):
+            return MISSED
         while (filled := self._run(version, request, call, drawn, keyword)) is MISSED:
             if not (is_cramped(version.graph, version.room) and _is_on_path(version, call, drawn)):
                 break
             version.room *= GROWTH
         return filled
+
+    def _puts_off_compiling(
+        self, version: Version, request: Request, call: CallInputs, keyword: Choice | None
+    ) -> bool:
+        """Until a path has cost as much uncompiled as compiling would, it may never repay that.
+
+        So no job takes much more than twice as long as it would have with hindsight.
+        """
+        operator = request.operator
+        if self._check or version.is_staged or operator in version.compiled_for:
+            return False
+        # Each uncompiled call would have to find a sparse derivative's pattern again.
+        is_due = (
+            chosen(keyword or self._named) or self._subject.operator is not VALUE or operator.sparse
+        )
+        if is_due and (version.executables or not self._versions.has_passing_paths):
+            return False
+        cost = call.backend.seconds_to_build(version.graph, operator.order)
+        return version.least_seconds + version.uncompiled[operator] < cost
 
     def _first_answer(self, run: Run, version: Version, request: Request, call: CallInputs) -> Any:
         """A staged loop has to be compiled for this call, so that is done for the next ones too."""
@@ -126,6 +147,7 @@ class CompiledTape(Replayable):
         seeds = request.read_seeds(call.point, version.graph.outputs[0], call.backend)
         compare = functools.partial(self._compare, version, request, call, drawn, seeds)
         plan = CallPlan(version, request, call, seeds, compare if self._check else None)
+        version.compiled_for.add(request.operator)
         filled = plan.run(request.result, plan.inputs(call, drawn.values, seeds), request)
         if filled is not MISSED:
             self._versions.prefer(version)

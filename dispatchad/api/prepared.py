@@ -50,7 +50,7 @@ class _Options(TypedDict):
 
 
 class PreparedFunction:
-    """What `prepare` returns. Each method compiles at its first use, and returns fresh arrays."""
+    """What `prepare` returns. Each method compiles once that pays, and returns fresh arrays."""
 
     wrapped_parts = ("_f",)
 
@@ -59,6 +59,8 @@ class PreparedFunction:
         self._f, self._options = f, options
         self._function: Callable[[], Any] = lambda: f
         self._tapes: dict[Form, CompiledTape] = {}
+        # The same tapes, for the usual call: an array to differentiate, then arguments by position.
+        self._by_count: dict[int, CompiledTape] = {}
         self._bound: dict[int, PreparedFunction] = {}  # for a method: its state, by instance
         self._selection = Selection(f, options["wrt"])
         self.__signature__ = self._selection.signature
@@ -146,9 +148,14 @@ class PreparedFunction:
     def _answer(
         self, operator: Operator, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> Any:
-        return self._ask(
-            operator, *self._selection.arrange(args, kwargs, operator is not DERIVATIVE)
-        )
+        tape = self._by_count.get(len(args))
+        if tape is not None and not kwargs and type(args[0]) is np.ndarray:
+            return by_plan(operator, NEW, tape, args[0], None, args[1:], None, _unplanned)
+        form, x, others = self._selection.arrange(args, kwargs, operator is not DERIVATIVE)
+        answer = self._ask(operator, form, x, others)
+        if type(x) is np.ndarray and args and x is args[0] and form == Form(len(args), (), (0,)):
+            self._by_count[len(args)] = self._tapes[form]
+        return answer
 
     def _ask(
         self,

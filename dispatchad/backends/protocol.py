@@ -37,6 +37,10 @@ class Backend(abc.ABC):
     def build(self, graph: Graph, once: bool = False) -> Callable[[], Runner]:
         """Compile `graph`, and return what makes runners of it. `once`: it will run one time."""
 
+    def seconds_to_build(self, function: Graph, order: int) -> float:
+        """Roughly, for a derivative of this order. With 0, it is compiled at the first chance."""
+        return 0.0
+
     def owns(self, x: object) -> bool:
         """Whether `x` is an array on this back end's device."""
         return False

@@ -250,6 +250,12 @@ def too_long(limit: int, loop: Line | None = None) -> TapeTooLongError:
     )
 
 
+def _positive(most: int, name: str) -> int:
+    if not isinstance(most, int | np.integer) or most < 1:
+        raise InputError(f"{name} must be a positive integer, not {most!r}")
+    return int(most)
+
+
 @contextlib.contextmanager
 def limits(
     *, max_instructions: int | None = None, max_threads: int | None = None
@@ -257,12 +263,13 @@ def limits(
     """Within the block, stop any recording that passes `max_instructions`, and let native code use
     no more than `max_threads` threads.
     """
-    given = [("max_instructions", max_instructions), ("max_threads", max_threads)]
     with contextlib.ExitStack() as undoing:
-        for setting, (name, most) in zip((_limit, THREAD_LIMIT), given, strict=True):
-            if most is None:
-                continue
-            if not isinstance(most, int | np.integer) or most < 1:
-                raise InputError(f"{name} must be a positive integer, not {most!r}")
-            undoing.callback(setting.reset, setting.set(int(most)))
+        if max_instructions is not None:
+            undoing.callback(
+                _limit.reset, _limit.set(_positive(max_instructions, "max_instructions"))
+            )
+        if max_threads is not None:
+            undoing.callback(
+                THREAD_LIMIT.reset, THREAD_LIMIT.set(_positive(max_threads, "max_threads"))
+            )
         yield

@@ -138,6 +138,14 @@ class Tape:
         self.instructions.append(like)
         return like
 
+    def append_or_fold(self, entry: Instruction, operands: Sequence[Value]) -> Any:
+        """As `append_like`, for a pass that may have left constants in place of instructions."""
+        primitive = entry.primitive
+        is_folded = not (
+            Instruction in map(type, operands) or primitive.can_fail or primitive.graphs
+        )
+        return self.apply(entry, operands) if is_folded else self.append_like(entry, operands)
+
     def append_compound(self, primitive: Compound, operands: Sequence[Value]) -> list[Instruction]:
         """Append a compound, and return an instruction for each of its results."""
         entry = self.append(primitive, tuple(operands), {}, *primitive.infer(*operands))

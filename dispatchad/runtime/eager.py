@@ -51,10 +51,6 @@ from dispatchad.transforms.autodiff.seedings import (
 )
 from dispatchad.transforms.pipeline import derivative_of
 
-# A recording frees all of its arrays at once, and glibc hands so much back to the system that the
-# next call faults every page in again. It stops doing so once it has seen one large block freed.
-np.empty(30 << 20, np.uint8)
-
 
 def device_data(args: object) -> list[Any]:
     return device_arrays_in(args) if args and can_exist() else []

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import math
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ from dispatchad.ir.walks import Apply, last_uses
 from dispatchad.runtime.arguments import CallInputs, objects_in, split
 from dispatchad.runtime.fragility import Fragility
 from dispatchad.runtime.noise import NOTHING, Drawn, Noise, is_complete
+from dispatchad.runtime.request import Operator
 from dispatchad.runtime.run import Run, add_input, start
 from dispatchad.runtime.stand_ins import write_back
 from dispatchad.staging.report import Report
@@ -38,6 +40,8 @@ from dispatchad.watching.reads import Origin
 
 if TYPE_CHECKING:
     from dispatchad.runtime.plan import Executable
+
+_SECONDS_PER_ELEMENT = 3e-9
 
 
 def _signature_after(inputs: CallInputs, needs_same_objects: bool) -> tuple[Any, ...]:
@@ -90,7 +94,6 @@ class Version:
         self._names = {id(array): entry.name for _, entry, array in watcher.inputs.values()}
         ordered = [*(x for x in tape.inputs if x not in captured), *captured]
         self.is_staged, self.report = tape.has_compounds, tape.states.of(Report)
-        self.calls = 0  # that have taken its path again, while it was not compiled
         # Its tape's, once it is kept.
         self.seconds: dict[str, float] = collections.defaultdict(float)
         self.room = 1  # for the reverse sweep of each `while`, in units of its capacity
@@ -100,14 +103,20 @@ class Version:
         is_random = self.reusable and log.draws
         named = [read.value for read in outcome.assumed if read.origin is Origin.CAPTURED]
         self.noise = Noise(log, copies, named) if is_random else None
-        self.executables: dict[tuple[Seedings, Backend, int], Executable] = {}
+        self.forget_compilations()
         self.compiling = new_lock()
         self.unrepeatable_at = tape.unrepeatable_at
+
+    def forget_compilations(self) -> None:
+        self.executables: dict[tuple[Seedings, Backend, int], Executable] = {}
+        self.compiled_for: set[Operator] = set()
+        # The seconds that each operator has taken on this path while it was not compiled.
+        self.uncompiled: dict[Operator, float] = collections.defaultdict(float)
 
     def _with_reads(self, reads: SameReads) -> "Version":
         other = copy.copy(self)
         other.reads, other.assumptions = reads, [reads, *self.assumptions[1:]]
-        other.executables = {}
+        other.forget_compilations()
         return other
 
     def when_frozen(self) -> "Version":
@@ -132,6 +141,11 @@ class Version:
             inputs, self.graph.instructions, self.graph.outputs, None, constants
         ).graph
         return other
+
+    @functools.cached_property
+    def least_seconds(self) -> float:
+        """What its arrays alone have cost to record, and would cost at each uncompiled call."""
+        return _SECONDS_PER_ELEMENT * sum(math.prod(x.shape) for x in self.graph.instructions)
 
     @functools.cached_property
     def is_pure(self) -> bool:

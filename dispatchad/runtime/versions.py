@@ -20,8 +20,8 @@ _FORGIVEN_PER_CALL = 0.02
 _MOST_REASONS = 100
 _MOST_DISTURBED = 3
 _FLIPS_BEFORE_WARNING, _PATHS_BEFORE_WARNING = 2, 3
-# A path of this many instructions compiles in no time. A longer one costs about so many replays.
-_ALWAYS_COMPILED, _CALLS_TO_PAY_BACK = 300, 20
+_FEW_VERSIONS = 4
+_CHEAP_TO_TRY = 300  # instructions of a path that is not compiled
 
 
 class Versions:
@@ -150,18 +150,17 @@ class Versions:
             self._flips = [*self._flips[-_MOST_REASONS:], line]
         return difference(nearest, version, inputs)
 
-    def is_worth_compiling(self, version: Version) -> bool:
-        """Count a call that has taken its path. Where paths come and go, one must prove itself."""
-        version.calls += 1
-        is_long = len(version.graph.instructions) > _ALWAYS_COMPILED
-        return not (is_long and len(self._flips) > 1) or version.calls >= _CALLS_TO_PAY_BACK
+    @property
+    def has_passing_paths(self) -> bool:
+        """Whether paths or shapes come and go, so that a new one must prove itself."""
+        return len(self._flips) > 1 or len(self.kept) > _FEW_VERSIONS
 
     def candidates(self, signature: object) -> list[Version]:
         """The versions to try for a call. Once paths keep changing, few are worth a replay."""
         alike = [one for one in self.kept if one.signature == signature]
         if self._churn < MOST_VERSIONS - 1:
             return alike
-        is_cheap = [x.executables or len(x.graph.instructions) <= _ALWAYS_COMPILED for x in alike]
+        is_cheap = [x.executables or len(x.graph.instructions) <= _CHEAP_TO_TRY for x in alike]
         return [one for one, cheap in zip(alike, is_cheap, strict=True) if cheap or one is alike[0]]
 
     def inherit(self, other: "Versions", frozen: bool) -> None:
@@ -169,7 +168,8 @@ class Versions:
         self.kept = tuple(map(Version.when_frozen if frozen else copy.copy, other.kept))
         self.volatile = set(other.volatile)
         for version in self.kept:
-            version.executables, version.seconds = {}, self.seconds
+            version.forget_compilations()
+            version.seconds = self.seconds
         self.seconds["recording"] += other.seconds["recording"]
         self.flipping = self._staged = other.flipping
         self.latest = self.kept[0] if self.kept else other.latest

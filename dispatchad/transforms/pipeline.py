@@ -54,7 +54,7 @@ def _finalised(graph: Graph, counts: Counter[str]) -> Graph:
         if primitive is result:
             return result(*operands, **entry.params)
         if not isinstance(primitive, Compound):
-            return operands[0] if primitive in _MARKERS else _copied(tape, entry, operands)
+            return operands[0] if primitive in _MARKERS else tape.append_or_fold(entry, operands)
         expansion = primitive.expansion(operands, counts[repr(primitive)] > _MOST_EXPANDED)
         if expansion is not None:
             return expansion.evaluate([x for x in operands if type(x) is Instruction], copy)
@@ -62,12 +62,6 @@ def _finalised(graph: Graph, counts: Counter[str]) -> Graph:
         return tape.append_compound(primitive.with_graphs(graphs), operands)
 
     return finished(tape, graph.evaluate(tape.inputs_like(graph.inputs), copy))
-
-
-def _copied(tape: Tape, entry: Instruction, operands: list[Value]) -> object:
-    """A marker or a solver may have left a constant where there was an instruction."""
-    is_folded = Instruction not in map(type, operands) and not entry.primitive.can_fail
-    return tape.apply(entry, operands) if is_folded else tape.append_like(entry, operands)
 
 
 @without_collection

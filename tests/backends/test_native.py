@@ -5,8 +5,7 @@ import pytest
 from checks import assert_close, check
 
 import dispatchad as ad
-from dispatchad.backends import native
-from dispatchad.backends.native import threads
+from dispatchad.backends.native import runner, threads
 
 RNG = np.random.default_rng(0)
 SPECIAL = [
@@ -99,7 +98,7 @@ def test_systems_share_a_factorisation_only_while_it_holds():
 def test_the_result_does_not_depend_on_the_number_of_threads(shape, monkeypatch):
     monkeypatch.setattr(threads, "most_threads", lambda: 5)
     counts = iter([1, 2, 5])
-    monkeypatch.setattr(native, "threads_allowed", lambda: next(counts))
+    monkeypatch.setattr(runner, "threads_allowed", lambda: next(counts))
 
     def f(x):
         return (

@@ -1,74 +1,20 @@
 """The native back end: LLVM IR through llvmlite, with NumPy for whatever has no IR."""
 
-import functools
-from collections.abc import Callable, Sequence
-
-import numpy as np
+import sys
+from collections.abc import Callable
 
 from dispatchad import cpython
-from dispatchad.backends.native import host
-from dispatchad.backends.native.entry import THREADS_SLOT
-from dispatchad.backends.native.machine import Machine
+from dispatchad.backends.choice import loading
 from dispatchad.backends.protocol import Backend, Runner
 from dispatchad.errors import BackendError
-from dispatchad.ir import Array, Graph
-from dispatchad.processors import threads_allowed
+from dispatchad.ir import Graph
+from dispatchad.ir.walks import at_every_depth
 
-
-def _with_threads(enter: Callable[..., object], allowed: Array, *arrays: object) -> object:
-    allowed[0] = threads_allowed()
-    return enter(*arrays)
-
-
-class NativeRunner(Runner):
-    """`fallback` compiles the graph again without shortcuts, for the rare call that needs that."""
-
-    def __init__(
-        self, machine: Machine, fallback: Callable[[], Machine], fits: Callable[..., bool]
-    ) -> None:
-        workspace, header = machine.planner.allocate(), machine.header
-        calls = host.bind_all(machine.on_host, workspace, machine.updated)
-        workspace[header.host_slot(0) : header.size].view(np.uintp)[:] = list(map(id, calls))
-        self.outputs = [view.array(workspace) for view in machine.outputs]
-        self._copies = [(view.buffer.input, view.array(workspace)) for view in machine.copied]
-        self.on_host = [step.primitive.name for step in machine.on_host]
-        self._inputs, self._fits = machine.inputs, fits
-        self._dtypes = [np.dtype(view.dtype.char) for view in machine.inputs]
-        self._enter = cpython.builtin(machine.code.addresses["entry"], workspace, (machine, calls))
-        if machine.has_threads:
-            allowed = workspace[THREADS_SLOT:][:8].view(np.int64)
-            self._enter = functools.partial(_with_threads, self._enter, allowed)
-        self._fallback = functools.cache(lambda: NativeRunner(fallback(), fallback, fits))
-        self.run_into = self._enter if machine.results and not self._copies else None
-
-    def run(self, *inputs: Array) -> bool:
-        status = NotImplemented if self._copies else self._enter(*inputs)
-        if status is True:
-            return True
-        if status is NotImplemented:
-            if not self._fits(inputs, self._inputs):
-                return False
-            status = self._enter(*self._prepared(inputs))
-        assert status is not NotImplemented, "the entry refuses inputs that fit"
-        return self._fall_back(inputs) if status is None else bool(status)
-
-    def _prepared(self, inputs: Sequence[Array]) -> list[Array]:
-        """Each as the entry takes it. Those that NumPy's calls read go into the workspace too."""
-        for position, storage in self._copies:
-            storage[...] = inputs[position]
-        arrays = [np.asarray(x, order="C") for x in inputs]
-        # The entry knows a dtype by its address, and an unpickled array has a copy of its own.
-        pairs = zip(arrays, self._dtypes, strict=True)
-        return [(x if x.flags.aligned else x.copy()).view(dtype) for x, dtype in pairs]
-
-    def _fall_back(self, inputs: Sequence[Array]) -> bool:
-        runner = self._fallback()
-        if not runner.run(*inputs):
-            return False
-        for own, exact in zip(self.outputs, runner.outputs, strict=True):
-            if own.flags.writeable:
-                own[...] = exact
-        return True
+# In seconds, as measured: to load the compiler, to compile anything, and for each instruction of a
+# function and each order of its derivative.
+_LOADING, _ANY_GRAPH, _EACH_INSTRUCTION = 0.07, 0.015, 0.0004
+# A longer graph usually has loops to roll, and is compiled with less effort.
+_LONG_GRAPH, _EACH_FURTHER = 500, 0.00005
 
 
 class NativeBackend(Backend):
@@ -80,5 +26,14 @@ class NativeBackend(Backend):
             )
 
     def build(self, graph: Graph, once: bool = False) -> Callable[[], Runner]:
-        fallback = functools.cache(functools.partial(Machine, graph, takes_shortcuts=False))
-        return functools.partial(NativeRunner, Machine(graph, True), fallback, self.fits)
+        with loading("native"):  # only now, as a short job never needs LLVM
+            from dispatchad.backends.native.runner import runners_of
+
+        return runners_of(graph, self.fits)
+
+    def seconds_to_build(self, function: Graph, order: int) -> float:
+        length = sum(1 for _ in at_every_depth(function.instructions))
+        each = _EACH_INSTRUCTION * min(length, _LONG_GRAPH) + _EACH_FURTHER * length
+        return (
+            _LOADING * (f"{__name__}.runner" not in sys.modules) + _ANY_GRAPH + each * (1 << order)
+        )

@@ -26,6 +26,7 @@ from dispatchad.backends.native.statements import PRODUCT, BlasCall, Guard, tran
 from dispatchad.backends.native.tiles import in_tiles
 from dispatchad.backends.native.work import BETWEEN_POLLS, WORTH_FREEING_GIL, work_of
 from dispatchad.ir import Graph
+from dispatchad.transforms.optimise.stencils import with_fused_stencils
 
 # With more distinct kernels than this, their lengths become parameters so that they coincide.
 _MOST_SPECIALISED = 60
@@ -103,7 +104,7 @@ class Machine:
     """A compiled graph, and the plan of its workspace."""
 
     def __init__(self, graph: Graph, takes_shortcuts: bool) -> None:
-        self.inputs, steps, self.outputs = lower(graph, for_vectors=True)
+        self.inputs, steps, self.outputs = lower(with_fused_stencils(graph), for_vectors=True)
         # The code holds the constants' addresses.
         buffers = (x for step in flattened(steps) for x in buffers_of(step))
         self._constants = {x for x in buffers if x.constant is not None}

@@ -1,7 +1,6 @@
 """Finding statements that can run together a few rows at a time, whatever their shapes."""
 
-import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -62,26 +61,32 @@ def _can_run_by_rows(statement: Statement) -> bool:
 
 
 class Links:
-    """Which statements touch each buffer that a statement writes."""
+    """Which statements touch each buffer."""
 
     def __init__(self, items: Sequence[Item]) -> None:
         self._users: dict[Buffer, list[tuple[Statement, Access]]] = defaultdict(list)
         for statement in (x for x in items if type(x) is Statement and x.size):
             for x in (statement.out, *statement.reads):
                 self._users[x.buffer].append((statement, x))
+        self._written = {x.out.buffer for x in items if type(x) is Statement}
 
     def by_rows(self, seed: Statement, axis: int) -> dict[Statement, Statement]:
         """The statements that share their rows with an axis of `seed`, each with those first."""
-        rows, pending, seen = seed.shape[axis], [seed], set()
+        rows, seen = seed.shape[axis], set()
         found = {seed: with_rows_first(seed, axis, rows)}
-        for statement in pending:
-            for x in (found[statement].out, *found[statement].reads):
-                if x.strides[0] and x.buffer not in seen:
-                    seen.add(x.buffer)
-                    for other, own in self._sharing(x, rows):
-                        if other not in found:
-                            found[other] = with_rows_first(other, own, rows)
-                            pending.append(other)
+        # What a statement hands on says more about its rows than an input that it merely shares.
+        first = [found[seed].out, *found[seed].reads]
+        pending = deque(sorted(first, key=lambda x: x.buffer not in self._written))
+        while pending:
+            x = pending.popleft()
+            if not x.strides[0] or x.buffer in seen:
+                continue
+            seen.add(x.buffer)
+            for other, own in self._sharing(x, rows):
+                if other not in found:
+                    found[other] = new = with_rows_first(other, own, rows)
+                    for y in (new.out, *new.reads):
+                        (pending.appendleft if y.buffer in self._written else pending.append)(y)
         return {x: turned for x, turned in found.items() if _can_run_by_rows(turned)}
 
     def _sharing(self, x: Access, rows: int) -> Iterator[tuple[Statement, int]]:
@@ -123,10 +128,6 @@ class Group:
         self.windows |= windows
         self.written.add(out)
         return True
-
-    @property
-    def size(self) -> int:
-        return sum(math.prod(x.shape) for x in self.statements)
 
 
 class _Uses:

@@ -24,8 +24,8 @@ UNROLLED = 16
 _SMALL_PRODUCT = 1000
 # The operation of a statement that sums its products along the axis on which `out` stays put.
 PRODUCT = "product"
-# If a product has no two sides with fewer elements than this, BLAS's packing pays.
-_FITS_CACHE = 1 << 16
+# BLAS's packing pays if no face of a product fits the cache, or if none of its sides is thin.
+_FITS_CACHE, _THIN = 1 << 16, 96
 # These would keep a fused loop from vectorising, so for longer arrays NumPy's own loop is called.
 _DIVISIONS = frozenset({"floor_divide", "remainder"})
 _DOUBLE, _SINGLE = np.dtype("f8"), np.dtype("f4")
@@ -238,7 +238,8 @@ def _matmul(step: Step) -> Sequence[Translated] | None:
         rows * columns > 1 or out.dtype == _SINGLE
     )
     sides = sorted([rows, inner, columns])
-    if is_large and (sides[0] * sides[1] > _FITS_CACHE or inner == 1):
+    is_thick = sides[0] >= _THIN and len(out.shape) == 2
+    if is_large and (sides[0] * sides[1] > _FITS_CACHE or is_thick or inner == 1):
         return _blas_product(out, a, b) if len(out.shape) == 2 else None
     shape, copies = (*out.shape[:-1], inner, columns), list[Translated]()
     if not is_large and math.prod(shape) > UNROLLED and (call := small_product(out, a, b)):

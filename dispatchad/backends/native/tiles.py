@@ -108,7 +108,7 @@ class _Tiling:
         reads = Counter(x.buffer for s in self._statements for x in s.reads if x.strides[0])
         spared = sum(x.size for x in self._local) + sum(x.size for x, n in reads.items() if n > 1)
         is_cached = self._tiles > 1 and not self._is_one_loop
-        saved = is_cached * spared - self._tiles * self._total_size / _CACHE_LINE
+        saved = is_cached * spared - (self._tiles + self._parts) * self._total_size
         return saved + self._work * (self._turns / 4 + (self._parts > 1) / 2)
 
     def items(self) -> list[Item]:

@@ -166,7 +166,7 @@ def _unrepeated(x: Value) -> Value:
     return x[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
 
 
-def _any_of(table: Value, indices: Value, span: int, after: int) -> Value | None:
+def _any_of(table: Value, indices: Value, *, span: int, after: int) -> Value | None:
     """What any index takes from a constant, if that is the same, as a colour's seed often is."""
     if type(table) is not np.ndarray or np.size(table) == 0 or math.prod(indices.shape) < _MANY:
         return None

@@ -12,15 +12,13 @@ from dispatchad.ir.tape import Inspector
 from dispatchad.ir.walks import Environment
 from dispatchad.primitives import arithmetic
 from dispatchad.primitives.arithmetic import cast
-from dispatchad.primitives.indexing import Patch, accumulate, scatter_add, terms_scattered, write
+from dispatchad.primitives.indexing import Patch, scatter_add, terms_scattered, write
 from dispatchad.primitives.layout import sum_to, zeros
 from dispatchad.primitives.operation import Partial, Pushforward, Transpose
 from dispatchad.primitives.precision import SHORT_SUM, dtype_for_sum, is_narrow
 from dispatchad.transforms.autodiff.quotients import QUOTIENTS, Link, links_of, steps_over
 from dispatchad.transforms.autodiff.spectra import needs_limits, pull_values
-from dispatchad.transforms.autodiff.stencils import is_shift, sum_of_shifts
 from dispatchad.transforms.autodiff.sweep import ByResult, Sweep, or_zeros
-from dispatchad.transforms.optimise.simplify import SimplifyingTape
 
 _DOUBLE = np.dtype(float)
 
@@ -45,19 +43,11 @@ class Reverse(Sweep):
         self.totals: Environment = {}  # the cotangents, of which a compound's is `ByResult`
         # Those whose total nothing else refers to, so that it can be updated in place.
         self.owned: set[Instruction] = set()
-        # For a tape to be compiled: the cotangents of shifted slices, to be summed in one go.
-        self.shifts: dict[Instruction, list[tuple[Value, range]]] = {}
         # For values of less than double precision: how many terms each total has had.
         self.terms: Counter[Instruction] = Counter()
         self.seeds: list[Instruction] = []  # those that are not plain numbers
 
     def take_total(self, x: Instruction, dtype: DType) -> Any:
-        if x in self.shifts:
-            terms = self.shifts.pop(x)
-            if x in self.totals:
-                terms.append((self.totals[x], range(x.shape[0])))
-            self.totals[x] = sum_of_shifts(terms, self.batch + x.shape)
-            self.owned.discard(x)
         total = self.totals.pop(x, None)
         return cast(total, dtype) if self.terms.pop(x, 0) and total is not None else total
 
@@ -74,10 +64,9 @@ class Reverse(Sweep):
         return total
 
     def run(self, instructions: Sequence[Instruction]) -> None:
-        totals, shifts, terms = self.totals, self.shifts, self.terms
+        totals, terms = self.totals, self.terms
         for entry in reversed(instructions):
-            is_plain = not (shifts or terms)
-            cotangent = totals.pop(entry, None) if is_plain else self.take_total(entry, entry.dtype)
+            cotangent = self.take_total(entry, entry.dtype) if terms else totals.pop(entry, None)
             if cotangent is None:
                 continue
             if entry.primitive in QUOTIENTS and steps_over(entry):
@@ -200,12 +189,6 @@ class Reverse(Sweep):
             operands = (cast(operands[0], dtype), *operands[1:])
         if is_owned and self.numeric:
             primitive.evaluate(self.totals[x], *operands, in_place=True, **params)
-        elif (
-            primitive is accumulate
-            and type(x.tape) is SimplifyingTape
-            and is_shift(x.shape, params["at"])
-        ):
-            self.shifts.setdefault(x, []).append((operands[0], params["at"].axes[0]))
         else:
             total = self.totals[x] if x in self.totals else zeros(self.batch + x.shape, dtype)
             self.totals[x] = write(primitive, total, *operands, owned=is_owned, **params)

@@ -27,7 +27,7 @@ _MOVES = frozenset(
 )
 _BY_INDEX = frozenset({indexing.take, indexing.scatter, indexing.scatter_add})
 _EMPTY = 0
-_FEW = 8
+_FEW, _MANY = 8, 1000
 # Sets are copied out of the table if it is so many times as large as they are.
 _WORTH_EXTRACTING = 32
 
@@ -57,7 +57,7 @@ class _Sets:
         return np.arange(self.count - len(sizes), self.count)
 
     def _sizes(self, labels: Array) -> Array:
-        return self.starts[labels + 1] - self.starts[labels]
+        return np.asarray(self.starts[1:][labels] - self.starts[labels])
 
     def matrix(self, groups: Array, labels: Array, count: int) -> Pattern:
         """A boolean CSR array whose row `g` is the union of the sets labelled in group `g`."""
@@ -127,8 +127,10 @@ class _Sets:
         found, columns = first.copy(), [term[differs] for term in (first, *others)]
         # Neighbours, such as a point's coordinates, often have the same sets.
         is_new = np.logical_or.reduce([np.diff(x, prepend=-1) != 0 for x in columns])
-        unions = self.across(np.stack([x[is_new] for x in columns], -1), (-1,))
-        found[differs] = unions[np.cumsum(is_new) - 1, 0]
+        labels = np.stack([x[is_new] for x in columns], -1)
+        groups = np.arange(len(labels)).repeat(len(columns))
+        unite = self._merged if len(labels) > _MANY and labels.all() else self.union
+        found[differs] = unite(groups, labels.ravel(), len(labels))[np.cumsum(is_new) - 1]
         return found.reshape(shape)
 
 

@@ -12,8 +12,7 @@ from unittest import mock
 import numpy as np
 
 import dispatchad as ad
-from dispatchad.backends import native
-from dispatchad.backends.native import jit, threads, tiles
+from dispatchad.backends.native import jit, runner, threads, tiles
 from dispatchad.processors import THREAD_LIMIT
 
 from ..agreement import matches_differences
@@ -104,7 +103,7 @@ def _with_threads(setting):
     with (
         mock.patch.multiple(tiles, **small) if setting.splits_eagerly else contextlib.nullcontext(),
         mock.patch.object(threads, "most_threads", lambda: setting.cores),
-        mock.patch.object(native, "threads_allowed", lambda: THREAD_LIMIT.get() or setting.cores),
+        mock.patch.object(runner, "threads_allowed", lambda: THREAD_LIMIT.get() or setting.cores),
         mock.patch.object(threads, "_team", wraps=threads._team) as splits,
     ):
         yield splits
