@@ -117,7 +117,7 @@ class CompiledTape(Replayable):
         )
         if is_due and (version.executables or not self._versions.has_passing_paths):
             return False
-        cost = call.backend.seconds_to_build(version.graph, operator.order)
+        cost = call.backend.seconds_to_build(len(version.graph.instructions), operator.order)
         return version.least_seconds + version.uncompiled[operator] < cost
 
     def _first_answer(self, run: Run, version: Version, request: Request, call: CallInputs) -> Any:

@@ -37,8 +37,8 @@ class Backend(abc.ABC):
     def build(self, graph: Graph, once: bool = False) -> Callable[[], Runner]:
         """Compile `graph`, and return what makes runners of it. `once`: it will run one time."""
 
-    def seconds_to_build(self, function: Graph, order: int) -> float:
-        """Roughly, for a derivative of this order. With 0, it is compiled at the first chance."""
+    def seconds_to_build(self, length: int, order: int) -> float:
+        """Roughly, for a derivative of so many instructions. 0 says to compile at once."""
         return 0.0
 
     def owns(self, x: object) -> bool:

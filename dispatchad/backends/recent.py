@@ -15,9 +15,9 @@ _MOST_KEPT = 32
 class Recent(collections.OrderedDict[Hashable, object]):
     """Compiled code for the last few graphs, by their digests."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = _MOST_KEPT) -> None:
         super().__init__()
-        self._lock = new_lock()
+        self._most, self._lock = most, new_lock()
 
     def found(self, key: Hashable, make: Callable[[], Made]) -> Made:
         with self._lock:
@@ -25,7 +25,7 @@ class Recent(collections.OrderedDict[Hashable, object]):
         made = make() if made is None else made
         with self._lock:
             self[key] = made
-            if len(self) > _MOST_KEPT:
+            if len(self) > self._most:
                 self.popitem(last=False)
         return made  # type: ignore[return-value]
 

@@ -194,3 +194,39 @@ cholesky = Operation(
     lambda: [sample(s.operands[0]) for s in _system_samples()],
     can_fail=True,
 )
+
+
+def _inverse_from_factor(factor: Array) -> Array:
+    half = _substitute(factor, np.eye(len(factor), dtype=factor.dtype), lower=True)
+    return np.asarray(half.T @ half)
+
+
+def _push_inverse_from_factor(tangent: Value, y: Value, factor: Value) -> Value:
+    half = matmul(triangle(tangent, True), swap_last(triangle(factor, True)))
+    return -matmul(y, matmul(half + swap_last(half), y))
+
+
+# (L Lᵀ)⁻¹, for one real lower triangle.
+inverse_from_factor = Operation(
+    "inverse_from_factor",
+    _inverse_from_factor,
+    like_first,
+    [Pushforward(_push_inverse_from_factor)],
+    lambda: [sample(_system_samples()[0].operands[0])],
+)
+
+
+def _push_half_log_det(tangent: Value, y: Value, a: Value) -> Value:
+    slopes = inverse_from_factor(cholesky(a)) * _lower_half(a.shape[-1], a.dtype)
+    return accurate_sum(tangent * slopes, (-2, -1))
+
+
+# The sum of the logarithms on a Cholesky factor's diagonal. Its gradient is an inverse, which is
+# far cheaper than going back through the factor.
+half_log_det = Operation(
+    "half_log_det",
+    lambda a: np.log(np.linalg.cholesky(a).diagonal()).sum(),
+    lambda a: ((), a.dtype),
+    [Pushforward(_push_half_log_det)],
+    lambda: [sample(_system_samples()[0].operands[0])],
+)

@@ -1,6 +1,7 @@
 """Answering a request from a run that has just been recorded or replayed."""
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from dispatchad.runtime.fragility import order_of, warn_if_fragile
 from dispatchad.runtime.inputs import read_point
 from dispatchad.runtime.nans import NanFinder, is_debugging
 from dispatchad.runtime.outline import outline_of
+from dispatchad.runtime.repeats import compiled_if_repeated
 from dispatchad.runtime.request import Request
 from dispatchad.runtime.run import (
     Run,
@@ -77,8 +79,10 @@ def answer_eagerly(
 ) -> Any:
     """Record `f` afresh and answer from that recording."""
     backend = backend_for(eager_choice(choice, request.x, args))
+    started = time.perf_counter()
     run = record_once(request, f, args, backend, has_aux)
     try:
+        run.started = None if chosen(choice) or is_debugging() else started
         filled = answer_from(run, request, backend)
         if not has_aux:
             return filled
@@ -184,7 +188,10 @@ def blocks_of(
     if lacks_values:
         seeds = list(map(on_host, seeds))
         recompute(tape.inputs, tape.instructions)
-    return differentiate(seedings, tape, run.variables, run.output, seeds, numeric=True)
+    sweep = functools.partial(differentiate, seedings, tape, run.variables, run.output, seeds, True)
+    if run.started is None or lacks_values or _is_sparse(seedings) or tape.parent is not None:
+        return sweep()
+    return compiled_if_repeated(run, seedings, seeds, sweep)
 
 
 def _answer_impure_calls(run: Run) -> None:

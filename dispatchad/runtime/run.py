@@ -37,6 +37,7 @@ class Run:
     variables: list[Instruction] = dataclasses.field(default_factory=list)
     output: Value = dataclasses.field(init=False)
     aux: object = None
+    started: float | None = None  # the time, for an eager call whose sweep may be compiled
     # For an input that an outer recording tracks, that recording's instruction.
     outer: dict[Instruction, Value] = dataclasses.field(default_factory=dict)
     # What each instruction has become in the outer recording, and how many have got there.

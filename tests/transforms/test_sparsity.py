@@ -89,3 +89,28 @@ def test_a_large_band():
     x = np.linspace(1, 2, 100_000)
     jacobian = ad.jacobian(FUNCTIONS[0][0], x, sparse=True)
     assert_close(jacobian.diagonal(1), -4 * x[1:-1])
+
+
+@pytest.mark.parametrize("rounds", [1, 40])  # with and without code of its own for each colour
+def test_regular_rows_are_written_straight_into_a_csr_array(rounds):
+    rng, count = np.random.default_rng(0), 600
+    first, second = rng.integers(20, size=count), rng.integers(50, size=count)
+
+    def f(x):
+        pairs, others = x[:40].reshape(20, 2)[first], x[40:90][second]
+        for k in range(1, rounds):
+            others = others + 0.01 * np.sin(k * others)
+        products = pairs * np.sum(pairs, axis=1, keepdims=True) * others[:, None]
+        return np.concatenate([products.ravel(), x[90:] ** 2])
+
+    x = rng.random(90 + count)
+    tape = ad.compile(ad.JacobianTape(f, x + 1, sparse=True))
+    result = ad.jacobian(tape, x + 2)
+    data, steps = result.data, 1e-6 * np.eye(len(x))
+    expected = np.array([f(x + h) - f(x - h) for h in steps]).T / 2e-6
+    for _ in range(2):
+        assert ad.jacobian_(result, tape, x).data is data
+        np.testing.assert_allclose(result.toarray(), expected, 1e-5, 1e-6)
+    result.data[:7] = 0
+    result.eliminate_zeros()
+    np.testing.assert_allclose(ad.jacobian_(result, tape, x).toarray(), expected, 1e-5, 1e-6)

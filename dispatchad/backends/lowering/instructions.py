@@ -22,6 +22,8 @@ from dispatchad.primitives.windows import WINDOWS, read_window
 from dispatchad.transforms.optimise.constants import compact
 
 _VIEWS = frozenset({indexing.read, layout.transpose, layout.broadcast, layout.reshape})
+_LARGE = 1 << 17  # elements
+_IN_PLACE = (arithmetic.multiply, arithmetic.scale, arithmetic.divide)
 _KEEPS_LAYOUT = frozenset({arithmetic.convert, layout.reduce_sum, indexing.take})
 
 
@@ -102,7 +104,7 @@ class Lowering:
         elif entry.primitive is indexing.join:
             self.views[entry] = self._join(entry)
         else:
-            self.views[entry] = self._compute(entry)
+            self.views[entry] = self._compute(entry, time)
 
     def fresh(
         self, entry: Instruction, like: tuple[Value, ...] = (), may_roll: bool = True
@@ -156,10 +158,10 @@ class Lowering:
         self.steps.append(Step(COPY, out, (source,), {}))
         return out
 
-    def _compute(self, entry: Instruction) -> View:
+    def _compute(self, entry: Instruction, time: int) -> View:
         primitive = entry.primitive
         maps = type(primitive) is Elementwise or primitive in _KEEPS_LAYOUT
-        out = self.fresh(entry, entry.operands if maps else ())
+        out = self._spare_for(entry, time) or self.fresh(entry, entry.operands if maps else ())
         # A table that is indexed along several axes at once must be stored in full.
         repeats = maps and entry.params.get("span", 1) == 1
         operands = [
@@ -170,6 +172,21 @@ class Lowering:
         ]
         self.steps.append(Step(primitive, out, tuple(operands), entry.params))
         return out
+
+    def _spare_for(self, entry: Instruction, time: int) -> View | None:
+        """A large output takes the place of an operand that is done with, to spare the cache."""
+        is_large_output = math.prod(entry.shape) >= _LARGE and self.last_read.get(entry) == len(
+            self.entries
+        )
+        if not (self.for_vectors and is_large_output and entry.primitive in _IN_PLACE):
+            return None
+        for position, x in enumerate(entry.operands):
+            if type(x) is Instruction and self.is_spare(entry, position, time):
+                view = self.views[x]
+                if view == whole(view.buffer, entry.shape) and x.dtype == entry.dtype:
+                    self.holder[view.buffer] = entry
+                    return view
+        return None
 
     def _read_window(self, entry: Instruction) -> View:
         x, shift = entry.operands

@@ -8,7 +8,6 @@ from dispatchad.backends.choice import loading
 from dispatchad.backends.protocol import Backend, Runner
 from dispatchad.errors import BackendError
 from dispatchad.ir import Graph
-from dispatchad.ir.walks import at_every_depth
 
 # In seconds, as measured: to load the compiler, to compile anything, and for each instruction of a
 # function and each order of its derivative.
@@ -31,8 +30,7 @@ class NativeBackend(Backend):
 
         return runners_of(graph, self.fits)
 
-    def seconds_to_build(self, function: Graph, order: int) -> float:
-        length = sum(1 for _ in at_every_depth(function.instructions))
+    def seconds_to_build(self, length: int, order: int) -> float:
         each = _EACH_INSTRUCTION * min(length, _LONG_GRAPH) + _EACH_FURTHER * length
         return (
             _LOADING * (f"{__name__}.runner" not in sys.modules) + _ANY_GRAPH + each * (1 << order)

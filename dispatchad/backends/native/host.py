@@ -13,6 +13,7 @@ from dispatchad.ir import Array
 from dispatchad.primitives import linalg
 
 _Routine: TypeAlias = Callable[..., tuple[Any, ...]]  # it gives arrays, then a status
+_BY_LAPACK = (linalg.cholesky, linalg.solve, linalg.solve_triangular, linalg.inverse_from_factor)
 
 
 def _lapack(name: str, like: Array) -> _Routine:
@@ -39,6 +40,8 @@ class _Factorisations:
         arrays = [x.array(self._workspace) for x in views]
         if step.primitive is linalg.cholesky:
             return functools.partial(_cholesky, _lapack("potrf", arrays[0]), *arrays)
+        if step.primitive is linalg.inverse_from_factor:
+            return functools.partial(_inverse, _lapack("potri", arrays[0]), *arrays)
         if step.primitive is linalg.solve_triangular:
             return functools.partial(
                 _triangular, _lapack("trtrs", arrays[0]), *arrays, **step.params
@@ -76,6 +79,12 @@ def _cholesky(routine: _Routine, out: Array, a: Array) -> None:
     out[...] = upper.T
 
 
+def _inverse(routine: _Routine, out: Array, factor: Array) -> None:
+    half, info = routine(factor.T, lower=False)
+    _check(info)
+    out[...] = np.where(np.tri(len(out), dtype=bool), half.T, half)
+
+
 def _triangular(routine: _Routine, out: Array, a: Array, b: Array, *, lower: bool) -> None:
     flipped = a.flags.c_contiguous
     out[...], info = routine(a.T if flipped else a, b, lower=lower != flipped, trans=int(flipped))
@@ -100,7 +109,7 @@ def bind_all(
     lapack = _Factorisations(workspace)
     calls: list[Callable[[], bool]] = []
     for step in steps:
-        is_linalg = step.primitive in (linalg.cholesky, linalg.solve, linalg.solve_triangular)
+        is_linalg = step.primitive in _BY_LAPACK
         call = (lapack.bind(step) if is_linalg else None) or bind(step, workspace)
         calls.append(functools.partial(_reporting, call))
         if is_linalg and type(matrix := step.operands[0]) is View and matrix.buffer in updated:

@@ -21,6 +21,7 @@ from dispatchad.backends.native.statements import (
     access,
     assignment,
 )
+from dispatchad.backends.native.subnormals import without_subnormal_factors
 from dispatchad.backends.native.ufunc_loops import with_ufunc_loops
 from dispatchad.backends.native.vector_math import LARGEST_ANGLE
 
@@ -143,4 +144,5 @@ def with_shortcuts(
     garbage = _with_garbage(items, set())
     items = _near_angles(items, needs_fallback, garbage) if has_fused_multiply_add() else items
     items = with_ufunc_loops(with_small_systems(items, needs_fallback))
+    items = without_subnormal_factors(items, needs_fallback.buffer)
     return _relaxed_scales(items, outputs, needs_fallback, garbage)

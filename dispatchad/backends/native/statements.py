@@ -122,6 +122,11 @@ def access(x: View, shape: Shape) -> Access:
     )
 
 
+def own_shape(x: Access, shape: Shape) -> Shape:
+    """A loop's shape, with length 1 along the axes on which `x` stays put."""
+    return tuple([n if stride else 1 for n, stride in zip(shape, x.strides, strict=True)])
+
+
 def assignment(
     operation: str,
     out: View,

@@ -21,7 +21,7 @@ from dispatchad.backends.native.rowwise import (
     is_total,
     with_rows_first,
 )
-from dispatchad.backends.native.statements import PRODUCT, Access, Source, Statement
+from dispatchad.backends.native.statements import PRODUCT, Access, Source, Statement, own_shape
 from dispatchad.backends.native.work import WORK_PER_THREAD, work_of
 from dispatchad.ir import Shape
 
@@ -33,6 +33,7 @@ _SHORT = 32  # elements along an axis
 _MOST_PARTS, _PARTS_PER_THREAD = 32, 4
 # A part does at least this much work for each element of its totals.
 _WORK_PER_TOTAL = 32
+_SEARCH_BUDGET = 50_000
 _CACHE_LINE = 8  # elements
 
 
@@ -41,10 +42,6 @@ def _is_awkward(statement: Statement) -> bool:
     accesses = [statement.out, *statement.reads]
     pairs = [pair for x in accesses for pair in zip(statement.shape, x.strides, strict=True)]
     return any(stride == 1 and length < _SHORT and length % 16 for length, stride in pairs)
-
-
-def _own_shape(x: Access, shape: Shape) -> Shape:
-    return tuple([n if stride else 1 for n, stride in zip(shape, x.strides, strict=True)])
 
 
 class _Tiling:
@@ -77,7 +74,7 @@ class _Tiling:
         by_row, shared = dict[Buffer, int](), dict[Buffer, int]()
         for statement in self._statements:
             for x in (statement.out, *statement.reads):
-                size = math.prod(_own_shape(x, statement.shape)[1:]) * x.buffer.dtype.itemsize
+                size = math.prod(own_shape(x, statement.shape)[1:]) * x.buffer.dtype.itemsize
                 (by_row if x.strides[0] else shared)[x.buffer] = size
         # Most links in a chain of elementwise statements never leave the registers.
         sizes = sorted(by_row.values(), reverse=True)
@@ -177,7 +174,7 @@ class _Body:
         """What is read again and again across the rows is first copied with those innermost."""
         if type(x) is not Access or x.by is not None or abs(x.strides[0]) <= 1 or all(x.strides):
             return x
-        own = _own_shape(x, shape)
+        own = own_shape(x, shape)
         if (x, own) not in self._copies:
             buffer = Buffer(math.prod(own[1:]) * self._room, x.buffer.dtype)
             rolled = whole(buffer, (self._room, *own[1:]), first_axis_innermost=True)
@@ -217,8 +214,10 @@ def _zeroed(out: Access, product: Statement) -> Statement:
 
 
 def _best(
-    items: Sequence[Item], seed: Statement, users: Counter[Buffer]
+    items: Sequence[Item], seed: Statement, kept: set[Buffer]
 ) -> tuple[Split, _Tiling] | None:
+    users = Counter(x for reads, writes in map(uses, items) for x in {*reads, *writes})
+    users.update(kept)
     links = Links(items)
     axes = [axis for axis, length in enumerate(seed.shape) if length >= 2 * _FEWEST_ROWS]
     splits = [split for axis in axes if (split := around(items, seed, axis, links))]
@@ -229,16 +228,13 @@ def _best(
 def in_tiles(items: Sequence[Item], kept: set[Buffer]) -> Sequence[Item]:
     """The items, with tiles around the largest statements wherever that pays."""
     seeds = [x for x in items if type(x) is Statement and x.size >= SMALLEST]
-    if not seeds:
-        return items
-    users = Counter(x for reads, writes in map(uses, items) for x in {*reads, *writes})
-    users.update(kept)
     tried: set[Statement] = set()
+    searches = _SEARCH_BUDGET // (len(items) + 1)  # each one walks all the items
     for seed in sorted(seeds, key=lambda x: -work_of(x)):
-        if seed in tried or not (found := _best(items, seed, users)):
+        if seed in tried or (searches := searches - 1) < 0:
             continue
-        (before, group, after), tiling = found
-        tried.update(group.statements)
-        if tiling.gain > 0:
-            items = [*before, *tiling.items(), *after]
+        if found := _best(items, seed, kept):
+            (before, group, after), tiling = found
+            tried.update(group.statements)
+            items = [*before, *tiling.items(), *after] if tiling.gain > 0 else items
     return items

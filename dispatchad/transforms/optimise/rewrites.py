@@ -207,3 +207,35 @@ def _one_large_product(a: Value, b: Value) -> Value | None:
     if stack and math.prod(a.shape[:-2]) == 1 and b.shape[-1] == 1:
         return layout.swap_last(linalg.matmul(layout.swap_last(b), layout.swap_last(a)))
     return None
+
+
+def _matrix_behind(factor: Value) -> Value | None:
+    """The matrix whose Cholesky factor has the same diagonal, as in what `cho_factor` gives."""
+    if made_by(factor, arithmetic.where) and type(mask := factor.operands[0]) is np.ndarray:
+        return (
+            _matrix_behind(factor.operands[1])
+            if np.broadcast_to(mask, factor.shape).diagonal().all()
+            else None
+        )
+    if made_by(factor, layout.transpose):
+        return _matrix_behind(factor.operands[0])
+    return factor.operands[0] if made_by(factor, linalg.cholesky) else None
+
+
+@rewrites(layout.reduce_sum)
+def _log_determinant(x: Value, axes: Shape) -> Value | None:
+    if not (made_by(x, arithmetic.log) and x.active and x.ndim == 1 and x.dtype.kind == "f"):
+        return None
+    size, diagonal = x.shape[0], x.operands[0]
+    if size < _SMALLEST_FACTORED or not made_by(diagonal, indexing.read):
+        return None
+    flat, is_diagonal = (
+        diagonal.source,
+        diagonal.params["at"].axes == (range(0, size**2, size + 1),),
+    )
+    if not (is_diagonal and made_by(flat, layout.reshape) and flat.source.shape == (size, size)):
+        return None
+    if (matrix := _matrix_behind(flat.source)) is None:
+        return None
+    total = layout.reduce_sum(arithmetic.stop_gradient(x), axes=axes)
+    return arithmetic.with_slope_of(total, linalg.half_log_det(matrix))

@@ -119,6 +119,12 @@ def _cholesky(a: jax.Array) -> Checked:
     return Checked(factor, ~jnp.isnan(_diagonal(factor)).any())
 
 
+def _inverse_from_factor(factor: jax.Array) -> jax.Array:
+    identity = jnp.eye(len(factor), dtype=factor.dtype)
+    half = lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+    return lax.linalg.triangular_solve(factor, half, left_side=True, lower=True, transpose_a=True)
+
+
 def _eigh(a: jax.Array, lower: bool) -> Checked:
     half, finite = _finite_part(jnp.tril(a) if lower else jnp.triu(a))
     whole = jnp.where(np.eye(a.shape[-1], dtype=bool), half, half + half.mT)
@@ -161,6 +167,10 @@ FORMS: dict[str, Form] = {
     "solve": _stacked(_eliminate),
     "solve_triangular": _stacked(_substitute),
     "cholesky": _cholesky,
+    "inverse_from_factor": _inverse_from_factor,
+    "half_log_det": lambda a: jnp.log(
+        _diagonal(lax.linalg.cholesky(a, symmetrize_input=False))
+    ).sum(),
     "inverse": _inverse,
     "inverse_or_nan": _inverse_or_nan,
     "det": _det,
