@@ -14,7 +14,7 @@ import numpy as np
 
 from dispatchad.backends.recent import Recent, fastest_backend
 from dispatchad.forks import new_lock
-from dispatchad.ir import Graph, Instruction, Tape, Value
+from dispatchad.ir import Graph, Instruction, Tape, Value, shape_of
 from dispatchad.ir.graph import graph_of
 from dispatchad.ir.instruction import concrete
 from dispatchad.primitives.arithmetic import with_slope_of
@@ -28,6 +28,7 @@ _MOST_INPUTS = 64
 # A compiled sweep keeps its workspace, so there is none for a run with more elements than this.
 _LARGEST = 1 << 24
 _MOST_COMPILED = 8
+_THREADED = 1 << 18  # multiplications
 
 
 class _Form(NamedTuple):
@@ -35,8 +36,18 @@ class _Form(NamedTuple):
     known: dict[int, Value]  # by id: large constants, and products that are worth reusing
 
 
+def _is_threaded_by_blas(entry: Instruction) -> bool:
+    """Compiling gains little then, and SciPy's BLAS threads would fight with NumPy's."""
+    if entry.primitive is matmul:
+        return (
+            min(entry.shape[-2:]) > 1
+            and math.prod(entry.shape[-2:]) * entry.operands[0].shape[-1] > _THREADED
+        )
+    return entry.primitive.can_fail and math.prod(shape_of(entry.operands[0])) ** 1.5 > _THREADED
+
+
 def _form_of(run: Run) -> _Form | None:
-    """Like `Graph.digest`, but quick enough for every call. None if it calls a user's routine."""
+    """Like `Graph.digest`, but quick enough for every call. None if it is not to be compiled."""
     places: dict[Instruction, Hashable] = {x: -1 - i for i, x in enumerate(run.tape.inputs)}
     known: dict[int, Value] = {}
     key: list[object] = []
@@ -60,7 +71,7 @@ def _form_of(run: Run) -> _Form | None:
                 return None
         elif entry.primitive is matmul and entry.active and entry.value.size > _SMALL:
             known[id(entry)] = entry
-        if len(known) > _MOST_INPUTS:
+        if len(known) > _MOST_INPUTS or (entry.shape and _is_threaded_by_blas(entry)):
             return None
     return _Form((*key, places.get(run.output)), known)  # type: ignore[arg-type]
 
@@ -85,10 +96,15 @@ class _Compiled:
         self._lock = new_lock()
 
     def blocks(self, given: Sequence[Value]) -> list[Block] | None:
+        runner, inputs = self._runner, list(map(concrete, given))
+        blocks = [np.empty(y.shape, y.dtype) for y in runner.outputs[1:]]
         with self._lock:
-            if not self._runner.run(*map(concrete, given)):
-                return None
-            return [y.copy() if y.shape else y[()] for y in self._runner.outputs[1:]]
+            if not (runner.run_into and runner.run_into(*inputs, *blocks) is True):
+                if not runner.run(*inputs):
+                    return None
+                for block, y in zip(blocks, runner.outputs[1:], strict=True):
+                    block[...] = y
+        return [block[()] for block in blocks]
 
 
 @dataclasses.dataclass
@@ -110,6 +126,7 @@ def _compiled_blocks(
     run: Run, seedings: Seedings, seeds: Sequence[Value], kind: Hashable, account: _Account
 ) -> list[Block] | None:
     if (form := _form_of(run)) is None:
+        account.seconds = 0.0
         return None
     key = (kind, form.key)
     if key not in _COMPILED:

@@ -13,7 +13,7 @@ from dispatchad.ir import Graph
 # function and each order of its derivative.
 _LOADING, _ANY_GRAPH, _EACH_INSTRUCTION = 0.07, 0.015, 0.0004
 # A longer graph usually has loops to roll, and is compiled with less effort.
-_LONG_GRAPH, _EACH_FURTHER = 500, 0.00005
+_LONG_GRAPH, _EACH_FURTHER = 300, 0.00002
 
 
 class NativeBackend(Backend):

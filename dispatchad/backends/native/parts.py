@@ -9,6 +9,8 @@ from dispatchad.backends.native.ir import Function, address
 
 # Longer drivers are compiled without optimisation, which takes a tenth of the time.
 _LONGEST_OPTIMISED = 2500
+# So are those that do little but call kernels.
+_SHORTEST_OPTIMISED = 400
 # Hot loops still get their registers allocated well, up to this many instructions in one part.
 # That takes half the time of full optimisation, and gives nearly all of its speed.
 _LONGEST_HOT = 20_000
@@ -47,4 +49,5 @@ def compiled(parts: Sequence[Part], shared: Sequence[str], entry: Sequence[str])
     ]
     callees = [address(found[name]) if name in found else f"@{name}" for name in named]
     text = "\n".join([*shared, *texts, all_parts(callees), *entry])
-    return [jit.Code(text, effort=2 if is_short else 0), *others]
+    is_tiny = sum(x.length for x in parts) <= _SHORTEST_OPTIMISED and not hot
+    return [jit.Code(text, effort=2 if is_short and not is_tiny else 0), *others]
