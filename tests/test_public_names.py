@@ -161,7 +161,12 @@ def parameters_of(function):
 
 
 def still_fits(released, now):
-    """Whether each released parameter is as it was and where it was, and any other is optional."""
+    """Whether each released parameter is as it was and where it was, and any other is optional.
+
+    One that was required may have become optional.
+    """
+    required = {p.name for p in released if p.default is p.empty}
+    now = [p.replace(default=p.empty) if p.name in required else p for p in now]
     positional = [p for p in released if p.kind <= p.VAR_POSITIONAL]
     added = [p for p in now if p not in released]
     return (

@@ -100,8 +100,12 @@ def test_an_access_beyond_its_buffer_is_caught(monkeypatch):
 
 
 def test_a_kernel_that_runs_too_far_is_caught(monkeypatch):
-    axes = loops._loop_axes
-    monkeypatch.setattr(loops, "_loop_axes", lambda *args: [(n + 1, s) for n, s in axes(*args)])
+    ordered = loops._ordered
+
+    def longer(*args):
+        return [x._replace(length=x.length + 1, last_length=x.length + 1) for x in ordered(*args)]
+
+    monkeypatch.setattr(loops, "_ordered", longer)
     with pytest.raises(OverrunError, match="guard zone"), watching_memory() as watch:
         x = watch.guarded(np.ones(40))
         ad.gradient(ad.compile(ad.GradientTape(lambda x: np.sum(x**3), x), "native"), x)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from dispatchad.staging.lists import ListBuffer
 
 _MOST_STEPS = 60_000  # statements and calls, which bounds the time that a hopeless attempt takes
+# A recursion that branches is written out in full, which Python itself does many times faster.
+_RECURSIVE_STEP = 20
 
 
 class Rank(NamedTuple):
@@ -84,7 +86,8 @@ class Attempt:
         return self._see(function)
 
     def spend(self) -> None:
-        self.steps += 1
+        is_recursive = len(self.calls) > 2 and self.calls.count(self.calls[-1]) > 2
+        self.steps += _RECURSIVE_STEP if is_recursive else 1
         if self.steps > _MOST_STEPS:
             raise AbandonedError("its body is too long, or has too many paths")
 

@@ -96,8 +96,8 @@ def test_blas_may_read_64_bits(name, count, integers, monkeypatch):
         real(*pointers)
 
     monkeypatch.setattr(blas, "_address", lambda _: ctypes.cast(wide, ctypes.c_void_p).value)
-    a = np.random.default_rng(0).normal(size=(40, 40))
+    a = np.random.default_rng(0).normal(size=(300, 300))
     x = a.T.copy() if name == "dgemm" else a[0].copy()
     fast = ad.compile(ad.GradientTape(lambda x: np.sum(np.sin(a @ x)), x + 1))
     assert_close(ad.gradient(fast, x), a.T @ np.cos(a @ x))
-    assert read - {1} == {40}
+    assert read - {1} == {300}

@@ -6,8 +6,8 @@ from fuzz.memory import watching_memory
 from machine_code import compiled, gradient_on_host, graph_for, natively, on_host
 
 import dispatchad as ad
-from dispatchad.backends.native import NativeRunner
 from dispatchad.backends.native.machine import Machine
+from dispatchad.backends.native.runner import NativeRunner
 from dispatchad.primitives import inverses, linalg
 from dispatchad.primitives.layout import swap_last
 from dispatchad.primitives.reductions import flip

@@ -4,6 +4,8 @@ import numpy as np
 
 from dispatchad.ir import Array
 
+_LONG = 1024  # elements
+
 
 def compact(array: Array) -> Array:
     """A constant, cut to length 1 along each axis along which it does not vary."""
@@ -16,6 +18,8 @@ def compact(array: Array) -> Array:
 
 
 def _same(a: Array, b: Array) -> bool:
+    if a.size > _LONG and a.dtype == np.float64:  # one pass, where the values would take three
+        return bool((a.view(np.int64) == b.view(np.int64)).all())
     if not (a == b).all():
         return False
     return a.dtype.kind not in "fc" or bool((np.signbit(a.real) == np.signbit(b.real)).all())

@@ -28,8 +28,8 @@ _MOVES = frozenset(
 _BY_INDEX = frozenset({indexing.take, indexing.scatter, indexing.scatter_add})
 _EMPTY = 0
 _FEW, _MANY = 8, 1000
-# Sets are copied out of the table if it is so many times as large as they are.
-_WORTH_EXTRACTING = 32
+# Sets are copied out of the table if it has this many members for each of them.
+_WORTH_EXTRACTING = 256
 
 
 class TooDenseError(Exception):
@@ -63,10 +63,10 @@ class _Sets:
         """A boolean CSR array whose row `g` is the union of the sets labelled in group `g`."""
         from scipy import sparse
 
-        if (total := self._sizes(labels).sum()) > 16 * self.budget:
+        if self.budget < math.inf and self._sizes(labels).sum() > 16 * self.budget:
             raise TooDenseError
         used = self.starts[self.count]
-        if used > _WORTH_EXTRACTING * total:
+        if used > _WORTH_EXTRACTING * len(labels):
             distinct, labels = np.unique(labels, return_inverse=True)
             starts, members = self._extracted(distinct)
         else:
@@ -137,7 +137,7 @@ class _Sets:
 def _with_room(array: Array, size: int) -> Array:
     if size <= len(array):
         return array
-    larger = np.empty(max(size, len(array) * 3 // 2), array.dtype)
+    larger = np.empty(max(size, 4 * len(array)), array.dtype)  # only what is used takes memory
     larger[: len(array)] = array
     return larger
 
