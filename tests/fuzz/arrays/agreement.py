@@ -18,6 +18,7 @@ from dispatchad.processors import THREAD_LIMIT
 from ..agreement import matches_differences
 from ..memory import watching_memory
 
+_VECTOR_UNITS = [jit.VectorUnit(8, 32), jit.VectorUnit(4, 16), jit.VectorUnit(2, 32)]
 _TOLERANCE = 1e-9  # of an array's largest entry
 _NOISE = 1e-12  # of the largest entry in any array, because terms may cancel to nothing
 
@@ -98,10 +99,11 @@ _OPERATORS = {
 
 @contextlib.contextmanager
 def _with_threads(setting):
-    """The seed sets the cores, so that any machine makes the same code. Yields the tasks made."""
+    """The seed sets cores and vectors, so that any machine makes the same code. Yields splits."""
     small = {"WORK_PER_THREAD": 3000, "SMALLEST": 256, "TILE_BYTES": 4096}
     with (
         mock.patch.multiple(tiles, **small) if setting.splits_eagerly else contextlib.nullcontext(),
+        mock.patch.object(jit, "vector_unit", lambda: _VECTOR_UNITS[setting.seed % 3]),
         mock.patch.object(threads, "most_threads", lambda: setting.cores),
         mock.patch.object(runner, "threads_allowed", lambda: THREAD_LIMIT.get() or setting.cores),
         mock.patch.object(threads, "_team", wraps=threads._team) as splits,
