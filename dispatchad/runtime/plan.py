@@ -134,6 +134,7 @@ class CallPlan:
             compare or version.is_constant or backend.has_device or is_open
         ):
             self._filler = sparse_filler_for(request, call.point, self._executable.derivative)
+        self._overwriting = self._filler if isinstance(self._filler, Overwriting) else None
         # The handles on each runner's outputs, if those stay in one place and are all that is read.
         self._reuses_answers = not (
             self._has_own_sweep or backend.has_device or version.is_constant
@@ -187,8 +188,8 @@ class CallPlan:
         try:
             if filler is None:
                 return self._dispatched(executable, runner, result, inputs, request)
-            if runner.run_into is not None and isinstance(filler, Overwriting):
-                status = filler.written_by(runner, result, inputs)
+            if runner.run_into is not None and self._overwriting is not None:
+                status = self._overwriting.written_by(runner, result, inputs)
                 if status is True or status is False:
                     return result if status else MISSED
             if not ((result is NEW or filler.fits(result)) and runner.run(*inputs)):

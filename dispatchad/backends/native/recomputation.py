@@ -60,5 +60,9 @@ def with_recomputation(items: Sequence[Item], kept: set[Buffer]) -> Sequence[Ite
     changed = [
         new for x in items for new in (_with_own_copies(x, cheap) if type(x) is Statement else [x])
     ]
-    unread = cheap.keys() - {buffer for item in changed for buffer in uses(item)[0]}
-    return [x for x in changed if type(x) is not Statement or x.out.buffer not in unread]
+    # An original that is no longer read goes, and then so do its own copies of others.
+    made = cheap.keys() | ({x for item in changed for x in uses(item)[1]} - writes.keys())
+    while unread := made - {buffer for item in changed for buffer in uses(item)[0]}:
+        changed = [x for x in changed if type(x) is not Statement or x.out.buffer not in unread]
+        made -= unread
+    return changed

@@ -1,7 +1,7 @@
 """Finding statements that can run together a few rows at a time, whatever their shapes."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dispatchad.backends.lowering.buffers import Buffer
@@ -166,13 +166,52 @@ def _last_group(items: Sequence[Item], by_rows: Mapping[Statement, Statement]) -
     return Split(split.before[::-1], split.group, split.after[::-1])
 
 
+def _free_of(items: Sequence[Item], is_wanted: Callable[[Item], bool]) -> Iterator[Item]:
+    """The wanted items that need not wait for any of the others."""
+    others = _Uses()
+    for item in items:
+        if not others.clash(*uses(item)) and is_wanted(item):
+            yield item
+        else:
+            others.add(*uses(item))
+
+
+def _without_reductions(
+    later: list[Item], group: Group, by_rows: Mapping[Statement, Statement]
+) -> list[Item]:
+    """Move into the group what reduces its arrays, which would otherwise have to be stored."""
+
+    def is_by_rows(item: Item) -> bool:
+        return (
+            type(item) is Statement
+            and item in by_rows
+            and group.totals.keys().isdisjoint(uses(item)[0])
+        )
+
+    free = [x for x in _free_of(later, is_by_rows) if type(x) is Statement]
+    wanted, needed = set[Statement](), set[Buffer]()
+    for statement in reversed(free):
+        is_reduction = statement.combine or statement.operation == PRODUCT
+        if is_reduction or statement.out.buffer in needed:
+            wanted.add(statement)
+            needed.update(*uses(statement))
+    earlier = list(group.statements)
+
+    def is_taken(item: Item) -> bool:
+        return type(item) is Statement and item in wanted and group.takes(item, by_rows[item])
+
+    moved = [x for x in _free_of(later, is_taken) if type(x) is Statement]
+    group.statements = {x: group.statements[x] for x in [*reversed(moved), *earlier]}
+    return [x for x in later if type(x) is not Statement or x not in group.statements]
+
+
 def around(items: Sequence[Item], seed: Statement, axis: int, links: Links) -> Split | None:
     """The items in a new order, with a group that has `seed` and runs along one of its axes."""
     by_rows, after = links.by_rows(seed, axis), list[Item]()
     while seed in by_rows:
         items, group, later = _last_group(items, by_rows)
         if seed in group.statements:
-            return Split(list(items), group, later + after)
+            return Split(list(items), group, _without_reductions(later + after, group, by_rows))
         if any(x is seed for x in later) or not group.statements:
             break
         after = [*reversed(group.statements), *later, *after]
