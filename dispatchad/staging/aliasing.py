@@ -56,6 +56,17 @@ def sole_holders(place: Place) -> set[int]:
     return _sole_within(place.holder) if type(place) is Members else _sole_in([place.get()])
 
 
+def sole_contents(variables: Iterable[Place]) -> set[Place]:
+    """The content of each list or dict that has no other name than one of these variables."""
+    holding = [place for place in variables if type(place.get()) in (list, dict)]
+    return {Members(place.get()) for place in holding if _is_sole_name(place)}
+
+
+def _is_sole_name(place: Place) -> bool:
+    box = [place.get()]
+    return other_references(box) <= 1 + _in_journals(id(box[0]))
+
+
 @dataclasses.dataclass(eq=False)
 class Slot:
     """One array or container within a carried value. Dicts of holders go by id."""

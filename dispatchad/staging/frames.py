@@ -102,15 +102,22 @@ def private_names(definition: Definition) -> set[str]:
 
 
 @_analysis
-def unread_after(definition: Definition, statement: ast.stmt) -> set[str]:
-    """The variables that a statement assigns, and that nothing after it reads."""
+def _last_mentioned_in(definition: Definition, statement: ast.stmt) -> set[str]:
+    """The variables that a statement mentions, and that nothing after it reads."""
     assert isinstance(definition, ast.FunctionDef)
     live = names.live_after(definition.body, statement)
     if live is None:  # it stands for another statement
         return set()
     if isinstance(statement, ast.For | ast.While):
         live = live | names.Flow(statement.orelse).exposed
-    return (names.assigned_names([statement]) & private_names(definition)) - live
+    mentioned = names.mentioned_names([statement]) | names.assigned_names([statement])
+    return (mentioned & private_names(definition)) - live
+
+
+@_analysis
+def unread_after(definition: Definition, statement: ast.stmt) -> set[str]:
+    """The variables that a statement assigns, and that nothing after it reads."""
+    return names.assigned_names([statement]) & _last_mentioned_in(definition, statement)
 
 
 @_analysis
@@ -154,6 +161,9 @@ class Frame:
 
     def unread_after(self, statement: ast.stmt) -> set[Place]:
         return self.places(unread_after(self.definition, statement))
+
+    def last_mentioned_in(self, statement: ast.stmt) -> set[Place]:
+        return self.places(_last_mentioned_in(self.definition, statement))
 
     def load(self, name: str) -> Any:
         check_name(name)

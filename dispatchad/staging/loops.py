@@ -51,6 +51,7 @@ class Repetition:
     dead: Collection[Place] = ()  # those that neither a later iteration nor later code reads
     carried: Collection[Place] = ()  # those that it is expected to change
     finished: Collection[Place] = ()  # those that no code after the loop reads
+    unread: Collection[Place] = ()  # the contents of containers that no later code can reach
     exclusive: Collection[tuple[Place, Place]] = ()  # see `Aliasing`
     is_outermost: bool = False  # if so, its lists get their items only once it has been run
 
@@ -341,7 +342,7 @@ class _Pass:
                 {key: x for key, x in identities(first).items() if key not in sole},
                 stand_in,
                 identities(last),
-                place not in loop.finished,
+                place not in loop.finished and place not in loop.unread,
             )
             for (place, first), stand_in, (_, last) in triples
         ]

@@ -16,6 +16,7 @@ from dispatchad.ir import Instruction
 from dispatchad.rewriting import names
 from dispatchad.rewriting.nodes import OPERATORS
 from dispatchad.staging import access, operators
+from dispatchad.staging.aliasing import sole_contents
 from dispatchad.staging.attempt import current_attempt
 from dispatchad.staging.branches import Flag, branch, chosen, flag_of, guard, negated, nothing
 from dispatchad.staging.containers import append, extend
@@ -213,6 +214,7 @@ def loop(
         "first": first,
         "dead": dead,
         "finished": finished,
+        "unread": sole_contents(frame.last_mentioned_in(node)),
         "carried": frame.places(names.assigned_names([node]) & carried_names(node)),
         "exclusive": {(frame.result, place) for place in private},
         "is_outermost": node is frame.outermost,

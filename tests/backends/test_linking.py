@@ -96,6 +96,7 @@ def test_blas_may_read_64_bits(name, count, integers, monkeypatch):
         real(*pointers)
 
     monkeypatch.setattr(blas, "_address", lambda _: ctypes.cast(wide, ctypes.c_void_p).value)
+    monkeypatch.setattr(statements, "_FITS_CACHE", 0)  # or a matrix times a vector needs no BLAS
     a = np.random.default_rng(0).normal(size=(300, 300))
     x = a.T.copy() if name == "dgemm" else a[0].copy()
     fast = ad.compile(ad.GradientTape(lambda x: np.sum(np.sin(a @ x)), x + 1))

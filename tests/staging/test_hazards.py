@@ -465,6 +465,27 @@ def takes_its_dtype_from_the_first_element(p, log):
     return total + p[0]
 
 
+@hazard
+def appends_what_a_finished_list_holds(p, log):
+    state, tops = [p * 1, p * 2], []
+    for x in DATA:
+        state[0] = top = np.sin(state[0] + state[1] * max(x, p[0]))
+        tops.append(top)
+    tops[-1][0] = 2.0
+    return np.sum(tops)
+
+
+@hazard
+def appends_what_a_list_with_another_name_holds(p, log):
+    other = state = [p * 1, p * 2]
+    tops = []
+    for x in DATA:
+        state[0] = top = np.sin(state[0] + state[1] * max(x, p[0]))
+        tops.append(top)
+    tops[-1][0] = 2.0
+    return np.sum(tops) + np.sum(other[0] ** 2)
+
+
 def observed(call):
     log, text = [], io.StringIO()
     with contextlib.redirect_stdout(text):

@@ -329,3 +329,34 @@ def test_the_last_item_of_a_generator_of_any_length():
         count = len(list(halved(x)))
         assert_close(prepared.gradient(x), f(x) * np.array([1, count]) / x)
     assert prepared.recordings <= 5
+
+
+def test_a_loop_that_appends_part_of_its_state_is_recorded_once():
+    def f(p):
+        state, tops = [p, 2 * p], []
+        for x in DATA:
+            state[0] = top = np.sin(state[0] + state[1] * max(x, p[0]))
+            tops.append(top)
+        return np.sum(np.array(tops))
+
+    assert "is recorded once" in ad.GradientTape(f, POINTS[0]).explain()
+
+
+@pytest.mark.parametrize(("operator", "size"), [("gradient", 1), ("jacobian", 3)])
+def test_a_forward_sweep_runs_a_while_once_and_keeps_its_guards(operator, size):
+    def f(p):
+        level, total = p[0], 0.0
+        while level < 50:
+            if level < 0.1:
+                print(end="")  # an arm that is a guard
+                level += 1.5 * p[-1]
+            level, total = 1.01 * level, total + level * p[-1]
+        return total if operator == "gradient" else total * np.arange(1.0, 5)
+
+    fast = ad.compile(getattr(ad, f"{operator.capitalize()}Tape")(f, np.ones(size)))
+    differentiate = getattr(ad, operator)
+    differentiate(fast, np.ones(size))
+    (executable,) = fast._latest().executables.values()
+    assert str(executable.derivative.graph).count("while[") == 1
+    for x in (np.full(size, 1.3), np.full(size, 0.05)):
+        assert_close(np.atleast_2d(differentiate(fast, x)), finite_differences(f, x, 1e-7), 1e-6)

@@ -23,7 +23,7 @@ from dispatchad.transforms.sparsity.patterns import Pattern, TooDenseError, jaco
 # A batch of seeds is split if one tangent or cotangent would have more elements than this.
 _LARGEST_BATCH = 1 << 24
 # A dense Jacobian is worth compressing from this many seeds, if that saves this factor.
-_MANY_SEEDS, _WORTHWHILE_SAVING = 32, 3
+MANY_SEEDS, _WORTHWHILE_SAVING = 32, 3
 _SHORT_TAPE = 1500  # instructions, over all the columns
 _LONGEST_UNROLLED = 50_000  # instructions, in which to look for a pattern on the off chance
 
@@ -80,7 +80,7 @@ class Differentiator:
         seeds, size = min(_size(y), _size(x)), _size(y) * _size(x)
         if len(ys) > 1 or len(self.inputs) > 1:
             return self.jacobian(ys, by_rows)
-        if seeds < _MANY_SEEDS:
+        if seeds < MANY_SEEDS:
             is_special = not by_rows and self._has_own_columns(y, x)
             return [self._specialised(y, x)] if is_special else self.jacobian(ys, by_rows)
         length = unrolled_length(self.tape.instructions)
@@ -113,7 +113,7 @@ class Differentiator:
     def _is_short_and_wide(self, y: Value, seeds: int) -> bool:
         """Whether it pays to compile code of its own for each seed."""
         length = seeds * unrolled_length(self.tape.instructions)
-        return not self.numeric and 0 < length <= _SHORT_TAPE and _size(y) > _MANY_SEEDS
+        return not self.numeric and 0 < length <= _SHORT_TAPE and _size(y) > MANY_SEEDS
 
     def _specialised_runs(self, y: Value, x: Instruction, compression: Compression) -> Value:
         colours = compression.column_colours.reshape(x.shape)

@@ -18,6 +18,7 @@ from dispatchad.primitives.linalg import accurate_matmul, matmul
 from dispatchad.primitives.operation import Partial, Pushforward
 from dispatchad.primitives.precision import dtype_for_sum, is_narrow
 from dispatchad.primitives.reductions import accurate_cumsum, cumsum
+from dispatchad.transforms.autodiff.merging import Replacements
 from dispatchad.transforms.autodiff.quotients import QUOTIENTS, Link, links_of, reach_of, steps_over
 from dispatchad.transforms.autodiff.sweep import ByResult, Sweep, or_zeros
 
@@ -205,6 +206,8 @@ def forward(
     """The tangent of each output, given those of some inputs."""
     tangents = dict(seeds)
     _Forward(batch, numeric, scale).run(needed(tape.instructions, outputs), outputs, tangents)
+    if Replacements in tape.states:
+        tape.states[Replacements].is_open = False
     return [
         or_zeros(tangents.get(y) if type(y) is Instruction else None, batch, y) for y in outputs
     ]

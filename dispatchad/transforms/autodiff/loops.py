@@ -73,10 +73,13 @@ def _(loop: Loop, entry: Instruction, given: Sequence[Value | None], sweep: Swee
     finals = [i for i, x in enumerate(body.state) if x.active]
     stacks = [i for i, y in enumerate(body.outputs) if i >= size and body.tape.varies(y)]
     wanted = [body.outputs[i] for i in finals + stacks]
-    body.tape.states[Replacements] = Replacements()
+    replacements = entry.tape.states.get(Replacements)
+    replacements = replacements if replacements is not None and replacements.is_open else None
+    body.tape.states[Replacements] = Replacements(
+        replacements is not None and replacements.keeps_guards
+    )
     ends = forward(body.tape, dict(seeds), wanted, sweep.batch, False, sweep.scale)
     carried = body.state + [seeds[x] for x in state]
-    replacements = entry.tape.states.get(Replacements)
     also_emitted = [] if replacements is None else body.outputs[size:]
     graph = merged(body.tape, body.own, body.outputs[:size] + ends + also_emitted)
     outer = operands | {seeds[x]: tangents[x] for x in invariants}

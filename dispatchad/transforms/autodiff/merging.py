@@ -16,10 +16,15 @@ from dispatchad.ir.walks import Environment, backward_slice, evaluate, looked_up
 class Replacements(dict[Instruction, list[Instruction]]):
     """For each swept loop on a tape: the results of its tangent loop that equal its own."""
 
+    def __init__(self, keeps_guards: bool) -> None:
+        """With `keeps_guards`, no other run of the swept tape is left to check its own."""
+        self.keeps_guards = keeps_guards
+        self.is_open = True  # until the first sweep ends: a later one may read what it replaced
+
 
 def merged(tape: Tape, own: Collection[Instruction], outputs: Sequence[Value]) -> Graph:
-    """The graph of a swept tape, without the replaced loops or the guards of its `own` part."""
-    replacements, copy = tape.states.of(Replacements), Tape()
+    """The graph of a swept tape, without the replaced loops. `own` is what preceded the sweep."""
+    replacements, copy = tape.states[Replacements], Tape()
     values: Environment = dict(zip(tape.inputs, copy.inputs_like(tape.inputs), strict=True))
     guards: list[Instruction] = []
 
@@ -29,7 +34,7 @@ def merged(tape: Tape, own: Collection[Instruction], outputs: Sequence[Value]) -
         if entry.primitive is result:
             return result(*operands, **entry.params)
         made = copy.append_like(entry, operands)
-        if entry.primitive.can_fail and entry not in own:
+        if entry.primitive.can_fail and (replacements.keeps_guards or entry not in own):
             guards.append(made[0].source if entry.primitive.graphs else made)
         return made
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from dispatchad.ir import Instruction, Recording, Shape, Tape, Value
 from dispatchad.ir.instruction import concrete
-from dispatchad.primitives.arithmetic import has_nan
+from dispatchad.primitives.arithmetic import cast, has_nan
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.transforms.autodiff.derivatives import Differentiator, Sparse
 from dispatchad.transforms.autodiff.spectra import FurtherOrder
@@ -95,6 +95,18 @@ class Units(Seeding):
         if self.shape is BlockShape.LIKE_INPUT or not ys[0].shape:
             return sweeps.gradient(ys[0])
         return [reshape_to(block, ys[0].shape) for block in sweeps.jacobian(ys, by_rows=True)]
+
+
+@dataclasses.dataclass(frozen=True)
+class PushedGradient(Seeding):
+    """The gradient in an input of one element, by a forward sweep."""
+
+    def blocks(
+        self, sweeps: Differentiator, ys: Sequence[Value], seeds: Sequence[Value]
+    ) -> Sequence[Block]:
+        (x,) = sweeps.inputs
+        (slope,) = sweeps.jvp(ys, {x: np.ones(x.shape, x.dtype)[()]})
+        return [cast(reshape_to(slope, x.shape), x.dtype)]
 
 
 def entries_of(block: Block) -> Value:
