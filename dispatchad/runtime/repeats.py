@@ -71,7 +71,7 @@ def _form_of(run: Run) -> _Form | None:
                 return None
         elif entry.primitive is matmul and entry.active and entry.value.size > _SMALL:
             known[id(entry)] = entry
-        if len(known) > _MOST_INPUTS or (entry.shape and _is_threaded_by_blas(entry)):
+        if len(known) > _MOST_INPUTS:
             return None
     return _Form((*key, places.get(run.output)), known)  # type: ignore[arg-type]
 
@@ -91,8 +91,8 @@ def _graph(run: Run, known: dict[int, Value]) -> Graph:
 
 
 class _Compiled:
-    def __init__(self, graph: Graph, seedings: Seedings, seeds: Sequence[Value]) -> None:
-        self._runner = fastest_backend().build(derivative_of(graph, seedings, seeds).graph)()
+    def __init__(self, derivative: Graph) -> None:
+        self._runner = fastest_backend().build(derivative)()
         self._lock = new_lock()
 
     def blocks(self, given: Sequence[Value]) -> list[Block] | None:
@@ -105,6 +105,13 @@ class _Compiled:
                 for block, y in zip(blocks, runner.outputs[1:], strict=True):
                     block[...] = y
         return [block[()] for block in blocks]
+
+
+def _compiled(graph: Graph, seedings: Seedings, seeds: Sequence[Value]) -> list[_Compiled]:
+    """Nothing, if the sweep is better left to NumPy."""
+    derivative = derivative_of(graph, seedings, seeds).graph
+    is_bound = any(x.shape and _is_threaded_by_blas(x) for x in derivative.instructions)
+    return [] if is_bound else [_Compiled(derivative)]
 
 
 @dataclasses.dataclass
@@ -136,9 +143,12 @@ def _compiled_blocks(
         account.seconds = 0.0
         if sum(math.prod(x.shape) for x in run.tape.instructions) > _LARGEST:
             return None
-        account.has_compiled = True
-    compiled = _COMPILED.found(key, lambda: _Compiled(_graph(run, form.known), seedings, seeds))
-    return compiled.blocks([*run.tape.inputs, *form.known.values(), *seeds])
+    compiled = _COMPILED.found(key, lambda: _compiled(_graph(run, form.known), seedings, seeds))
+    if not compiled:
+        account.seconds = 0.0
+        return None
+    account.has_compiled = True
+    return compiled[0].blocks([*run.tape.inputs, *form.known.values(), *seeds])
 
 
 def compiled_if_repeated(

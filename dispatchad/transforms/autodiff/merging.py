@@ -33,9 +33,9 @@ def merged(tape: Tape, own: Collection[Instruction], outputs: Sequence[Value]) -
             return looked_up(values, replacements[entry])
         if entry.primitive is result:
             return result(*operands, **entry.params)
-        made = copy.append_like(entry, operands)
+        place, made = len(copy), copy.append_like(entry, operands)
         if entry.primitive.can_fail and (replacements.keeps_guards or entry not in own):
-            guards.append(made[0].source if entry.primitive.graphs else made)
+            guards.append(copy.instructions[place])
         return made
 
     evaluate(_interleaved(tape.instructions, own, replacements), values, apply)
