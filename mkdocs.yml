@@ -58,6 +58,7 @@ nav:
       - jax.md
       - loops.md
       - solvers.md
+      - libraries.md
       - debugging.md
       - linear-maps.md
       - bounds.md

@@ -6,6 +6,7 @@ Nothing here is promised by the language, so the checks at the end try it on the
 import ctypes
 import functools
 import gc
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
@@ -48,19 +49,6 @@ def is_unshared(box: Sequence[Any], others: int = 0) -> bool:
     return box[0].base is None or (
         type(box[0].base) is np.ndarray and is_unshared([box[0].base], 1)
     )
-
-
-def copies_in_frames(box: Sequence[object], accepts: Callable[[CodeType], object]) -> int:
-    """How many references to `box[0]` are in the frames' copies of their own variables.
-
-    Before Python 3.13, a frame keeps such a copy once a debugger or `locals()` has looked at it.
-    """
-    count, frame = 0, innermost_frame(lambda _: True)
-    while frame is not None:
-        if accepts(frame.f_code) and type(frame.f_locals) is dict:
-            count += sum(one is box[0] for one in frame.f_locals.values())
-        frame = frame.f_back
-    return count
 
 
 def wrapped_function(ufunc: np.ufunc) -> Callable[..., Any] | None:
@@ -140,6 +128,13 @@ def innermost_frame(accepts: Callable[[FrameType], bool]) -> FrameType | None:
     while frame is not None and not accepts(frame):
         frame = frame.f_back
     return frame
+
+
+def span_at(code: CodeType, offset: int) -> tuple[int, int, int, int] | None:
+    """The first and last line, and first and last column, of what an instruction evaluates."""
+    positions = itertools.islice(code.co_positions(), offset // 2, None)
+    span: Any = next(positions, (None,))
+    return None if None in span else span
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:

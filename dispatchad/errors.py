@@ -28,12 +28,30 @@ def user_line() -> Line:
     return UNKNOWN_LINE if frame is None else (frame.f_code.co_filename, frame.f_lineno)
 
 
+def is_installed_file(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path
+
+
+def is_users_own(frame: FrameType) -> bool:
+    """Whether its code is the user's to change, unlike an installed library's."""
+    if module_of(frame) == "__main__":
+        return is_users(frame)
+    path = str(frame.f_globals.get("__file__", frame.f_code.co_filename))
+    return is_users(frame) and not is_installed_file(path)
+
+
+def own_line() -> Line:
+    """As `user_line`, but past any installed library, unless the whole program is one."""
+    frame = innermost_frame(is_users_own)
+    return user_line() if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
 class DispatchADError(Exception):
     """The base of every error that dispatchad raises."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        self.filename, self.lineno = user_line()
+        self.filename, self.lineno = own_line()
 
     def __str__(self) -> str:
         return f"{self.args[0]} (at {self.filename}:{self.lineno})"

@@ -151,3 +151,29 @@ def thread_target(thread: threading.Thread) -> Callable[[], object] | None:
     """The call that `Thread.run` would make."""
     target, args, kwargs = (vars(thread).get(name) for name in ("_target", "_args", "_kwargs"))
     return target and functools.partial(target, *args or (), **kwargs or {})
+
+
+def takes_arrays(gufunc: Any) -> list[bool]:
+    """For each parameter of one of numba's `guvectorize` functions, whether it is an array."""
+    signature = next(iter(gufunc.gufunc_builder.nb_func.overloads))
+    return [hasattr(kind, "ndim") for kind in getattr(signature, "args", signature)]
+
+
+def block_arrays(table: Any) -> list[Any]:
+    """The arrays that a Series or DataFrame is made of. Its dtypes take ten times as long."""
+    return [block.values for block in table._mgr.blocks]
+
+
+def become(table: Any, other: Any) -> None:
+    """Give a Series or DataFrame the content of another, of any dtypes."""
+    table._update_inplace(other)
+
+
+def constraint_interpreter(parameters: Any) -> Any:
+    """The asteval interpreter that evaluates the expressions of lmfit's `Parameters`."""
+    return parameters._asteval
+
+
+def set_parameter_value(parameters: Any, name: str, value: object) -> None:
+    """As it is. lmfit's own setter would compare it with the bounds."""
+    parameters[name]._val = constraint_interpreter(parameters).symtable[name] = value

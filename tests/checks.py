@@ -1,6 +1,7 @@
 """Checks of a function's derivatives against finite differences of the plain function."""
 
 import numpy as np
+import pytest
 
 import dispatchad as ad
 from dispatchad.transforms.autodiff.seedings import BlockShape, Units
@@ -65,3 +66,23 @@ def _check_second_order(f, x, w, tolerance):
 def gradient_graph(version):
     """What a back end is given to compile, for the gradient of a tape's version."""
     return derivative_of(version.graph, (Units(True, BlockShape.LIKE_INPUT),)).graph
+
+
+def agrees(f, x=(0.7, 1.3, 0.4), recordings=None, tolerance=1e-6):
+    """A quicker `check` for code that runs through a library: twice eagerly, then replayed."""
+    x, prepared = np.array(x), ad.prepare(f)
+    for at in (x, x, nearby(x, 0.02)):
+        value, slopes = ad.jvp(f, at, np.ones_like(at))
+        expected = finite_differences(f, at)
+        assert_close(value, np.array(f(at), float), 1e-9)
+        assert_close(np.ravel(slopes), expected.sum(axis=1), tolerance)
+    for at in (x, nearby(x, 0.02)):
+        expected = finite_differences(f, at)
+        assert_close(prepared.jacobian(at), expected, tolerance)
+    assert recordings is None or prepared.recordings == recordings, prepared.reasons
+
+
+def named(*functions):
+    """Parametrize a test by `f`, with a lambda known by its line."""
+    ids = [f.__code__.co_firstlineno if f.__name__ == "<lambda>" else f.__name__ for f in functions]
+    return pytest.mark.parametrize("f", functions, ids=list(map(str, ids)))

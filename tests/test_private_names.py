@@ -1,4 +1,5 @@
 import ctypes
+import inspect
 import subprocess
 import sys
 import threading
@@ -116,3 +117,28 @@ def test_thread_target():
     thread = threading.Thread(target=int, args=("11",), kwargs={"base": 2})
     assert private_names.thread_target(thread)() == 3
     assert private_names.thread_target(threading.Thread()) is None
+
+
+def test_block_arrays_and_become():
+    frame = pd.DataFrame({"a": [1.0, 2.0], "b": pd.array([1, 2], "Int64")})
+    assert any(x is frame["b"].array for x in private_names.block_arrays(frame))
+    private_names.become(frame, frame.astype(float))
+    assert list(frame.dtypes) == [float, float]
+
+
+def test_groups_ask_an_extension_array():
+    asked = inspect.signature(pd.api.extensions.ExtensionArray._groupby_op).parameters
+    assert {"how", "has_dropped_na", "min_count", "ngroups", "ids"} <= asked.keys()
+
+
+def test_takes_arrays():
+    numba = pytest.importorskip("numba")
+    gufunc = numba.guvectorize(["void(f8[:], f8, f8[:])"], "(n),()->()")(lambda a, b, out: None)
+    assert private_names.takes_arrays(gufunc) == [True, False, True]
+
+
+def test_a_parameter_is_set_for_its_constraints_too():
+    parameters = pytest.importorskip("lmfit").create_params(a=1.0, b={"expr": "2 * a"})
+    private_names.set_parameter_value(parameters, "a", 3.0)
+    assert (parameters["a"].value, parameters["b"].value) == (3, 6)
+    assert private_names.constraint_interpreter(parameters).symtable["a"] == 3

@@ -16,7 +16,7 @@ import dispatchad.random
 X, OTHER = np.array([0.8, 1.7]), np.array([1.1, 1.3])
 KINDS = [np.random.default_rng, np.random.RandomState]
 REPLAYS = [None, *BACKENDS]
-UNSEEN = eval("lambda rng: rng.random()")
+UNSEEN = eval("lambda rng: [rng.random][0]()")
 
 
 def covariance(x):

@@ -66,10 +66,25 @@ def outlived(value: Value) -> Value:
     return concrete(value)
 
 
+def _from_stale(
+    primitive: "Primitive", operands: tuple[Operand, ...], params: Params
+) -> Instruction | None:
+    """A part of an earlier recording's value is as stale. A cache may only want to compare it."""
+    first = operands[0]
+    is_stale = type(first) is Instruction and first.tape.closed and first.active
+    if len(operands) > 1 or not (is_stale and primitive.linear) or current_recording() is None:
+        return None
+    assert type(first) is Instruction
+    value = primitive.evaluate(concrete(first), **params)
+    return Instruction(first.tape, primitive, (), params, value, value.shape, value.dtype, True)
+
+
 def record_across_tapes(
     primitive: "Primitive", operands: tuple[Operand, ...], params: Params
 ) -> Value:
     """Record on the innermost of the operands' tapes. To it, the others' values are constants."""
+    if (stale := _from_stale(primitive, operands, params)) is not None:
+        return stale
     operands = tuple([outlived(x) if type(x) is Instruction else x for x in operands])
     entries = [operand for operand in operands if type(operand) is Instruction]
     if not entries:

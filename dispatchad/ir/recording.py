@@ -74,6 +74,8 @@ class Recording(Tape):
         self.forgetter: Forgetter | None = None
         self.observer: Lines | None = None
         self.unrepeatable_at = UNKNOWN_LINE
+        # What gives the user's objects plain numbers again, once the function has returned.
+        self.endings: list[Callable[[], None]] = []
 
     def allow_forgetting(self) -> None:
         """For a caller that can take the derivative without the values of old instructions."""
@@ -113,6 +115,17 @@ class Recording(Tape):
         except Exception:
             self.use_once()
             raise
+        return self.append_known(primitive, operands, params, value, active)
+
+    def append_known(
+        self,
+        primitive: Primitive,
+        operands: tuple[Operand, ...],
+        params: Params,
+        value: Array,
+        active: bool,
+    ) -> Instruction:
+        """Record what has been computed. `active` says whether any operand is."""
         dtype = value.dtype
         active = active and primitive.differentiable and dtype.kind in "fc"
         entry = Instruction(self, primitive, operands, params, value, value.shape, dtype, active)
@@ -210,11 +223,17 @@ class Recording(Tape):
                 raise
         finally:
             self.limit = sys.maxsize
+            self._end()
         if self.refusal is not None:
             # The function caught it, and so took a path that it would not take on plain values.
             raise refuse(self.refusal)
 
+    def _end(self) -> None:
+        while self.endings:
+            self.endings.pop()()
+
     def release(self) -> None:
+        self._end()
         super().release()
         self.constants = Constants()
         self.refusal = self.forgetter = self.observer = self.inspector = self.watcher = None

@@ -1,7 +1,7 @@
 """NumPy, SciPy, math and builtins, written in terms of primitives. Each file registers its own.
 
 SciPy is slow to import, so `scipy/NAME` loads only once the user has imported `scipy.NAME`.
-The same goes for JAX and pandas.
+The same goes for JAX, lmfit, numba and pandas.
 """
 
 import importlib
@@ -17,4 +17,9 @@ def _modules_in(package: str) -> list[str]:
 
 for _name in _modules_in("numpy") + _modules_in("python"):
     importlib.import_module(f"{__name__}.{_name}")
-DEFERRED.update({name: f"{__name__}.{name}" for name in ["jax", "pandas", *_modules_in("scipy")]})
+DEFERRED.update(
+    {
+        name: f"{__name__}.{name}"
+        for name in ["jax", "lmfit", "numba", "pandas", *_modules_in("scipy")]
+    }
+)

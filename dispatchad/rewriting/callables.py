@@ -23,19 +23,32 @@ from dispatchad.rewriting.construction import (
     initialise_dataclass,
     is_dataclass_initialiser,
 )
+from dispatchad.rewriting.generated import FRAME_BOUND, with_calls_seen
 from dispatchad.rewriting.promotion import note_fresh
 from dispatchad.rewriting.rewritten_code import REWRITTEN, rewritten
 from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking import calls, rng_tracking
 from dispatchad.tracking.calls import OVERLOADS, REPLACEMENTS, call_function, call_on_plain
-from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, reaches_active, status
+from dispatchad.tracking.deferral import ducks_in
+from dispatchad.tracking.exits import (
+    ACTIVE,
+    CONSTANT,
+    PLAIN,
+    UNREWRITTEN,
+    no_rule,
+    reaches_active,
+    status,
+)
 from dispatchad.tracking.immutability import call_giving_mutable, has_immutables
-from dispatchad.tracking.tracked import Tracked
+from dispatchad.tracking.tracked import Tracked, TrackedInstance
 from dispatchad.tracking.values import as_tracked_array
+from dispatchad.tracking.workspace_views import all_resolved
+from dispatchad.tracking.workspaces import WORKSPACES
 from dispatchad.watching import current_watcher
 from dispatchad.watching.attributes import class_attribute, read_special_method
-from dispatchad.watching.calls import watched
+from dispatchad.watching.calls import reads_exactly, watched
 from dispatchad.watching.uses import read_members
+from dispatchad.watching.watcher import bookkeeping_of
 
 # What to call in place of a method, by the class of the object that it is bound to. An entry
 # gives None for a method that needs nothing special.
@@ -46,6 +59,8 @@ _STAND_INS: dict[int, tuple[Any, Any]] = {}
 _MOST_STAND_INS = 20_000
 # Methods of SciPy and pandas that draw random numbers, with the seed under `random_state`.
 _SAMPLERS = frozenset({"rvs", "sample", "random", "resample", "integers"})
+_NOT_READING = frozenset(map(id, (*FRAME_BOUND, setattr, id)))
+_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _LRU_WRAPPER = type(functools.cache(len))
 
 
@@ -72,9 +87,26 @@ def _has_line(function: Any, lines: Collection[Line]) -> bool:
 
 def seen_in(recording: Recording, function: Any) -> Any:
     """What `see` gives, for a caller that has made sure that the call may be made."""
+    seen = unwatched(function, recording) if has_immutables(recording) else _stand_in(function)
     if recording.watcher is not None:
-        return watched(recording.watcher, function, unwatched(function, recording))
-    return unwatched(function, recording) if has_immutables(recording) else _stand_in(function)
+        seen = watched(recording.watcher, function, seen)
+    if WORKSPACES and _may_read_arrays(function, seen):
+        return functools.partial(_call_resolved, seen)
+    return seen
+
+
+def _may_read_arrays(function: Any, seen: Any) -> bool:
+    """Whether code with no hooks may read the arrays that it is given, and not just keep them."""
+    code = getattr(getattr(seen, "__func__", seen), "__code__", None)
+    is_hooked = isinstance(code, types.CodeType) and bookkeeping_of(code) is not None
+    only_keeps = type(getattr(function, "__self__", None)) in (list, dict)
+    return not (is_hooked or only_keeps or id(function) in _NOT_READING)
+
+
+@reads_exactly
+def _call_resolved(seen: Any, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = all_resolved((args, kwargs))
+    return seen(*args, **kwargs)
 
 
 def unwatched(function: Any, recording: Recording | None) -> Any:
@@ -98,7 +130,7 @@ def _stand_in(function: Any) -> Any:
         return known[1]
     kind = type(function)
     if kind is types.FunctionType and id(function.__code__) in REWRITTEN and is_users(function):
-        return rewritten(function)
+        return _opened(function)
     if kind is types.MethodType:
         return _see_method(function)
     if kind is types.BuiltinFunctionType and not isinstance(
@@ -147,6 +179,10 @@ def _call_overloaded(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _call_ufunc(ufunc: Any, how: str, /, *args: Any, **kwargs: Any) -> Any:
     if how == "__call__" and not kwargs and len(args) == ufunc.nin and status(args) > CONSTANT:
         return calls.call_ufunc(ufunc, how, args, kwargs)
+    if (ducks := ducks_in((*args, kwargs.get("out")), nested=True)) and (
+        status((args, kwargs)) > CONSTANT or reaches_active(ducks)
+    ):
+        return calls.call_ufunc(ufunc, how, *_as_protocol_gets(ufunc, how, args, kwargs))
     # NumPy sorts out the arguments, and finds tracked arrays but not lists of tracked values.
     args = tuple(
         as_tracked_array(x) if _hides_tracked(x) and not (how == "at" and place == 1) else x
@@ -155,6 +191,20 @@ def _call_ufunc(ufunc: Any, how: str, /, *args: Any, **kwargs: Any) -> Any:
     if how == "at" and status(args[1]) > CONSTANT:
         return calls.call_ufunc(ufunc, how, args, kwargs)
     return note_fresh([getattr(ufunc, how)(*args, **kwargs)])
+
+
+def _as_protocol_gets(ufunc: Any, how: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """The inputs and keywords for `__array_ufunc__`, which NumPy would call as it is."""
+    count = {"__call__": ufunc.nin, "outer": 2, "reduceat": 2, "at": len(args)}.get(how, 1)
+    if how == "__call__":
+        kwargs = kwargs | ({"out": args[count:]} if args[count:] else {})
+    else:
+        names = ("axis", "dtype", "out", "keepdims", "initial", "where")
+        kwargs = dict(zip(names, args[count:], strict=False)) | kwargs
+    out = kwargs.pop("out", None)
+    outs = out if type(out) is tuple else (out,)
+    is_given = any(one is not None and one is not ... for one in outs)
+    return args[:count], kwargs | ({"out": outs} if is_given else {})
 
 
 def _see_object_ufunc(ufunc: Any) -> Any:
@@ -181,10 +231,10 @@ def _see_users(function: Any) -> Any:
         return functools.partial(see(function.func), *function.args, **function.keywords)
     if type(function) is _LRU_WRAPPER:
         return functools.partial(call_cached, function)
-    if isinstance(function, types.MethodDescriptorType) and function.__objclass__ is np.ndarray:
-        return lambda array, *args, **kwargs: see(getattr(array, function.__name__))(
-            *args, **kwargs
-        )
+    if type(function) in _DESCRIPTORS and function.__objclass__ is np.ndarray:
+        return functools.partial(calls.FOR_SUBCLASSES["method"], function)
+    if type(function) is types.MethodWrapperType and (own := _registered_wrapper(function)):
+        return own
     if type(function) is types.MethodWrapperType and function.__name__ == "__call__":
         owner = function.__self__  # a metaclass hands on with `super().__call__`
         return functools.partial(construct, owner) if isinstance(owner, type) else see(owner)
@@ -193,8 +243,6 @@ def _see_users(function: Any) -> Any:
         return functools.partial(see(unbound), function.__self__)
     if type(function) is staticmethod:
         return see(function.__func__)
-    if package == "numba" and hasattr(function, "py_func"):
-        return functools.partial(_call_jitted, function)
     call = class_attribute(type(function), "__call__")
     if type(call) is types.FunctionType:
         if (watcher := current_watcher()) is not None:
@@ -206,7 +254,7 @@ def _see_users(function: Any) -> Any:
         return _opened(function)
     is_compiled = package not in ("builtins", "__main__") or "fortran" in type(function).__name__
     if is_compiled and callable(function) and not is_untouched(package) and package != "None":
-        return functools.partial(_call_foreign, function)
+        return functools.partial(call_foreign, function)
     return function
 
 
@@ -215,7 +263,8 @@ def _opened(function: Any) -> Any:
     if isinstance(function, types.FunctionType):
         if is_dataclass_initialiser(function):
             return functools.partial(initialise_dataclass, function)
-        return rewritten(function)
+        copy = rewritten(function)
+        return with_calls_seen(copy) if id(copy.__code__) in UNREWRITTEN else copy
     if isinstance(function, type) and not issubclass(function, BaseException):
         return functools.partial(construct, function)
     return function
@@ -223,7 +272,7 @@ def _opened(function: Any) -> Any:
 
 def _see_method(bound: types.MethodType) -> Any:
     owner = bound.__self__
-    if isinstance(owner, Tracked):
+    if isinstance(owner, Tracked) and type(owner) is not TrackedInstance:
         return bound
     if getattr(bound, "__name__", None) in _SAMPLERS and package_of(owner) in ("scipy", "pandas"):
         return functools.partial(_call_sampler, bound)
@@ -261,7 +310,18 @@ def _see_compiled_method(bound: Any) -> Any:
         return functools.partial(_call_ufunc, owner, bound.__name__)
     if id(bound) in REPLACEMENTS:
         return REPLACEMENTS[id(bound)].function
-    return _registered_method(bound) or bound
+    package = package_of(owner)
+    is_foreign = package not in ("numpy", "collections") and not is_untouched(package)
+    is_foreign &= not isinstance(owner, list | tuple | dict | set | str)
+    return _registered_method(bound) or (
+        functools.partial(call_foreign, bound) if is_foreign else bound
+    )
+
+
+def _registered_wrapper(bound: Any) -> Any:
+    """For a compiled special method of an array, or of one of ndarray's own attributes."""
+    is_arrays = np.ndarray in (bound.__objclass__, getattr(bound.__self__, "__objclass__", None))
+    return _registered_method(bound) if is_arrays else None
 
 
 def _registered_method(bound: Any) -> Any:
@@ -271,18 +331,18 @@ def _registered_method(bound: Any) -> Any:
     return None
 
 
-def _call_jitted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Numba keeps the Python function that it compiled."""
-    if status((args, kwargs)) is PLAIN:
-        return note_fresh([function(*args, **kwargs)])
-    return see(function.py_func)(*args, **kwargs)
-
-
-def _call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_foreign(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call compiled code, which may only keep or pass on what it is given."""
     rng_tracking.note_generators((*args, *kwargs.values()))
-    if status((args, kwargs)) in (PLAIN, ACTIVE):
+    level = status((args, kwargs))
+    if level not in (PLAIN, ACTIVE):
+        return call_on_plain(function, args, kwargs)
+    try:
         return function(*args, **kwargs)  # any conversion that it makes will raise
-    return call_on_plain(function, args, kwargs)
+    except Exception as error:
+        if level is ACTIVE and "Tracked" in str(error):  # it has looked at the real type
+            raise no_rule(calls.name_of(function)) from error
+        raise
 
 
 def call_numerical(function: Any, /, *args: Any, **kwargs: Any) -> Any:

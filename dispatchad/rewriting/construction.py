@@ -37,8 +37,8 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(cls.__init__) is not types.FunctionType and type(cls.__new__) is not types.FunctionType:
         return type.__call__(cls, *args, **kwargs)
     instance = _seen(cls.__new__)(cls, *args, **kwargs)
-    if isinstance(instance, cls) and type(instance).__init__ is not object.__init__:
-        _seen(type(instance).__init__)(instance, *args, **kwargs)
+    if isinstance(instance, cls) and instance.__class__.__init__ is not object.__init__:
+        _seen(instance.__class__.__init__)(instance, *args, **kwargs)
     return instance
 
 
@@ -67,7 +67,7 @@ def initialise_dataclass(initialiser: Any, instance: Any, /, *args: Any, **kwarg
     consumed(initialiser)(stand_in, *args, **kwargs)
     fields = vars(stand_in)
     is_frozen = getattr(getattr(instance, "__dataclass_params__", None), "frozen", False)
-    assign = object.__setattr__ if is_frozen else HOOKS.set_attribute
+    assign = HOOKS.see(object.__setattr__) if is_frozen else HOOKS.set_attribute
     for name in list(fields):
         assign(instance, name, note_fresh([fields.pop(name)]))  # a default factory made it
     for extras in post_init_calls:

@@ -14,15 +14,26 @@ from typing import Any
 import numpy as np
 
 from dispatchad.ir import current_recording
+from dispatchad.ir.instruction import concrete
 from dispatchad.packages import is_users
 from dispatchad.rewriting.callables import see, unwatched
 from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking.assumptions import SameFloatTypes, assume
 from dispatchad.tracking.calls import replaces
+from dispatchad.tracking.deferral import ducks_in, is_duck
 from dispatchad.tracking.exits import CONSTANT, plain, reaches_active, status
+from dispatchad.tracking.storage import positions
 from dispatchad.tracking.subscripts import get_item
-from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedNumber, TrackedReal
-from dispatchad.tracking.values import PYTHON_NUMBERS
+from dispatchad.tracking.tracked import (
+    Tracked,
+    TrackedArray,
+    TrackedNumber,
+    TrackedReal,
+    is_subclassed,
+)
+from dispatchad.tracking.values import PYTHON_NUMBERS, as_tracked_array
+from dispatchad.tracking.workspace_views import all_resolved, resolved
+from dispatchad.tracking.workspaces import WORKSPACES
 from dispatchad.watching import current_watcher, uses
 from dispatchad.watching.attributes import class_attribute, read_special_method
 from dispatchad.watching.calls import reads_exactly
@@ -34,6 +45,8 @@ NUMERIC = TRACKED | SCALARS
 # Types with no methods in Python to see into, and among which no plain array is made.
 DIRECT = NUMERIC | {list, tuple, dict, str, range, types.ModuleType}
 COMPILED = DIRECT | {np.ndarray}
+# For a stand-in's type: what finds an attribute of it, or of `super()` within its methods.
+LOOKUPS: dict[type, Callable[[Any, str], Any]] = {}
 _PYTHON_METHODS = (types.FunctionType, functools.partialmethod, functools.singledispatchmethod)
 
 
@@ -78,7 +91,7 @@ def iterable(x: Any, depth: int = 0) -> Any:
 
     `depth` is the number of levels to which each member is then unpacked.
     """
-    x = _seen_iterable(x)
+    x = _seen_iterable(resolved(x))
     watcher = None if type(x) in TRACKED else current_watcher()
     if watcher is None:
         return x
@@ -107,6 +120,7 @@ def _until(end: type[Exception], step: Callable[[], Any]) -> Iterator[Any]:
 
 @hook
 def item(x: Any, key: Any) -> Any:
+    x = resolved(x) if WORKSPACES else x
     kind = type(x)
     if kind is TrackedArray and type(key) is int:
         return get_item(x, key)
@@ -118,6 +132,8 @@ def item(x: Any, key: Any) -> Any:
             return _computed_item(consumed(x), consumed(key))
         return x[key] if watcher is None else uses.array_item(watcher, x, key)
     if not has_python_method(x, "__getitem__"):
+        if is_subclassed(x) and status(key) > CONSTANT:
+            return see(x.__getitem__)(key)
         if watcher is not None:
             uses.read_item(watcher, x, key)
         return x[key]
@@ -128,13 +144,26 @@ def item(x: Any, key: Any) -> Any:
 
 def array_content(x: Any) -> Any:
     """What NumPy would read from `x`, in a form in which any tracked values can be found."""
+    x = all_resolved(x)
     if type(x) is collections.deque:
         return list(x)
+    if type(x) in (list, tuple) and not NUMERIC.issuperset(map(type, x)) and ducks_in(x, True):
+        return list(map(_member_content, x))
+    if isinstance(x, np.ndarray):
+        return x
     if has_python_method(x, "__array__") and is_users(x):
         return special_method(x, "__array__")()
     if _is_own_sequence(x) and reaches_active(x):
         return list(iterable(x))
     return x
+
+
+def _member_content(x: Any) -> Any:
+    """NumPy asks a member without axes for its float, and that may convert its units."""
+    is_scalar = is_duck(x) and getattr(x, "shape", None) == () and reaches_active(x)
+    if is_scalar and has_python_method(x, "__float__"):
+        return special_method(x, "__float__")()
+    return array_content(x)
 
 
 def _is_own_sequence(x: Any) -> bool:
@@ -187,8 +216,16 @@ def _get_attribute(x: Any, name: str) -> Any:
     return _get_through_descriptor(object.__getattribute__, x, name)
 
 
+def array_interface(x: Any) -> dict[str, Any]:
+    """Enough to tell views apart, as masked arrays do. It has no address to read numbers from."""
+    x = as_tracked_array(x)
+    start = np.ravel(concrete(positions(x.storage.value.shape, x.steps)))[:1].tolist()
+    return x.outline().__array_interface__ | {"data": ((x.storage, *start), not x.writeable)}  # type: ignore[no-any-return]
+
+
 @hook
 def attribute(x: Any, name: str) -> Any:
+    x = resolved(x) if WORKSPACES else x
     kind = type(x)
     if kind in NUMERIC:
         if kind is TrackedArray and type(x.shape) is not tuple:
@@ -198,7 +235,9 @@ def attribute(x: Any, name: str) -> Any:
             getattr(x.peek(), name)  # code tells Python's numbers from NumPy's by what they lack
         if kind is TrackedNumber and x.dtype.kind != "f" and not hasattr(x, name):
             return getattr(plain(x), name)  # such as `bit_length`
-        return getattr(x, name)
+        return array_interface(x) if name == "__array_interface__" else getattr(x, name)
+    if type(owner := x.__self__ if kind is super else x) in LOOKUPS:
+        return LOOKUPS[type(owner)](x, name)
     if (watcher := current_watcher()) is not None:
         if kind is np.ndarray:
             return uses.array_attribute(watcher, x, name)

@@ -1,24 +1,20 @@
 """Plain arrays that the function made, turned into tracked ones at their first tracked store.
 
 The tracked array takes the plain one's place in the variable, attribute or container that held it.
-That is sound only if nothing else refers to its memory.
+That is sound only if nothing else refers to its memory. Any other array becomes a workspace.
 """
 
 import functools
-import gc
-import warnings
 from typing import Any
 
 import numpy as np
 
-from dispatchad.cpython import copies_in_frames, is_unshared
+from dispatchad.cpython import is_unshared
 from dispatchad.ir import current_recording
 from dispatchad.ir.nesting import suspended
 from dispatchad.rewriting.rewritten_code import rewritten
-from dispatchad.tracking.exits import ACTIVE, store_refused
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.tracked import TrackedArray
-from dispatchad.watching.watcher import bookkeeping_of
 
 
 class _Fresh(set[int]):
@@ -59,32 +55,13 @@ def counts_names() -> bool:
     """Whether each name for an array in rewritten code adds to its count, a parameter included."""
     with suspended():
         is_sound: bool = rewritten(_probe)() == (True, False)
-    if not is_sound:
-        warnings.warn(
-            "this Python counts references in a way that dispatchad does not know, so a tracked "
-            "value can be stored only in an array from np.zeros, np.empty, np.array or .copy()",
-            RuntimeWarning,
-            stacklevel=1,
-        )
     return is_sound
 
 
-def _is_sole(box: list[Any], holders: int, level: int) -> bool:
-    if is_unshared(box, holders):
-        return True
-    if level != ACTIVE:
-        return False
-    gc.collect()  # an attempt at staging may have left garbage that refers to it
-    # Looking for a debugger's copies makes such copies, so it is a last resort.
-    return is_unshared(box, holders + copies_in_frames(box, bookkeeping_of))
-
-
-def promoted(box: list[Any], holders: int, allowed: bool, level: int) -> Any:
-    """The tracked form of the array in `box`, or None if the store must stay plain."""
-    if allowed and box[0].flags.writeable and _is_sole(box, holders, level) and counts_names():
+def promoted(box: list[Any], holders: int, allowed: bool) -> Any:
+    """The tracked form of the array in `box`, or None if it must stay in its place."""
+    if allowed and box[0].flags.writeable and is_unshared(box, holders) and counts_names():
         return TrackedArray(Storage(np.array(box[0])), (), box[0].shape)
-    if level == ACTIVE:
-        raise store_refused()
     return None
 
 

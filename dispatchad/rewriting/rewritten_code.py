@@ -11,6 +11,7 @@ from dispatchad.tracking import calls
 from dispatchad.tracking.exits import UNREWRITTEN
 from dispatchad.watching import current_watcher
 from dispatchad.watching.functions import read_function
+from dispatchad.watching.watcher import bookkeeping_of
 
 # By id, as hashing a code object is slow. None says that the code runs as it is.
 REWRITTEN: dict[int, tuple[weakref.ref[types.CodeType], types.CodeType | None]] = {}
@@ -52,6 +53,19 @@ def rewritten(function: Any) -> Any:
         function.__defaults__,
         function.__closure__,
     )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def as_written(function: Any) -> Any:
+    """A function that rewritten code has defined, as a compiler of Python must get it."""
+    table = bookkeeping_of(function.__code__) if type(function) is types.FunctionType else None
+    if table is None:
+        return function
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    code = table.as_written(function.__code__)
+    closure = tuple(cells[name] for name in code.co_freevars)
+    copy = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
 

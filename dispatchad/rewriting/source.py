@@ -100,6 +100,13 @@ def with_hooks(code: types.CodeType, table: Bookkeeping) -> types.CodeType:
     return code.replace(co_consts=(*constants, table))
 
 
+def _as_written(
+    rewritten: types.CodeType, original: types.CodeType, part: types.CodeType
+) -> types.CodeType:
+    pairs = zip(_namesakes(rewritten, part), _namesakes(original, part), strict=True)
+    return next(old for new, old in pairs if new.co_linetable == part.co_linetable)
+
+
 def _pair(live: types.CodeType, source: str, namespace: Mapping[str, Any]) -> types.CodeType | None:
     compilations = _unchanged_compilations(live, source, namespace)
     originals = next((found for m in compilations if live in (found := _namesakes(m, live))), None)
@@ -116,6 +123,7 @@ def _pair(live: types.CodeType, source: str, namespace: Mapping[str, Any]) -> ty
         return None
     rewritten = rewrites[originals.index(live)]
     table = Bookkeeping(functools.partial(bookkeeping_lines, statements), statements)
+    table.as_written = functools.partial(_as_written, rewritten, originals[originals.index(live)])
     return with_hooks(rewritten, table) if rewritten.co_freevars == live.co_freevars else None
 
 

@@ -17,6 +17,7 @@ from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking import TrackedNumber, TrackedReal, plain
 from dispatchad.tracking.assumptions import SameFloatTypes, assume
 from dispatchad.tracking.unsure_types import guard_type
+from dispatchad.tracking.workspace_views import all_resolved, resolved
 from dispatchad.watching import containers, current_watcher, uses
 from dispatchad.watching.attributes import read_class, read_import
 from dispatchad.watching.identity import is_same
@@ -35,6 +36,7 @@ def owned(x: object) -> object:
 @hook
 def tested(x: object) -> object:
     """`x`, whose truth Python is about to ask for."""
+    x = resolved(x)
     if type(x) not in INERT and (watcher := current_watcher()) is not None:
         uses.read_truth(watcher, x)
     return x
@@ -66,6 +68,7 @@ def identified(x: Any) -> Any:
 
 @hook
 def is_(a: object, b: object) -> bool:
+    a, b = resolved(a), resolved(b)
     if a is not b and isinstance(a, bool | np.bool_) and isinstance(b, bool | np.bool_):
         a, b = identified(a), identified(b)
     watcher = current_watcher()
@@ -115,6 +118,7 @@ def subject(x: object, *values: object) -> object:
 
 @hook
 def in_(x: object, container: Any) -> bool:
+    x, container = resolved(x), resolved(container)
     if has_python_method(container, "__contains__"):
         return bool(special_method(container, "__contains__")(x))
     if (watcher := current_watcher()) is not None:
@@ -154,18 +158,19 @@ def mapping(x: object) -> object:
 def delegate(x: object) -> object:
     """What `yield from` takes. It must stay itself, as it is sent values and exceptions."""
     if (watcher := current_watcher()) is not None:
-        uses.read_members(watcher, x)
-    return x
+        uses.read_members(watcher, resolved(x))
+    return resolved(x)
 
 
 @hook
 def decorator(x: object) -> object:
-    return see(x) if type(x) is types.FunctionType and not is_installed(package_of(x)) else x
+    is_seen = type(x) is types.FunctionType and not is_installed(package_of(x))
+    return see(x) if is_seen or package_of(x) == "numba" else x
 
 
 @hook
 def unpacked(x: object, depth: int) -> object:
-    watcher = current_watcher()
+    x, watcher = all_resolved(x), current_watcher()
     return x if watcher is None else uses.read_unpacked(watcher, x, depth)
 
 

@@ -10,6 +10,8 @@ from dispatchad.cpython import is_unshared
 from dispatchad.ir import current_recording
 from dispatchad.rewriting.callables import see
 from dispatchad.rewriting.hooks import (
+    NUMERIC,
+    array_content,
     attribute,
     has_python_method,
     hook,
@@ -21,10 +23,13 @@ from dispatchad.rewriting.operators import update
 from dispatchad.rewriting.promotion import can_hold_tracked, is_fresh, promoted
 from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking.calls import replaces
-from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, plain, status, store_refused
+from dispatchad.tracking.exits import ACTIVE, CONSTANT, plain, status, writable
 from dispatchad.tracking.rng_tracking import note_draw
-from dispatchad.tracking.tracked import TrackedArray
+from dispatchad.tracking.subscripts import set_item
+from dispatchad.tracking.tracked import TrackedArray, stripped
 from dispatchad.tracking.values import constant
+from dispatchad.tracking.workspace_views import resolved
+from dispatchad.tracking.workspaces import WORKSPACES
 from dispatchad.watching import current_watcher, uses
 from dispatchad.watching.attributes import class_attribute, read_class_attribute
 from dispatchad.watching.calls import reads_exactly
@@ -85,17 +90,27 @@ HOOKS.owner = _Owner  # type: ignore[attr-defined]
 
 @reads_exactly
 def store_item(x: Any, key: Any, value: Any) -> None:
+    x = resolved(x) if WORKSPACES else x
     if has_python_method(x, "__setitem__"):
         special_method(x, "__setitem__")(key, value)
-        return
+    else:
+        store_directly(x, key, value)
+
+
+@reads_exactly
+def store_directly(x: Any, key: Any, value: Any) -> None:
+    """What a compiled `__setitem__` does."""
+    is_array = issubclass(type(x), np.ndarray) and x.dtype.kind != "O"
+    if is_array and x.dtype.kind in "iu" and status(value) is ACTIVE:
+        value = see(np.trunc)(value)  # as NumPy would, which leaves no slope
+    if is_array and status(value := array_content(value)) is ACTIVE:
+        x, is_array = stripped(writable(x)), False
     if (watcher := current_watcher()) is not None:
         uses.write_item(watcher, x, key, value)
-    if type(x) is np.ndarray and x.dtype.kind != "O" and status((key, value)) is not PLAIN:
-        if x.dtype.kind in "iu" and status(value) is ACTIVE:
-            value = see(np.trunc)(value)  # as NumPy would, which leaves no slope
-        if status(value) is ACTIVE:
-            raise store_refused()
-        x[plain(key)] = plain(value)
+    if type(x) is TrackedArray:
+        set_item(x, key, value if type(value) in NUMERIC else array_content(value))
+    elif is_array:
+        np.ndarray.__setitem__(x, plain(key), plain(value))
     else:
         x[key] = value
 
@@ -140,9 +155,9 @@ class _Place:
 
     def promote(self, incoming: Any) -> None:
         """Promote the container if it is a plain array, and `incoming` is on the tape."""
-        if can_hold_tracked(self.box[0]) and (level := status(incoming)) > CONSTANT:
+        if can_hold_tracked(self.box[0]) and status(incoming) > CONSTANT:
             allowed = self.rebind is not None and (self.is_own or is_fresh(self.box[0]))
-            if (new := promoted(self.box, 1, allowed, level)) is not None:
+            if (new := promoted(self.box, 1, allowed)) is not None:
                 self.rebind(new)
                 self.box[0] = new
 
@@ -195,7 +210,7 @@ def local_place(root: Any) -> _Place:
 
 
 @hook
-def writable(box: list[Any]) -> Any:
+def tracked_if_new(box: list[Any]) -> Any:
     """The value in `box`, for a variable that may be written to from elsewhere."""
     if type(box[0]) is np.ndarray and box[0].flags.writeable and is_unshared(box):
         return constant(box.pop())

@@ -204,7 +204,7 @@ class Rewriter(ReadRewriter):
 
     def _made_writable(self, target: ast.expr, value: ast.expr) -> ast.expr:
         if isinstance(target, ast.Name) and target.id in self._written:
-            return hook_call("writable", value, ast.List([value], ast.Load()))
+            return hook_call("tracked_if_new", value, ast.List([value], ast.Load()))
         if (
             isinstance(target, ast.Tuple)
             and isinstance(value, ast.Tuple)

@@ -25,8 +25,11 @@ from dispatchad.structures.containers import (
     tangent_like,
 )
 from dispatchad.structures.parts import pieces
-from dispatchad.tracking import Tracked, TrackedNumber
+from dispatchad.tracking import Tracked, TrackedNumber, as_tracked_array, plain
 from dispatchad.tracking.elementwise import as_number
+from dispatchad.tracking.exits import CONSTANT, status
+from dispatchad.tracking.holders import holder_of_tracked
+from dispatchad.tracking.tracked import TrackedInstance, stripped
 from dispatchad.trees import rebuilt
 
 
@@ -35,7 +38,7 @@ class Leaf:
     shape: Shape
     dtype: np.dtype[Any]
     is_python: bool
-    # For a tracked Series or DataFrame.
+    # For a tracked Series, DataFrame or subclass of ndarray.
     labeller: Callable[[Any], Any] | None = dataclasses.field(default=None, compare=False)
 
     @property
@@ -79,10 +82,18 @@ class _Closed:
 def _is_leaf(x: Any, is_result: bool) -> bool:
     if type(x) in (int, bool):
         return is_result
-    if isinstance(x, Tracked | float | complex):
+    if isinstance(x, Tracked | float | complex) or holder_of_tracked(x):
         return True
     # A sparse matrix or a Series has a shape and a dtype too, but must reach the function as it is.
     return is_numeric(x) and hasattr(x, "__array__") and (is_result or not hasattr(x, "iloc"))
+
+
+def _dresser(kind: type, attributes: dict[str, Any]) -> Callable[[Any], Any]:
+    def dressed(numbers: Any) -> Any:
+        made = TrackedInstance(as_tracked_array(numbers), kind, dict(attributes))
+        return made if status(made) > CONSTANT else plain(made)
+
+    return dressed
 
 
 class Bundle:
@@ -103,10 +114,14 @@ class Bundle:
         if not _is_leaf(x, self._with_ints):
             self.constants.append(x)
             return x
+        holder = holder_of_tracked(x)
+        x, labeller = (x, None) if holder is None else (holder.numbers(x), holder.labeller(x))
+        if type(x) is TrackedInstance:
+            x, labeller = stripped(x), _dresser(x.__class__, dict(vars(x)))
         is_python = type(x) in (float, complex, int, bool, TrackedNumber)
         dtype = np.dtype(type(x)) if is_python and not isinstance(x, Tracked) else x.dtype
         values.append(x)
-        self.leaves.append(Leaf(np.shape(x), dtype, is_python, getattr(x, "labeller", None)))
+        self.leaves.append(Leaf(np.shape(x), dtype, is_python, labeller))
         return self.leaves[-1]
 
     def _node(self, x: object, opened: trees.Children) -> object:

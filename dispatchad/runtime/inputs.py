@@ -18,6 +18,7 @@ from dispatchad.primitives.layout import reshape_to
 from dispatchad.structures import flatten
 from dispatchad.tracking import TrackedReal, strong_operand
 from dispatchad.tracking.exits import PLAIN, status
+from dispatchad.tracking.tracked import stripped
 from dispatchad.trees import is_dataclass
 
 FLOAT = np.dtype(float)
@@ -41,6 +42,11 @@ def _not_numbers(x: object, what: str, error: Exception) -> InputError:
     return InputError(f"{message} ({error})" if isinstance(x, list | tuple | int) else message)
 
 
+def check_unmasked(x: object, what: str) -> None:
+    if "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
+        raise InputError(f"{what} has masked entries; fill or drop them first")
+
+
 def read_numbers(x: Any, what: str, backend: Backend | None = None) -> Value:
     """`x` as real floats: a plain array or scalar, which may be `x` itself, or an instruction.
 
@@ -56,12 +62,11 @@ def read_numbers(x: Any, what: str, backend: Backend | None = None) -> Value:
         return on_device
     if is_tracer(x):
         raise tracer_refused(what)
-    if "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
-        raise InputError(f"{what} has masked entries; fill or drop them first")
+    check_unmasked(x, what)
     try:
         array = np.asarray(on_host(x)) if status(x) is PLAIN else None
         if array is None or array.dtype.kind == "O":
-            value = outlived(strong_operand(x if array is None else array))
+            value = outlived(strong_operand(stripped(x) if array is None else array))
         else:
             value = array
     except (TypeError, ValueError, OverflowError) as error:

@@ -1,6 +1,7 @@
 """One run of the user's function, and the derivatives taken from it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,22 +11,27 @@ from dispatchad import trees
 from dispatchad.backends import Backend, backend_for
 from dispatchad.cpython import with_room_to_recurse
 from dispatchad.errors import InputError
-from dispatchad.ir import Instruction, Recording, Value
+from dispatchad.ir import Instruction, Recording, Value, current_recording
 from dispatchad.ir.devices import can_exist, on_host
-from dispatchad.ir.instruction import concrete, held
+from dispatchad.ir.instruction import concrete, held, without_hints
 from dispatchad.ir.walks import WithOuterValues, evaluate
 from dispatchad.rewriting import see
-from dispatchad.runtime.inputs import explain_arity, read_output
+from dispatchad.rewriting.hooks import array_content
+from dispatchad.runtime.inputs import check_unmasked, explain_arity, read_output
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedReal, wrap
 from dispatchad.tracking.calls import load_deferred
 from dispatchad.tracking.deferral import is_duck
 from dispatchad.tracking.elementwise import as_number
-from dispatchad.tracking.exits import map_tracked
+from dispatchad.tracking.exits import explained, map_tracked
 from dispatchad.tracking.immutability import mark_input
 from dispatchad.tracking.rng_tracking import watching_globals
 from dispatchad.tracking.storage import Storage
+from dispatchad.tracking.tracked import TrackedInstance, real_instance
+from dispatchad.tracking.workspaces import WORKSPACES, check_for_unseen_reads
 from dispatchad.transforms.replay import replayed
 from dispatchad.watching.uses import consumed
+
+_WORTH_REUSING = 4096  # elements
 
 
 @dataclasses.dataclass
@@ -60,10 +66,22 @@ class Run:
         if len(values) < len(entries) + len(self.tape.inputs):
             new = [one for one in self.tape.inputs if one not in values]
             values.update({one: self.outer.get(one) or concrete(one) for one in new})
+            has_writes = any(entry.primitive.writes for entry in entries)  # over earlier values
             with np.errstate(all="ignore"):
-                evaluate(entries[self._lifted_count :], values, replayed)
+                evaluate(entries[self._lifted_count :], values, replayed if has_writes else _reused)
             self._lifted_count = len(entries)
         return for_outer_code(values[x] if type(x) is Instruction else x)
+
+
+def _reused(entry: Instruction, operands: list[Any]) -> object:
+    """As `replayed`, but a large array is not computed and held a second time."""
+    given, outer = [x for x in operands if type(x) is Instruction], current_recording()
+    is_large = type(entry.value) is np.ndarray and entry.value.size >= _WORTH_REUSING
+    is_direct = type(outer) is Recording and not outer.speculates and not entry.primitive.can_fail
+    if outer is None or not (is_large and is_direct and {x.tape for x in given} == {outer}):
+        return replayed(entry, operands)
+    params, is_active = without_hints(entry.params), any(x.active for x in given)
+    return outer.append_known(entry.primitive, tuple(operands), params, entry.value, is_active)
 
 
 def for_outer_code(x: Value) -> Any:
@@ -119,14 +137,26 @@ def call(
             y = with_room_to_recurse(see(f), *map(track, run.variables), *args)
             if has_aux:
                 y, run.aux = _split_aux(y)
-            run.output = read_output(see(np.asarray)(y) if is_duck(y) else consumed(y))
+            run.output = read_output(_as_numbers(y))
+            if WORKSPACES:
+                check_for_unseen_reads(run.output)
     except BaseException as error:
         run.tape.release()
         if type(error) is TypeError:
             explain_arity(error, f, len(run.variables), len(args), is_tuple)
+        if type(error) in (TypeError, ValueError) and (ours := explained(error)) is not None:  # type: ignore[arg-type]
+            raise ours from error
         raise
     if type(run.output) is not Instruction:
         run.output = np.array(run.output)[()]
+
+
+def _as_numbers(y: object) -> object:
+    """An output without its units or labels."""
+    y = consumed(y)
+    if is_duck(y):
+        check_unmasked(y, "the function's output")
+    return see(np.asarray)(y) if is_duck(y) else array_content(y) if type(y) is list else y
 
 
 def _split_aux(returned: object) -> tuple[object, object]:
@@ -139,6 +169,8 @@ def untracked_aux(run: Run, lift: Callable[[Value], Any]) -> object:
     """The auxiliary output, with this run's tracking taken off."""
 
     def change(tracked: Tracked) -> object:
+        if type(tracked) is TrackedInstance:
+            return real_instance(tracked, functools.partial(map_tracked, change))
         lifted = lift(tracked.node)
         return as_number(lifted) if type(tracked) is TrackedNumber else lifted
 

@@ -24,6 +24,7 @@ from dispatchad.runtime.noise import NOTHING, Drawn, Noise, is_complete
 from dispatchad.runtime.request import Operator
 from dispatchad.runtime.run import Run, add_input, start
 from dispatchad.runtime.stand_ins import write_back
+from dispatchad.runtime.workspaces import read_workspaces
 from dispatchad.staging.report import Report
 from dispatchad.tracking.assumptions import (
     Assumption,
@@ -32,9 +33,10 @@ from dispatchad.tracking.assumptions import (
 )
 from dispatchad.tracking.draws import Log
 from dispatchad.tracking.values import Captured, Listed
+from dispatchad.tracking.workspaces import owner_of
 from dispatchad.transforms.autodiff.seedings import Seedings
 from dispatchad.transforms.replay import replayed
-from dispatchad.watching.arrays import owner_of, snapshot_of
+from dispatchad.watching.arrays import snapshot_of
 from dispatchad.watching.outcome import Outcome, SameReads, names_of
 from dispatchad.watching.reads import Origin
 
@@ -74,6 +76,7 @@ class Version:
 
     def __init__(self, run: Run, inputs: CallInputs, writes_args: bool) -> None:
         tape, watcher = run.tape, run.tape.watcher
+        read_workspaces(run)
         outcome = Outcome(watcher)
         if any(read.origin is Origin.COPY for read in outcome.disturbed):
             write_back(watcher)

@@ -16,7 +16,8 @@ from dispatchad.staging.scope import Scope
 from dispatchad.tracking import TrackedArray
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.values import constant
-from dispatchad.watching.arrays import owner_of
+from dispatchad.tracking.workspace_views import resolved
+from dispatchad.tracking.workspaces import owner_of
 from dispatchad.watching.reads import ABSENT
 
 if TYPE_CHECKING:
@@ -103,7 +104,7 @@ class Attempt:
             return constant(box.pop()) if box[0].dtype.kind in "fc" else self.made(box[0])
         if kind in (list, dict) and not other_references(box):
             self.made(box[0])
-        return box[0]
+        return resolved(box[0])
 
     def variable(self, value: object = ABSENT, name: str = "a value") -> Variable:
         variable = Variable(self.made(types.CellType()), name)

@@ -14,6 +14,7 @@ from dispatchad.staging.attempt import current_attempt
 from dispatchad.staging.branches import read
 from dispatchad.staging.failures import UnstagedError
 from dispatchad.staging.places import Place, Variable
+from dispatchad.tracking.workspace_views import resolved
 from dispatchad.watching import current_watcher
 from dispatchad.watching.functions import is_capture
 from dispatchad.watching.reads import ABSENT
@@ -168,11 +169,11 @@ class Frame:
     def load(self, name: str) -> Any:
         check_name(name)
         if name in self.variables:
-            return read(self.variables[name])
+            return resolved(read(self.variables[name]))
         found = self.namespace.get(name, ABSENT)
         if found is ABSENT and (found := getattr(builtins, name, ABSENT)) is ABSENT:
             raise NameError(name)
-        return found
+        return resolved(found)
 
     def variable(self, name: str) -> Variable:
         check_name(name)

@@ -18,11 +18,11 @@ from dispatchad.staging.failures import UnsettledError, UnstagedError
 from dispatchad.staging.purity import check_argument
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber
 from dispatchad.tracking.exits import PLAIN, status
+from dispatchad.tracking.protocols import MIRRORED
 from dispatchad.watching.attributes import class_attribute
 from dispatchad.watching.uses import consumed
 
 _LONGEST_RANGE = 1 << 16  # that is searched as a table
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 def _check(name: str, *operands: Any) -> None:
@@ -30,7 +30,7 @@ def _check(name: str, *operands: Any) -> None:
     if name == "mod" and type(operands[0]) is str and status(operands) is not PLAIN:
         raise UnstagedError("it makes text from a tracked value")
     is_joining = name in ("add", "mul") and all(type(x) in (list, tuple, int) for x in operands)
-    for x, method in zip(operands, (name, _MIRRORED.get(name, f"r{name}")), strict=False):
+    for x, method in zip(operands, (name, MIRRORED.get(name, f"r{name}")), strict=False):
         if type(x) in NUMERIC or has_python_method(x, f"__{method}__"):
             continue
         if name in ("eq", "ne") and class_attribute(type(x), "__eq__") is vars(object)["__eq__"]:

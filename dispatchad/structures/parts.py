@@ -21,6 +21,7 @@ from dispatchad.structures.containers import (
 )
 from dispatchad.structures.tangents import has_own_tangents, seen_move, zero_tangent
 from dispatchad.tracking import Tracked
+from dispatchad.tracking.calls import load_deferred
 from dispatchad.trees import is_dataclass, rebuilt
 
 
@@ -38,6 +39,10 @@ class _Chart:
 
     origin: object
     step: object
+
+
+# For a library's type: a fixed origin, and the floats by which `move` takes that to the value.
+CHARTS: dict[type, Callable[[Any], tuple[object, object]]] = {}
 
 
 def is_structure(x: object) -> bool:
@@ -59,6 +64,9 @@ def slot_of(x: Any) -> Slot:
 
 def take_apart(x: object, leaves: list[Any]) -> object:
     """The treedef of `x`. Its floats are appended to `leaves`."""
+    if type(x) in CHARTS:
+        origin, floats = CHARTS[type(x)](x)
+        return _Chart(origin, take_apart(floats, leaves))
     if type(x) is not np.ndarray and not isinstance(x, Tracked) and has_own_tangents(x):
         return _Chart(x, take_apart(_as_floats(zero_tangent(x)), leaves))
     inside = entries(x)
@@ -86,6 +94,7 @@ def _as_floats(x: Any) -> Any:
 
 def treedef_of(x: object) -> tuple[Any, list[Any]]:
     """The treedef of an operator's input, and its floats."""
+    load_deferred()
     leaves: list[Any] = []
     treedef = take_apart(_as_floats(x), leaves)
     if not leaves:

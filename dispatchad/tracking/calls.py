@@ -3,15 +3,18 @@
 import functools
 import inspect
 import sys
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dispatchad import trees
 from dispatchad.cpython import is_unshared
 from dispatchad.forks import import_whole
 from dispatchad.ir import BOOL, Array
+from dispatchad.packages import package_of
 from dispatchad.primitives.arithmetic import cast, where
 from dispatchad.private_names import python_implementation
 from dispatchad.tracking.deferral import ducks_in, overriding
@@ -24,11 +27,20 @@ from dispatchad.tracking.exits import (
     plain,
     reaches_active,
     status,
-    store_refused,
+    writable,
 )
+from dispatchad.tracking.holders import holder_of_tracked
 from dispatchad.tracking.subscripts import assign
-from dispatchad.tracking.tracked import Tracked, TrackedArray
-from dispatchad.tracking.values import constant, operand, shape_like, strong_operand, wrap
+from dispatchad.tracking.tracked import Tracked, TrackedArray, is_subclassed, stripped
+from dispatchad.tracking.values import (
+    constant,
+    operand,
+    shape_like,
+    strong_operand,
+    wrap,
+)
+from dispatchad.tracking.workspace_views import all_resolved, resolved
+from dispatchad.tracking.workspaces import WORKSPACES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -47,10 +59,14 @@ UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 ADAPTERS: dict[type, Callable[[Any], Any]] = {}
 # For types that change what NumPy's functions do to them, as pandas' do: what makes such a call.
 TAKEOVERS: dict[tuple[type, ...], Callable[[Any, Any, dict[str, Any]], Any]] = {}
+# What calls a "function" or a "ufunc" on subclasses of ndarray that do not take it over.
+FOR_SUBCLASSES: dict[str, Callable[..., Any]] = {}
 # For a package that is slow to import: the module of overloads to load once the user has.
 DEFERRED: dict[str, str] = {}
 # How to run a Python function with its calls rewritten. `rewriting` sets it.
 RECORD_THROUGH: list[Callable[[Any], Any]] = []
+# The files of NumPy whose functions first look for an attribute of their argument.
+_DELEGATING = ("fromnumeric.py", "_type_check_impl.py")
 # These hand their arguments to ufuncs unconverted, whereas their overloads convert them.
 _KEEP_DUCKS = ("clip", "isclose", "allclose", "ediff1d", "lambertw", "zeta", "ivp", "kvp")
 
@@ -83,22 +99,32 @@ def replaces(*targets: Callable[..., Any]) -> Callable[[Function], Function]:
     return register
 
 
+def _named(function: Any, name: str) -> Any:
+    """Libraries tell methods apart by their names, as pint does to find a result's unit."""
+    if not inspect.isfunction(function) or function.__name__ == name:
+        return function
+    code, namespace = function.__code__, function.__globals__
+    copy = types.FunctionType(code, namespace, name, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
 def method(*names: str) -> Callable[[Function], Function]:
     """Make the decorated function a method of tracked values, under its own name by default."""
 
     def register(function: Function) -> Function:
         for name in names or (function.__name__,):
-            setattr(Tracked, name, function)
+            setattr(Tracked, name, _named(function, name))
         return function
 
     return register
 
 
-def adapter(*types: type) -> Callable[[Function], Function]:
+def adapter(*kinds: type) -> Callable[[Function], Function]:
     """Register what stands in for an object of a foreign type when it meets a tracked value."""
 
     def register(function: Function) -> Function:
-        ADAPTERS.update(dict.fromkeys(types, function))
+        ADAPTERS.update(dict.fromkeys(kinds, function))
         return function
 
     return register
@@ -146,6 +172,8 @@ def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
     out = out[0] if isinstance(out, tuple) else out
     if out is None or out is ...:
         return result
+    if holder := holder_of_tracked(result):
+        result = holder.numbers(result)
     shape, dtype = shape_like(result), np.result_type(getattr(result, "dtype", result))
     if not np.can_cast(dtype, out.dtype, casting):
         raise TypeError(
@@ -156,10 +184,11 @@ def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
             f"non-broadcastable output operand with shape {out.shape} doesn't match the "
             f"broadcast shape {shape}"
         )
-    if type(out) is TrackedArray:
-        assign(out, result)
-    elif status(result) is ACTIVE:
-        raise store_refused()
+    target = resolved(out)
+    if type(stripped(target)) is not TrackedArray and status(result) is ACTIVE:
+        target = writable(out)
+    if type(stripped(target)) is TrackedArray:
+        assign(stripped(target), result)
     else:
         out[...] = plain(result)
     return out
@@ -182,25 +211,25 @@ def _run_overload(entry: Overload, args: Sequence[Any], kwargs: dict[str, Any]) 
 
 
 def _takeover(args: Sequence[object]) -> Callable[[Any, Any, dict[str, Any]], Any] | None:
-    for types, call in TAKEOVERS.items():
+    for kinds, call in TAKEOVERS.items():
         for x in args:
-            if issubclass(type(x), types):
+            if issubclass(type(x), kinds):
                 return call
     return None
 
 
 def _offer(takers: list[Any], protocol: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """Offer a call to each duck in turn, as NumPy does, but with the duck's code rewritten."""
-    takes = [getattr(type(x), protocol) for x in takers]
+    takes = [getattr(x.__class__, protocol) for x in takers]
     for x, take in zip(takers, takes, strict=True) if None not in takes else ():
         seen = RECORD_THROUGH[0](take) if inspect.isfunction(take) else take
         if (result := seen(x, *args, **kwargs)) is not NotImplemented:
             return result
-    kinds = ", ".join(type(x).__name__ for x in takers)
+    kinds = ", ".join(x.__class__.__name__ for x in takers)
     raise TypeError(f"{name} is not implemented by the {protocol} of {kinds}")
 
 
-def _stripped(name: str, duck: object) -> Exception:
+def _would_strip(name: str, duck: object) -> Exception:
     return no_rule(f"{name} of a {type(duck).__name__}, whose class NumPy would keep,")
 
 
@@ -209,34 +238,72 @@ def _is_followed(ducks: list[Any], given: object) -> bool:
     return bool(ducks) and (status(given) > CONSTANT or reaches_active(ducks))
 
 
+def _with_ducks_converted(function: object, ducks: list[Any], given: Any) -> Any:
+    """As the library would convert them, but with their own code rewritten."""
+    name = "__float__" if package_of(function) == "math" else "__array__"
+
+    def converted(x: Any) -> Any:
+        method = getattr(type(x), name, None) if any(x is one for one in ducks) else None
+        return (
+            RECORD_THROUGH[0](method)(x) if inspect.isfunction(method) and reaches_active(x) else x
+        )
+
+    return trees.mapped(converted, given, trees.items, depth=3)
+
+
+def _may_ask(implementation: Any, ducks: list[Any]) -> bool:
+    """Whether one of NumPy's functions may call a duck's own methods, and not just convert it."""
+    if not inspect.isfunction(implementation):
+        return False
+    has_protocols = any(overriding(ducks, name) for name in ("__array_ufunc__", "__array_wrap__"))
+    return has_protocols or implementation.__code__.co_filename.endswith(_DELEGATING)
+
+
+def _is_nested(x: Any) -> bool:
+    """Whether it is an array of objects that are not just numbers."""
+    is_boxed = type(x) is np.ndarray and x.dtype.kind == "O"
+    return is_boxed and any(
+        isinstance(one, np.ndarray | list | tuple) and np.ndim(one) for one in x.flat
+    )
+
+
 def call_function(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a library's function on arguments that may be tracked."""
+    if WORKSPACES:
+        args, kwargs = all_resolved((args, kwargs))
     implementation = python_implementation(function)
     ducks = ducks_in((*args, *kwargs.values()), nested=implementation is not None)
     if _is_followed(ducks, (args, kwargs)):
         if implementation and (takers := overriding(ducks, "__array_function__")):
-            types = tuple(map(type, takers))
+            kinds = tuple(x.__class__ for x in takers)
             return _offer(
-                takers, "__array_function__", name_of(function), function, types, args, kwargs
+                takers, "__array_function__", name_of(function), function, kinds, args, kwargs
             )
+        if any(map(is_subclassed, ducks)):
+            return FOR_SUBCLASSES["function"](function, args, kwargs)
         level = status((args, kwargs))
-        if level is PLAIN and inspect.isfunction(implementation):  # it may call a duck's method
+        if level is PLAIN and _may_ask(implementation, ducks):
             return RECORD_THROUGH[0](implementation)(*args, **kwargs)
         takers = overriding(ducks, "__array_ufunc__")
         if takers and getattr(function, "__name__", None) in _KEEP_DUCKS:
             if level is not ACTIVE:
                 return call_on_plain(function, args, kwargs)
-            raise _stripped(name_of(function), takers[0])
+            raise _would_strip(name_of(function), takers[0])
+        args, kwargs = _with_ducks_converted(function, ducks, (args, kwargs))
     return call_overload(function, args, kwargs)
 
 
 def call_overload(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """As `call_function`, but like a method of an ndarray it asks no argument to take over."""
+    if WORKSPACES:
+        args, kwargs = all_resolved((args, kwargs))
     if id(function) in ON_UNSIZED and (found := ON_UNSIZED[id(function)](args, kwargs)):
         return found[0]
     level = status((args, kwargs) if kwargs else args)
     if level is PLAIN:
         return function(*args, **kwargs)
+    if any(map(_is_nested, args)) and not any(isinstance(x, Tracked) for x in args):
+        return function(*args, **kwargs)  # NumPy only moves the objects, or calls their operators
     if TAKEOVERS and level > CONSTANT and (call := _takeover(args)):
         return call(function, args, kwargs)
     entry = OVERLOADS.get(id(function))
@@ -259,12 +326,17 @@ def _ufunc_function(ufunc: np.ufunc) -> Callable[..., Any] | None:
 
 def call_ufunc(ufunc: np.ufunc, how: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a ufunc, or its method `how`, on arguments of which some are tracked."""
+    if WORKSPACES:
+        inputs, kwargs = all_resolved((inputs, kwargs))
     ducks = ducks_in((*inputs, *kwargs.get("out", ()), kwargs.get("where")) if kwargs else inputs)
     if _is_followed(ducks, (inputs, kwargs)):
         if takers := overriding(ducks, "__array_ufunc__"):
             return _offer(takers, "__array_ufunc__", name_of(ufunc), ufunc, how, *inputs, **kwargs)
+        if any(map(is_subclassed, ducks)):
+            return FOR_SUBCLASSES["ufunc"](ufunc, how, inputs, kwargs)
         if takers := overriding(ducks, "__array_wrap__"):
-            raise _stripped(name_of(ufunc), takers[0])
+            raise _would_strip(name_of(ufunc), takers[0])
+        inputs = _with_ducks_converted(ufunc, ducks, inputs)
     level = status((inputs, kwargs) if kwargs else inputs)
     if TAKEOVERS and level > CONSTANT and (call := _takeover(inputs)):
         return call(ufunc if how == "__call__" else getattr(ufunc, how), inputs, kwargs)

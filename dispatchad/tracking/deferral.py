@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from dispatchad.tracking.assumptions import SameFloatTypes, assume
-from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedNumber, TrackedReal
+from dispatchad.tracking.tracked import (
+    Tracked,
+    TrackedArray,
+    TrackedInstance,
+    TrackedNumber,
+    TrackedReal,
+    is_subclassed,
+)
 from dispatchad.tracking.values import PYTHON_NUMBERS
 
 _COMMON = PYTHON_NUMBERS | {TrackedArray, TrackedReal, TrackedNumber, np.ndarray, np.float64}
@@ -22,10 +29,10 @@ _LOWEST_PRIORITY = np.float64(0).__array_priority__
 
 
 def is_duck(x: object) -> bool:
-    """Whether `x` speaks NumPy's protocols, but is neither NumPy's nor known to the overloads."""
+    """Whether `x` speaks NumPy's protocols, but is no plain array, nor known to the overloads."""
     kind = type(x)
-    if kind in _COMMON or issubclass(kind, np.ndarray | np.generic):
-        return False
+    if kind in _COMMON or kind is TrackedInstance or issubclass(kind, np.ndarray | np.generic):
+        return is_subclassed(x)
     if any(str(base.__module__).partition(".")[0] in _FOLLOWED for base in kind.__mro__):
         return False
     return any(hasattr(kind, name) for name in _PROTOCOLS)
@@ -43,11 +50,13 @@ def ducks_in(values: Iterable[object], nested: bool = False) -> list[Any]:
 
 
 def overriding(ducks: list[Any], protocol: str) -> list[Any]:
-    """One duck of each class that has `protocol`: subclasses first, and else from the left."""
+    """One duck of each class with a `protocol` of its own: subclasses first, then from the left."""
     order: list[Any] = []
+    inherited = getattr(np.ndarray, protocol)
     for x in ducks:
-        if hasattr(type(x), protocol) and type(x) not in map(type, order):
-            bases = [i for i, other in enumerate(order) if issubclass(type(x), type(other))]
+        kinds = [other.__class__ for other in order]
+        if getattr(x.__class__, protocol, inherited) is not inherited and x.__class__ not in kinds:
+            bases = [i for i, other in enumerate(kinds) if issubclass(x.__class__, other)]
             order.insert(min(bases, default=len(order)), x)
     return order
 
@@ -58,7 +67,7 @@ def gives_way(tracked: Tracked, other: object, reflected: bool) -> bool:
         assume(SameFloatTypes)
     if type(tracked) is TrackedNumber:
         return True
-    if hasattr(type(other), "__array_ufunc__"):
-        return type(other).__array_ufunc__ is None  # type: ignore[attr-defined]
+    if hasattr(other.__class__, "__array_ufunc__"):
+        return other.__class__.__array_ufunc__ is None
     own = 0 if type(tracked) is TrackedArray else _LOWEST_PRIORITY
     return not reflected and getattr(other, "__array_priority__", _LOWEST_PRIORITY) > own

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatchad.ir import INDEX, DType, Instruction, Operand, Value, dtype_of
+from dispatchad.ir import INDEX, DType, Instruction, Operand, Value, dtype_of, shape_of
 from dispatchad.primitives import arithmetic, ufuncs
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.elementwise import UFUNCS
@@ -20,9 +20,11 @@ from dispatchad.tracking.conditions import (
     pin,
     use_once,
 )
+from dispatchad.tracking.exits import ACTIVE, PLAIN, status
 from dispatchad.tracking.intervals import applied, interval_of
-from dispatchad.tracking.tracked import Tracked, TrackedNumber, TrackedReal, Wholes
+from dispatchad.tracking.tracked import Tracked, TrackedNumber, TrackedReal, Wholes, source
 from dispatchad.tracking.values import PYTHON_NUMBERS, operand, strong_operand, wrap
+from dispatchad.tracking.workspaces import FORMER, owner_of
 
 COMPARISONS: dict[str, np.ufunc] = {
     "lt": np.less,
@@ -42,10 +44,34 @@ def _comparable(x: Operand, other: Operand) -> Operand:
     return np.inf if x > limits.max else -np.inf if x < limits.min else x
 
 
+def misses_cache(a: object, b: object) -> bool:
+    """Whether a value is compared with one that a cache has kept from an earlier recording.
+
+    They must count as different, since the result in that cache has no derivative here.
+    """
+    if type(a) is not Instruction or type(b) is not Instruction or a.tape is b.tape:
+        return False
+    return a.active and b.active and a.tape.closed is not b.tape.closed
+
+
+def misses_array_cache(a: Any, b: Any) -> bool:
+    """The same for the user's arrays. A cache that is a workspace has become plain again."""
+    if misses_cache(*[source(x) if isinstance(x, Tracked) else None for x in (a, b)]):
+        return True
+    new, old = (a, b) if isinstance(a, Tracked) else (b, a)
+    if type(old) is not np.ndarray or id(owner_of(old)) not in FORMER or status(new) is not ACTIVE:
+        return False
+    return status(old) is PLAIN and np.array_equal(new.peek(), old)
+
+
 def _comparison(ufunc: np.ufunc) -> Callable[[Operand, Operand], Value]:
     compare = UFUNCS[ufunc].pair
 
+    is_equality = ufunc in (np.equal, np.not_equal)
+
     def apply(a: Operand, b: Operand) -> Value:
+        if is_equality and misses_cache(a, b):
+            return np.full(np.broadcast_shapes(shape_of(a), shape_of(b)), ufunc is np.not_equal)[()]
         if type(a) is int or type(b) is int:
             return compare(_comparable(a, b), _comparable(b, a))
         return compare(a, b)

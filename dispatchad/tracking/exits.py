@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import re
 import threading
 import types
 import weakref
@@ -11,17 +12,29 @@ from typing import Any
 import numpy as np
 
 from dispatchad import trees
-from dispatchad.cpython import innermost_frame, module_of
-from dispatchad.errors import DispatchADError, NoRuleError, UntrackedError
+from dispatchad.cpython import innermost_frame, locals_of, module_of
+from dispatchad.errors import DispatchADError, NoRuleError, UntrackedError, is_users_own
 from dispatchad.ir import Instruction, Recording, current_recording, refuse
 from dispatchad.ir.devices import is_device_array
 from dispatchad.ir.nesting import stale_value_error
+from dispatchad.tracking.blame import Blame, blame
 from dispatchad.tracking.conditions import NeedsNumberError, is_speculating, pin
-from dispatchad.tracking.storage import take_at
-from dispatchad.tracking.tracked import Tracked, TrackedArray, source
+from dispatchad.tracking.holders import HOLDERS, holder_of_tracked, rebuilt
+from dispatchad.tracking.storage import Storage, take_at
+from dispatchad.tracking.tracked import (
+    Tracked,
+    TrackedArray,
+    TrackedInstance,
+    is_subclassed,
+    real_instance,
+    source,
+)
+from dispatchad.tracking.workspace_views import as_workspace, resolved
+from dispatchad.tracking.workspaces import EXPOSED, WORKSPACES, can_be_workspace
 
 # The code of each function that call rewriting had to leave as it is, by id.
 UNREWRITTEN: weakref.WeakValueDictionary[int, types.CodeType] = weakref.WeakValueDictionary()
+_MEETING = re.compile(r"Tracked(Array|Real|Number|Instance|Bytes)|__array__ method not producing")
 _ATOMS = frozenset({float, int, bool, complex, str, bytes, type(None), np.float64, type})
 
 
@@ -41,6 +54,8 @@ def _parts(x: object) -> trees.Children | None:
     """Opens what NumPy's functions may find numbers in: containers, slices and object arrays."""
     if type(x) is np.ndarray:
         return dict(enumerate(x.flat)) if x.dtype.kind == "O" else None
+    if HOLDERS and type(x) not in (list, tuple, dict) and (holder := holder_of_tracked(x)):
+        return holder.parts(x)
     return dict(enumerate((x.start, x.stop, x.step))) if type(x) is slice else trees.items(x)
 
 
@@ -58,8 +73,10 @@ def status(x: Any) -> Status:
         return ACTIVE if node.active else VARIABLE
     if kind is tuple or kind is list:
         return _highest(x)
-    if kind is np.ndarray and x.dtype.kind != "O":
+    if kind is np.ndarray and x.dtype.kind != "O" and not WORKSPACES:
         return PLAIN
+    if WORKSPACES and (stand_in := resolved(x)) is not x:
+        return status(stand_in)
     inside = x if kind is dict else _parts(x)
     return _highest(inside.values()) if inside else PLAIN
 
@@ -88,12 +105,15 @@ def reaches_active(x: object, budget: int = 400) -> bool:
         if isinstance(item, Tracked | np.ndarray):
             if status(item) is ACTIVE:
                 return True
+            queue += getattr(item, "__dict__", {}).values() if is_subclassed(item) else ()
         elif len(seen) < budget:
             queue.extend(_referents(item))
     return False
 
 
 def _referents(x: object) -> Iterable[object]:
+    if holder := holder_of_tracked(x):
+        return holder.parts(x).values()
     if (inside := trees.items(x)) is not None:
         return [*inside.values(), *trees.other_state(x).values()]
     if isinstance(x, types.FunctionType):
@@ -121,9 +141,13 @@ def map_tracked(
             return None if status(one) is PLAIN else _parts(one)
         return _parts(one) or further(one)
 
+    def leaf(one: object) -> object:
+        one = resolved(one)
+        return change(one) if isinstance(one, Tracked) else one
+
     if isinstance(x, Tracked):
         return change(x)
-    return trees.mapped(lambda one: change(one) if isinstance(one, Tracked) else one, x, opener)
+    return trees.mapped(leaf, x, opener, rebuilt)
 
 
 def plain(x: object, use: str = "this conversion") -> Any:
@@ -132,6 +156,8 @@ def plain(x: object, use: str = "this conversion") -> Any:
 
 
 def _plain(x: Tracked, use: str) -> Any:
+    if type(x) is TrackedInstance:
+        return real_instance(x, functools.partial(plain, use=use))
     node = source(x)
     if type(node) is Instruction:
         if status(x) is ACTIVE:
@@ -142,6 +168,8 @@ def _plain(x: Tracked, use: str) -> Any:
             return np.array(x.peek())
         else:
             _make_constant(x)
+    if type(x) is TrackedArray and type(x.storage) is Storage:
+        EXPOSED[id(x.storage.value)] = x.storage
     return x.peek()
 
 
@@ -177,33 +205,61 @@ def _recording_in(frame: types.FrameType) -> Recording | None:
     return next((tape for tape in tapes if isinstance(tape, Recording) and not tape.closed), None)
 
 
+def _way_past(found: Blame) -> str:
+    """A black box can be differenced in its arguments, but not in what its object holds."""
+    owner = locals_of(found.frames[0].frame).get("self") if found.frames else None
+    return found.way_past(takes_arrays=not (found.makes_object or reaches_active(owner)))
+
+
+def explained(error: Exception) -> DispatchADError | None:
+    """Our own error for another's, if that came from meeting a tracked value."""
+    if isinstance(error, DispatchADError) or not _MEETING.search(str(error)):
+        return None
+    found = blame(error)
+    cause = found.located(f"code that is not rewritten needs a plain array or number ({error})")
+    ours = UntrackedError(f"{cause}. {_way_past(found)}")
+    if found.own is not None:
+        ours.filename, ours.lineno = found.own.frame.f_code.co_filename, found.own.line
+    return ours
+
+
 def lost_derivative(use: str) -> DispatchADError:
-    advice = "Use a NumPy function that keeps it, or `ad.value(v)` if no derivative is wanted here"
-    frame = innermost_frame(lambda frame: id(frame.f_code) in UNREWRITTEN)
-    if frame is not None:
+    found = blame()
+    frame = innermost_frame(lambda frame: id(frame.f_code) in UNREWRITTEN and is_users_own(frame))
+    if frame is not None and not found.frames:
         advice = (
             f"The calls in `{frame.f_code.co_qualname}` could not be rewritten to keep it, as "
             "its source is missing or has changed since it was loaded. Define it in a file or "
             "a notebook, or reload its module"
         )
-    return _refuse(UntrackedError(f"{use} would lose the derivative of a tracked value. {advice}"))
+    elif found.frames or found.call:
+        advice = f"{_way_past(found)}, or pass `ad.value(v)` if no derivative is wanted here"
+    else:
+        advice = "Use a NumPy function that keeps it, or `ad.value(v)` if no derivative is wanted"
+    cause = found.located(f"{use} would lose the derivative of a tracked value")
+    return _refuse(UntrackedError(f"{cause}. {advice}"))
 
 
-def store_refused() -> DispatchADError:
-    return _refuse(
-        UntrackedError(
-            "a tracked value cannot be stored in this plain array, which was made outside the "
-            "function or has another name or view. Make the array inside the function, with "
-            "np.zeros, np.empty, np.array or .copy()"
-        )
+def writable(array: Any) -> Any:
+    """The stand-in for a plain array into which a derivative is about to be stored."""
+    if not array.flags.writeable and issubclass(type(array), np.ndarray):
+        raise ValueError("assignment destination is read-only")
+    if array.flags.writeable and can_be_workspace(array):
+        return as_workspace(array)
+    found = blame()
+    cause = found.located(
+        f"a tracked value cannot be stored in this plain array of {array.dtype}. Only floats in "
+        "memory that NumPy owns can take one, and not a file or a foreign buffer"
     )
+    advice = _way_past(found) if found.frames else "Store into a new array from np.zeros"
+    raise _refuse(UntrackedError(f"{cause}. {advice}"))
 
 
 def no_rule(name: str) -> DispatchADError:
+    found = blame()
     return _refuse(
         NoRuleError(
-            f"{name} has no derivative rule. Write it in terms of other NumPy functions, give it "
-            "a rule with ad.pullback_of, or pass it `ad.value(v)` if no "
-            "derivative is wanted through it"
+            f"{found.located(f'{name} has no derivative rule')}. {_way_past(found)}. Or give it "
+            "a rule with ad.pullback_of, or pass `ad.value(v)` if no derivative is wanted there"
         )
     )

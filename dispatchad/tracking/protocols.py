@@ -12,7 +12,7 @@ from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.tracking.assumptions import SameFloatTypes, assume
 from dispatchad.tracking.calls import adapted, call_function, call_ufunc, deliver, method
-from dispatchad.tracking.conditions import decide, pin
+from dispatchad.tracking.conditions import decide, pin, use_once
 from dispatchad.tracking.deferral import gives_way, is_duck
 from dispatchad.tracking.elementwise import (
     COMPARISONS,
@@ -42,12 +42,13 @@ ARITHMETIC: dict[str, np.ufunc] = {
     "lshift": np.left_shift,
     "rshift": np.right_shift,
 }
-_UNARY: dict[str, np.ufunc] = {
+UNARY: dict[str, np.ufunc] = {
     "neg": np.negative,
     "pos": np.positive,
     "abs": np.abs,
     "invert": np.invert,
 }
+MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 # A Python complex is not: it would take a float64 beside it for a float of its own.
 _SIMPLE = (PYTHON_NUMBERS - {complex}) | {TrackedArray, TrackedReal, np.float64}
 
@@ -60,26 +61,26 @@ def _is_array_like(x: object) -> bool:
 
 def _overrides(x: object, base: type, name: str) -> bool:
     """Whether `x` is of a subclass of `base` that has an operator `name` of its own."""
-    kind = type(x)
+    kind = x.__class__
     return issubclass(kind, base) and getattr(kind, name, None) is not getattr(base, name, None)
 
 
 def _binary(name: str, ufunc: np.ufunc, swap: bool) -> Callable[[Any, Any], Any]:
     python_operator = getattr(operator, f"__{name}__")
     primitive = on_operands(ufunc)
-    opposite = f"__{name}__" if swap or name in COMPARISONS else f"__r{name}__"
+    opposite = f"__{MIRRORED.get(name, name if swap else f'r{name}')}__"
 
     def with_stranger(self: Tracked, other: object) -> Any:
         """The result where it is `other` that decides it, and else None."""
         if is_duck(other):
-            return NotImplemented if gives_way(self, other, swap) else None
+            is_asked_first = type(self) is TrackedArray and not swap
+            is_asked_first &= _overrides(other, np.ndarray, opposite)
+            return NotImplemented if is_asked_first or gives_way(self, other, swap) else None
         if not _is_array_like(other):
             stand_in = adapted(other)
             if stand_in is other:
                 return NotImplemented
             return python_operator(stand_in, self) if swap else python_operator(self, stand_in)
-        if _overrides(other, np.ndarray, opposite) and status(self) is not ACTIVE:
-            return python_operator(*plain((other, self) if swap else (self, other)))
         if _overrides(other, float, opposite) and type(self) is TrackedNumber and not swap:
             assume(SameFloatTypes)
             return NotImplemented
@@ -112,8 +113,7 @@ def _binary(name: str, ufunc: np.ufunc, swap: bool) -> Callable[[Any, Any], Any]
 
 def _in_place(name: str, ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     def update(self: TrackedArray, other: object) -> Any:
-        is_own_kind = type(other) is not np.ndarray and issubclass(type(other), np.ndarray)
-        if is_own_kind or (is_duck(other) and hasattr(type(other), "__array_ufunc__")):
+        if is_duck(other) and hasattr(type(other), "__array_ufunc__"):
             return call_ufunc(ufunc, "__call__", (self, other), {"out": (self,)})
         result = getattr(self, f"__{name}__")(other)
         return result if result is NotImplemented else deliver(result, self)
@@ -136,7 +136,7 @@ for _name, _ufunc in ARITHMETIC.items():
     setattr(TrackedArray, f"__i{_name}__", _in_place(_name, _ufunc))
 for _name, _ufunc in COMPARISONS.items():
     _binary(_name, _ufunc, swap=False)
-for _name, _ufunc in _UNARY.items():
+for _name, _ufunc in UNARY.items():
     method(f"__{_name}__")(_unary(_name, _ufunc))
 
 
@@ -232,10 +232,18 @@ def __index__(self: Tracked) -> int:
 
 method("__float__")(lambda self: float(plain(self, "converting to a plain float")))
 method("__complex__")(lambda self: complex(plain(self, "converting to a plain complex")))
-method("__hash__")(lambda self: hash(plain(self, "using it as a key")))
 method("__repr__")(lambda self: repr(self.shown()))
 method("__str__")(lambda self: str(self.shown()))
 method("__format__")(lambda self, spec: format(self.shown(), spec))
+
+
+@method()
+def __hash__(self: Tracked) -> int:
+    """A dict then compares the keys that it finds, which is guarded. A miss is not."""
+    if status(self) is not ACTIVE:
+        return hash(plain(self))
+    use_once()
+    return hash(self.peek())
 
 
 @method()

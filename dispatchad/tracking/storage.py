@@ -1,7 +1,6 @@
 """The memory that an array and its views share, as a series of versions on the tape."""
 
 import functools
-import gc
 import itertools
 import math
 from collections.abc import Callable
@@ -21,7 +20,8 @@ from dispatchad.primitives.operation import Operation
 from dispatchad.primitives.region import Region, region
 from dispatchad.primitives.windows import at_offsets, read_window, scaled_sum, update_window
 from dispatchad.tracking.assumptions import SameMemoryOrder, assume
-from dispatchad.tracking.conditions import is_speculating
+from dispatchad.tracking.conditions import is_speculating, use_once
+from dispatchad.tracking.workspaces import Workspace, can_be_workspace
 
 # How a view is derived from its storage: functions of it, each with its parameters.
 Steps: TypeAlias = tuple[tuple[Callable[..., Value], Params], ...]
@@ -59,6 +59,11 @@ def take_at(value: Value, *, index: Value, after: int, length: int | None = None
     """The step to a view at a computed position, or with `length`, to a slice that starts there."""
     indices = index if length is None else index + np.arange(length)
     return indexing.take(value, indices, span=1, after=after)
+
+
+def picking(numbers: Array, ndim: int) -> Steps:
+    """The step to a view whose elements lie at the flat positions `numbers`."""
+    return ((lambda value: indexing.take(value, numbers, span=ndim, after=0), {}),)
 
 
 def _moving_block(shape: Shape, steps: Steps) -> tuple[Region, list[Value | int]] | None:
@@ -108,7 +113,7 @@ class Storage:
     happens in place. A write after such a read copies, which costs no more than the read did.
     """
 
-    __slots__ = ("born", "elements", "is_reshaped", "owned", "value")
+    __slots__ = ("__weakref__", "born", "elements", "is_reshaped", "owned", "value")
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -182,7 +187,9 @@ class Storage:
         self, primitive: Operation, operands: tuple[Value, ...], params: Params
     ) -> None:
         if type(self.value) is Instruction and self.value.tape.closed:
-            self.value, self.owned = np.array(outlived(self.value)), False
+            # An earlier call has left these numbers, and no replay could watch them.
+            use_once()
+            self.value, self.owned = np.array(concrete(self.value)), False
         if type(self.value) is not Instruction:
             operands = tuple(map(outlived, operands))
             if not any(type(operand) is Instruction for operand in operands):
@@ -193,10 +200,10 @@ class Storage:
         self.owned = True
 
     def _leave_plain_buffer(self) -> None:
+        """Code that has kept a plain view of the buffer must not read old numbers through it."""
         if type(self.value) is Instruction or other_references([self.value]) <= 1:
             return
-        gc.collect()
-        if other_references([self.value]) > 1:
+        if not can_be_workspace(self.value) or self.value.base is not None:
             raise refuse(
                 UntrackedError(
                     "this array was handed to code that kept a plain view of it, and reads "
@@ -204,6 +211,7 @@ class Storage:
                     "that code a copy, or store into a new array"
                 )
             )
+        Workspace(self.value, self)
 
 
 def _only_selects(steps: Steps) -> bool:

@@ -27,8 +27,8 @@ from dispatchad.tracking.conditions import (
 from dispatchad.tracking.immutability import as_mutable
 from dispatchad.tracking.intervals import interval_of
 from dispatchad.tracking.storage import Storage, positions, take_at, with_region
-from dispatchad.tracking.tracked import Tracked, TrackedArray
-from dispatchad.tracking.values import as_tracked_array, operand, strong_operand, wrap
+from dispatchad.tracking.tracked import Tracked, TrackedArray, stripped
+from dispatchad.tracking.values import as_element, as_tracked_array, operand, strong_operand, wrap
 
 _EVERYTHING = slice(None)
 _ONLY_SLICES = {slice}
@@ -53,7 +53,7 @@ def _index_part(part: Any) -> Any:
         return operator.index(part)
     if isinstance(part, list | tuple) and not part:
         return np.zeros(0, INDEX)
-    value = None if isinstance(part, str) else outlived(strong_operand(part))
+    value = None if isinstance(part, str) else outlived(strong_operand(stripped(part)))
     if value is None or value.dtype.kind not in "biu":
         raise IndexError(_NOT_AN_INDEX)
     return value
@@ -263,7 +263,7 @@ def _computed_view(x: TrackedArray, parts: list[Any]) -> TrackedArray:
 
 def fitted(value: object, shape: Shape, dtype: DType) -> Value:
     """`value` cast and broadcast as an assignment would."""
-    new = cast(outlived(operand(value)), dtype)
+    new = cast(outlived(operand(stripped(value))), dtype)
     if new.shape == shape:
         return new
     given = trimmed = new.shape
@@ -292,7 +292,8 @@ def assign(x: TrackedArray, value: object) -> None:
 def set_item(x: TrackedArray, key: object, value: object) -> None:
     parts = _parts(key, len(x.shape))
     if all(map(_is_basic, parts)):
-        assign(_basic_view(x, parts), value)
+        view = _basic_view(x, parts)
+        assign(view, value if view.shape or _has_ellipsis(parts) else as_element(value))
     elif is_speculating() and all(_is_basic(p) or _is_computed_integer(p) for p in parts):
         assign(_computed_view(x, parts), value)
     elif _is_mask(parts, x.shape) and isinstance(value, float | int | np.generic):

@@ -48,7 +48,7 @@ _PASSING_ON = (
 _QUESTIONS = {
     *("isclose", "allclose", "array_equal", "array_equiv", "any_", "all_", "count_nonzero"),
     *("nonzero", "where", "sign", "isin", "trim_zeros", "_is_integer", "nan_to_num", "cleaned"),
-    "<lambda>",
+    *("<lambda>", "as_function"),
 }
 
 

@@ -1,6 +1,7 @@
 """The objects that the user's function sees. `protocols` gives them NumPy's behaviour."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -150,6 +151,62 @@ class TrackedArray(Tracked):
         return np.ndarray
 
 
+class TrackedInstance(Tracked):
+    """An instance of a subclass of ndarray. `overloads.numpy.subclasses` gives it its behaviour."""
+
+    __slots__ = ("__dict__", "__weakref__", "_subclass", "_tracked")
+
+    _subclass: type[Any]
+    _tracked: TrackedArray
+
+    def __init__(self, numbers: TrackedArray, kind: type, attributes: dict[str, Any]) -> None:
+        for name, one in {"_tracked": numbers, "_subclass": kind, "__dict__": attributes}.items():
+            object.__setattr__(self, name, one)
+
+    @property
+    def node(self) -> Value:
+        return self._tracked.node
+
+    @property
+    def shape(self) -> Shape:
+        return self._tracked.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._tracked.dtype
+
+    def peek(self) -> Any:
+        def peeked(x: object) -> object:
+            return x.peek() if isinstance(x, Tracked) else x
+
+        return real_instance(self, peeked)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type[Any]:
+        return self._subclass
+
+
+def is_subclassed(x: object) -> bool:
+    """Whether `x` is, or stands for, an array of a class with a meaning of its own."""
+    kind = type(x)
+    is_real = kind is not np.ndarray and kind is not np.memmap and issubclass(kind, np.ndarray)
+    return is_real or kind is TrackedInstance
+
+
+def stripped(x: Any) -> Any:
+    """The bare array within an instance of a subclass. Anything else is left as it is."""
+    if type(x) is TrackedInstance:
+        return x._tracked
+    return np.ndarray.view(x, np.ndarray) if is_subclassed(x) else x
+
+
+def real_instance(x: TrackedInstance, untracked: Callable[[Any], Any]) -> Any:
+    """An instance of the class that `x` stands for, with `untracked` of each of its parts."""
+    made = np.ndarray.view(np.asarray(untracked(x._tracked)), x._subclass)
+    getattr(made, "__dict__", {}).update({name: untracked(one) for name, one in vars(x).items()})
+    return made
+
+
 def _computed_position(steps: Steps) -> Instruction | None:
     for step, params in steps:
         if step is take_at and type(params["index"]) is Instruction:
@@ -160,7 +217,7 @@ def _computed_position(steps: Steps) -> Instruction | None:
 def source(tracked: Tracked) -> Value:
     """What decides how far `tracked` is tracked. Unlike `node`, asking adds nothing to the tape."""
     if not isinstance(tracked, TrackedArray):
-        return tracked.node
+        return source(tracked._tracked) if type(tracked) is TrackedInstance else tracked.node
     if type(tracked.shape) is not tuple:  # see `unsized`
         return tracked.shape.unsized.source  # type: ignore[attr-defined, no-any-return]
     value = tracked.storage.value

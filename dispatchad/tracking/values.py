@@ -22,9 +22,19 @@ from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.indexing import concatenate, part_along, stack
 from dispatchad.primitives.layout import copy, reshape_to
 from dispatchad.tracking.conditions import watch_float_errors
+from dispatchad.tracking.holders import holder_of_tracked
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.suspects import stays_tracked
-from dispatchad.tracking.tracked import Tracked, TrackedArray, TrackedReal
+from dispatchad.tracking.tracked import (
+    Tracked,
+    TrackedArray,
+    TrackedInstance,
+    TrackedReal,
+    is_subclassed,
+    stripped,
+)
+from dispatchad.tracking.workspace_views import resolved
+from dispatchad.tracking.workspaces import WORKSPACES
 
 PYTHON_NUMBERS = frozenset({float, int, bool, complex})
 # Smaller arrays are quicker to copy than to look up and compare, until their copies add up.
@@ -66,11 +76,19 @@ def constant(array: Any) -> Any:
 
 def as_tracked_array(x: object) -> Any:
     """`x` if it is a tracked array, else a new one with its content."""
+    x = resolved(x) if WORKSPACES else x
     if type(x) is TrackedArray:
         return x
     value = strong_operand(x)
     value = value if type(value) is Instruction else np.array(value)
     return TrackedArray(Storage(value), (), value.shape)
+
+
+def as_instance(x: Any) -> Any:
+    """A stand-in for reading an instance of a subclass of ndarray."""
+    if type(x := resolved(x)) is TrackedInstance:
+        return x
+    return TrackedInstance(as_tracked_array(stripped(x)), type(x), getattr(x, "__dict__", {}))
 
 
 def snapshot(array: Array) -> Array:
@@ -94,7 +112,7 @@ def operand(x: Any) -> Value:
         return node if type(node) is Instruction else operand(node)
     if kind in PYTHON_NUMBERS:
         return x  # type: ignore[no-any-return]
-    if isinstance(x, Tracked):
+    if isinstance(x, Tracked) and kind is not TrackedInstance:
         return x.node
     if isinstance(x, np.number | np.bool_):
         return x  # type: ignore[return-value]  # a NumPy scalar counts as an array
@@ -125,11 +143,16 @@ def _captured(array: Any) -> Instruction | None:
 
 
 def _array_operand(x: object) -> Value:
-    if type(x) is not np.ndarray and isinstance(x, np.ndarray) and type(x) is not np.memmap:
+    if WORKSPACES and (stand_in := resolved(x)) is not x:
+        return operand(stand_in)
+    if holder := holder_of_tracked(x):
+        return operand(holder.numbers(x))
+    if is_subclassed(x):
         raise refuse(
             NoRuleError(
-                f"a {type(x).__name__} has arithmetic of its own, which is not differentiated. "
-                "Convert it to a plain array first, and apply any mask with np.where"
+                f"this function is not differentiated for a {x.__class__.__name__}, which has "
+                "arithmetic of its own. Convert it with np.asarray first, and apply any mask with "
+                "np.where"
             )
         )
     if is_device_array(x) and (entry := _captured(x)) is not None:
@@ -146,10 +169,17 @@ def _array_operand(x: object) -> Value:
     return snapshot(array) if array.ndim else array[()]
 
 
+def as_element(x: Any) -> Any:
+    """What NumPy takes from a member of a list. It asks a scalar with a class for its float."""
+    if not is_subclassed(x):
+        return x
+    return x.__float__() if not x.shape and x.dtype.kind == "f" else stripped(x)
+
+
 def _assemble(items: Sequence[object]) -> Value:
     if set(map(type, items)) <= PYTHON_NUMBERS:
         return _numbers(items)
-    pieces = common_dtype([strong_operand(item) for item in items])
+    pieces = common_dtype([strong_operand(as_element(item)) for item in items])
     shape = pieces[0].shape
     if any(piece.shape != shape for piece in pieces):
         raise ValueError(

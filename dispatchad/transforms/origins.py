@@ -48,7 +48,8 @@ class _Follower:
         if primitive is result:
             return operands[0] and operands[0][params["index"]]
         if _Origins in map(type, operands):
-            return self._moved(entry, operands)
+            found = self._moved(entry, operands)
+            return None if type(found) is _Origins and (found.numbers == _NEW).all() else found
         is_index = entry.dtype.kind in "ib" and not (primitive.graphs or primitive.can_fail)
         is_known = is_index and not any(x is None for x in operands)
         return primitive.evaluate(*operands, **params) if is_known else None

@@ -11,6 +11,7 @@ from dispatchad.primitives.layout import permute
 from dispatchad.tracking import TrackedArray
 from dispatchad.tracking.storage import Storage
 from dispatchad.tracking.values import Captured
+from dispatchad.tracking.workspaces import owner_of
 from dispatchad.watching.reads import ROUTINE_BODY, Origin, Read
 from dispatchad.watching.watcher import Outside, Watcher
 
@@ -18,14 +19,7 @@ from dispatchad.watching.watcher import Outside, Watcher
 _WORTH_PASSING = 1024
 # Beyond this many views of one array, it is quicker to compare the array.
 _MOST_VIEWS = 8
-_FORM, _CONTENT = object(), object()
-
-
-def owner_of(array: Any) -> Any:
-    """The array at the end of its chain of bases."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
+_FORM, _CONTENT, _OVERWRITTEN = object(), object(), object()
 
 
 def _is_read_only(array: Array) -> bool:
@@ -99,11 +93,22 @@ def read_content(watcher: Watcher, entry: Outside) -> None:
         watcher.snapshotted.add(id(owner_of(array)))
 
 
-def write_content(watcher: Watcher, entry: Outside) -> None:
-    """The function is about to store into an outside array."""
+def write_content(watcher: Watcher, entry: Outside, is_whole: bool = False) -> None:
+    """The function is about to store into an outside array, or with `is_whole`, into all of it."""
     top = _top(entry)
-    read_content(watcher, top)
+    if is_whole and entry is top and not top.parts_read:
+        read_form(watcher, top)
+        watcher.snapshotted.add(id(owner_of(top.target)))
+        if (id(top.target), _CONTENT) not in watcher.reads:
+            watcher.note_write(top.target, _OVERWRITTEN)
+    else:
+        read_content(watcher, top)
     watcher.note_write(top.target, _CONTENT)
+
+
+def was_overwritten(watcher: Watcher, array: Array) -> bool:
+    """Whether plain code has stored into all of `array` before it read any."""
+    return (id(array), _OVERWRITTEN) in watcher.reads
 
 
 def read_result(watcher: Watcher, entry: Outside, result: object) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from dispatchad.packages import is_installed, is_untouched, package_of
 from dispatchad.tracking import Tracked
+from dispatchad.tracking.exits import ACTIVE, status
 from dispatchad.watching import arrays, containers, uses
 from dispatchad.watching.files import read_world
 from dispatchad.watching.reads import ROUTINE_BODY
@@ -105,9 +106,15 @@ def _is_callback(x: object) -> bool:
     return type(x) not in INERT and callable(x) and not isinstance(x, type)
 
 
+def _fills(out: object, args: object, kwargs: dict[str, Any]) -> bool:
+    """Whether `out` becomes a workspace, whose old content is accounted for on the tape."""
+    return type(out) is np.ndarray and "where" not in kwargs and status(args) is ACTIVE
+
+
 def _opaque(watcher: Watcher, function: Any, stand_in: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Any code: it may read all of its arguments, and all that it holds."""
-    given = [x for x in (*args, *kwargs.values()) if type(x) not in INERT]
+    named = [x for name, x in kwargs.items() if name != "out" or not _fills(x, args, kwargs)]
+    given = [x for x in (*args, *named) if type(x) not in INERT]
     callbacks = list(filter(_is_callback, given))
     # A solver has its callback rewritten, which then notes its own reads, and those of `args`.
     passed_on = (*callbacks, kwargs.get("args")) if callbacks else ()
@@ -187,7 +194,22 @@ def _on_form(watcher: Watcher, function: Any, stand_in: Any, /, *args: Any, **kw
     return stand_in(*args, **kwargs)
 
 
-_ARRAY_METHODS: dict[str, Handler] = {"dot": _dot} | dict.fromkeys(
+def _fill(watcher: Watcher, bound: Any, stand_in: Any, /, *args: Any) -> Any:
+    if status(args) is not ACTIVE:
+        uses.write_item(watcher, bound.__self__, ..., args)
+    return stand_in(*args)
+
+
+@handles(np.copyto)
+def _copying_to(
+    watcher: Watcher, function: Any, stand_in: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    if len(args) == 2 and not kwargs and _fills(*args, kwargs):
+        return stand_in(args[0], uses.consumed(args[1]))
+    return _opaque(watcher, function, stand_in, *args, **kwargs)
+
+
+_ARRAY_METHODS: dict[str, Handler] = {"dot": _dot, "fill": _fill} | dict.fromkeys(
     ["reshape", "ravel", "transpose", "squeeze", "swapaxes"], _viewing
 )
 

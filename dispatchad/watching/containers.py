@@ -20,8 +20,9 @@ _MEMBERS, _LENGTH, _PRESENT = object(), object(), object()
 def members(x: Any) -> Iterable[Any]:
     """A container's items, or a dict's keys. None of a subclass's own code runs."""
     kinds: Any = (collections.OrderedDict, *CONTAINERS)
-    found: Iterable[Any] = next(kind for kind in kinds if isinstance(x, kind)).__iter__(x)
-    return found
+    iterate = next(kind for kind in kinds if isinstance(x, kind)).__iter__
+    # No bytecode runs between its start and end, so no other thread can change the container.
+    return list(itertools.chain.from_iterable(map(iterate, [x])))
 
 
 def _content(entry: Outside, get: Any, key: object, default: object = ABSENT) -> Read:

@@ -7,7 +7,8 @@ import numpy as np
 from dispatchad.ir import Array
 from dispatchad.ir.instruction import concrete
 from dispatchad.tracking.assumptions import Assumption, Inputs
-from dispatchad.watching.arrays import array_read_by, owner_of
+from dispatchad.tracking.workspaces import owner_of
+from dispatchad.watching.arrays import array_read_by
 from dispatchad.watching.liveness import live_sites
 from dispatchad.watching.reads import (
     ROUTINE_ARGUMENTS,

@@ -9,6 +9,8 @@ import numpy as np
 
 from dispatchad.tracking import Tracked
 from dispatchad.tracking.exits import CONSTANT, status
+from dispatchad.tracking.workspace_views import resolved
+from dispatchad.tracking.workspaces import WORKSPACES
 from dispatchad.watching import arrays, attributes, containers
 from dispatchad.watching.attributes import class_attribute
 from dispatchad.watching.functions import variables_of
@@ -19,12 +21,14 @@ from dispatchad.watching.whole import read_whole
 # For a library's type: what notes the exact read in `x[key]` or `x.name`, and says if it could.
 ITEM_READERS: dict[type, Callable[[Watcher, Outside, Any], bool]] = {}
 ATTRIBUTE_READERS: dict[type, Callable[[Watcher, Outside, str], bool]] = {}
+_ALL = slice(None)
 _ARRAY_FORM = frozenset({"shape", "ndim", "size", "dtype", "itemsize", "nbytes"})
 _ARRAY_VIEWS = frozenset({"T", "mT", "real"})
 
 
 def consumed(x: Any) -> Any:
-    """Return `x`, all of which may be read."""
+    """Return `x`, all of which may be read, or the stand-in for a workspace."""
+    x = resolved(x) if WORKSPACES else x
     if type(x) not in INERT and (watcher := current_watcher()) is not None:
         read_whole(watcher, x)
     return x
@@ -132,6 +136,7 @@ def updated_with(watcher: Watcher, x: object, operand: object) -> object:
         read_members(watcher, operand)
         add_to(watcher, x)
     elif isinstance(x, np.ndarray):
+        read_whole(watcher, x)
         write_item(watcher, x, ..., operand)
     else:
         read_whole(watcher, (x, operand))
@@ -165,7 +170,7 @@ def write_item(watcher: Watcher, x: object, key: object, value: object) -> None:
     if entry is None:
         watcher.note_own_store()
     elif isinstance(x, np.ndarray):
-        arrays.write_content(watcher, entry)
+        arrays.write_content(watcher, entry, key is ... or (type(key) is slice and key == _ALL))
     elif isinstance(x, dict | list):
         watcher.note_new_content(x, value)
         with contextlib.suppress(TypeError):

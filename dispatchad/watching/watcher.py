@@ -49,6 +49,8 @@ class Bookkeeping:
     ) -> None:
         self._find = find
         self.source = source  # the statements that hold the function, as they were written
+        # For this code or any within it, an equal of the code that it was rewritten from.
+        self.as_written: Callable[[types.CodeType], types.CodeType] = lambda code: code
         self._lines: dict[int, Statement] | None = None
 
     @property

@@ -134,8 +134,11 @@ def test_endless_loop():
         ad.derivative(endless, 1.0)
 
 
+FOREIGN = np.frombuffer(bytearray(X.nbytes))
+
+
 def store_outside(x):
-    OUTSIDE[0] = x[0]
+    FOREIGN[0] = x[0]
 
 
 def call_compiled(x):
@@ -144,7 +147,7 @@ def call_compiled(x):
 
 def swallow(x):
     try:
-        OUTSIDE[:] = x
+        FOREIGN[:] = x
     except Exception:
         return 1e10
 
@@ -160,7 +163,7 @@ def test_lost_derivative_names_the_line(f, line):
     with pytest.raises((ad.UntrackedError, ad.NoRuleError)) as raised:
         ad.gradient(f, X)
     assert f"{__file__}:{inspect.getsourcelines(f)[1] + line}" in str(raised.value)
-    assert not OUTSIDE.any()
+    assert not OUTSIDE.any() and not FOREIGN.any()
 
 
 def test_values_that_outlive_their_recording():

@@ -14,7 +14,8 @@ X = np.array([0.5, -1.2, 2.0])
 
 
 def test_import_is_light():
-    code = "import sys, dispatchad; print({'jax', 'llvmlite', 'scipy'} & set(sys.modules))"
+    heavy = set("jax llvmlite scipy pandas numba lmfit xarray pint astropy".split())  # noqa: SIM905
+    code = f"import sys, dispatchad; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

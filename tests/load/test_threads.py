@@ -76,7 +76,7 @@ def test_eight_threads_share_a_tape_while_others_record(backend, size, prepared)
 @pytest.mark.filterwarnings("error")
 def test_threads_that_meet_a_path_together_do_not_count_as_churn():
     barrier = threading.Barrier(8)
-    meet = ad.skip(lambda: barrier.wait() * 0)
+    meet = ad.skip(lambda: barrier.wait(60) * 0)
     prepared = ad.prepare(lambda x: np.sum(x * x) + meet(), backend="numpy")
     for size in (2, 3, 4):
         x = np.ones(size)

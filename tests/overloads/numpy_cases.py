@@ -517,7 +517,8 @@ _REASONS = {
     "not applicable: gives text": "array2string array_repr array_str",
     "not applicable: takes no floats": "frombuffer fromfile fromstring genfromtxt loadtxt tri",
     "unsupported: depends on the bits of a value": """min_scalar_type ndarray.byteswap
-        ndarray.ctypes ndarray.data ndarray.getfield ndarray.setfield ndarray.tobytes""",
+        ndarray.ctypes ndarray.data ndarray.getfield ndarray.setfield""",
+    "not applicable: gives a key for a cache, and no real bytes": "ndarray.tobytes",
     "unsupported: a file cannot hold a derivative, so write `ad.value(v)`": """save savetxt savez
         savez_compressed ndarray.dump ndarray.dumps ndarray.tofile""",
     "unsupported: removed from later releases of NumPy 2": """in1d trapz row_stack ndarray.itemset

@@ -42,6 +42,8 @@ WITHOUT_VALUES = re.compile(
     | object\. | _operator\.(contains|is_|is_not)$ | (_?thread|concurrent|importlib|sys|inspect)
     | builtins\.(?!(abs|complex|divmod|float|max|min|pow|round|sorted|sum)$)
     | pandas\.(\w+\.)*eval$
+    | (_?hashlib|_blake2|_sha3|zlib)\. | numpy\.(frombuffer|ndarray\.__new__)$ | ndarray\.__new__
+    | scipy\..*(KDTree|ConvexHull|Delaunay|Voronoi|csgraph|peak|linear_sum)  # see libraries/
     | scipy\..*\.apply_where  # which the distributions call
     """,
     re.VERBOSE,

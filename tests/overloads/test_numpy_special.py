@@ -132,29 +132,24 @@ def test_a_replay_raises_where_numpy_does(f, error):
         ad.gradient(tape, -np.ones(4))
 
 
-OUTSIDE = np.zeros((4, 4))
-
-
 @pytest.mark.parametrize(
     "store",
     [
-        lambda x: np.copyto(OUTSIDE, x),
-        lambda x: np.fill_diagonal(OUTSIDE, x),
-        lambda x: np.put(OUTSIDE, [0], x[0]),
-        lambda x: np.add.at(OUTSIDE, 0, x),
-        lambda x: np.cumsum(x, out=OUTSIDE[0]),
+        lambda x, outside: np.copyto(outside, x),
+        lambda x, outside: np.fill_diagonal(outside, x),
+        lambda x, outside: np.put(outside, [0], x[0]),
+        lambda x, outside: np.add.at(outside, 0, x),
+        lambda x, outside: np.cumsum(x, out=outside[0]),
     ],
 )
-def test_an_array_from_outside_takes_no_derivative(store):
-    with pytest.raises(ad.UntrackedError, match="plain array"):
-        ad.gradient(lambda x: (store(x), x[0])[1], V)
-    assert not OUTSIDE.any()
+def test_an_array_from_outside_takes_a_derivative(store):
+    outside = np.zeros((4, 4))
+    check(lambda x: (outside.fill(0), store(x, outside), outside**2)[2], V, recordings=None)
 
 
-@pytest.mark.parametrize("f", [lambda x: x.view(np.int64), lambda x: x.tobytes()])
-def test_reading_bits_is_refused(f):
+def test_reading_bits_is_refused():
     with pytest.raises(ad.NoRuleError, match=r"ndarray\."):
-        ad.gradient(lambda x: (f(x), x[0])[1], V)
+        ad.gradient(lambda x: (x.view(np.int64), x[0])[1], V)
 
 
 def test_views_of_a_new_array_take_derivatives():

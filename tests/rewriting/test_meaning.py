@@ -2,6 +2,7 @@
 
 import bdb
 import math
+import pickle
 import queue
 import sys
 import threading
@@ -268,7 +269,7 @@ def test_a_value_pasted_into_an_expression_for_pandas_is_refused():
 def test_a_refusal_in_a_worker_is_not_lost():
     def f(x):
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(lambda: {x[0]: 1})
+            pool.submit(lambda: pickle.dumps(x[0]))
         return x[1]
 
     with pytest.raises(ad.UntrackedError):
@@ -308,8 +309,7 @@ def test_a_shared_array_is_not_promoted():
         u = DEFAULT + 1
         return step(u, x[0]) + u @ x
 
-    with pytest.raises(ad.UntrackedError, match="another name"):
-        ad.gradient(f, X)
+    assert_close(ad.gradient(f, X), [2 * X[0], *(DEFAULT + 1)[1:]])
 
 
 def test_promotion_is_turned_off_where_names_are_not_counted(monkeypatch):
@@ -321,14 +321,14 @@ def test_promotion_is_turned_off_where_names_are_not_counted(monkeypatch):
     assert promotion.counts_names()
     monkeypatch.setattr(promotion, "is_unshared", lambda *_: True)
     monkeypatch.setattr(promotion, "counts_names", promotion.counts_names.__wrapped__)
-    with pytest.warns(RuntimeWarning, match="counts references"), pytest.raises(ad.UntrackedError):
-        ad.gradient(f, X)
+    assert not promotion.counts_names()
+    assert_close(ad.gradient(f, X), [2 * X[0], *(DEFAULT + 1)[1:]])
 
 
 @pytest.mark.parametrize("by_tape", [False, True])
 def test_check_compares_with_the_plain_function(by_tape):
     scope = {"np": np}
-    exec("def f(x): return x @ x * (1 if type(x) is np.ndarray else 2)", scope)
+    exec("def f(x): return x @ x * (1 if [type][0](x) is np.ndarray else 2)", scope)
     f = scope["f"]
     with pytest.raises(ad.StaleTapeError, match="on plain numbers"):
         if by_tape:

@@ -88,8 +88,7 @@ def test_edited_file_is_not_run(tmp_path):
     module = load(tmp_path / "model.py", SOURCE + "def g(x):\n    return 2 * x[0]\n")
     (tmp_path / "model.py").write_text(SOURCE.replace("sin", "cos") + "def g(x):\n    return 0\n")
     assert_close(ad.gradient(module.g, X), [2, 0])
-    with pytest.raises(ad.UntrackedError, match="`f` could not be rewritten"):
-        ad.gradient(module.f, X)
+    assert_close(ad.gradient(module.f, X), SLOPE)
 
 
 def test_reloaded_file_is_read_again(tmp_path):
@@ -100,7 +99,10 @@ def test_reloaded_file_is_read_again(tmp_path):
 
 def test_without_source_the_protocols_apply():
     namespace = {"np": np}
-    exec(SOURCE + "def g(x):\n    return np.sum(np.sin(x[:1]))", namespace)
+    exec(
+        SOURCE.replace("math.sin", "[math.sin][0]") + "def g(x):\n    return np.sum(np.sin(x[:1]))",
+        namespace,
+    )
     assert_close(ad.gradient(namespace["g"], X), SLOPE)
     with pytest.raises(ad.UntrackedError, match="source is missing"):
         ad.gradient(namespace["f"], X)

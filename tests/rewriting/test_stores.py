@@ -12,7 +12,7 @@ import dispatchad as ad
 X = np.array([0.3, 0.7, 1.9])
 T = np.array([1.0, 2.0, 4.0])
 STATE = types.SimpleNamespace(values=np.ones(3), rows=[np.ones(3)])
-SOUND, UNSOUND = [], []
+SOUND, SHARED = [], []
 
 
 def sound(f):
@@ -20,8 +20,8 @@ def sound(f):
     return f
 
 
-def unsound(f):
-    UNSOUND.append(f)
+def shared(f):
+    SHARED.append(f)
     return f
 
 
@@ -258,59 +258,56 @@ def test_promotion(f):
     check(f, X)
 
 
-@unsound
+@shared
 def outside_array_filled_by_numpy(x):
     y = T
     np.put(y, [0], x[0])
     return y.sum()
 
 
-@unsound
+@shared
 def view_of_outside_array_filled_by_a_helper(x):
     y = T[:]
     fill(y, x)
     return y.sum()
 
 
-@unsound
+@shared
 def repeated_row(x):
     rows = [0 * T] * 2
     rows[0][0] = x[0]
     return rows[1].sum()
 
 
-@unsound
+@shared
 def outside_attribute(x):
     STATE.values[0] = x[0]
     return STATE.values.sum()
 
 
-@unsound
+@shared
 def outside_container(x):
     STATE.rows[0] += x
     return STATE.rows[0].sum()
 
 
-@unsound
+@shared
 def outside_global(x):
     T[0] = x[0]
     return T.sum()
 
 
-@unsound
-def caught_refusal(x):
+@pytest.mark.parametrize("f", SHARED)
+def test_a_shared_array_is_a_workspace(f):
+    def afresh(x):
+        T[:], STATE.values[:], STATE.rows[0][:] = [1, 2, 4], 1, 1
+        return f(x) ** 2
+
     try:
-        fill(T, x)
-    except TypeError:
-        return x[0]
-
-
-@pytest.mark.parametrize("f", UNSOUND)
-def test_refusal(f):
-    with pytest.raises(ad.UntrackedError, match=r"test_stores\.py"):
-        ad.gradient(f, X)
+        check(afresh, X, recordings=None)
+    finally:
+        T[:] = [1, 2, 4]
     assert type(STATE.values) is type(STATE.rows[0]) is np.ndarray
-    assert_close(T, [1, 2, 4])
 
 
 def test_args_stored_into_a_shared_array_are_guarded():

@@ -158,7 +158,6 @@ def test_printing(capsys, caplog):
         lambda x: float(f"{x[0]:.12f}"),
         lambda x: float("%r" % float(x[0])),  # noqa: UP031
         lambda x: pickle.loads(pickle.dumps(x)).sum(),
-        lambda x: {x[0]: 1.0}[x[0]],
     ],
 )
 def test_lossy_exit_raises(f):

@@ -69,11 +69,6 @@ def test_dense_matrix_is_updated_in_place():
     check(f, X, recordings=None)
 
 
-def test_matrix_class_is_refused():
-    with pytest.raises(ad.NoRuleError, match=r"np\.matrix"):
-        ad.gradient(lambda x: np.matrix([[x[0], 1]]).sum(), X)
-
-
 @pytest.mark.parametrize(
     "f",
     [

@@ -129,15 +129,14 @@ def test_bad_index(key):
         ad.jacobian(lambda x: x[key], X)
 
 
-def test_plain_alias_of_a_constant_array_is_refused():
+def test_plain_alias_of_a_constant_array_sees_a_store():
     def f(x):
         y = np.zeros(2)
         alias = y.__array__()
         y[0] = x[0]
         return np.sum(alias)
 
-    with pytest.raises(ad.UntrackedError, match="plain view"):
-        ad.gradient(f, np.ones(2))
+    assert list(ad.gradient(f, np.ones(2))) == [1, 0]
 
 
 @pytest.mark.parametrize("backend", [None, "numpy", "native"])

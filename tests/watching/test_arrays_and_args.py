@@ -89,7 +89,7 @@ def test_an_array_that_the_function_writes_into_is_not_read_where_it_lies():
 
     model = ad.prepare(f, backend="numpy")
     assert_close([model.gradient(X) for _ in range(4)], [[1500] * 3] * 4)
-    assert model.recordings == 2
+    assert model.recordings == 1
 
 
 def test_read_only_memory_is_not_compared():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.cpython import is_unshared
+from dispatchad.overloads.numpy.subclasses.making import instance_like
 from dispatchad.overloads.numpy.support import demand
 from dispatchad.primitives import layout
 from dispatchad.primitives.arithmetic import cast
@@ -24,8 +25,8 @@ from dispatchad.tracking import (
     strong_operand,
     wrap,
 )
-from dispatchad.tracking.calls import call_on_plain
-from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, status
+from dispatchad.tracking.exits import CONSTANT, PLAIN, status
+from dispatchad.tracking.tracked import TrackedInstance, stripped
 from dispatchad.tracking.values import constant
 
 
@@ -50,7 +51,8 @@ def _only_layout(prototype: Any) -> Any:
     """A plain array with the shape, dtype and memory order of `prototype`."""
     if status(prototype) is PLAIN:
         return prototype
-    return as_tracked_array(prototype).outline()
+    is_instance = type(prototype) is TrackedInstance
+    return prototype.peek() if is_instance else as_tracked_array(prototype).outline()
 
 
 def _like(function: Callable[..., Any], prototype: Any = None, /, *args: Any, **kwargs: Any) -> Any:
@@ -131,8 +133,11 @@ def array(
     **kwargs: Any,
 ) -> Any:
     object = array_content(object)
-    if hasattr(type(object), "__tracked_array__"):  # a stand-in for a subclass of ndarray
-        object = object.__tracked_array__()
+    if type(object) is TrackedInstance:
+        numbers = array(stripped(object), dtype, copy=copy, order=order, ndmin=ndmin)
+        if not kwargs.get("subok"):
+            return numbers
+        return object if numbers is stripped(object) else instance_like(object, numbers)
     if status(object) is PLAIN:
         if dtype is not None and np.dtype(dtype).kind in "fc":
             before_parsing(object)
@@ -253,10 +258,3 @@ for _kind in (
     np.bool_,
 ):
     replaces(_kind)(functools.partial(_scalar_type, _kind))
-
-
-@overload(np.matrix)
-def matrix(*args: Any, **kwargs: Any) -> Any:
-    if status((args, kwargs)) is ACTIVE:
-        raise no_rule("np.matrix (use np.array, and `@` for products)")
-    return call_on_plain(np.matrix, args, kwargs)

@@ -22,7 +22,7 @@ from dispatchad.private_names import NO_VALUE
 from dispatchad.tracking import TrackedArray, TrackedNumber, operand, overload, strong_operand, wrap
 from dispatchad.tracking.calls import deliver
 from dispatchad.tracking.conditions import is_speculating
-from dispatchad.tracking.elementwise import apply, promoted_operands
+from dispatchad.tracking.elementwise import apply, misses_array_cache, promoted_operands
 from dispatchad.tracking.subscripts import true_positions
 
 overload(np.radians)(np.deg2rad)
@@ -189,6 +189,8 @@ def _imaginary_part_is_zero(x: Any) -> Any:
 @overload(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     a, b = as_array(a), as_inexact(b)
+    if misses_array_cache(a, b):
+        return np.zeros(np.broadcast_shapes(a.shape, b.shape), bool)[()]
     with np.errstate(invalid="ignore"):
         near = np.abs(a - b) <= as_operand(atol) + as_operand(rtol) * np.abs(b)
     close = (near & np.isfinite(b)) | (a == b)
@@ -210,7 +212,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     if any(x is None or isinstance(x, str) for x in (a1, a2)):
         return False
     a, b = as_array(a1), as_array(a2)
-    if a.shape != b.shape:
+    if a.shape != b.shape or misses_array_cache(a, b):
         return False
     return _all_hold((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b)
 

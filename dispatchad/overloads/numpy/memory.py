@@ -9,15 +9,9 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from dispatchad.overloads.numpy.shapes import as_shape, memory_layout, viewing
 from dispatchad.overloads.numpy.support import numbered
-from dispatchad.primitives import indexing
 from dispatchad.tracking import TrackedArray, as_tracked_array, plain, wrap
 from dispatchad.tracking.exits import map_tracked, no_rule
-from dispatchad.tracking.storage import Steps, follow, numbers_of
-
-
-def _picking(numbers: Any, ndim: int) -> Steps:
-    """The step to a view whose elements lie at the flat positions `numbers`."""
-    return ((lambda value: indexing.take(value, numbers, span=ndim, after=0), {}),)
+from dispatchad.tracking.storage import follow, numbers_of, picking
 
 
 @viewing(sliding_window_view)
@@ -26,7 +20,7 @@ def windows(
 ) -> Any:
     x = as_tracked_array(x)
     numbers = np.array(sliding_window_view(numbered(x.shape), plain(window_shape), axis))
-    return x.view_by(_picking(numbers, x.ndim), numbers.shape, writeable)
+    return x.view_by(picking(numbers, x.ndim), numbers.shape, writeable)
 
 
 @viewing(as_strided)
@@ -47,7 +41,7 @@ def strided(
     numbers = np.asarray(start.flat[0] + np.tensordot(hops, np.indices(shape), 1))
     if ((numbers < 0) | (numbers >= stored.size)).any():
         raise ValueError("the shape and strides reach outside the array")
-    return TrackedArray(x.storage, _picking(numbers, stored.ndim), shape, x.writeable and writeable)
+    return TrackedArray(x.storage, picking(numbers, stored.ndim), shape, x.writeable and writeable)
 
 
 def _overlap(function: Any, a: Any, b: Any, /, *args: Any, **kwargs: Any) -> bool:

@@ -10,14 +10,29 @@ import numpy as np
 
 from dispatchad.overloads.numpy import creation, parts, shapes
 from dispatchad.overloads.numpy.flat import FlatIterator
+from dispatchad.overloads.numpy.subclasses.inherited import clip, inherited
+from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import BOUND_METHODS
 from dispatchad.rewriting.promotion import note_fresh
-from dispatchad.rewriting.stores import ATTRIBUTE_SETTERS
+from dispatchad.rewriting.stores import ATTRIBUTE_SETTERS, set_attribute, store_directly
 from dispatchad.tracking import Tracked, TrackedArray, TrackedReal, as_tracked_array, method, plain
-from dispatchad.tracking.calls import call_function, call_on_plain, call_overload
+from dispatchad.tracking.calls import FOR_SUBCLASSES, call_function, call_on_plain, call_overload
+from dispatchad.tracking.deferral import ducks_in
 from dispatchad.tracking.elementwise import as_number
-from dispatchad.tracking.exits import ACTIVE, CONSTANT, PLAIN, no_rule, status
-from dispatchad.tracking.values import constant
+from dispatchad.tracking.exits import (
+    ACTIVE,
+    CONSTANT,
+    PLAIN,
+    no_rule,
+    reaches_active,
+    status,
+    writable,
+)
+from dispatchad.tracking.protocols import ARITHMETIC
+from dispatchad.tracking.tracked import is_subclassed, stripped
+from dispatchad.tracking.values import as_instance, constant
+from dispatchad.tracking.workspace_views import resolved
+from dispatchad.watching.calls import reads_exactly
 
 # Methods that take the arguments of the NumPy function with the same name.
 _AS_FUNCTIONS = (
@@ -28,8 +43,16 @@ _AS_FUNCTIONS = (
 
 def _as_method(function: Any) -> Callable[..., Any]:
     # An array's own method lets no argument take the call over, but `clip` is made of ufuncs.
-    call = call_function if function is np.clip else call_overload
-    return lambda self, /, *args, **kwargs: call(function, (self, *args), kwargs)
+    def as_function(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if function is np.clip and any(map(is_subclassed, (*args, *kwargs.values()))):
+            return clip(self, *args, **kwargs)
+        if function is np.clip:
+            return call_function(function, (self, *args), kwargs)
+        if function is np.dot and any(map(is_subclassed, args)):
+            return FOR_SUBCLASSES["function"](function, (self, *args), kwargs)
+        return call_overload(function, (self, *map(stripped, args)), kwargs)
+
+    return as_function
 
 
 for _name in _AS_FUNCTIONS.split():
@@ -178,27 +201,51 @@ for _name, _ufunc in vars(np).items():
     if isinstance(_ufunc, np.ufunc) and _ufunc.nin == 1 and not hasattr(np.ndarray, _name):
         setattr(TrackedReal, _name, functools.partialmethod(lambda x, ufunc: ufunc(x), _ufunc))
 
-_MUTATING = frozenset({"fill", "put", "sort", "partition", "resize", "setfield", "__setitem__"})
+_MUTATING = frozenset({"fill", "put", "sort", "partition", "resize", "setfield"})
 
 
-def _call_plain_method(bound: types.BuiltinMethodType, /, *args: Any, **kwargs: Any) -> Any:
-    """A method of a plain array, such as `A.dot(x)`."""
-    array, name = bound.__self__, bound.__name__
-    assert isinstance(array, np.ndarray)
+def _call_plain_method(bound: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A compiled method of a plain array, such as `A.dot(x)`."""
+    array, name = resolved(bound.__self__), bound.__name__
+    if array is not bound.__self__:
+        return inherited(array, name)(*args, **kwargs)
     if array.dtype.kind == "O" and name == "astype" and status(array) is not PLAIN:
         return creation.astype(as_tracked_array(array), *args, **kwargs)
-    level = status((args, kwargs))
-    if level is PLAIN:
+    level = ACTIVE if reaches_active(ducks_in(args)) else status((args, kwargs))
+    if level is PLAIN or name == "__array_finalize__":
         if name == "copy" and type(array) is np.ndarray:
             return constant(bound(*args, **kwargs))
         return note_fresh([bound(*args, **kwargs)])
-    if level is CONSTANT or name in _MUTATING or array.dtype.kind not in "biufc":
+    if name == "__setitem__":
+        return store_directly(array, *args)
+    is_mutating = name in _MUTATING or (name[3:-2] in ARITHMETIC and name.startswith("__i"))
+    if is_mutating and level is ACTIVE:
+        return inherited(writable(array), name)(*args, **kwargs)
+    if level is CONSTANT or is_mutating or array.dtype.kind not in "biufc":
         return call_on_plain(bound, args, kwargs)
-    return getattr(as_tracked_array(array), name)(*args, **kwargs)
+    stand_in = as_instance(array) if is_subclassed(array) else as_tracked_array(array)
+    return inherited(stand_in, name)(*args, **kwargs)
+
+
+@reads_exactly
+def _call_unbound(descriptor: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """As in `np.ndarray.sum(a)`, which passes over what the class of `a` has."""
+    if isinstance(array, Tracked):
+        return see(inherited(array, descriptor.__name__))(*args, **kwargs)
+    return see(descriptor.__get__(array))(*args, **kwargs)
+
+
+def _call_accessor(bound: Any, array: Any, /, *args: Any) -> Any:
+    """As in `np.ndarray.shape.__set__(a, shape)`."""
+    if not isinstance(array, Tracked):
+        return bound(array, *args)
+    if bound.__name__ == "__set__":
+        return set_attribute(stripped(array), bound.__self__.__name__, *args)
+    return inherited(array, bound.__self__.__name__)
 
 
 BOUND_METHODS[np.ndarray] = lambda bound: (
-    functools.partial(_call_plain_method, bound)
-    if type(bound) is types.BuiltinMethodType
-    else bound
+    None if type(bound) is types.MethodType else functools.partial(_call_plain_method, bound)
 )
+BOUND_METHODS[types.GetSetDescriptorType] = lambda bound: functools.partial(_call_accessor, bound)
+FOR_SUBCLASSES["method"] = _call_unbound

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.ir import Array, Instruction, Shape, Value
+from dispatchad.overloads.numpy.subclasses.making import new_instance
 from dispatchad.primitives import arithmetic, indexing
 from dispatchad.primitives.arithmetic import scale
 from dispatchad.primitives.layout import reshape_to
@@ -119,19 +120,20 @@ def _paired(x: Value) -> Value:
 
 def view(a: Any, dtype: Any = None, type: Any = None) -> Any:
     a = as_tracked_array(a)
-    if dtype is np.ndarray:
+    if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
         dtype, type = None, dtype
-    same_class = type in (None, np.ndarray) and not (
-        inspect.isclass(dtype) and issubclass(dtype, np.ndarray)
-    )
-    if same_class:
-        old, new = a.dtype, a.dtype if dtype is None else np.dtype(dtype)
-        if new == old:
-            return a.view_by((), a.shape)
-        if old.kind in "fc" and new.char == old.char.swapcase():
-            shape = np.empty(a.shape, old).view(new).shape
-            there, back = (_paired, _interleaved) if new.kind == "c" else (_interleaved, _paired)
-            return _derived_view(a, shape, there, lambda buffer: buffer.view(new), back)
+    numbers = _as_dtype(a, a.dtype if dtype is None else np.dtype(dtype))
+    return numbers if type in (None, np.ndarray) else new_instance(numbers, type, a)
+
+
+def _as_dtype(a: TrackedArray, new: np.dtype[Any]) -> Any:
+    old = a.dtype
+    if new == old:
+        return a.view_by((), a.shape)
+    if old.kind in "fc" and new.char == old.char.swapcase():
+        shape = np.empty(a.shape, old).view(new).shape
+        there, back = (_paired, _interleaved) if new.kind == "c" else (_interleaved, _paired)
+        return _derived_view(a, shape, there, lambda buffer: buffer.view(new), back)
     if status(a) is ACTIVE:
-        raise no_rule("ndarray.view as another class, or as other bits")
-    return plain(a).view(*[x for x in (dtype, type) if x is not None])
+        raise no_rule("ndarray.view as other bits")
+    return plain(a).view(new)

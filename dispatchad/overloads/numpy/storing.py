@@ -11,7 +11,7 @@ from dispatchad.overloads.numpy.selecting import flattened, in_range, key_along
 from dispatchad.overloads.numpy.support import as_array, as_operand, demand, gather
 from dispatchad.tracking import TrackedArray, overload
 from dispatchad.tracking.calls import call_on_plain
-from dispatchad.tracking.exits import ACTIVE, status, store_refused
+from dispatchad.tracking.exits import ACTIVE, status, writable
 
 
 def store_into(
@@ -21,7 +21,7 @@ def store_into(
     if type(destination) is TrackedArray:
         store(destination, *args, **kwargs)
     elif status((args, kwargs)) is ACTIVE:
-        raise store_refused()
+        store(writable(destination), *args, **kwargs)
     else:
         call_on_plain(target, (destination, *args), kwargs)
 

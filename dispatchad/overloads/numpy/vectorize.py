@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not looped:
         return call_on()
     arrays = [creation.asarray(given[key]) for key in looped]
-    pairs = list(zip(arrays, _core_ranks(vectorized.signature, len(arrays)), strict=True))
+    pairs = list(zip(arrays, core_ranks(vectorized.signature, len(arrays)), strict=True))
     shape = np.broadcast_shapes(*[x.shape[: x.ndim - core] for x, core in pairs])
     if 0 in shape:
         return vectorized(*plain(args), **plain(kwargs))
@@ -50,7 +50,14 @@ def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _core_ranks(signature: str | None, count: int) -> list[int]:
+def call_on_elements(function: Any, args: Sequence[Any], dtype: Any) -> Any:
+    """As a ufunc would call a function of NumPy's scalars."""
+    arrays = np.broadcast_arrays(*map(creation.asarray, args))
+    call = _Elementwise(function, {}, list(range(len(args))))
+    return _over_elements(call, list(arrays), arrays[0].shape, [dtype], takes_numbers=False)[0][()]
+
+
+def core_ranks(signature: str | None, count: int) -> list[int]:
     if signature is None:
         return [0] * count
     inputs = signature.replace(" ", "").partition("->")[0]
@@ -68,11 +75,13 @@ def _dtype_of(x: Any) -> str:
     return INDEX.char if is_whole else str(dtype.char)
 
 
-def _over_elements(call: _Elementwise, arrays: list[Any], shape: Shape, dtypes: Any) -> Any:
+def _over_elements(
+    call: _Elementwise, arrays: list[Any], shape: Shape, dtypes: Any, takes_numbers: bool = True
+) -> Any:
     if dtypes is None:  # NumPy takes them from a trial call on the first elements
         first = call(*[x[(0,) * x.ndim] for x in arrays])
         dtypes = list(map(_dtype_of, first if isinstance(first, tuple) else [first]))
-    call.takes_numbers = True
+    call.takes_numbers = takes_numbers
     results = HOOKS.mapped(call, [np.ravel(x) for x in arrays]) if math.prod(shape) > 1 else None
     results = results or [call(*[x[place] for x in arrays]) for place in np.ndindex(shape)]
     columns = [results] if len(dtypes) == 1 else zip(*results, strict=True)

@@ -1,12 +1,9 @@
-"""Series and DataFrames as constant data, and the labelled values that arithmetic on them gives."""
+"""Series and DataFrames, which hold tracked values in columns of an extension type.
 
-from dispatchad.overloads.pandas import (
-    arithmetic,
-    construction,
-    labelled,
-    reductions,
-    selection,
-    watching,
-)
+So pandas itself aligns, joins, groups and selects, and asks the columns for each step that reads
+their numbers.
+"""
 
-__all__ = ["arithmetic", "construction", "labelled", "reductions", "selection", "watching"]
+from dispatchad.overloads.pandas import calls, expressions, functions, watching
+
+__all__ = ["calls", "expressions", "functions", "watching"]

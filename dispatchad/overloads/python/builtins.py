@@ -23,6 +23,7 @@ from dispatchad.rewriting.statements import delegate, in_, is_, note_type_test
 from dispatchad.rewriting.stores import set_attribute, store_item
 from dispatchad.tracking import Tracked, TrackedNumber, replaces
 from dispatchad.tracking.assumptions import SameFloatTypes, assume
+from dispatchad.tracking.tracked import TrackedInstance
 from dispatchad.watching import current_watcher, uses
 from dispatchad.watching.calls import reads_exactly
 from dispatchad.watching.identity import identity_of
@@ -57,7 +58,7 @@ def getattr_(x: Any, name: str, /, *default: Any) -> Any:
 @replaces(hasattr)
 @reads_exactly
 def hasattr_(x: Any, name: str, /) -> bool:
-    if isinstance(x, Tracked):
+    if isinstance(x, Tracked) and type(x) is not TrackedInstance:
         if type(x) is TrackedNumber and hasattr(np.float64, name) and not hasattr(float, name):
             assume(SameFloatTypes)
         return hasattr(x.outline(), name)  # code that tells scalars from arrays asks for `__len__`

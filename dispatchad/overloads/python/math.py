@@ -10,9 +10,9 @@ import numpy as np
 from dispatchad.overloads.python.numbers import float_, numpy_scalar
 from dispatchad.rewriting.hooks import has_python_method, iterable
 from dispatchad.rewriting.source import HOOKS
-from dispatchad.tracking import Tracked, TrackedNumber, plain, replaces
+from dispatchad.tracking import Tracked, TrackedNumber, operand, plain, replaces
 from dispatchad.tracking.conditions import expect_finite
-from dispatchad.tracking.elementwise import apply, as_number, python_result
+from dispatchad.tracking.elementwise import apply, as_number, misses_cache, python_result
 from dispatchad.tracking.exits import PLAIN, status
 
 
@@ -86,6 +86,8 @@ def _frexp(x: Any) -> tuple[Any, Any]:
 
 
 def is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    if misses_cache(operand(a), operand(b)):
+        return np.False_
     with np.errstate(all="ignore"):
         allowed = np.maximum(rel_tol * np.maximum(np.abs(a), np.abs(b)), abs_tol)
         return (a == b) | (np.isfinite(a) & np.isfinite(b) & (np.abs(a - b) <= allowed))

@@ -16,6 +16,7 @@ from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking import Tracked, TrackedNumber, TrackedReal, plain, replaces, wrap
 from dispatchad.tracking.conditions import needs_guard, pin
 from dispatchad.tracking.elementwise import as_number, python_result
+from dispatchad.tracking.tracked import TrackedInstance
 
 _DOUBLE = np.dtype(float)
 
@@ -40,7 +41,7 @@ def float_(x: Any = 0.0, /) -> Any:
     x = _unboxed(x)
     if type(x) is str:
         before_parsing(x)
-    if isinstance(x, Tracked):
+    if isinstance(x, Tracked) and type(x) is not TrackedInstance:
         float(x.peek())  # raises or warns as NumPy does
         return as_number(np.real(_only_element(x)).astype(float))
     return special_method(x, "__float__")() if has_python_method(x, "__float__") else float(x)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dispatchad.cpython import Line
-from dispatchad.errors import warn_fragile
+from dispatchad.errors import is_installed_file, own_line, warn_fragile
 from dispatchad.ir import Array, Instruction, Value
 from dispatchad.ir.devices import is_within_reach
 from dispatchad.ir.instruction import concrete, held
@@ -49,6 +49,10 @@ _POLE = (
     "a zero cancels an infinite slope here. The product counts as 0, but the {}derivative a small "
     "step away is far from that. Use a formula that is smooth at this point, or a custom rule"
 )
+_IN_LIBRARY = (
+    "If an input is exactly a default, or what the library's last call had, move it slightly or "
+    "make the library's object anew. Otherwise wrap your call in ad.finite_difference"
+)
 
 
 class Finding(NamedTuple):
@@ -58,7 +62,10 @@ class Finding(NamedTuple):
     point: Sequence[Array] | None = None  # where, unless it is so all along the path
 
     def warn(self) -> None:
-        warn_fragile(self.message, self.line)
+        if not is_installed_file(self.line[0]):
+            return warn_fragile(self.message, self.line)
+        cause, place = self.message.partition(". ")[0], "{}:{}".format(*self.line)
+        return warn_fragile(f"in a library, at {place}, {cause}. {_IN_LIBRARY}", own_line())
 
 
 def order_of(operator: Operator) -> int:

@@ -14,13 +14,14 @@ from dispatchad.overloads.scipy.sparse.arithmetic import to_dense
 from dispatchad.overloads.scipy.sparse.entries import holds_tracked
 from dispatchad.rewriting import see
 from dispatchad.tracking import Tracked, wrap
+from dispatchad.tracking.workspace_views import resolved
 
 _TOLERANCES = {"e": 2e-2, "f": 2e-4, "F": 2e-4}
 
 
 def leaves(result):
     """The values in a result, as plain arrays."""
-    if isinstance(result, Tracked):
+    if isinstance(result := resolved(result), Tracked):
         return [np.array(result.peek())]
     if isinstance(result, list | tuple):
         return [leaf for item in result for leaf in leaves(item)]

@@ -1,5 +1,5 @@
 """scipy.optimize."""
 
-from dispatchad.overloads.scipy.optimize import optimisers, roots
+from dispatchad.overloads.scipy.optimize import assignment, optimisers, roots
 
-__all__ = ["optimisers", "roots"]
+__all__ = ["assignment", "optimisers", "roots"]

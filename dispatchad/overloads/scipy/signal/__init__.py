@@ -1,5 +1,5 @@
 """scipy.signal."""
 
-from dispatchad.overloads.scipy.signal import convolutions, filters
+from dispatchad.overloads.scipy.signal import convolutions, filters, peaks
 
-__all__ = ["convolutions", "filters"]
+__all__ = ["convolutions", "filters", "peaks"]

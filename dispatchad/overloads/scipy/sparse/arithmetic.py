@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse
 
 from dispatchad.overloads.numpy.support import as_array
-from dispatchad.overloads.scipy.sparse.dense import DenseMatrix
 from dispatchad.overloads.scipy.sparse.entries import (
     Entries,
+    as_matrix,
     assembled,
     class_of,
     entries_of,
@@ -23,16 +23,17 @@ from dispatchad.overloads.scipy.sparse.entries import (
     with_data,
 )
 from dispatchad.tracking.exits import no_rule
+from dispatchad.tracking.tracked import stripped
 
 
 def dense_operand(x: Any) -> Any:
-    return x.A if isinstance(x, DenseMatrix | np.matrix) else as_array(x)
+    return as_array(stripped(x) if isinstance(x, np.matrix) else x)
 
 
 def dense_result(result: Any, like: Any) -> Any:
     """The older, matrix classes give dense results as `np.matrix`."""
-    is_matrix = isinstance(like, scipy.sparse.spmatrix | DenseMatrix | np.matrix)
-    return DenseMatrix(result) if is_matrix else result
+    is_matrix = isinstance(like, scipy.sparse.spmatrix | np.matrix)
+    return as_matrix(result) if is_matrix else result
 
 
 def to_dense(matrix: Any, order: Any = None) -> Any:
@@ -64,7 +65,7 @@ def negated(x: Any) -> Any:
 
 
 def as_array_or_matrix(x: Any) -> Any:
-    return x if isinstance(x, DenseMatrix) else dense_operand(x)
+    return x if isinstance(x, np.matrix) else dense_operand(x)
 
 
 def add(a: Any, b: Any) -> Any:
@@ -180,7 +181,7 @@ def total(matrix: Any, axis: Any = None) -> Any:
     sums = totals(entries.data, entries.rows, entries.shape[0])
     if not isinstance(matrix, scipy.sparse.spmatrix):
         return sums
-    return DenseMatrix(sums[:, None] if axis % 2 else sums)
+    return as_matrix(sums[:, None] if axis % 2 else sums)
 
 
 def mean(matrix: Any, axis: Any = None) -> Any:

@@ -10,7 +10,6 @@ import scipy.sparse
 
 from dispatchad.overloads.numpy.fallback import call_or_refuse
 from dispatchad.overloads.scipy.sparse.arithmetic import dense_operand, mapped
-from dispatchad.overloads.scipy.sparse.dense import DenseMatrix
 from dispatchad.overloads.scipy.sparse.entries import (
     Entries,
     assembled,
@@ -38,7 +37,7 @@ def when_tracked(*targets: Any) -> Callable[[Any], Any]:
 
     def dispatch(function: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         given = (*args, *kwargs.values())
-        if status(given) > CONSTANT or holds_tracked(given) or DenseMatrix in map(type, given):
+        if status(given) > CONSTANT or holds_tracked(given):
             return call_or_refuse(target, function, target, *args, **kwargs)
         return call_on_plain(target, args, kwargs)
 

@@ -13,8 +13,8 @@ import numpy as np
 import scipy.sparse
 
 from dispatchad.ir import Shape
+from dispatchad.overloads.numpy.subclasses.making import new_instance
 from dispatchad.overloads.numpy.support import times
-from dispatchad.overloads.scipy.sparse.dense import DenseMatrix
 from dispatchad.primitives.arithmetic import scale, with_slope_of
 from dispatchad.primitives.indexing import scatter_add
 from dispatchad.primitives.layout import zeros
@@ -57,6 +57,10 @@ class Entries(NamedTuple):
 
     def flat_places(self) -> Any:
         return self.rows.astype(np.int64) * self.shape[1] + self.columns
+
+
+def as_matrix(dense: Any) -> Any:
+    return new_instance(np.atleast_2d(dense), np.matrix, None)
 
 
 def is_sparse(x: Any) -> bool:
@@ -246,7 +250,7 @@ def rearranged(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     data = np.concatenate(values)
     if not is_sparse(result):
         dense = picked(data, result)
-        return DenseMatrix(dense) if isinstance(result, np.matrix) else dense
+        return as_matrix(dense) if isinstance(result, np.matrix) else dense
     matrix = filled(result, data)
     if any(map(has_vanished, args)) and matrix.ndim == 2:
         return pruned(entries_of(matrix), type(matrix))

@@ -10,7 +10,6 @@ import scipy.sparse
 
 from dispatchad.overloads.scipy.sparse import arithmetic
 from dispatchad.overloads.scipy.sparse.arithmetic import add, dense_operand, mapped, negated
-from dispatchad.overloads.scipy.sparse.dense import DenseMatrix
 from dispatchad.overloads.scipy.sparse.entries import (
     ITEMISED,
     Entries,
@@ -187,7 +186,7 @@ for _name in "sqrt sin tan sinh tanh arcsin arctan arcsinh arctanh expm1 log1p s
 
 def _call_method(bound: Any, /, *args: Any, **kwargs: Any) -> Any:
     matrix, name, level = bound.__self__, bound.__name__, status((args, kwargs))
-    involved = holds_tracked((matrix, *args)) or DenseMatrix in map(type, args)
+    involved = holds_tracked((matrix, *args))
     if not involved and level <= CONSTANT:
         return bound(*args, **kwargs) if level is PLAIN else call_on_plain(bound, args, kwargs)
     if name in _METHODS:

@@ -11,7 +11,6 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from dispatchad.errors import DispatchADError, NoRuleError
 from dispatchad.ir import Array, Value, refuse
 from dispatchad.overloads.scipy.sparse.arithmetic import dense_operand
-from dispatchad.overloads.scipy.sparse.dense import DenseMatrix
 from dispatchad.overloads.scipy.sparse.entries import (
     Entries,
     entries_of,
@@ -24,6 +23,7 @@ from dispatchad.primitives.sparse import Pattern
 from dispatchad.rewriting.callables import call_numerical
 from dispatchad.tracking import Tracked, plain, replaces, strong_operand
 from dispatchad.tracking.exits import CONSTANT, PLAIN, reaches_active, status
+from dispatchad.tracking.tracked import stripped
 
 Solver: TypeAlias = Callable[..., Any]
 # The arguments of a call, each under the name of its parameter.
@@ -64,7 +64,7 @@ def operator_refused(solver: Solver) -> DispatchADError:
 
 def _unwrapped(x: Any) -> Any:
     x = x.args[0] if type(x) is _WRAPPED_MATRIX else x
-    return x.A if isinstance(x, DenseMatrix | np.matrix) else x
+    return stripped(x) if isinstance(x, np.matrix) else x
 
 
 def _dispatch(function: _Overload, solver: Solver, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,5 @@
 """scipy.spatial."""
 
-from dispatchad.overloads.scipy.spatial import distance, rotation
+from dispatchad.overloads.scipy.spatial import distance, hulls, rotation, trees
 
-__all__ = ["distance", "rotation"]
+__all__ = ["distance", "hulls", "rotation", "trees"]
