@@ -216,11 +216,19 @@ def _get_attribute(x: Any, name: str) -> Any:
     return _get_through_descriptor(object.__getattribute__, x, name)
 
 
-def array_interface(x: Any) -> dict[str, Any]:
+def _array_interface(x: Any) -> dict[str, Any]:
     """Enough to tell views apart, as masked arrays do. It has no address to read numbers from."""
     x = as_tracked_array(x)
     start = np.ravel(concrete(positions(x.storage.value.shape, x.steps)))[:1].tolist()
     return x.outline().__array_interface__ | {"data": ((x.storage, *start), not x.writeable)}  # type: ignore[no-any-return]
+
+
+def _array_method(x: Any) -> Any:
+    """NumPy must get a plain array from it, but rewritten code need not."""
+    return functools.partial(see(np.asarray), x) if status(x) > CONSTANT else x.__array__
+
+
+_AS_ARRAY = {"__array_interface__": _array_interface, "__array__": _array_method}
 
 
 @hook
@@ -235,7 +243,7 @@ def attribute(x: Any, name: str) -> Any:
             getattr(x.peek(), name)  # code tells Python's numbers from NumPy's by what they lack
         if kind is TrackedNumber and x.dtype.kind != "f" and not hasattr(x, name):
             return getattr(plain(x), name)  # such as `bit_length`
-        return array_interface(x) if name == "__array_interface__" else getattr(x, name)
+        return _AS_ARRAY[name](x) if name in _AS_ARRAY else getattr(x, name)
     if type(owner := x.__self__ if kind is super else x) in LOOKUPS:
         return LOOKUPS[type(owner)](x, name)
     if (watcher := current_watcher()) is not None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from dispatchad.cpython import calling_frame, is_unshared
 from dispatchad.ir import current_recording
-from dispatchad.packages import is_users
+from dispatchad.packages import is_installed, is_users, package_of
 from dispatchad.rewriting import see
 from dispatchad.rewriting.escape_analysis import stored_names
 from dispatchad.rewriting.hooks import hook, iterable
@@ -41,8 +41,11 @@ from dispatchad.staging.frames import Frame, evaluate, node_at, own_names
 from dispatchad.staging.places import Variable
 from dispatchad.staging.policy import Site
 from dispatchad.staging.tables import gives_rows
+from dispatchad.tracking.exits import reaches_active
 from dispatchad.tracking.values import constant
 from dispatchad.watching.reads import ABSENT
+
+_NEAR = 60  # objects, among which a loop's tracked values are looked for
 
 
 class _Handover(threading.local):
@@ -103,7 +106,17 @@ def _promote(frame: Frame, node: ast.AST) -> None:
             current_attempt().store(place, constant(box[0].copy("K")))
 
 
+def _is_librarys_own(site: Site, capture: types.FunctionType, source: object) -> bool:
+    """Whether a loop in an installed library only does its own business, such as parsing units."""
+    is_own = is_installed(package_of(capture)) and not reaches_active((capture, source), _NEAR)
+    site.is_over |= is_own
+    return is_own
+
+
 def _is_loop_staged(site: Site, capture: types.FunctionType, source: Any, first: int) -> bool:
+    if _is_librarys_own(site, capture, source):
+        return False
+
     def stage() -> list[Variable]:
         frame, node = _frame(site.code, capture), node_at(site.code, site.position)
         frame.outermost = node
@@ -223,6 +236,8 @@ def offers_generator(position: Position, capture: types.FunctionType, source: An
 
 
 def _staged_expression(site: Site, capture: types.FunctionType, source: Any) -> list[Any] | None:
+    if _is_librarys_own(site, capture, source):
+        return None
     node = node_at(site.code, site.position)
     finish: list[Callable[[list[Any]], Any]] = []  # the call that then takes the list of items
 

@@ -131,6 +131,7 @@ def with_nested_arrays(x):
 @named(
     lambda x: np.linalg.det(Cell(np.diag(x) + 1)) * np.sum(Cell(x)),
     lambda x: Frozen(x[0]).number ** 2,
+    lambda x: x.__array__() ** 2,
     with_nested_arrays,
 )
 def test_habits_of_libraries(f):
