@@ -8,6 +8,7 @@ from dispatchad import released_paths as _released_paths
 from dispatchad.api.checking import check_derivatives
 from dispatchad.api.compiled import CompiledTape, compile
 from dispatchad.api.linear_maps import linear_transpose, linearize
+from dispatchad.api.mapping import vmap
 from dispatchad.api.operators import (
     derivative,
     derivative_,
@@ -108,6 +109,7 @@ __all__ = [
     "value",
     "value_and_gradient",
     "vjp",
+    "vmap",
     "zero_tangent",
 ]
 

@@ -15,6 +15,7 @@ from dispatchad.ir.devices import (
     fit_for_pickling,
     map_device_arrays,
 )
+from dispatchad.primitives.arithmetic import complex_dtype
 from dispatchad.structures import flatten, is_structure, zero_tangent
 from dispatchad.structures.parts import slots, tangent_from, treedef_of
 
@@ -113,19 +114,19 @@ def _equal(a: Any, b: Any) -> bool:
     return bool(np.array_equal(a, b))
 
 
-def _zeros(x: Any, shape: tuple[int, ...] | None = None) -> object:
+def _zeros(x: Any, shape: tuple[int, ...] | None = None, is_complex: bool = False) -> object:
     """Zeros in the precision of `x`, by default in its shape too."""
     example = x if hasattr(x, "dtype") and hasattr(x, "shape") else np.asarray(x)
-    if example.dtype.kind not in "biuf":
-        raise InputError(f"a result needs an example of real numbers, not of dtype {example.dtype}")
-    dtype = example.dtype if example.dtype.kind == "f" else np.dtype(float)
+    if example.dtype.kind not in "biufc":
+        raise InputError(f"a result needs an example of numbers, not of dtype {example.dtype}")
+    dtype = example.dtype if example.dtype.kind in "fc" else np.dtype(float)
     shape = example.shape if shape is None else shape
-    return owner_of(x).zeros(shape, dtype, beside=x)
+    return owner_of(x).zeros(shape, complex_dtype(dtype) if is_complex else dtype, beside=x)
 
 
 def _zero_value(x: object) -> object:
     arrays = device_arrays_in(x)
-    return _zeros(arrays[0], ()) if arrays else np.float64(0)
+    return _zeros(arrays[0].real, ()) if arrays else np.float64(0)
 
 
 def _each(x: object, make: Callable[[Any], object]) -> object:
@@ -167,7 +168,8 @@ def GradientResult(x: object) -> DiffResult:
 def JacobianResult(y: Any, x: Any = None) -> DiffResult:
     """A result for the value and Jacobian of a function from `x` to `y`, or from `y` to `y`."""
     x = y if x is None else x
-    return DiffResult(_zeros(y), _each(x, lambda one: _zeros(one, (np.size(y), np.size(one)))))
+    blocks = _each(x, lambda one: _zeros(one, (np.size(y), np.size(one)), np.iscomplexobj(y)))
+    return DiffResult(_zeros(y), blocks)
 
 
 def HessianResult(x: object) -> DiffResult:

@@ -119,3 +119,12 @@ def names():
     """Each public function and class, which a pickle refers to by its module and name."""
     found = {name: getattr(ad, name) for name in ad.__all__ if name not in ("move", "zero_tangent")}
     return found | {f"random.{name}": getattr(ad.random, name) for name in ad.random.__all__}
+
+
+def mapped():
+    dot = ad.vmap(np.dot, in_axes=(1, None))
+    return {
+        "mapped": dot,
+        "prepared": ad.prepare(dot),
+        "around": ad.vmap(ad.prepare(np.prod).gradient, 0, 1),
+    }

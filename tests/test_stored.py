@@ -97,6 +97,12 @@ def test_frozen(opened):
     assert all(b"frozen" in pickle.dumps(one) for one in found.values())
 
 
+def test_mapped_functions(opened):
+    found, rows = opened("mapped", stored_examples.mapped), np.array([X, 3 * X])
+    assert_close([found[name](rows, X) for name in ("mapped", "prepared")], [X @ rows] * 2)
+    assert_close(found["around"](rows), rows.T[::-1])
+
+
 def test_errors(opened):
     found = opened("errors", stored_examples.errors)
     assert isinstance(found.pop("NotANumberError"), FloatingPointError)

@@ -51,24 +51,35 @@ def _compiled(tape: RecordedTape) -> Iterator[tuple[str, CompiledTape]]:
             continue
 
 
+def _parts(vector: Any) -> Any:
+    return np.concatenate([vector.real, vector.imag]) if vector.dtype.kind == "c" else vector
+
+
+def _flatten_to_reals(x: object) -> tuple[Array, Callable[[Any], Any]]:
+    vector, rebuild = flatten(x)
+    if vector.dtype.kind != "c":
+        return vector, rebuild
+    return _parts(vector), lambda parts: rebuild(parts[: len(vector)] + 1j * parts[len(vector) :])
+
+
 def check_derivatives(
     f: Callable[..., Any], x: object, order: int = 2, *, args: object = None
 ) -> None:
     """Raise AssertionError, with the worst entry, unless each mode and back end is right.
 
     The reference is central differences at `x`. `order` is 1 for the Jacobian alone, or 2 for
-    second derivatives too.
+    second derivatives too. A complex vector counts as its real parts, then its imaginary parts.
     """
     if not callable(f):
         raise InputError(f"check_derivatives(f, x) needs a function first, not {type(f).__name__}")
     if order not in (1, 2):
         raise InputError(f"order must be 1 or 2, not {order!r}")
-    point, rebuild = flatten(x)
+    point, rebuild = _flatten_to_reals(x)
     precision = 3 * np.finfo(point.dtype).eps ** (1 / 3)
 
     def flat(vector: Any) -> Any:
         given = rebuild(vector) if type(x) is tuple else (rebuild(vector),)
-        return np.ravel(wrap(read_output(see(f)(*given, *read_args(args)))))
+        return _parts(np.ravel(wrap(read_output(see(f)(*given, *read_args(args))))))
 
     expected = _differences(flat, point)
     rows, columns = (np.eye(size) for size in expected[0].shape)

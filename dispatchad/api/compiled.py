@@ -20,7 +20,13 @@ from dispatchad.runtime.arguments import CallInputs
 from dispatchad.runtime.eager import blocks_of, default_choice, record_once
 from dispatchad.runtime.filling import has_own_sweep
 from dispatchad.runtime.noise import NOTHING, Drawn
-from dispatchad.runtime.plan import MISSED, CallPlan, executable_for, whole_derivative
+from dispatchad.runtime.plan import (
+    MISSED,
+    CallPlan,
+    UnpackingPlan,
+    executable_for,
+    whole_derivative,
+)
 from dispatchad.runtime.replayable import Replayable, Subject
 from dispatchad.runtime.request import NEW, VALUE, Operator, Request
 from dispatchad.runtime.run import Run
@@ -146,7 +152,9 @@ class CompiledTape(Replayable):
         """Answer by a new plan, and keep that for the calls to come."""
         seeds = request.read_seeds(call.point, version.graph.outputs[0], call.backend)
         compare = functools.partial(self._compare, version, request, call, drawn, seeds)
-        plan = CallPlan(version, request, call, seeds, compare if self._check else None)
+        is_packed = version.treedef is not None and request.operator is VALUE
+        kind = UnpackingPlan if is_packed else CallPlan
+        plan = kind(version, request, call, seeds, compare if self._check else None)
         version.compiled_for.add(request.operator)
         filled = plan.run(request.result, plan.inputs(call, drawn.values, seeds), request)
         if filled is not MISSED:
@@ -175,7 +183,7 @@ class CompiledTape(Replayable):
         replayed: list[Any],
     ) -> None:
         drawn.undo()  # the function draws the same numbers again
-        plain = plain_value(self._function(request.x), call)
+        plain = plain_value(self._function(request.x), call, version.treedef is not None)
         drawn.undo()
         host = backend_for("numpy")
         backend = call.backend if call.backend.has_device else host
@@ -205,7 +213,7 @@ class CompiledTape(Replayable):
             return
         try:
             run.tape.states[Log].rewind()
-            plain = plain_value(self._function(request.x), call)
+            plain = plain_value(self._function(request.x), call, version.treedef is not None)
             _check_value(concrete(run.output), plain, _precision(version, call))
         except BaseException:
             run.tape.release()

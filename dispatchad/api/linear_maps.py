@@ -10,7 +10,7 @@ import numpy as np
 from dispatchad.api import operators
 from dispatchad.api.signatures import Function
 from dispatchad.backends import Choice, backend_for
-from dispatchad.errors import NotLinearError
+from dispatchad.errors import InputError, NotLinearError
 from dispatchad.ir import (
     Array,
     Instruction,
@@ -26,7 +26,7 @@ from dispatchad.ir import (
 from dispatchad.ir.instruction import concrete
 from dispatchad.runtime.eager import answer_from, eager_choice
 from dispatchad.runtime.fragility import warn_if_fragile
-from dispatchad.runtime.inputs import check_callable, read_args, read_point
+from dispatchad.runtime.inputs import any_complex, check_callable, read_args, read_point
 from dispatchad.runtime.replayable import Replayable
 from dispatchad.runtime.request import JVP, NEW, VALUE, VJP, Operator, Request
 from dispatchad.runtime.run import Run, add_input, call
@@ -111,7 +111,17 @@ def _record(
     ]
     call(run, f, args, type(x) is tuple)
     recording.closed = True  # its instructions stay, for the sweeps
+    _check_real(run.output, *run.variables)
     return run
+
+
+def _check_real(*values: Value) -> None:
+    """A derivative that is linear only over the reals would mislead SciPy's complex solvers."""
+    if any_complex(*values):
+        raise InputError(
+            "a linear map is between real values, but x or the function's output is complex. Use "
+            "jvp and vjp, or take the real and imaginary parts as separate real numbers"
+        )
 
 
 def linearize(
@@ -128,6 +138,7 @@ def linearize(
         y = operators.jvp(
             f, x, zero if is_structure(x) else flatten(x)[1](zero), args=args, backend=backend
         )[0]
+        _check_real(zero, y)
         return y, LinearMap(f, x, copy.deepcopy(args), backend, None)
     start_noting(recording := Recording())
     run = _record(recording, f, x, args)

@@ -6,7 +6,7 @@ import importlib
 import types
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypedDict, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, overload
 
 import numpy as np
 
@@ -27,9 +27,11 @@ from dispatchad.runtime.request import (
     HESSIAN,
     HVP,
     JACOBIAN,
+    JVP,
     NEW,
     VALUE,
     VALUE_AND_GRADIENT,
+    VJP,
     Operator,
     Request,
     variant,
@@ -39,6 +41,8 @@ from dispatchad.structures import is_structure
 from dispatchad.watching.calls import reads_exactly
 
 _FORMAT = 1
+# Maps a function over rows. Its `repr` tells how.
+Mapping: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class _Options(TypedDict):
@@ -47,6 +51,32 @@ class _Options(TypedDict):
     sparse: bool
     check: bool
     frozen: bool
+
+
+class BatchNotStagedError(Exception):
+    """The rows of a batch would be recorded one by one, so a call for each is quicker."""
+
+
+class _Batch:
+    """A method of a prepared function, mapped over rows, as `(unused, *args, *keywords)`."""
+
+    wrapped_parts = ("function",)
+
+    def __init__(self, prepared: "PreparedFunction", method: str, mapping: Mapping, form: Form):
+        # Neither may keep alive the object that a prepared method belongs to.
+        self._function, self._options = prepared._function, prepared._options
+        self._method, self._mapping, self._form = method, mapping, form
+
+    @property
+    def function(self) -> Any:
+        return self._function()
+
+    @reads_exactly
+    def __call__(self, unused: object, *given: object) -> object:
+        method = getattr(PreparedFunction(self.function, self._options), self._method)
+        count = self._form.positional
+        keywords = dict(zip(self._form.keywords, given[count:], strict=True))
+        return self._mapping(method)(*given[:count], **keywords)
 
 
 class PreparedFunction:
@@ -61,6 +91,7 @@ class PreparedFunction:
         self._tapes: dict[Form, CompiledTape] = {}
         # The same tapes, for the usual call: an array to differentiate, then arguments by position.
         self._by_count: dict[int, CompiledTape] = {}
+        self._unstaged: dict[Form, int] = {}  # the most rows for which a batch was not staged
         self._bound: dict[int, PreparedFunction] = {}  # for a method: its state, by instance
         self._selection = Selection(f, options["wrt"])
         self.__signature__ = self._selection.signature
@@ -104,6 +135,7 @@ class PreparedFunction:
         """Forget every recording, so that the next call runs the function again."""
         for tape in list(self._tapes.values()):
             tape.reset()
+        self._unstaged.clear()
         for template in list(self._bound.values()):
             template.reset()
 
@@ -133,10 +165,34 @@ class PreparedFunction:
         """The Hessian, as the `hess` of `minimize`."""
         return self._answer(variant(HESSIAN, sparse=self._options["sparse"]), args, kwargs)
 
+    def jvp(self, x: object, v: object, /, *args: object, **kwargs: object) -> Any:
+        """The Jacobian times `v`, which is shaped like `x`. `args` are the other arguments."""
+        return self._product(JVP, x, v, args, kwargs)[1]
+
+    def vjp(self, x: object, w: object, /, *args: object, **kwargs: object) -> Any:
+        """`w` times the Jacobian. `w` is shaped like the value. `args` are the other arguments."""
+        return self._product(VJP, x, w, args, kwargs)[1]
+
     def hvp(self, x: object, v: object, /, *args: object, **kwargs: object) -> Any:
         """The Hessian times `v`, as SciPy's `hessp`. `args` are the other arguments."""
-        form, x, others = self._selection.arrange(self._selection.with_variables(x, args), kwargs)
-        return self._ask(HVP, form, x, others, v)
+        return self._product(HVP, x, v, args, kwargs)
+
+    def _product(
+        self,
+        operator: Operator,
+        x: object,
+        seed: object,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+    ) -> Any:
+        tape = self._by_count.get(1 + len(args))
+        if tape is not None and not kwargs and type(x) is np.ndarray and self._options["wrt"] == 0:
+            return by_plan(operator, NEW, tape, x, seed, args, None, _unplanned)
+        given = self._selection.with_variables(x, args)
+        form, x, others = self._selection.arrange(given, kwargs)
+        answer = self._ask(operator, form, x, others, seed)
+        self._note_if_usual(form, x, given)
+        return answer
 
     def weighted_hessian(self, x: object, v: object, /, *args: object, **kwargs: object) -> Any:
         """The Hessian of `v @ f(x)`, as the `hess` of SciPy's `NonlinearConstraint`."""
@@ -144,6 +200,32 @@ class PreparedFunction:
         others = (v if hasattr(v, "dtype") else np.asarray(v, float), *others)
         operator = variant(HESSIAN, sparse=self._options["sparse"])
         return self._ask(operator, form._replace(weighted=True), x, others)
+
+    def _unflattened(self, /, *args: object, **kwargs: object) -> Any:
+        """The value for one row of a batch, which keeps its structure as the batch's does."""
+        form, x, others = self._selection.arrange(args, kwargs)
+        return self._ask(VALUE, form._replace(is_row=True), x, others)
+
+    def _batched(
+        self,
+        method: str,
+        mapping: Mapping,
+        count: int,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+    ) -> Any:
+        """What `mapping` makes of a method, for `count` rows, from one tape for all of them."""
+        form = Form(len(args), tuple(kwargs), (), batch=f"{method}{mapping!r}")
+        if count <= 2 * self._unstaged.get(form, 0) or self._options["sparse"]:
+            raise BatchNotStagedError
+        tape = self._tapes.get(form)
+        if tape is None:
+            tape = self._new_tape(form, _Batch(self, method, mapping, form))
+        try:
+            return by_plan(VALUE, NEW, tape, 0.0, None, (*args, *kwargs.values()), None, _unplanned)
+        except BatchNotStagedError:
+            self._unstaged[form] = count
+            raise
 
     def _answer(
         self, operator: Operator, args: tuple[object, ...], kwargs: dict[str, object]
@@ -153,9 +235,12 @@ class PreparedFunction:
             return by_plan(operator, NEW, tape, args[0], None, args[1:], None, _unplanned)
         form, x, others = self._selection.arrange(args, kwargs, operator is not DERIVATIVE)
         answer = self._ask(operator, form, x, others)
+        self._note_if_usual(form, x, args)
+        return answer
+
+    def _note_if_usual(self, form: Form, x: object, args: tuple[object, ...]) -> None:
         if type(x) is np.ndarray and args and x is args[0] and form == Form(len(args), (), (0,)):
             self._by_count[len(args)] = self._tapes[form]
-        return answer
 
     def _ask(
         self,
@@ -168,11 +253,10 @@ class PreparedFunction:
         if type(x) is not np.ndarray and is_structure(x):
             form = form._replace(structured=True)
         if (tape := self._tapes.get(form)) is None:
-            tape = self._new_tape(form)
+            tape = self._new_tape(form, Rearranged(self._function, form))
         return by_plan(operator, NEW, tape, x, v, others, None, _unplanned)
 
-    def _new_tape(self, form: Form) -> CompiledTape:
-        f = Rearranged(self._function, form)
+    def _new_tape(self, form: Form, f: Callable[..., object]) -> CompiledTape:
         subject = Subject(
             Structured(f) if form.structured else f, None, (), VALUE, frozen=self._options["frozen"]
         )
@@ -186,7 +270,7 @@ class PreparedFunction:
             and getattr(getattr(type(f.__self__), name, None), "_f", None) is f.__func__
         ):
             return getattr, (f.__self__, name)
-        if _is_published_as(self):
+        if is_published_as(self):
             return self.__qualname__  # the decorator has taken the function's name
         options = {name: one for name, one in self._options.items() if one or name != "frozen"}
         return object.__new__, (PreparedFunction,), {"format": _FORMAT, "f": f, **options}
@@ -210,10 +294,11 @@ def _unplanned(request: Request, tape: CompiledTape, args: object, backend: Choi
     return tape.answer(request, args, backend)
 
 
-def _is_published_as(prepared: PreparedFunction) -> bool:
+def is_published_as(wrapper: Any) -> bool:
+    """Whether its module has it under the name of the function that it wraps."""
     try:
-        module: Any = importlib.import_module(vars(prepared)["__module__"])
-        return functools.reduce(getattr, prepared.__qualname__.split("."), module) is prepared
+        module: Any = importlib.import_module(vars(wrapper)["__module__"])
+        return functools.reduce(getattr, wrapper.__qualname__.split("."), module) is wrapper
     except (ImportError, AttributeError, KeyError):
         return False
 

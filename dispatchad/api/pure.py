@@ -103,8 +103,9 @@ class PureDerivative:
         _, *blocks = function([*point, *free, *version.captured])
 
         def block_for(part: InputOutline) -> object:
-            dtype = point[part.position].dtype
-            return backend.conformed(blocks[part.places[-1]], part.layouts[-1].table, dtype)
+            layout = part.layouts[-1]
+            dtype = layout.dtype_in(point[part.position].dtype)
+            return backend.conformed(blocks[part.places[-1]], layout.table, dtype)
 
         return each(block_for, outline.parts)
 

@@ -11,6 +11,7 @@ from dispatchad.backends import owner_of
 from dispatchad.errors import InputError
 from dispatchad.ir.devices import is_device_array
 from dispatchad.rewriting import see
+from dispatchad.runtime.stacks import note_stacks
 from dispatchad.tracking.exits import PLAIN, status
 from dispatchad.watching.calls import reads_exactly
 
@@ -29,6 +30,8 @@ class Form(NamedTuple):
     as_vector: bool = False
     weighted: bool = False
     structured: bool = False
+    batch: str = ""  # for a method under `vmap`: which one, and along which axes
+    is_row: bool = False  # whether `vmap` will stack the value
 
 
 class Rearranged:
@@ -54,6 +57,7 @@ class Rearranged:
             rest.insert(place, variable)
         keywords = dict(zip(form.keywords, rest[form.positional :], strict=True))
         y = see(self.function)(*rest[: form.positional], **keywords)
+        y = note_stacks(y) if form.is_row else y
         return y if weights is None else _weighted_sum(weights, y)
 
 
@@ -62,6 +66,14 @@ def _weighted_sum(weights: Any, y: Any) -> object:
     if weights.shape != y.shape:
         raise InputError(f"v has {weights.size} entries, but the function has {y.size} outputs")
     return np.sum(weights * y)
+
+
+def _make_a_vector(variables: list[Any]) -> bool:
+    """In a vector with complex numbers, a real one would become complex."""
+    are_scalars = all(
+        isinstance(x, float | int | complex) or getattr(x, "shape", None) == () for x in variables
+    )
+    return are_scalars and len(set(map(np.iscomplexobj, variables))) == 1
 
 
 def _stacked(scalars: list[Any]) -> object:
@@ -99,9 +111,7 @@ class Selection:
             return form, list(x) if type(x) is tuple else x, given[:place] + given[place + 1 :]
         variables = [given[place] for place in form.variables]
         others = tuple([one for place, one in enumerate(given) if place not in form.variables])
-        if may_stack and all(
-            isinstance(x, float | int) or getattr(x, "shape", None) == () for x in variables
-        ):
+        if may_stack and _make_a_vector(variables):
             return form._replace(as_vector=True), _stacked(variables), others
         return form, tuple(list(x) if type(x) is tuple else x for x in variables), others
 

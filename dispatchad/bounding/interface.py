@@ -18,7 +18,7 @@ from dispatchad.ir.instruction import concrete
 from dispatchad.primitives import ufuncs
 from dispatchad.primitives.arithmetic import cast, where, with_slope_of
 from dispatchad.primitives.layout import broadcast_to, reshape_to, zeros
-from dispatchad.runtime.inputs import read_args, read_numbers
+from dispatchad.runtime.inputs import any_complex, read_args, read_numbers
 from dispatchad.runtime.run import call, start
 from dispatchad.tracking import wrap
 from dispatchad.tracking.conditions import insist
@@ -94,6 +94,8 @@ def _read_box(lower: Any, upper: Any) -> list[Interval]:
 
 def _read_interval(lower: ArrayLike, upper: ArrayLike) -> Interval:
     low, high = read_numbers(lower, "lower"), read_numbers(upper, "upper")
+    if any_complex(low, high):
+        raise InputError("lower and upper must be real; bound the two parts as separate inputs")
     try:
         shape = np.broadcast_shapes(low.shape, high.shape)
     except ValueError:

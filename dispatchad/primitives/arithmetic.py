@@ -145,6 +145,10 @@ def real_dtype(dtype: DType) -> DType:
     return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
 
 
+def complex_dtype(dtype: DType) -> DType:
+    return np.promote_types(dtype, np.complex64)
+
+
 def real(x: Operand) -> Value:
     return cast(x, real_dtype(dtype_of(x)))
 

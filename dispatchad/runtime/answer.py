@@ -11,7 +11,7 @@ from dispatchad.ir import Array, Instruction, Shape, Value
 from dispatchad.ir.devices import is_device_array, on_host
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.results import DiffResult
-from dispatchad.runtime.inputs import fit_seed, read_numbers
+from dispatchad.runtime.inputs import fit_cotangent, fit_seed, read_numbers
 from dispatchad.runtime.outline import InputOutline, each, outline_of
 from dispatchad.runtime.request import JVP, NEW, Request
 from dispatchad.seeding import construct_result, seeded_reverse_pass_
@@ -94,7 +94,7 @@ class Answer:
         """Fill the result, and give what the operator returns."""
         request, y = self._request, self.y
         if request.y is not None:
-            check_storage(request.y, Layout(y.shape, y.shape), y, "array y")
+            check_storage(request.y, Layout(y.shape, y.shape, y.dtype.kind == "c"), y, "array y")
         try:
             filled = self._filled(request.result) if request.operator.order else fresh(self.value)
         finally:
@@ -174,7 +174,7 @@ class SeedableTape:
             return answer.sweep(pulls=True)
         seed = read_numbers(w, "w", answer.backend)
         batch = _batch(seed, answer.value.shape, "w")
-        seed = fit_seed(seed, seed.shape, answer.y.dtype, "w")
+        seed = fit_cotangent(seed, seed.shape, answer.y, answer.point)
         self._has_own_seeds = True
         blocks = answer.sweeper((Pull(batch),), [reshaped(seed, batch + answer.y.shape)])
         return shaped_like(self._variables(), lambda one: fresh(blocks[one.position]))

@@ -29,7 +29,7 @@ from dispatchad.runtime.inputs import read_point
 from dispatchad.runtime.nans import NanFinder, is_debugging
 from dispatchad.runtime.outline import outline_of
 from dispatchad.runtime.repeats import compiled_if_repeated
-from dispatchad.runtime.request import Request
+from dispatchad.runtime.request import VALUE, Request
 from dispatchad.runtime.run import (
     Run,
     add_input,
@@ -40,6 +40,7 @@ from dispatchad.runtime.run import (
     track,
     untracked_aux,
 )
+from dispatchad.runtime.stacks import unpacked
 from dispatchad.runtime.staged import lifted_blocks, staged_blocks
 from dispatchad.seeding.passes import completed
 from dispatchad.tracking.suspects import start_noting
@@ -125,6 +126,12 @@ def record_once(
 
 def answer_from(run: Run, request: Request, backend: Backend) -> Any:
     """Fill the result. `backend` runs the sweeps, unless the run is on a device."""
+    filled = _filled(run, request, backend)
+    is_packed = run.treedef is not None and request.operator is VALUE
+    return unpacked(run.treedef, filled) if is_packed else filled
+
+
+def _filled(run: Run, request: Request, backend: Backend) -> Any:
     owner = run.backend if run.is_on_device else backend_for("numpy")
     seeds = request.read_seeds(run.variables, run.output, owner)
     if run.tape.inspector is not None:

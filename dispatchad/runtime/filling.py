@@ -258,7 +258,8 @@ def filler_for(
     def place_of(part: InputOutline) -> int:
         block = outputs[1 + part.places[-1]]
         like = outputs[0] if operator is JVP else point[part.position]
-        fitting.append((block.shape, block.dtype) == (part.layouts[-1].table, like.dtype))
+        layout = part.layouts[-1]
+        fitting.append((block.shape, block.dtype) == (layout.table, layout.dtype_in(like.dtype)))
         return 1 + part.places[-1]
 
     places = each(place_of, parts)

@@ -3,7 +3,7 @@
 import inspect
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from dispatchad.errors import InputError
 from dispatchad.ir import DType, Instruction, Shape, Value
 from dispatchad.ir.devices import is_tracer, on_host
 from dispatchad.ir.nesting import outlived
-from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.arithmetic import cast, real
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.structures import flatten
 from dispatchad.tracking import TrackedReal, strong_operand
@@ -48,7 +48,7 @@ def check_unmasked(x: object, what: str) -> None:
 
 
 def read_numbers(x: Any, what: str, backend: Backend | None = None) -> Value:
-    """`x` as real floats: a plain array or scalar, which may be `x` itself, or an instruction.
+    """`x` as floats, real or complex: a plain array or scalar, maybe `x` itself, or an instruction.
 
     An array that `backend` owns is left on its device.
     """
@@ -57,8 +57,8 @@ def read_numbers(x: Any, what: str, backend: Backend | None = None) -> Value:
     if type(x) is TrackedReal and x.node.dtype is FLOAT:
         return outlived(x.node)
     value: Value
-    if backend is not None and backend.owns(x) and x.dtype.kind != "c":
-        on_device: Value = backend.conformed(x, x.shape, x.dtype if x.dtype.kind == "f" else FLOAT)
+    if backend is not None and backend.owns(x):
+        on_device: Value = backend.conformed(x, x.shape, _floating(x.dtype))
         return on_device
     if is_tracer(x):
         raise tracer_refused(what)
@@ -71,14 +71,19 @@ def read_numbers(x: Any, what: str, backend: Backend | None = None) -> Value:
             value = array
     except (TypeError, ValueError, OverflowError) as error:
         raise _not_numbers(x, what, error) from None
-    if value.dtype.kind == "c":
+    if value.dtype.kind not in "biufc":
         raise InputError(
-            f"{what} is complex, but derivatives are taken between real values. Use the real and "
-            "imaginary parts as separate real numbers"
+            f"{what} must hold complex or real numbers, not {type(x).__name__} ({value.dtype})"
         )
-    if value.dtype.kind not in "biuf":
-        raise InputError(f"{what} must hold real numbers, not {type(x).__name__} ({value.dtype})")
-    return cast(value, np.dtype(value.dtype.char) if value.dtype.kind == "f" else FLOAT)
+    return cast(value, _floating(value.dtype))
+
+
+def _floating(dtype: DType) -> DType:
+    return np.dtype(dtype.char) if dtype.kind in "fc" else FLOAT
+
+
+def any_complex(*values: Value) -> bool:
+    return any(x.dtype.kind == "c" for x in values)
 
 
 def read_point(x: object, backend: Backend | None = None) -> list[Value]:
@@ -94,10 +99,22 @@ def fit_seed(seed: Value, shape: Shape, dtype: DType, name: str) -> Value:
     size = math.prod(shape)
     if seed.shape not in (shape, (size,)) and (seed.shape, size) != ((), 1):
         raise InputError(f"{name} has shape {seed.shape}, but it must have shape {shape}")
+    if any_complex(seed) and dtype.kind != "c":
+        raise InputError(
+            f"{name} is complex, but what it goes with is real. Take the products with "
+            f"{name}.real and {name}.imag separately"
+        )
     if type(seed) is Instruction:
         return reshape_to(cast(seed, dtype), shape)
     fitted: Value = owner_of(seed).conformed(seed, shape, dtype)
     return fitted
+
+
+def fit_cotangent(w: Value, shape: Shape, y: Value, point: Sequence[Value]) -> Value:
+    """At a complex point `w` weighs the output as in `Re vdot(w, y)`, even if that is real."""
+    if any_complex(*point) and not any_complex(y):
+        w = real(w) if type(w) is Instruction else w.real
+    return fit_seed(w, shape, y.dtype, "w")
 
 
 def read_output(y: object) -> Value:
@@ -147,7 +164,7 @@ def check_callable(f: object) -> None:
 
 
 def check_writable_output(y: object) -> None:
-    if not isinstance(y, np.ndarray) or y.dtype.kind != "f" or not y.flags.writeable:
+    if not isinstance(y, np.ndarray) or y.dtype.kind not in "fc" or not y.flags.writeable:
         raise InputError(
             "in the form (f_, y, x), y must be a writeable array of floats. To pass further "
             "arguments to f(x), use args=(...)"

@@ -36,9 +36,16 @@ class Outline:
     """`parts` is nested as the `input` of the dispatch tables is."""
 
     def __init__(
-        self, operator: Operator, y: Shape, xs: tuple[Shape, ...], is_tuple: bool, is_joint: bool
+        self,
+        operator: Operator,
+        y: Shape,
+        xs: tuple[Shape, ...],
+        are_complex: tuple[bool, ...],
+        is_tuple: bool,
+        is_joint: bool,
     ) -> None:
-        self._operator, self._xs = operator, xs
+        """`are_complex` tells of each input, and then of the output."""
+        self._operator, self._xs, self._are_complex = operator, xs, are_complex
         self.output_shape = () if operator.needs_scalar_output else y
         self._y, order, positions = y, operator.order, range(len(xs))
         self.parts: object
@@ -71,17 +78,18 @@ class Outline:
         return InputOutline(path[-1], self._layouts(path), tuple(map(int.__add__, starts, places)))
 
     def _layouts(self, path: tuple[int, ...]) -> tuple[Layout, ...]:
-        layouts, natural = [], self._y
+        layouts, natural, is_complex = [], self._y, self._are_complex[-1]
         for order, x in enumerate([self._xs[position] for position in path], 1):
             shape = self._operator.shape_of_order(order)
             if shape is BlockShape.LIKE_OUTPUT:
-                layouts.append(Layout(natural, natural))
+                layouts.append(Layout(natural, natural, is_complex))
             elif shape is BlockShape.LIKE_INPUT:
-                layouts, natural = [Layout(x, natural + x)], x
+                is_complex = self._are_complex[path[0]]
+                layouts, natural = [Layout(x, natural + x, is_complex)], x
             else:
                 table = (math.prod(natural), math.prod(x))
                 natural += x
-                layouts.append(Layout(table, natural, shape is BlockShape.SPARSE))
+                layouts.append(Layout(table, natural, is_complex, shape is BlockShape.SPARSE))
         return tuple(layouts)
 
     def seedings(self, itemsize: int, pulls: bool | None = None) -> Seedings:
@@ -124,4 +132,5 @@ def outline_of(request: Request, point: Sequence[Value], y: Value) -> Outline:
     is_joint = operator.order > 1 and (
         operator.name == "hessian" or type(request.result) is not tuple
     )
-    return _outline(operator, y.shape, xs, type(request.x) is tuple, is_joint)
+    are_complex = tuple([one.dtype.kind == "c" for one in (*point, y)])
+    return _outline(operator, y.shape, xs, are_complex, type(request.x) is tuple, is_joint)

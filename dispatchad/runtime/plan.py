@@ -27,6 +27,7 @@ from dispatchad.runtime.filling import (
 from dispatchad.runtime.nans import is_debugging
 from dispatchad.runtime.outline import outline_of
 from dispatchad.runtime.request import NEW, VJP, Request, for_result
+from dispatchad.runtime.stacks import unpacked
 from dispatchad.runtime.version import Version, unguarded
 from dispatchad.seeding import (
     construct_result,
@@ -125,9 +126,8 @@ class CallPlan:
         seedings = () if is_open else whole_derivative(request, version, call.point)
         self._executable = executable_for(version, seedings, seeds, backend)
         self._filler: Filler | None = None
-        if not (compare or version.is_constant) and is_ordinary(
-            request, call.point, y, self._stays
-        ):
+        is_zero = version.is_constant and request.operator.order
+        if not (compare or is_zero) and is_ordinary(request, call.point, y, self._stays):
             outputs = self._executable.derivative.graph.outputs
             self._filler = filler_for(request, self._outline, call.point, outputs, self._stays)
         elif request.operator.sparse and not (
@@ -210,7 +210,9 @@ class CallPlan:
         request: Request | None,
     ) -> Any:
         """Run the kernel, and fill `result` through the dispatch tables."""
-        point: list[Any] = [np.float64(x) if type(x) is float else x for x in inputs[: self._size]]
+        point: list[Any] = [
+            np.array(x)[()] if type(x) in (float, complex) else x for x in inputs[: self._size]
+        ]
         if request is None and for_result(self._asked, result) is not self._for_result:
             return MISSED
         if request is None and runner in self._answers:
@@ -267,6 +269,14 @@ class CallPlan:
 
     def _delivered(self, arrays: Sequence[Any]) -> Sequence[Any]:
         return list(map(on_host, arrays)) if self._fetches else arrays
+
+
+class UnpackingPlan(CallPlan):
+    """For the value of a function whose result is packed into one array."""
+
+    def run(self, result: Any, inputs: Sequence[Any], request: Request | None = None) -> Any:
+        found = super().run(result, inputs, request)
+        return found if found is MISSED else unpacked(self.version.treedef, found)
 
 
 def _copied(x: Any) -> Any:

@@ -11,7 +11,7 @@ from dispatchad.errors import InputError
 from dispatchad.ir import Value
 from dispatchad.ir.devices import DeviceArray, is_device_array
 from dispatchad.results import DiffResult
-from dispatchad.runtime.inputs import fit_seed, read_numbers
+from dispatchad.runtime.inputs import any_complex, fit_cotangent, fit_seed, read_numbers
 from dispatchad.seeding.handles import Handle
 from dispatchad.seeding.kinds import CsrArray
 from dispatchad.transforms.autodiff.seedings import BlockShape, Pull, Push, Seeding
@@ -91,6 +91,18 @@ def _holds_sparse(result: object) -> bool:
     )
 
 
+_REAL_ONLY = ("derivative", "jacobian")
+
+
+def _complex_point(name: str) -> InputError:
+    products = "hvp" if name == "hessian" else "jvp or vjp"
+    return InputError(
+        f"x is complex, and a {name} there is not defined unless f is holomorphic. Use {products}, "
+        "or take the real and imaginary parts as separate inputs: "
+        f"ad.{name}(lambda re, im: f(re + 1j * im), (x.real, x.imag))"
+    )
+
+
 @dataclasses.dataclass(slots=True)
 class Request:
     asked: Operator
@@ -120,6 +132,8 @@ class Request:
                 "derivative takes a scalar, but this input is an array. Use gradient for a scalar "
                 "output, or jacobian"
             )
+        if any_complex(*point) and (self.operator.order > 1 or self.operator.name in _REAL_ONLY):
+            raise _complex_point("hessian" if self.operator.order > 1 else self.operator.name)
         if self.operator.order > 2 and len(point) > 1:
             raise InputError("derivatives above the second order need a single input, not a tuple")
 
@@ -129,6 +143,11 @@ class Request:
                 f"{self.operator.name} needs a scalar output, but the function's has shape "
                 f"{y.shape}. Sum it, or use jacobian"
             )
+        if y.dtype.kind == "c" and self.operator.needs_scalar_output:
+            raise InputError(
+                f"{self.operator.name} needs a real output, but the function's is complex. Return "
+                "y.real or abs(y)**2, or for the derivative of both parts use jvp, vjp or jacobian"
+            )
 
     def read_seeds(self, point: Sequence[Value], y: Value, backend: Backend) -> list[Value]:
         """Check that the output suits the operator, and return the seeds that the caller gave."""
@@ -136,7 +155,7 @@ class Request:
         if self.operator.seeding is None:
             return []
         if self.operator is VJP:
-            return [fit_seed(read_numbers(self.seed, "w", backend), y.shape, y.dtype, "w")]
+            return [fit_cotangent(read_numbers(self.seed, "w", backend), y.shape, y, point)]
         is_tuple = type(self.x) is tuple
         if is_tuple and (type(self.seed) is not tuple or len(self.seed) != len(point)):
             raise InputError(

@@ -18,6 +18,7 @@ from dispatchad.ir.walks import WithOuterValues, evaluate
 from dispatchad.rewriting import see
 from dispatchad.rewriting.hooks import array_content
 from dispatchad.runtime.inputs import check_unmasked, explain_arity, read_output
+from dispatchad.runtime.stacks import packed, treedef_for
 from dispatchad.tracking import Tracked, TrackedArray, TrackedNumber, TrackedReal, wrap
 from dispatchad.tracking.calls import load_deferred
 from dispatchad.tracking.deferral import is_duck
@@ -43,6 +44,7 @@ class Run:
     variables: list[Instruction] = dataclasses.field(default_factory=list)
     output: Value = dataclasses.field(init=False)
     aux: object = None
+    treedef: object = None  # of the function's result, if the output has that packed into it
     started: float | None = None  # the time, for an eager call whose sweep may be compiled
     # For an input that an outer recording tracks, that recording's instruction.
     outer: dict[Instruction, Value] = dataclasses.field(default_factory=dict)
@@ -137,7 +139,8 @@ def call(
             y = with_room_to_recurse(see(f), *map(track, run.variables), *args)
             if has_aux:
                 y, run.aux = _split_aux(y)
-            run.output = read_output(_as_numbers(y))
+            run.treedef = treedef_for(run.tape, y)
+            run.output = read_output(_as_numbers(y) if run.treedef is None else packed(y))
             if WORKSPACES:
                 check_for_unseen_reads(run.output)
     except BaseException as error:

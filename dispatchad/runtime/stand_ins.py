@@ -15,6 +15,7 @@ from dispatchad.ir.lines import Lines
 from dispatchad.runtime.arguments import CallInputs, generators_in, is_float_list, substitute
 from dispatchad.runtime.inputs import read_output
 from dispatchad.runtime.run import Run, add_input, call, mark_point, start, track
+from dispatchad.runtime.stacks import packed
 from dispatchad.tracking import TrackedArray, TrackedNumber, TrackedReal
 from dispatchad.tracking.assumptions import SameFloatTypes, assumed
 from dispatchad.tracking.draws import Log
@@ -146,7 +147,8 @@ def write_back(watcher: Watcher) -> None:
             trees.refill(original, {key: restored(one) for key, one in inside.items()})
 
 
-def plain_value(f: Callable[..., object], inputs: CallInputs) -> Value:
+def plain_value(f: Callable[..., object], inputs: CallInputs, is_packed: bool) -> Value:
     """What `f` gives when it is not rewritten, on copies of the inputs."""
     point = [x if is_device_array(x) else np.array(x)[()] for x in inputs.given[0]]
-    return concrete(read_output(f(*point, *substitute(inputs.args, copy.copy))))
+    y = f(*point, *substitute(inputs.args, copy.copy))
+    return concrete(read_output(packed(y) if is_packed else y))

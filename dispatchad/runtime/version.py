@@ -89,6 +89,7 @@ class Version:
         self.assumptions += [kind(*inputs.given) for kind in kinds]
         self.assumptions += [SeparateArguments()] if writes_args else []
         log: Log = tape.states[Log]
+        self.treedef = run.treedef
         self.is_constant = not tape.varies(run.output)
         self.reusable = tape.reusable and not (run.is_nested or self.disturbed) and is_complete(log)
         self._is_heavy = tape.has_forgotten
@@ -178,6 +179,7 @@ class Version:
         """`data` are the free parts of `args` and the noise."""
         data = [*data, *self.captured]
         run = start(point, False, backend, data)
+        run.treedef = self.treedef
         try:
             for x in data:
                 add_input(run, x, active=False)

@@ -36,12 +36,13 @@ def check_storage(storage: Any, layout: Layout, content: Any, what: str = "resul
         listed = " or ".join(map(str, dict.fromkeys(allowed)))
         raise InputError(f"the {what} has shape {shape}, but it must have shape {listed}")
     if isinstance(storage, np.ndarray) or shape:
-        _check_array(storage, content, what)
+        _check_array(storage, layout, content, what)
 
 
-def _check_array(storage: Any, content: Any, what: str) -> None:
-    if storage.dtype.kind != "f":
-        raise InputError(f"the {what} has dtype {storage.dtype}; give it a float dtype")
+def _check_array(storage: Any, layout: Layout, content: Any, what: str) -> None:
+    kind = "complex" if layout.is_complex else "float"
+    if storage.dtype.kind != np.dtype(kind).kind:
+        raise InputError(f"the {what} has dtype {storage.dtype}; give it a {kind} dtype")
     memory = storage.data if isinstance(storage, CsrArray) else storage
     if isinstance(memory, np.ndarray) and not memory.flags.writeable:
         raise InputError(f"the {what} is read-only; pass a writeable array, such as a copy")
@@ -103,7 +104,7 @@ def _(result: DiffResult, *, output: object, input: Any) -> None:
     if 0 < len(result.derivs) < len(first.layouts):
         raise InputError("this DiffResult has no room for a Hessian; use ad.HessianResult(x)")
     value = content_of(output)
-    layout = Layout(value.shape, () if value.size == 1 else value.shape)
+    layout = Layout(value.shape, () if value.size == 1 else value.shape, value.dtype.kind == "c")
     check_storage(result.value, layout, value, "DiffResult's value")
     for order, storage in enumerate(result.derivs):
         _check_each(storage, of_order(input, order, "layouts"), of_order(input, order, "derivs"))

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from dispatchad.backends import owner_of
+from dispatchad.ir import DType, Shape
 from dispatchad.ir.devices import is_device_array, on_host
+from dispatchad.primitives.arithmetic import complex_dtype
 from dispatchad.results import DiffResult
 from dispatchad.seeding.checks import check_result, is_exact_fit, of_order, unfit_type
 from dispatchad.seeding.handles import Handle, content_of, swept
@@ -23,15 +25,21 @@ def construct_result(*output_and_input: object) -> Any:
 
 @built_in(construct_result)
 def _(input: Any) -> Any:
-    return _allocate(input.shape if isinstance(input, Handle) else np.shape(input), input)
+    shape = input.shape if isinstance(input, Handle) else np.shape(input)
+    return _allocate(shape, _precision_of(input), input)
 
 
 @built_in(construct_result)
 def _(output: Any, input: Any) -> Any:
     if not isinstance(input, Handle):
-        return _allocate((np.size(output), np.size(input)), input)
+        dtype = _precision_of(input)
+        dtype = complex_dtype(dtype) if np.iscomplexobj(output) else dtype
+        return _allocate((np.size(output), np.size(input)), dtype, input)
     layout = input.layouts[-1]
-    return empty_csr(layout.table, input.dtype) if layout.sparse else _allocate(layout.table, input)
+    dtype = layout.dtype_in(input.dtype)
+    return (
+        empty_csr(layout.table, dtype) if layout.sparse else _allocate(layout.table, dtype, input)
+    )
 
 
 @built_in(construct_result)
@@ -44,12 +52,16 @@ def _(output: object, input: Tuple) -> Tuple:
     return tuple([resolved(construct_result, output, one)(output, one) for one in input])
 
 
-def _allocate(shape: tuple[int, ...], input: Any) -> Any:
-    dtype = getattr(input, "dtype", None)
+def _precision_of(input: object) -> DType:
+    dtype = getattr(input, "dtype", np.dtype(complex if type(input) is complex else float))
+    return dtype if dtype.kind in "fc" else np.dtype(float)
+
+
+def _allocate(shape: Shape, dtype: DType, input: Any) -> Any:
     if is_device_array(getattr(input, "content", None)) and not input.nested:
-        return owner_of(input.content).zeros(shape, input.dtype, beside=input.content)
+        return owner_of(input.content).zeros(shape, dtype, beside=input.content)
     make = np.zeros if not shape or getattr(input, "nested", True) else np.empty
-    storage = make(shape, dtype if dtype is not None and dtype.kind == "f" else float)
+    storage = make(shape, dtype)
     if not shape:
         return storage[()]
     return as_tracked_array(storage) if getattr(input, "nested", False) else storage

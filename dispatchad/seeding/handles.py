@@ -8,7 +8,7 @@ import numpy as np
 from dispatchad.errors import InputError
 from dispatchad.ir import DType, Instruction, Shape
 from dispatchad.ir.devices import is_device_array, on_host
-from dispatchad.primitives.arithmetic import stop_gradient
+from dispatchad.primitives.arithmetic import complex_dtype, stop_gradient
 from dispatchad.structures.containers import members
 from dispatchad.structures.parts import (
     parts_of,
@@ -29,7 +29,12 @@ class Layout(NamedTuple):
 
     table: Shape
     natural: Shape
+    is_complex: bool = False
     sparse: bool = False
+
+    def dtype_in(self, precision: DType) -> DType:
+        """That of the derivative along an input of this dtype."""
+        return complex_dtype(precision) if self.is_complex else precision
 
 
 class Handle:

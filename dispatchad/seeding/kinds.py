@@ -43,7 +43,7 @@ class CsrArray(_Unimported):
 # the parameters.
 if TYPE_CHECKING:
     Tuple: TypeAlias = tuple[Any, ...]
-    Storage: TypeAlias = Array | np.floating[Any] | float | OnDevice | CsrArray
+    Storage: TypeAlias = Array | np.inexact[Any] | complex | OnDevice | CsrArray
 else:
     Tuple = tuple
-    Storage = np.ndarray | numbers.Real | OnDevice | CsrArray
+    Storage = np.ndarray | numbers.Complex | OnDevice | CsrArray

@@ -19,7 +19,7 @@ from dispatchad.seeding.extraction import (
     with_value,
     zero_diff_result,
 )
-from dispatchad.seeding.handles import deriv, handles_in
+from dispatchad.seeding.handles import RealHandle, deriv, handles_in
 from dispatchad.seeding.kinds import Storage, Tuple
 from dispatchad.tables import FALLBACK, Method, built_in, is_built_in, resolved, table
 from dispatchad.tracking import Tracked, TrackedArray, TrackedReal
@@ -51,9 +51,11 @@ class _NoResult:
 
 if TYPE_CHECKING:
     Tape: TypeAlias = Seedable
+    RealInput: TypeAlias = RealHandle
     Constant: TypeAlias = np.ndarray[Any, Any] | np.generic | float
 else:  # what dispatch goes by
     Tape = object
+    RealInput = TrackedReal
     Constant = np.ndarray | np.generic | float | int
 Array: TypeAlias = Storage | _NoResult
 
@@ -121,8 +123,8 @@ def _(result: DiffResult, output: TrackedArray, input: TrackedArray | Tuple, tap
 
 
 @_row
-def _(output: Constant, input: TrackedReal, tape: Tape) -> object:
-    return input.dtype.type(0)
+def _(output: Constant, input: RealInput, tape: Tape) -> object:
+    return input.layouts[-1].dtype_in(input.dtype).type(0)
 
 
 @_fallback

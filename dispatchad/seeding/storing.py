@@ -29,9 +29,11 @@ def _(storage: np.ndarray, content: Any) -> object:
 
 
 @built_in(_store)
-def _(storage: numbers.Real, content: Any) -> object:
+def _(storage: numbers.Complex, content: Any) -> object:
     scalar = content.reshape(())[()] if content.shape else content[()]
-    return scalar.astype(storage.dtype) if isinstance(storage, np.float32) else scalar
+    if not isinstance(storage, np.float32 | np.complex64):
+        return scalar
+    return scalar.astype(np.complex64 if scalar.dtype.kind == "c" else np.float32)
 
 
 @built_in(_store)
@@ -41,7 +43,7 @@ def _(storage: OnDevice, content: Any) -> object:
 
 
 @built_in(_store, precedence=0)
-def _(storage: OnDevice | numbers.Real, content: OnDevice) -> object:
+def _(storage: OnDevice | numbers.Complex, content: OnDevice) -> object:
     """A scalar is replaced in the precision that it was computed in."""
     shape = getattr(storage, "shape", ())
     like: Any = storage if shape else content

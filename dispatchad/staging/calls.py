@@ -59,6 +59,7 @@ _DEEPEST_CALL, _DEEPEST_RECURSION = 40, 12
 _SUSPENDING = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _OPERATORS = frozenset(
     {"derivative", "gradient", "value_and_gradient", "jacobian", "hessian", "jvp", "vjp", "hvp"}
+    | {"vmap"}
 )
 _LOG_LEVELS = {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}
 _RETURN = ast.Return(None, lineno=0)
@@ -180,7 +181,7 @@ def _is_ours(function: Any) -> bool:
     if hasattr(type(getattr(function, "__self__", function)), "wrapped_parts"):
         return getattr(function, "__name__", "") != "reset"
     module = getattr(function, "__globals__", {}).get("__name__")
-    return module == "dispatchad.api.operators" and function.__name__ in _OPERATORS
+    return str(module).startswith("dispatchad.api.") and function.__name__ in _OPERATORS
 
 
 def _call_ours(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -44,9 +44,8 @@ def staged_function(
     if not recording.may_stage or is_watched_closely(recording):
         return None
     line = user_line()
-    attempt = Attempt(recording, line, stand_in, FIRST_ROOM, is_last=True)
     try:
-        with _undone_on_failure(attempt), attempt.root.entered(), np.errstate(all="ignore"):
+        with trial_attempt(recording) as attempt:
             stage = functools.partial(_staged, attempt, function, variables, args)
             found = _with_work_arrays(recording, stage) if is_alone else _without_effect(stage())
             if any(getattr(x, "tape", None) is attempt.root for x in found.data):
@@ -72,11 +71,13 @@ def note_solver(refusal: str | None) -> None:
 
 
 @contextlib.contextmanager
-def _undone_on_failure(attempt: Attempt) -> Iterator[None]:
-    host: Recording = attempt.host
+def trial_attempt(host: Recording) -> Iterator[Attempt]:
+    """An attempt that is never committed. Unless it fails, the host keeps what it has read."""
+    attempt = Attempt(host, user_line(), stand_in, FIRST_ROOM, is_last=True)
     take_back, token = checkpoint_of(host), CURRENT.set(attempt)
     try:
-        yield
+        with attempt.root.entered(), np.errstate(all="ignore"):
+            yield attempt
     except BaseException:
         take_back()
         raise

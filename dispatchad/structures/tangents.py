@@ -51,7 +51,7 @@ def has_own_tangents(x: object) -> bool:
 def is_list_of_numbers(x: Any) -> bool:
     """Such a list is read as an array, unless it is inside a structure."""
     return type(x) in (list, tuple) and all(
-        (isinstance(one, int | float | np.number | np.bool_)) or is_list_of_numbers(one)
+        (isinstance(one, int | float | complex | np.number | np.bool_)) or is_list_of_numbers(one)
         for one in x
     )
 
@@ -76,7 +76,7 @@ def _zeros_within(x: Any, inside: dict[Any, Any] | None) -> Any:
         return tangent_like(x, parts)
     if not holds_floats(x):
         return None
-    dtype = np.dtype(getattr(x, "dtype", float))
+    dtype = np.dtype(getattr(x, "dtype", type(x) if type(x) is complex else float))
     return see(np.zeros)(np.shape(x), dtype) if np.ndim(x) else dtype.type(0)
 
 

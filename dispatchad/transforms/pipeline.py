@@ -107,7 +107,7 @@ def _only_pushes(seeding: Seeding, variables: Sequence[Value]) -> bool:
 
 def _is_cheaper_forwards(function: Graph) -> bool:
     """A reverse sweep runs a `while` twice, and needs a stack. One tangent just goes along."""
-    if [math.prod(x.shape) for x in function.inputs if x.active] != [1]:
+    if [(math.prod(x.shape), x.dtype.kind) for x in function.inputs if x.active] != [(1, "f")]:
         return False
     stops = any(isinstance(x.primitive, Loop) and x.primitive.stops for x in function.instructions)
     # A solver or a custom rule may be far cheaper in reverse.

@@ -59,7 +59,7 @@ def test_tuple_is_checked_whole(second):
     assert not first.any()
 
 
-@pytest.mark.parametrize("x", ["abc", ["a"], None, X + 1j, [[1, 2], [3]], (), object()])
+@pytest.mark.parametrize("x", ["abc", ["a"], None, [[1, 2], [3]], (), object()])
 def test_unfit_x(f, x):
     with pytest.raises(ad.InputError, match="x"):
         ad.gradient(f, x)

@@ -26,10 +26,7 @@ class Neighbourhood:
         """In proportion to each input, and away from zero: `x.max() > 0` is a kink at zeros."""
         if number not in self._directions:
             rng = np.random.default_rng([8, number])
-            self._directions[number] = [
-                np.where(x == 0, 1, x) * rng.uniform(0.2, 1, x.shape)
-                for x in map(concrete, self._variables)
-            ]
+            self._directions[number] = [_step_from(concrete(x), rng) for x in self._variables]
         return self._directions[number]
 
     def at(
@@ -72,6 +69,12 @@ class Neighbourhood:
         if entry.active or entry.value is None:  # a long recording may have forgotten it
             return False
         return any(map(self.tape.varies, entry.operands))
+
+
+def _step_from(x: Array, rng: np.random.Generator) -> Array:
+    if x.dtype.kind == "c":
+        return _step_from(x.real, rng) + 1j * _step_from(x.imag, rng)
+    return np.where(x == 0, 1, x) * rng.uniform(0.2, 1, x.shape)
 
 
 def _solves(entry: Instruction) -> bool:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dispatchad.ir import Array, Instruction, Shape, Tape, Value
+from dispatchad.ir import Array, DType, Instruction, Shape, Tape, Value
 from dispatchad.ir.graph import graph_of
 from dispatchad.ir.walks import at_every_depth
 from dispatchad.primitives import arithmetic, indexing
-from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.arithmetic import cast, complex_dtype, conj
 from dispatchad.primitives.indexing import concatenate
 from dispatchad.primitives.layout import raveled, reshape_to, swap_last, zeros
 from dispatchad.transforms.autodiff import forward, reverse
@@ -39,6 +39,11 @@ def _size(x: Value) -> int:
     return math.prod(x.shape)
 
 
+def _dtype(y: Value, x: Value) -> DType:
+    """That of a Jacobian's entries."""
+    return complex_dtype(x.dtype) if y.dtype.kind == "c" else x.dtype
+
+
 @dataclasses.dataclass
 class Differentiator:
     """With `numeric`, it computes on a recording's numbers. Otherwise it appends to the tape."""
@@ -49,8 +54,17 @@ class Differentiator:
     scale: Callable[..., Value] = arithmetic.scale
 
     def vjp(self, y: Value, seed: Value, batch: Shape = ()) -> list[Value]:
-        seeds = {y: cast(seed, y.dtype)} if self.tape.varies(y) else {}
-        return reverse(self.tape, seeds, self.inputs, batch, self.numeric, self.scale)
+        """The gradient of `Re vdot(seed, y)`. A complex cotangent is a gradient's conjugate."""
+        seeds = {y: conj(cast(seed, y.dtype))} if self.tape.varies(y) else {}
+        pulled = reverse(self.tape, seeds, self.inputs, batch, self.numeric, self.scale)
+        return list(map(conj, pulled))
+
+    def _rows(self, y: Value, seed: Value, batch: Shape = ()) -> list[Value]:
+        """`seed @ J`, for a real seed. Each part of a complex output takes a sweep."""
+        found = self.vjp(y, seed, batch)
+        if y.dtype.kind != "c":
+            return found
+        return [a + b * 1j for a, b in zip(found, self.vjp(y, seed * 1j, batch), strict=True)]
 
     def jvp(
         self, ys: Sequence[Value], seeds: dict[Instruction, Value], batch: Shape = ()
@@ -58,7 +72,7 @@ class Differentiator:
         return forward(self.tape, seeds, ys, batch, self.numeric, self.scale)
 
     def gradient(self, y: Value) -> list[Value]:
-        return self.vjp(y, np.ones(y.shape, y.dtype) if y.shape else y.dtype.type(1))
+        return self._rows(y, np.ones(y.shape, y.dtype) if y.shape else y.dtype.type(1))
 
     def jacobian(self, ys: Sequence[Value], by_rows: bool) -> list[Value]:
         """For each output and then each input, the block of the Jacobian."""
@@ -118,7 +132,7 @@ class Differentiator:
     def _specialised_runs(self, y: Value, x: Instruction, compression: Compression) -> Value:
         colours = compression.column_colours.reshape(x.shape)
         seeds = ((colours == colour).astype(x.dtype) for colour in range(compression.seeds))
-        columns = [cast(raveled(self.jvp([y], {x: seed})[0]), x.dtype) for seed in seeds]
+        columns = [cast(raveled(self.jvp([y], {x: seed})[0]), _dtype(y, x)) for seed in seeds]
         parts = [
             indexing.stack([indexing.part_along(columns[colour], -1, rows) for colour in own], -1)
             for rows, own in compression.runs
@@ -134,23 +148,23 @@ class Differentiator:
     def _entries(self, y: Value, x: Instruction, compression: Compression) -> Value:
         if compression.runs and self._is_short_and_wide(y, compression.seeds):
             return self._specialised_runs(y, x, compression)
-        products = []
+        products, dtype = [], _dtype(y, x)
         if compression.column_colours.max(initial=-1) >= 0:
             products += self._pushed([y], x, compression.column_colours)
         if compression.row_colours.max(initial=-1) >= 0:
             products.append(self._pulled(y, compression.row_colours)[self.inputs.index(x)])
         if not products:
-            return np.zeros(0, x.dtype)
+            return np.zeros(0, dtype)
         if runs := compression.runs:
-            return concatenate([cast(_run_of(products[0], *run), x.dtype) for run in runs], -1)
+            return concatenate([cast(_run_of(products[0], *run), dtype) for run in runs], -1)
         if len(products) == 1:
-            return cast(indexing.take(products[0], compression.places, span=2, after=0), x.dtype)
-        flat = concatenate([cast(reshape_to(p, (_size(p),)), x.dtype) for p in products], -1)
+            return cast(indexing.take(products[0], compression.places, span=2, after=0), dtype)
+        flat = concatenate([cast(reshape_to(p, (_size(p),)), dtype) for p in products], -1)
         return indexing.take(flat, compression.places, span=1, after=0)
 
     def _pulled(self, y: Value, colours: Array) -> list[Value]:
         """For each input, a matrix with a row for each colour of the elements of `y`."""
-        parts = [self.vjp(y, seed, seed.shape[:1]) for seed in self._seeds(y, colours)]
+        parts = [self._rows(y, seed, seed.shape[:1]) for seed in self._seeds(y, colours)]
         return [_as_matrix(pieces) for pieces in zip(*parts, strict=True)]
 
     def _pushed(self, ys: Sequence[Value], x: Instruction, colours: Array) -> list[Value]:

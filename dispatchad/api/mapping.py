@@ -1,0 +1,181 @@
+"""`vmap`: a function applied to each row of a batch."""
+
+import contextlib
+import copy
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dispatchad.api import axes
+from dispatchad.api.axes import Argument, Axes
+from dispatchad.api.prepared import BatchNotStagedError, PreparedFunction, is_published_as
+from dispatchad.errors import InputError
+from dispatchad.ir import current_recording
+from dispatchad.rewriting import see
+from dispatchad.runtime.eager import answer_eagerly
+from dispatchad.runtime.replayable import Replayable
+from dispatchad.runtime.request import NEW, VALUE, Request
+from dispatchad.runtime.stacks import note_stacks
+from dispatchad.staging.rows import Rows, Stacks, empty_stacks, staged_rows
+from dispatchad.watching.calls import reads_exactly
+from dispatchad.watching.uses import consumed
+
+# Fewer calls of a prepared function take less time than recording their batch would.
+_FEWEST_COMPILED = 100
+
+
+class MappedFunction:
+    """What `vmap` returns."""
+
+    wrapped_parts = ("_f",)
+
+    def __init__(self, f: Callable[..., Any], in_axes: Axes, out_axes: Axes) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self._f, self._in_axes, self._out_axes = f, in_axes, out_axes
+        self._must_stage = False
+        self._prepared = _prepared_within(f)
+
+    def __get__(self, instance: object, owner: object = None) -> Callable[..., Any]:
+        return self if instance is None else functools.partial(self, instance)
+
+    @reads_exactly
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        args, kwargs = self._by_position(args, kwargs)
+        rows = self._rows(args, kwargs)
+        if self._prepared and rows.count >= _FEWEST_COMPILED and current_recording() is None:
+            with contextlib.suppress(BatchNotStagedError):
+                return self._compiled(rows.count, args, kwargs)
+        return note_stacks(axes.with_axes_moved(self._stacked(rows), self._out_axes))
+
+    def _stacked(self, rows: Rows) -> object:
+        stacks = staged_rows(rows) if rows.count else _without_rows(rows)
+        if stacks is not None:
+            return axes.with_leaves(stacks.example, stacks.arrays)
+        if self._must_stage:
+            raise BatchNotStagedError
+        return axes.stacked([rows.result_of(index) for index in range(rows.count)])
+
+    def _rows(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Rows:
+        given = axes.positional(args, self._in_axes)
+        keyword_axes = None if isinstance(self._in_axes, tuple | list) else self._in_axes
+        named = {name: Argument(x, keyword_axes, name) for name, x in kwargs.items()}
+
+        def result_of(index: object) -> object:
+            keywords = {name: one.row(index) for name, one in named.items()}
+            return self._function()(*[one.row(index) for one in given], **keywords)
+
+        return Rows(axes.batch_size([*given, *named.values()]), result_of, axes.by_path)
+
+    def _function(self) -> Any:
+        is_replayed = isinstance(self._f, PreparedFunction) and current_recording() is None
+        return self._f._unflattened if is_replayed else see(self._f)  # type: ignore[attr-defined]
+
+    def _by_position(
+        self, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> tuple[tuple[object, ...], dict[str, object]]:
+        """The call, with the keywords that `in_axes` has an entry for moved to their places."""
+        wanted = len(self._in_axes) if isinstance(self._in_axes, tuple | list) else 0
+        if not kwargs or len(args) >= wanted:
+            return args, kwargs
+        names = _parameters(self._f)[len(args) : wanted]
+        if not set(names) <= kwargs.keys():
+            return args, kwargs
+        rest = {name: x for name, x in kwargs.items() if name not in names}
+        return (*args, *[kwargs[name] for name in names]), rest
+
+    def _compiled(self, count: int, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+        """The whole batch as one call of a tape of the prepared function's."""
+        assert self._prepared is not None
+        prepared, method, levels = self._prepared
+        nest = _Nest([*levels, (self._in_axes, self._out_axes)])
+        return prepared._batched(method, nest, count, args, kwargs)
+
+    def __reduce__(self) -> Any:
+        if is_published_as(self):
+            return vars(self)["__qualname__"]  # the decorator has taken the function's name
+        return vmap, (self._f, self._in_axes, self._out_axes)
+
+    def __repr__(self) -> str:
+        return f"<vmap of {self._f!r}>"
+
+
+class _Prepared(NamedTuple):
+    """A method of a prepared function, and the axes of each `vmap` around it, innermost first."""
+
+    function: PreparedFunction
+    method: str
+    levels: list[tuple[Axes, Axes]]
+
+
+def _prepared_within(f: Any) -> _Prepared | None:
+    if type(f) is MappedFunction and (inner := f._prepared):
+        return inner._replace(levels=[*inner.levels, (f._in_axes, f._out_axes)])
+    if type(f) is PreparedFunction:
+        return _Prepared(f, "__call__", [])
+    owner = f.__self__ if type(f) is types.MethodType else None
+    return _Prepared(owner, f.__name__, []) if type(owner) is PreparedFunction else None
+
+
+def _parameters(f: Callable[..., Any]) -> list[str]:
+    """A method of a prepared function takes that function's, and a product a vector as well."""
+    prepared = _prepared_within(f)
+    names = list(inspect.signature(prepared.function if prepared else f).parameters)
+    takes_vector = prepared and prepared.method in ("jvp", "vjp", "hvp", "weighted_hessian")
+    return [] if takes_vector else names
+
+
+class _Nest:
+    """Some calls of `vmap` around each other, innermost first, to be made around a function."""
+
+    def __init__(self, levels: list[tuple[Axes, Axes]]) -> None:
+        self._levels = levels
+
+    def __call__(self, f: Callable[..., Any]) -> MappedFunction:
+        for level in self._levels:
+            f = mapped = MappedFunction(f, *level)
+        mapped._must_stage = True
+        return mapped
+
+    def __repr__(self) -> str:
+        return repr(self._levels)
+
+
+def _without_rows(rows: Rows) -> Stacks:
+    """If the function cannot be staged, only running it would tell its result's shape."""
+    found: list[Stacks | None] = []
+
+    @reads_exactly
+    def find(x: object = None) -> object:
+        found.append(empty_stacks(rows))
+        return x
+
+    if current_recording() is None:
+        answer_eagerly(Request(VALUE, NEW, 0.0), find, (), "numpy")
+    else:
+        find()
+    return found[0] or Stacks(0.0, [np.zeros(0)])
+
+
+@reads_exactly
+def vmap(f: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Callable[..., Any]:
+    """A function that applies `f` to each row of its arguments, and stacks the results.
+
+    `in_axes` is the axis to map over, or a tuple with one for each positional argument. None
+    shares an argument between the rows. `out_axes` is where the new axis goes in the result, which
+    may be a tuple or a structure.
+
+    It equals the Python loop, whatever `f` does. Within `prepare`, or around a prepared function or
+    one of its methods, the whole batch is compiled.
+    """
+    if isinstance(f, Replayable) or not callable(f):
+        raise InputError(
+            f"vmap takes a function, not this {type(f).__name__}. For a derivative of each row, "
+            "use ad.vmap(ad.prepare(f).gradient)"
+        )
+    axes.check_axes(consumed(in_axes), "in_axes")
+    axes.check_axes(consumed(out_axes), "out_axes")
+    return MappedFunction(f, *copy.deepcopy((in_axes, out_axes)))
