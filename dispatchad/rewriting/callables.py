@@ -17,6 +17,7 @@ from dispatchad.packages import (
     package_of,
 )
 from dispatchad.private_names import python_implementation
+from dispatchad.rewriting.cache_keys import call_lookup
 from dispatchad.rewriting.caches import call_cached
 from dispatchad.rewriting.construction import (
     construct,
@@ -310,6 +311,8 @@ def _see_compiled_method(bound: Any) -> Any:
         return functools.partial(_call_ufunc, owner, bound.__name__)
     if id(bound) in REPLACEMENTS:
         return REPLACEMENTS[id(bound)].function
+    if issubclass(type(owner), dict) and bound.__name__ in ("get", "setdefault"):
+        return functools.partial(call_lookup, bound)
     package = package_of(owner)
     is_foreign = package not in ("numpy", "collections") and not is_untouched(package)
     is_foreign &= not isinstance(owner, list | tuple | dict | set | str)

@@ -16,6 +16,7 @@ import numpy as np
 from dispatchad.ir import current_recording
 from dispatchad.ir.instruction import concrete
 from dispatchad.packages import is_users
+from dispatchad.rewriting.cache_keys import before_lookup
 from dispatchad.rewriting.callables import see, unwatched
 from dispatchad.rewriting.source import HOOKS
 from dispatchad.tracking.assumptions import SameFloatTypes, assume
@@ -134,6 +135,8 @@ def item(x: Any, key: Any) -> Any:
     if not has_python_method(x, "__getitem__"):
         if is_subclassed(x) and status(key) > CONSTANT:
             return see(x.__getitem__)(key)
+        if issubclass(kind, dict):
+            before_lookup(x, key)
         if watcher is not None:
             uses.read_item(watcher, x, key)
         return x[key]

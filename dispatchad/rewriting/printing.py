@@ -4,6 +4,7 @@ from typing import Any
 
 from dispatchad import trees
 from dispatchad.ir import current_recording
+from dispatchad.rewriting.cache_keys import note_printed
 from dispatchad.tracking.exits import CONSTANT, map_tracked, plain, status
 from dispatchad.watching.text import note_text
 
@@ -20,8 +21,9 @@ def peeked(x: Any) -> Any:
     return map_tracked(lambda tracked: tracked.shown(), x)
 
 
-def as_text(text: str, shown: Any) -> str:
-    """Return `text`, remembering that it shows the values in `shown`."""
+def as_text(text: str, shown: Any, layout: str = "") -> str:
+    """Return `text`, remembering that it shows the values in `shown`, by the format `layout`."""
+    note_printed(text, shown, layout)
     recording = current_recording()
     if recording is not None and len(text) > 1 and status(shown) > CONSTANT:
         recording.states.of(_Texts)[id(text)] = (text, shown)
@@ -61,4 +63,4 @@ def before_evaluating(source: str) -> None:
 
 
 def percent_format(template: str, values: Any) -> str:
-    return as_text(template % peeked(values), values)
+    return as_text(template % peeked(values), values, template)

@@ -26,10 +26,15 @@ def _rewritten_anew(code: types.CodeType, namespace: dict[str, Any]) -> types.Co
     new_code = rewritten_code(code, namespace)
     if new_code is None:
         UNREWRITTEN[id(code)] = code
+    use_code(code, new_code)
+    return new_code
+
+
+def use_code(code: types.CodeType, new_code: types.CodeType | None) -> None:
+    """From now on, `new_code` is the rewritten form of `code`."""
     for inner in nested_code(new_code) if new_code else ():
         _remember(inner, None)
     _remember(code, new_code)
-    return new_code
 
 
 def code_for(function: types.FunctionType) -> types.CodeType:

@@ -11,6 +11,7 @@ import numpy as np
 from dispatchad import trees
 from dispatchad.cpython import calling_frame
 from dispatchad.packages import is_installed, package_of
+from dispatchad.rewriting.cache_keys import before_lookup
 from dispatchad.rewriting.callables import see
 from dispatchad.rewriting.hooks import has_python_method, hook, special_method
 from dispatchad.rewriting.source import HOOKS
@@ -121,6 +122,8 @@ def in_(x: object, container: Any) -> bool:
     x, container = resolved(x), resolved(container)
     if has_python_method(container, "__contains__"):
         return bool(special_method(container, "__contains__")(x))
+    if issubclass(type(container), dict):
+        before_lookup(container, x)
     if (watcher := current_watcher()) is not None:
         entry = watcher.outside.get(id(container))
         if isinstance(container, dict | set | frozenset) and type(x).__hash__ is not None:

@@ -37,6 +37,9 @@ from dispatchad.watching.calls import reads_exactly
 
 @hook
 def set_attribute(x: Any, name: str, value: Any) -> None:
+    if type(x) is np.ndarray and name in ("real", "imag", "flat") and status(value) is ACTIVE:
+        x = writable(x)
+    x = resolved(x) if WORKSPACES and name in ("real", "imag", "flat") else x
     if name == "state" and isinstance(x, np.random.BitGenerator):
         note_draw(x)  # a replay would not rewind it
     if has_python_method(x, "__setattr__"):

@@ -73,7 +73,7 @@ def read_numbers(x: Any, what: str, backend: Backend | None = None) -> Value:
         raise _not_numbers(x, what, error) from None
     if value.dtype.kind not in "biufc":
         raise InputError(
-            f"{what} must hold complex or real numbers, not {type(x).__name__} ({value.dtype})"
+            f"{what} must hold real numbers or complex ones, not {type(x).__name__} ({value.dtype})"
         )
     return cast(value, _floating(value.dtype))
 

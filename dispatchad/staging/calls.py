@@ -22,6 +22,7 @@ from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import seen_in
 from dispatchad.rewriting.construction import initialise_dataclass, is_dataclass_initialiser
 from dispatchad.rewriting.hooks import has_python_method, special_method
+from dispatchad.rewriting.machine_integers import with_machine_integers
 from dispatchad.rewriting.rewritten_code import rewritten
 from dispatchad.solvers.calling import is_glue, is_solver
 from dispatchad.staging import access, containers, numbers, sequences
@@ -151,7 +152,7 @@ def _for_python(function: Any) -> Callable[..., Any] | None:
     if _is_ours(function):
         return functools.partial(_call_ours, function)
     if package_of(function) == "numba" and hasattr(function, "py_func"):
-        return functools.partial(interpret, function.py_func)
+        return functools.partial(interpret, with_machine_integers(function.py_func))
     is_instance = is_users(function) and has_python_method(function, "__call__")
     return special_method(function, "__call__") if is_instance else None
 

@@ -58,7 +58,7 @@ def _(node: ast.Slice, frame: Frame) -> Any:
 @evaluate.register
 def _(node: ast.BinOp, frame: Frame) -> Any:
     left, right = evaluate(node.left, frame), evaluate(node.right, frame)
-    return operators.apply(OPERATORS[type(node.op)], left, right)
+    return operators.as_in(frame.code, operators.apply, OPERATORS[type(node.op)], left, right)
 
 
 @evaluate.register

@@ -1,11 +1,13 @@
 """Operators and comparisons in staged code."""
 
 import functools
+import types
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
-from dispatchad.rewriting import operators, statements
+from dispatchad.rewriting import machine_integers, operators, statements
 from dispatchad.rewriting.hooks import NUMERIC, has_python_method, special_method
 from dispatchad.rewriting.source import HOOKS
 from dispatchad.staging import numbers
@@ -62,6 +64,13 @@ def update(name: str, a: Any, b: Any) -> Any:
         return apply(name, a, b)
     with numbers.used_alike([b]):
         return operators.update(name, a, b)
+
+
+def as_in(code: types.CodeType, operate: Callable[..., Any], name: str, a: Any, b: Any) -> Any:
+    """`apply` or `update`, with the integers that this code has."""
+    if not machine_integers.has_machine_integers(code):
+        return operate(name, a, b)
+    return machine_integers.applied(name, functools.partial(operate, name), a, b)
 
 
 def _check_identity(x: object) -> None:

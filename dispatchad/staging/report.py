@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from dispatchad.cpython import Line
+from dispatchad.errors import is_installed_file
 from dispatchad.ir.lines import quoted
 
 
@@ -32,7 +33,7 @@ class Report:
     def refusal_around(self, line: Line) -> tuple[Line, Refusal] | None:
         """The outermost loop that could not be staged, of those that may have led to `line`."""
         for loop, refusal in self.loops.items():
-            if refusal is None or refusal.is_needless:
+            if refusal is None or refusal.is_needless or is_installed_file(loop[0]):
                 continue
             if loop[0] != line[0] or not any(line[1] in part for part in refusal.beside):
                 return loop, refusal

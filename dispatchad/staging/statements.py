@@ -188,7 +188,7 @@ def _update(node: ast.AugAssign, frame: Frame) -> None:
         if name == "add" and type(old) in (list, collections.deque):
             extend(old, operand)
             return old
-        return operators.update(name, old, operand)
+        return operators.as_in(frame.code, operators.update, name, old, operand)
 
     match node.target:
         case ast.Name(name):

@@ -144,3 +144,12 @@ def test_sparse_matrices_from_lists(kind):
         ).toarray()
 
     agrees(f, recordings=1)
+
+
+@named(
+    lambda x: csgraph.breadth_first_tree(WEIGHTS ** x[0] * x[1], 0).toarray(),
+    lambda x: csgraph.depth_first_tree(WEIGHTS ** x[0] * x[1], 1, directed=False).toarray(),
+    lambda x: csgraph.reverse_cuthill_mckee(sparse.csr_array(WEIGHTS * x[0]))[:3] * x,
+)
+def test_search_trees(f):
+    agrees(f)

@@ -1,5 +1,7 @@
 """lmfit's `Parameters` as the input."""
 
+import copy
+
 import numpy as np
 import pytest
 from checks import assert_close, finite_differences
@@ -72,3 +74,16 @@ def test_a_built_in_model():
     found = ad.jacobian(lambda p: peak.eval(p, x=T) * p["fwhm"], parameters)
     expected = finite_differences(lambda v: peak.func(T, *v) * 2.35482 * v[2], [2, 1, 0.5])
     assert_close(found, expected, 1e-6)
+
+
+def test_a_deep_copy():
+    found = ad.gradient(lambda p: copy.deepcopy(p)["half"].value, start())
+    assert_close(found["rate"], -np.log(2))
+
+
+def test_a_scalar_minimiser():
+    model = ad.prepare(lambda p: (p["a"] - 2) ** 2)
+    fit = lmfit.minimize(
+        model, lmfit.create_params(a=1.5), "lbfgsb", Dfun=lambda p: ad.flatten(model.gradient(p))[0]
+    )
+    assert_close(fit.params["a"].value, 2.0, 1e-6)

@@ -292,3 +292,26 @@ def test_a_condition_may_change_between_replays():
 def test_what_is_not_covered_is_refused(f):
     with pytest.raises(ad.DispatchADError, match="finite_difference"):
         ad.gradient(f, X)
+
+
+@named(
+    lambda x: (DATA.y * x[0] + DATA.t ** x[1]).describe().to_numpy(),
+    lambda x: (TABLE**x).describe().loc["std":"75%"].to_numpy(),
+    lambda x: (DATA.y.astype("Float64") * x[0] + x[1] * DATA.n.astype("Int64")).sum(),
+)
+def test_summaries_and_nullable_columns(f):
+    agrees(f)
+
+
+@pytest.mark.parametrize(
+    "read", [lambda table: table.sum(), np.sum, lambda table: (table + 1).max()]
+)
+def test_a_table_over_a_work_array_is_refused(read):
+    def f(x):
+        work = np.zeros(3)
+        table = pd.Series(work, copy=False)
+        work[:] = x**2
+        return read(table) + x[0]
+
+    with pytest.raises(ad.UntrackedError, match="shares its memory"):
+        ad.gradient(f, X)

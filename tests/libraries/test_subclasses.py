@@ -161,3 +161,7 @@ def test_a_masked_output_is_refused():
 def test_an_auxiliary_instance_is_real():
     (_, aux), _ = ad.value_and_gradient(lambda x: (x @ x, DATA * x), np.ones(3), has_aux=True)
     assert type(aux) is Weighted and aux.total == 21
+
+
+def test_the_trace_of_a_matrix_is_a_matrix():
+    agrees(lambda x: np.matrix([[x[0], 1], [x[1], x[2] ** 2]]).trace()[0, 0])

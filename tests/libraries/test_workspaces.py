@@ -6,6 +6,7 @@ import hashlib
 import numpy as np
 import pytest
 from checks import agrees, assert_close, named
+from scipy import sparse
 from scipy.integrate import solve_ivp
 
 import dispatchad as ad
@@ -255,3 +256,79 @@ def test_a_key_of_floats():
 def test_bytes_for_a_function_with_a_cache():
     cubes = functools.cache(lambda raw: np.frombuffer(raw) ** 3)
     agrees(lambda x: cubes(x.tobytes()))
+
+
+def cached_by(key, way):
+    cache = {}
+
+    def tested(x):
+        if key(x) not in cache:
+            cache[key(x)] = np.sin(x).sum()
+        return cache[key(x)]
+
+    def got(x):
+        found = cache.get(key(x))
+        return cache.setdefault(key(x), np.sin(x).sum()) if found is None else found
+
+    def tried(x):
+        try:
+            return cache[key(x)]
+        except KeyError:
+            cache[key(x)] = np.sin(x).sum()
+            return cache[key(x)]
+
+    return lambda x: [tested, got, tried][way](x) + [tested, got, tried][way](x)
+
+
+@pytest.mark.parametrize("way", range(3))
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda x: tuple(np.round(x, 10)),
+        lambda x: np.round(x, 8).tobytes(),
+        lambda x: (round(x[0], 6), "energy"),
+        lambda x: str(x),
+        lambda x: f"{x[0]:.12g},{x[1]:.12g}",
+    ],
+)
+def test_rounded_and_printed_keys(key, way):
+    f = cached_by(key, way)
+    prepared = ad.prepare(f)
+    for gradient in [functools.partial(ad.gradient, f)] * 2 + [prepared.gradient] * 2:
+        assert_close(gradient(X), 2 * np.cos(X))
+    f(2 * X)
+    for gradient in (functools.partial(ad.gradient, f), prepared.gradient):
+        with pytest.warns(ad.FragileDerivativeWarning, match="cached"):
+            gradient(2 * X)
+
+
+def test_a_table_with_coarse_keys_is_no_cache():
+    table = {"0.7": 2.0, 1.3: 3.0}
+    found = ad.gradient(lambda x: table[f"{x[0]:.1f}"] * x[0] + table[round(x[1], 1)] * x[1], X)
+    assert_close(found, [2, 3, 0])
+
+
+@pytest.mark.parametrize("kind", ["csr", "csc", "lil", "dok"])
+def test_an_outside_sparse_matrix_is_left_plain(kind):
+    matrix = sparse.eye_array(3).asformat(kind)
+
+    def f(x):
+        matrix.setdiag(x)
+        matrix[0, 0] = 2 * x[0]
+        return np.sum(matrix @ x)
+
+    prepared = ad.prepare(f)
+    for x in (X, X, 2 * X, 3 * X):
+        assert_close(ad.gradient(f, x), 2 * x * [2, 1, 1])
+        assert_close(sparse.linalg.spsolve(matrix.tocsc(), x), [0.5, 1, 1])
+        assert_close(prepared.gradient(x), 2 * x * [2, 1, 1])
+
+
+def test_a_part_of_a_complex_array():
+    work = np.zeros(3, complex)
+
+    def f(x):
+        work.real, work.imag = x, 1.0
+        return abs(work.sum())
+
+    agrees(f)

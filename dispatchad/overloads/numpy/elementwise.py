@@ -19,6 +19,7 @@ from dispatchad.primitives import arithmetic, ufuncs
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.primitives.numpy_functions import frexp_exponent, integer_bessel_i
 from dispatchad.private_names import NO_VALUE
+from dispatchad.rewriting.cache_keys import note_rounded
 from dispatchad.tracking import TrackedArray, TrackedNumber, operand, overload, strong_operand, wrap
 from dispatchad.tracking.calls import deliver
 from dispatchad.tracking.conditions import is_speculating
@@ -108,7 +109,9 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
         return deliver(round_(a.real, decimals) + 1j * round_(a.imag, decimals), out)
     factor = 10.0 ** abs(decimals)
     rounded = np.rint(a * factor) / factor if decimals >= 0 else np.rint(a / factor) * factor
-    return deliver(rounded.astype(a.dtype), out)
+    rounded = rounded.astype(a.dtype)
+    note_rounded(rounded, a, decimals)
+    return deliver(rounded, out)
 
 
 @overload(np.sign)

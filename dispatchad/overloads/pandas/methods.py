@@ -134,6 +134,22 @@ def _extremes(
     return x.sort_values(**by, ascending=is_ascending, kind="stable").head(n)
 
 
+def _describe(x: Any, *args: Any, **more: Any) -> Any:
+    if args or more or not is_numeric(x):
+        return NotImplemented
+    columns = numbers_of(x).reshape(len(x), -1).T
+    rows = {
+        "count": np.sum(~np.isnan(columns), -1),
+        "mean": np.nanmean(columns, -1),
+        "std": np.nanstd(columns, -1, ddof=1),
+        "min": np.nanmin(columns, -1),
+        **{f"{k}%": np.nanpercentile(columns, k, -1) for k in (25, 50, 75)},
+        "max": np.nanmax(columns, -1),
+    }
+    numbers = np.stack(list(rows.values())).reshape(len(rows), *x.shape[1:])
+    return labelled(numbers, [pd.Index(rows), *x.axes[1:]], x.name if x.ndim == 1 else None)
+
+
 def _dtypes(x: Any) -> Any:
     dtypes = [bare_dtype(one.dtype) for one in columns_of(x)]
     return dtypes[0] if x.ndim == 1 else pd.Series(dtypes, x.columns, object)
@@ -148,6 +164,7 @@ METHODS: dict[str, Callable[..., Any]] = {
         NotImplemented if callable(cond) else _where(x, ~cond, *args, **more)
     ),
     "clip": _clip,
+    "describe": _describe,
     "fillna": _fillna,
     "to_numpy": _to_numpy,
     "values": _to_numpy,

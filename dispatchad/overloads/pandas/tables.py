@@ -8,14 +8,23 @@ import numpy as np
 import pandas as pd
 
 from dispatchad import trees
+from dispatchad.errors import UntrackedError
+from dispatchad.ir import refuse
 from dispatchad.overloads.numpy import creation
 from dispatchad.overloads.pandas.column import Column, bare, holds_numbers
 from dispatchad.private_names import block_arrays, column_values
 from dispatchad.tracking import Tracked, TrackedArray, plain
 from dispatchad.tracking.exits import CONSTANT, PLAIN, status
 from dispatchad.tracking.holders import HOLDERS, Holder
+from dispatchad.tracking.workspace_views import resolved
+from dispatchad.tracking.workspaces import WORKSPACES
 
 TABLES = (pd.Series, pd.DataFrame)
+# pandas would skip the NaN that stands in the array's own memory.
+_SHARED = (
+    "this table shares its memory with an array into which tracked values were stored afterwards. "
+    "Make the table after the store, or assign to its column"
+)
 
 
 def is_table(x: object) -> bool:
@@ -29,6 +38,8 @@ def columns_of(table: Any) -> list[Any]:
 
 
 def _tracked_columns(table: Any) -> trees.Children:
+    if WORKSPACES and any(resolved(x) is not x for x in block_arrays(table)):
+        raise refuse(UntrackedError(_SHARED))
     if Column not in map(type, block_arrays(table)):
         return {}
     return {i: x.numbers for i, x in enumerate(columns_of(table)) if type(x) is Column}
@@ -49,10 +60,15 @@ def with_columns(table: Any, new: trees.Children) -> Any:
 
 def with_tracked_columns(table: Any, kinds: str = "fc") -> Any:
     """The same, but its columns of these kinds can meet tracked values."""
-    found = enumerate(columns_of(table))
+    found = enumerate(map(_without_mask, columns_of(table)))
     return with_columns(
         table, {i: Column(x) for i, x in found if type(x) is np.ndarray and x.dtype.kind in kinds}
     )
+
+
+def _without_mask(x: Any) -> Any:
+    """A nullable column as floats, in which NaN is missing."""
+    return bare(x) if isinstance(x, pd.arrays.FloatingArray | pd.arrays.IntegerArray) else x
 
 
 def _settled_column(x: Any) -> Any:

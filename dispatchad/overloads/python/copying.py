@@ -8,6 +8,7 @@ import numpy as np
 from dispatchad.rewriting.hooks import has_python_method, special_method
 from dispatchad.rewriting.promotion import mark_fresh
 from dispatchad.tracking import replaces
+from dispatchad.tracking.exits import reaches_active
 from dispatchad.tracking.values import constant
 
 
@@ -23,6 +24,8 @@ def deep(x: Any, memo: Any = None) -> Any:
     if type(x) is np.ndarray and memo is None:
         return constant(copy.deepcopy(x))
     copies = {} if memo is None else memo
+    if memo is None and has_python_method(x, "__deepcopy__") and reaches_active(x):
+        return special_method(x, "__deepcopy__")(copies)
     result = copy.deepcopy(x, copies)
     if memo is None:
         for made in copies.values():

@@ -10,6 +10,7 @@ import numpy as np
 from dispatchad.ir import INDEX
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.rewriting import see
+from dispatchad.rewriting.cache_keys import note_rounded
 from dispatchad.rewriting.hooks import has_python_method, special_method
 from dispatchad.rewriting.printing import before_parsing
 from dispatchad.rewriting.source import HOOKS
@@ -87,7 +88,10 @@ for _builtin, _name in _OWN_METHODS.items():
 def round_(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         return _with_own_method(round, "__round__")(number)
-    return _with_own_method(round, "__round__")(number, operator.index(ndigits))
+    rounded = _with_own_method(round, "__round__")(number, operator.index(ndigits))
+    if isinstance(number, Tracked):
+        note_rounded(rounded, number, operator.index(ndigits))
+    return rounded
 
 
 @replaces(pow)

@@ -14,7 +14,7 @@ _LEVELS = frozenset({"debug", "info", "warning", "error", "critical", "exception
 
 method("__repr__")(lambda x: as_text(repr(x.peek()), x))
 method("__str__")(lambda x: as_text(str(x.peek()), x))
-method("__format__")(lambda x, spec: as_text(format(x.peek(), spec), x))
+method("__format__")(lambda x, spec: as_text(format(x.peek(), spec), x, spec))
 
 
 def _showing(function: Callable[..., str]) -> Callable[..., str]:

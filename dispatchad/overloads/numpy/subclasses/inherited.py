@@ -24,7 +24,7 @@ _VIEWS = frozenset({"T", "mT", "real", "imag"})
 _KEEPING = frozenset(
     {"argmax", "argmin", "argpartition", "argsort", "astype", "choose", "compress", "conj", "copy"}
     | {"conjugate", "diagonal", "flatten", "ravel", "repeat", "reshape", "round", "squeeze"}
-    | {"swapaxes", "take", "trace", "transpose", "__copy__", "__deepcopy__"}
+    | {"swapaxes", "take", "transpose", "__copy__", "__deepcopy__"}
 )
 _REDUCTIONS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 _REDUCTIONS |= {"any": np.logical_or, "all": np.logical_and}
@@ -72,6 +72,12 @@ def _accumulate(
 ) -> Any:
     source = inherited(x, "ravel")() if axis is None else x
     return see(ufunc.accumulate)(source, -1 if axis is None else axis, dtype, out)
+
+
+def _trace(
+    x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Any:
+    return see(np.add.reduce)(inherited(x, "diagonal")(offset, axis1, axis2), -1, dtype, out)
 
 
 def _count(x: Any, axis: Any, where: Any, keepdims: bool) -> Any:
@@ -160,6 +166,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "var": _var,
     "std": lambda *args, **kwargs: see(np.sqrt)(_var(*args, **kwargs)),
     "clip": clip,
+    "trace": _trace,
     "cumsum": functools.partial(_accumulate, np.add),
     "cumprod": functools.partial(_accumulate, np.multiply),
     "dot": lambda x, other, out=None: instance_like(x, stripped(x).dot(stripped(other), out=out)),

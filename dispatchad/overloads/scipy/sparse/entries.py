@@ -161,6 +161,12 @@ def stored_entries(matrix: Any) -> Entries:
     return Entries(data, listed.row, listed.col, matrix.shape)
 
 
+def unmark(matrix: Any) -> None:
+    """For a matrix whose values are plain again."""
+    for mark in (LEVEL, _VANISHED):
+        vars(matrix).pop(mark, None)
+
+
 def has_vanished(matrix: Any) -> bool:
     return _VANISHED in getattr(matrix, "__dict__", ())
 

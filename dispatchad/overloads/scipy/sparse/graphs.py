@@ -114,15 +114,32 @@ def _only_choosing(function: Any, csgraph: Any, *args: Any, **kwargs: Any) -> An
     )
 
 
+@when_tracked(csgraph.reverse_cuthill_mckee)
+def _ordering(function: Any, graph: Any, symmetric_mode: bool = False) -> Any:
+    return _only_choosing(function, graph, symmetric_mode)
+
+
 @when_tracked(csgraph.minimum_spanning_tree)
 def _spanning_tree(function: Any, csgraph: Any, overwrite: bool = False) -> Any:
-    weights, pattern = _weights_of(csgraph)
+    return _tree(function, csgraph, is_directed=True)
 
-    def find(numbers: Any) -> Any:
-        tree = function(pattern.graph(numbers))
-        tree.data[:] = 1
-        return tree
 
-    tree = guarded_choice(find, weights)
-    listed, numbers = tree.tocoo(), np.ones(weights.shape)
-    return with_data(tree, weights[pattern.edges(numbers, listed.row, listed.col, True)])
+@when_tracked(csgraph.breadth_first_tree, csgraph.depth_first_tree)
+def _search_tree(function: Any, csgraph: Any, i_start: Any, directed: bool = True) -> Any:
+    return _tree(lambda graph: function(graph, plain(i_start), directed), csgraph, directed)
+
+
+def _tree(find: Callable[[Any], Any], graph: Any, is_directed: bool) -> Any:
+    """The edges that `find` keeps, with their weights."""
+    weights, pattern = _weights_of(graph)
+
+    def places(numbers: Any) -> Any:
+        tree = find(pattern.graph(numbers)).tocoo()
+        return np.stack(
+            [tree.row, tree.col, pattern.edges(numbers, tree.row, tree.col, is_directed)]
+        )
+
+    rows, columns, edges = guarded_choice(places, weights)
+    tree = scipy.sparse.csr_array((1.0 + np.arange(len(edges)), (rows, columns)), graph.shape)
+    kind = type(find(pattern.graph(np.array(peeked(weights)))))
+    return with_data(kind(tree), weights[edges[tree.data.astype(int) - 1]])

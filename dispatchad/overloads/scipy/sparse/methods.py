@@ -2,12 +2,14 @@
 
 import functools
 import operator
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from dispatchad.ir import current_recording
 from dispatchad.overloads.scipy.sparse import arithmetic
 from dispatchad.overloads.scipy.sparse.arithmetic import add, dense_operand, mapped, negated
 from dispatchad.overloads.scipy.sparse.entries import (
@@ -24,10 +26,12 @@ from dispatchad.overloads.scipy.sparse.entries import (
     pruned,
     rearranged,
     store,
+    unmark,
     with_data,
 )
 from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import BOUND_METHODS
+from dispatchad.rewriting.printing import peeked
 from dispatchad.tracking import Tracked, adapter, plain
 from dispatchad.tracking.calls import call_on_plain
 from dispatchad.tracking.exits import CONSTANT, PLAIN, no_rule, status
@@ -52,7 +56,32 @@ def _moving(name: str) -> Callable[..., Any]:
 def _become(matrix: Any, other: Any) -> Any:
     vars(matrix).clear()
     vars(matrix).update(vars(converted(other, matrix.format)))
+    _note_change(matrix)
     return matrix
+
+
+class _Changed(dict[int, Any]):
+    """By id, the matrices that a recording has stored into."""
+
+
+def _note_change(matrix: Any) -> None:
+    """Once the recording ends, the matrix holds what the plain function would have left."""
+    if (recording := current_recording()) is None:
+        return
+    outermost = recording.chain()[-1]
+    if _Changed not in outermost.states:
+        outermost.endings.append(functools.partial(_make_plain, outermost.states.of(_Changed)))
+    outermost.states[_Changed][id(matrix)] = weakref.ref(matrix)
+
+
+def _make_plain(changed: _Changed) -> None:
+    for matrix in [found for one in changed.values() if (found := one()) is not None]:
+        if matrix.format == "dok":
+            for (row, column), value in list(matrix.items()):
+                store(matrix, row, column, peeked(value))
+        else:
+            matrix.data = peeked(matrix.data).copy()
+        unmark(matrix)
 
 
 def _is_one_place(matrix: Any, key: Any) -> bool:
@@ -80,7 +109,7 @@ def _overwrite(matrix: Any, rows: Any, columns: Any, values: Any) -> None:
     if matrix.format in ITEMISED:
         for row, column, value in zip(rows.tolist(), columns.tolist(), new.data, strict=True):
             store(matrix, row, column, value)
-        return
+        return _note_change(matrix)
     places, last = np.unique(new.flat_places()[::-1], return_index=True)
     old = entries_of(matrix)
     parts = [old.selected(~np.isin(old.flat_places(), places)), new.selected(len(rows) - 1 - last)]
