@@ -45,20 +45,22 @@ plugins:
 
 nav:
   - Home: index.md
-  - Getting started:
+  - Start:
       - tutorial.md
       - scipy.md
       - from-reversediff.md
       - from-jax.md
-  - Topics:
+  - Guides:
       - operators.md
       - tapes.md
-      - structures.md
-      - backends.md
-      - jax.md
       - loops.md
       - solvers.md
+      - batches.md
+      - complex.md
+      - structures.md
       - libraries.md
+      - backends.md
+      - jax.md
       - debugging.md
       - linear-maps.md
       - bounds.md

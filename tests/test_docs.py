@@ -88,6 +88,7 @@ def test_quickstart(run_script):
         ("compiled_routine", "absorption = 0.300 + 0.500 x"),
         ("dosing", "0.607 +/- 0.0083"),
         ("variational", "fitted"),
+        ("phase_retrieval", "recovered to 0.6%"),
     ],
 )
 def test_scripts(example, expected, with_matplotlib, run_script, monkeypatch):

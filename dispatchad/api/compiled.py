@@ -22,14 +22,13 @@ from dispatchad.runtime.filling import has_own_sweep
 from dispatchad.runtime.noise import NOTHING, Drawn
 from dispatchad.runtime.plan import (
     MISSED,
-    CallPlan,
-    UnpackingPlan,
     executable_for,
     whole_derivative,
 )
 from dispatchad.runtime.replayable import Replayable, Subject
 from dispatchad.runtime.request import NEW, VALUE, Operator, Request
 from dispatchad.runtime.run import Run
+from dispatchad.runtime.stack_plans import plan_for
 from dispatchad.runtime.stand_ins import plain_value
 from dispatchad.runtime.structured import Structured
 from dispatchad.runtime.version import Version
@@ -152,8 +151,7 @@ class CompiledTape(Replayable):
         """Answer by a new plan, and keep that for the calls to come."""
         seeds = request.read_seeds(call.point, version.graph.outputs[0], call.backend)
         compare = functools.partial(self._compare, version, request, call, drawn, seeds)
-        is_packed = version.treedef is not None and request.operator is VALUE
-        kind = UnpackingPlan if is_packed else CallPlan
+        kind = plan_for(version, request.operator, call.backend, self._check)
         plan = kind(version, request, call, seeds, compare if self._check else None)
         version.compiled_for.add(request.operator)
         filled = plan.run(request.result, plan.inputs(call, drawn.values, seeds), request)

@@ -1,6 +1,5 @@
 """`vmap`: a function applied to each row of a batch."""
 
-import contextlib
 import copy
 import functools
 import inspect
@@ -13,10 +12,12 @@ import numpy as np
 from dispatchad.api import axes
 from dispatchad.api.axes import Argument, Axes
 from dispatchad.api.prepared import BatchNotStagedError, PreparedFunction, is_published_as
+from dispatchad.api.selection import Form
 from dispatchad.errors import InputError
 from dispatchad.ir import current_recording
 from dispatchad.rewriting import see
 from dispatchad.runtime.eager import answer_eagerly
+from dispatchad.runtime.plan import MISSED
 from dispatchad.runtime.replayable import Replayable
 from dispatchad.runtime.request import NEW, VALUE, Request
 from dispatchad.runtime.stacks import note_stacks
@@ -37,19 +38,23 @@ class MappedFunction:
         functools.update_wrapper(self, f, updated=())
         self._f, self._in_axes, self._out_axes = f, in_axes, out_axes
         self._must_stage = False
-        self._prepared = _prepared_within(f)
+        inner = _prepared_within(f)
+        self._prepared = inner and inner._replace(levels=[*inner.levels, (in_axes, out_axes)])
+        self._label = repr(self._prepared[1:]) if self._prepared else ""
 
     def __get__(self, instance: object, owner: object = None) -> Callable[..., Any]:
         return self if instance is None else functools.partial(self, instance)
 
     @reads_exactly
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        args, kwargs = self._by_position(args, kwargs)
-        rows = self._rows(args, kwargs)
-        if self._prepared and rows.count >= _FEWEST_COMPILED and current_recording() is None:
-            with contextlib.suppress(BatchNotStagedError):
-                return self._compiled(rows.count, args, kwargs)
-        return note_stacks(axes.with_axes_moved(self._stacked(rows), self._out_axes))
+        if kwargs:
+            args, kwargs = self._by_position(args, kwargs)
+        if self._prepared and current_recording() is None:
+            found = self._compiled(self._prepared, args, kwargs)
+            if found is not MISSED:
+                return found
+        stacked = self._stacked(self._rows(args, kwargs))
+        return note_stacks(axes.with_axes_moved(stacked, self._out_axes))
 
     def _stacked(self, rows: Rows) -> object:
         stacks = staged_rows(rows) if rows.count else _without_rows(rows)
@@ -79,7 +84,7 @@ class MappedFunction:
     ) -> tuple[tuple[object, ...], dict[str, object]]:
         """The call, with the keywords that `in_axes` has an entry for moved to their places."""
         wanted = len(self._in_axes) if isinstance(self._in_axes, tuple | list) else 0
-        if not kwargs or len(args) >= wanted:
+        if len(args) >= wanted:
             return args, kwargs
         names = _parameters(self._f)[len(args) : wanted]
         if not set(names) <= kwargs.keys():
@@ -87,12 +92,19 @@ class MappedFunction:
         rest = {name: x for name, x in kwargs.items() if name not in names}
         return (*args, *[kwargs[name] for name in names]), rest
 
-    def _compiled(self, count: int, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
-        """The whole batch as one call of a tape of the prepared function's."""
-        assert self._prepared is not None
-        prepared, method, levels = self._prepared
-        nest = _Nest([*levels, (self._in_axes, self._out_axes)])
-        return prepared._batched(method, nest, count, args, kwargs)
+    def _compiled(
+        self, prepared: "_Prepared", args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> Any:
+        """The whole batch from one of the prepared function's tapes. MISSED if rows are better."""
+        function, method, levels = prepared
+        form = _form(len(args), tuple(kwargs), self._label)
+        given = (*args, *kwargs.values()) if kwargs else args
+        if (found := function._batched_again(form, given)) is not MISSED:
+            return found
+        if (count := self._rows(args, kwargs).count) < _FEWEST_COMPILED:
+            return MISSED
+        mapping = functools.partial(_nested, levels)
+        return function._batched(form, method, mapping, count, given)
 
     def __reduce__(self) -> Any:
         if is_published_as(self):
@@ -112,8 +124,8 @@ class _Prepared(NamedTuple):
 
 
 def _prepared_within(f: Any) -> _Prepared | None:
-    if type(f) is MappedFunction and (inner := f._prepared):
-        return inner._replace(levels=[*inner.levels, (f._in_axes, f._out_axes)])
+    if type(f) is MappedFunction:
+        return f._prepared
     if type(f) is PreparedFunction:
         return _Prepared(f, "__call__", [])
     owner = f.__self__ if type(f) is types.MethodType else None
@@ -128,20 +140,16 @@ def _parameters(f: Callable[..., Any]) -> list[str]:
     return [] if takes_vector else names
 
 
-class _Nest:
-    """Some calls of `vmap` around each other, innermost first, to be made around a function."""
+@functools.lru_cache(maxsize=256)
+def _form(positional: int, keywords: tuple[str, ...], label: str) -> Form:
+    return Form(positional, keywords, (), batch=label)
 
-    def __init__(self, levels: list[tuple[Axes, Axes]]) -> None:
-        self._levels = levels
 
-    def __call__(self, f: Callable[..., Any]) -> MappedFunction:
-        for level in self._levels:
-            f = mapped = MappedFunction(f, *level)
-        mapped._must_stage = True
-        return mapped
-
-    def __repr__(self) -> str:
-        return repr(self._levels)
+def _nested(levels: list[tuple[Axes, Axes]], f: Callable[..., Any]) -> MappedFunction:
+    for level in levels:
+        f = mapped = MappedFunction(f, *level)
+    mapped._must_stage = True
+    return mapped
 
 
 def _without_rows(rows: Rows) -> Stacks:

@@ -20,6 +20,7 @@ from dispatchad.ir import current_recording
 from dispatchad.results import check_format
 from dispatchad.rewriting import see
 from dispatchad.runtime.inputs import check_callable
+from dispatchad.runtime.plan import MISSED
 from dispatchad.runtime.replayable import Replayable, Subject
 from dispatchad.runtime.request import (
     DERIVATIVE,
@@ -41,7 +42,7 @@ from dispatchad.structures import is_structure
 from dispatchad.watching.calls import reads_exactly
 
 _FORMAT = 1
-# Maps a function over rows. Its `repr` tells how.
+# Maps a function over rows.
 Mapping: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -206,26 +207,24 @@ class PreparedFunction:
         form, x, others = self._selection.arrange(args, kwargs)
         return self._ask(VALUE, form._replace(is_row=True), x, others)
 
+    def _batched_again(self, form: Form, given: tuple[object, ...]) -> Any:
+        """A batch, by the plan that an earlier call has left. MISSED if none fits."""
+        return by_plan(VALUE, NEW, self._tapes.get(form), 0.0, None, given, None, _missed)
+
     def _batched(
-        self,
-        method: str,
-        mapping: Mapping,
-        count: int,
-        args: tuple[object, ...],
-        kwargs: dict[str, object],
+        self, form: Form, method: str, mapping: Mapping, count: int, given: tuple[object, ...]
     ) -> Any:
-        """What `mapping` makes of a method, for `count` rows, from one tape for all of them."""
-        form = Form(len(args), tuple(kwargs), (), batch=f"{method}{mapping!r}")
+        """What `mapping` makes of a method, for `count` rows, from one tape. MISSED if none can."""
         if count <= 2 * self._unstaged.get(form, 0) or self._options["sparse"]:
-            raise BatchNotStagedError
+            return MISSED
         tape = self._tapes.get(form)
         if tape is None:
             tape = self._new_tape(form, _Batch(self, method, mapping, form))
         try:
-            return by_plan(VALUE, NEW, tape, 0.0, None, (*args, *kwargs.values()), None, _unplanned)
+            return by_plan(VALUE, NEW, tape, 0.0, None, given, None, _unplanned)
         except BatchNotStagedError:
             self._unstaged[form] = count
-            raise
+            return MISSED
 
     def _answer(
         self, operator: Operator, args: tuple[object, ...], kwargs: dict[str, object]
@@ -292,6 +291,10 @@ class PreparedFunction:
 
 def _unplanned(request: Request, tape: CompiledTape, args: object, backend: Choice | None) -> Any:
     return tape.answer(request, args, backend)
+
+
+def _missed(*call: object) -> Any:
+    return MISSED
 
 
 def is_published_as(wrapper: Any) -> bool:

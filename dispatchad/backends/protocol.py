@@ -14,15 +14,20 @@ class Runner(abc.ABC):
     """A compiled graph with a workspace of its own, for one call at a time."""
 
     outputs: Sequence[Any]  # the back end's arrays from the last run, valid until the next
-    on_host: Sequence[str] = ()  # the operations that compiled code leaves to NumPy and SciPy
     # If it can write each output but the first straight into a caller's array: a function of the
     # inputs and those arrays. It gives True if it did, False if a guard failed, and otherwise
     # something else, which leaves the call to `run`.
     run_into: Callable[..., object] | None = None
+    # The same for new arrays, which a run that fails may leave half written.
+    run_into_new: Callable[..., object] | None = None
 
     @abc.abstractmethod
     def run(self, *inputs: Any) -> bool:
         """False if a guard fails, or if an input does not have the graph's shape and dtype."""
+
+    def host_calls(self) -> list[str]:
+        """The operations that compiled code leaves to NumPy and SciPy."""
+        return []
 
 
 class Backend(abc.ABC):

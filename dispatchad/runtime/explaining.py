@@ -45,7 +45,7 @@ def _guards(version: Version) -> list[str]:
 def _on_host(version: Version) -> list[str]:
     counts = collections.Counter[str]()
     for executable in list(version.executables.values()):
-        counts |= collections.Counter(executable.on_host)
+        counts |= collections.Counter(executable.host_calls())
     return [name + (f" (in {n} places)" if n > 1 else "") for name, n in sorted(counts.items())]
 
 

@@ -1,8 +1,9 @@
 """`CallPlan`: how a compiled tape answers one kind of call. It checks, runs and fills."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,6 @@ from dispatchad.runtime.filling import (
 from dispatchad.runtime.nans import is_debugging
 from dispatchad.runtime.outline import outline_of
 from dispatchad.runtime.request import NEW, VJP, Request, for_result
-from dispatchad.runtime.stacks import unpacked
 from dispatchad.runtime.version import Version, unguarded
 from dispatchad.seeding import (
     construct_result,
@@ -37,7 +37,7 @@ from dispatchad.seeding import (
 )
 from dispatchad.seeding.passes import completed
 from dispatchad.transforms.autodiff.seedings import Seedings
-from dispatchad.transforms.pipeline import derivative_of
+from dispatchad.transforms.pipeline import Derivative, derivative_of
 
 # What a plan or a replay gives if it cannot answer a call. It has then written nothing.
 MISSED: Any = object()
@@ -48,13 +48,17 @@ class Executable:
 
     @without_collection
     def __init__(
-        self, version: Version, seedings: Seedings, seeds: Sequence[Value], backend: Backend
+        self,
+        version: Version,
+        seedings: Seedings,
+        derive: Callable[[], Derivative],
+        backend: Backend,
     ) -> None:
         self.seedings, started = seedings, time.perf_counter()
-        self.derivative = derivative_of(version.graph, seedings, seeds, version.room)
+        self.derivative = derive()
         self.new_runner = backend.build(self.derivative.graph)
         self.idle = [self.new_runner()]
-        self.on_host = self.idle[0].on_host
+        self.host_calls = self.idle[0].host_calls
         version.seconds["compiling"] += time.perf_counter() - started
 
     @contextlib.contextmanager
@@ -73,11 +77,16 @@ class Executable:
 def executable_for(
     version: Version, seedings: Seedings, seeds: Sequence[Value], backend: Backend
 ) -> Executable:
+    derive = functools.partial(derivative_of, version.graph, seedings, seeds, version.room)
     key = (seedings, backend, version.room)
+    return kept_executable(version, key, lambda: Executable(version, seedings, derive, backend))
+
+
+def kept_executable(version: Version, key: Hashable, make: Callable[[], Executable]) -> Executable:
     if key not in version.executables:
         with version.compiling:
             if key not in version.executables:
-                version.executables[key] = Executable(version, seedings, seeds, backend)
+                version.executables[key] = make()
     return version.executables[key]
 
 
@@ -124,7 +133,7 @@ class CallPlan:
         self._has_own_sweep = has_own_sweep(request, call.point, y)
         is_open = self._has_own_sweep and compare is None and request.operator.seeding is None
         seedings = () if is_open else whole_derivative(request, version, call.point)
-        self._executable = executable_for(version, seedings, seeds, backend)
+        self._executable = self._compiled(seedings, seeds)
         self._filler: Filler | None = None
         is_zero = version.is_constant and request.operator.order
         if not (compare or is_zero) and is_ordinary(request, call.point, y, self._stays):
@@ -140,6 +149,9 @@ class CallPlan:
             self._has_own_sweep or backend.has_device or version.is_constant
         )
         self._answers: dict[Runner, Answer] = {}
+
+    def _compiled(self, seedings: Seedings, seeds: Sequence[Value]) -> Executable:
+        return executable_for(self.version, seedings, seeds, self._backend)
 
     def repeat(self, result: Any, x: Any, seed: Any, args: tuple[object, ...]) -> Any:
         """Check that a call is like the planned one, and run it. This is the hot path."""
@@ -269,14 +281,6 @@ class CallPlan:
 
     def _delivered(self, arrays: Sequence[Any]) -> Sequence[Any]:
         return list(map(on_host, arrays)) if self._fetches else arrays
-
-
-class UnpackingPlan(CallPlan):
-    """For the value of a function whose result is packed into one array."""
-
-    def run(self, result: Any, inputs: Sequence[Any], request: Request | None = None) -> Any:
-        found = super().run(result, inputs, request)
-        return found if found is MISSED else unpacked(self.version.treedef, found)
 
 
 def _copied(x: Any) -> Any:

@@ -1,16 +1,18 @@
 """A result that holds stacks from `vmap`. A tape has one output, so it is packed into that."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dispatchad import trees
 from dispatchad.errors import InputError
-from dispatchad.ir import Recording, current_recording
-from dispatchad.primitives import ufuncs
+from dispatchad.ir import Graph, Instruction, Recording, Value, current_recording
+from dispatchad.primitives import indexing, ufuncs
 from dispatchad.rewriting import see
-from dispatchad.structures.containers import holds_floats, is_numeric
+from dispatchad.structures.containers import is_numeric
 from dispatchad.structures.parts import Slot, slot_of
 from dispatchad.tracking import strong_operand
 from dispatchad.tracking.conditions import every, insist
@@ -36,11 +38,9 @@ def _is_number(x: object) -> bool:
 
 
 def treedef_for(recording: Recording, y: Any) -> object:
-    """`y` with a slot for each number or array, or None unless it needs packing."""
+    """`y` with a slot for each number or array, or None if it holds no stack."""
     stacks = recording.states.pop(_Stacks, None)
-    if not stacks or holds_floats(y):
-        return None
-    if not any(id(x) in stacks and _is_number(x) for x in trees.leaves(y)):
+    if not stacks or not any(id(x) in stacks and _is_number(x) for x in trees.leaves(y)):
         return None
     return trees.mapped(lambda x: slot_of(x) if _is_number(x) else x, consumed(y))
 
@@ -52,21 +52,51 @@ def packed(y: object) -> Any:
         if part.dtype.kind in "iu" and part.size:
             is_exact = ufuncs.less(ufuncs.absolute(strong_operand(part) * 1.0), 2.0**53)
             insist(every(is_exact), InputError(_TOO_LARGE))
+    if _is_number(y):
+        return parts[0]
     if type(y) in (tuple, list) and len({part.shape for part in parts}) == 1:
         return np.stack(parts)
     return np.concatenate(list(map(np.ravel, parts)))
 
 
+def _inside(treedef: object) -> trees.Children | None:
+    return None if type(treedef) is Slot else trees.children(treedef)
+
+
+def slots_in(treedef: object) -> list[Slot]:
+    return [x for x in trees.leaves(treedef, _inside) if type(x) is Slot]
+
+
 def unpacked(treedef: object, array: Any) -> Any:
     """The result again. Its arrays are views of `array`, where their dtype is the same."""
-    vector, start = array.reshape(-1), 0
+    ends = [0, *itertools.accumulate(math.prod(slot.shape) for slot in slots_in(treedef))]
+    vector = array.reshape(-1)
+    return from_parts(treedef, [vector[start:stop] for start, stop in itertools.pairwise(ends)])
 
-    def leaf(slot: object) -> object:
-        nonlocal start
-        if type(slot) is not Slot:
-            return slot.copy() if type(slot) is np.ndarray else slot
-        part = vector[start : (start := start + math.prod(slot.shape))].reshape(slot.shape)
-        part = part if np.dtype(slot.dtype).kind == "c" else part.real
-        return part.astype(slot.dtype, copy=False)[()]
 
-    return trees.mapped(leaf, treedef, lambda x: None if type(x) is Slot else trees.children(x))
+def from_parts(treedef: object, parts: Sequence[Any]) -> Any:
+    """The result, from the numbers for each slot in any shape and dtype."""
+    if type(treedef) is Slot:
+        return _conformed(parts[0], treedef)
+    remaining = iter(parts)
+
+    def leaf(one: object) -> object:
+        if type(one) is Slot:
+            return _conformed(next(remaining), one)
+        return one.copy() if type(one) is np.ndarray else one
+
+    return trees.mapped(leaf, treedef, _inside)
+
+
+def _conformed(part: Any, slot: Slot) -> Any:
+    if part.dtype.char != slot.dtype:
+        part = (part if np.dtype(slot.dtype).kind == "c" else part.real).astype(slot.dtype)
+    return part if part.shape == slot.shape and slot.shape else part.reshape(slot.shape)[()]
+
+
+def parts_in(function: Graph, treedef: object) -> Sequence[Value] | None:
+    """The values that were packed into a graph's output, if the graph still shows them."""
+    (y,), sizes = function.outputs, [math.prod(slot.shape) for slot in slots_in(treedef)]
+    is_joined = len(sizes) > 1 and type(y) is Instruction and y.primitive is indexing.join
+    parts = y.operands if is_joined else [y]  # type: ignore[union-attr]
+    return parts if [math.prod(part.shape) for part in parts] == sizes else None

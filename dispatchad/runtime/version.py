@@ -6,7 +6,7 @@ import copy
 import functools
 import itertools
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,7 +34,6 @@ from dispatchad.tracking.assumptions import (
 from dispatchad.tracking.draws import Log
 from dispatchad.tracking.values import Captured, Listed
 from dispatchad.tracking.workspaces import owner_of
-from dispatchad.transforms.autodiff.seedings import Seedings
 from dispatchad.transforms.replay import replayed
 from dispatchad.watching.arrays import snapshot_of
 from dispatchad.watching.outcome import Outcome, SameReads, names_of
@@ -112,7 +111,7 @@ class Version:
         self.unrepeatable_at = tape.unrepeatable_at
 
     def forget_compilations(self) -> None:
-        self.executables: dict[tuple[Seedings, Backend, int], Executable] = {}
+        self.executables: dict[Hashable, Executable] = {}
         self.compiled_for: set[Operator] = set()
         # The seconds that each operator has taken on this path while it was not compiled.
         self.uncompiled: dict[Operator, float] = collections.defaultdict(float)

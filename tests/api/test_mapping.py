@@ -432,6 +432,19 @@ def test_reset_forgets_the_batch():
     assert_close(ad.vmap(prepared)(X), loop(branchy, 5 * X))
 
 
+def test_large_stacks_survive_a_failed_guard():
+    def f(x):
+        return np.outer(np.tile(x, 4), np.tile(x, 4)) * math.sqrt(x[0] + 9), x
+
+    mapped, bad = ad.vmap(ad.prepare(f)), X.copy()
+    bad[-1, 0] = -99
+    first = [mapped(X) for _ in range(3)][-1]
+    with pytest.raises(ValueError, match=r"domain|nonnegative"):
+        mapped(bad)
+    same(mapped(np.asfortranarray(OTHER)), ad.vmap(f)(OTHER))
+    same(first, ad.vmap(f)(X))
+
+
 def test_a_result_is_the_callers_own():
     mapped = ad.vmap(ad.prepare(branchy).value_and_gradient)
     first = [mapped(X) for _ in range(3)][-1]

@@ -3,17 +3,17 @@
 import importlib
 import pkgutil
 import re
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from checks import assert_close
 
+import dispatchad as ad
 from dispatchad import primitives
 from dispatchad.backends.jax.forms import apply, form_of, special
 from dispatchad.ir import Tape
-from dispatchad.primitives.elementwise import UFUNCS
+from dispatchad.primitives.elementwise import UFUNCS, Elementwise
 from dispatchad.primitives.operation import OPERATIONS, draw
 from dispatchad.primitives.region import region
 
@@ -49,10 +49,22 @@ def both(name, *operands, **params):
     return np.asarray(result), expected
 
 
-def test_the_docs_list_the_host_callbacks():
-    page = (Path(__file__).parents[2] / "docs" / "jax.md").read_text()
-    listed = re.findall(r"`(\w+)`", page.split("### Always on the host")[1].split("\n#")[0])
-    assert sorted(listed) == sorted(name for name, one in OPERATIONS.items() if not form_of(one))
+def test_what_runs_on_the_host():
+    """The table in docs/jax.md describes these, beside the special functions."""
+    on_host = {name for name, one in OPERATIONS.items() if not form_of(one)}
+    assert {name for name in on_host if not isinstance(OPERATIONS[name], Elementwise)} == {
+        *("eig", "matrix_function", "frechet", "sylvester", "sparse_solve", "factored_solve"),
+        *("krylov_solve", "sparse_eigenvalues", "sparse_eigenvectors"),
+        *("argpartition", "partition_order", "solution", "foreign", "opaque_call"),
+    }
+
+
+def test_explain_names_the_callbacks():
+    def f(x):
+        return np.linalg.eigvalsh(np.diag(x))[0] + np.linalg.svd(np.diag(1j * x))[1][0]
+
+    text = ad.compile(ad.GradientTape(f, np.arange(1.0, 4)), "jax").explain()
+    assert "svd" in text and "eigh" not in text
 
 
 def takes_floats(ufunc):

@@ -8,11 +8,13 @@ import jax
 import numpy as np
 
 from dispatchad.backends.choice import JaxBackend
+from dispatchad.backends.jax.forms import runs_on_host
 from dispatchad.backends.jax.pieces import Piece, chained, cut
 from dispatchad.backends.jax.sites import Site, check_not_forked, site_of
 from dispatchad.backends.protocol import Runner
 from dispatchad.forks import new_lock
 from dispatchad.ir import Array, Graph, Instruction, Params
+from dispatchad.ir.walks import at_every_depth
 from dispatchad.primitives import layout
 
 _Executable: TypeAlias = Callable[..., Sequence[jax.Array]]
@@ -120,6 +122,10 @@ class JaxRunner(Runner):
         # A quicker way to run on inputs like the last, with each one's type and sharding or dtype.
         self._repeat: _Executable | None = None
         self._models: list[tuple[int, object, list[object]]] = []
+
+    def host_calls(self) -> list[str]:
+        entries = at_every_depth(self._prepared.graph.instructions)
+        return [entry.primitive.name for entry in entries if runs_on_host(entry)]
 
     def run(self, *inputs: jax.Array | Array) -> bool:
         check_not_forked()

@@ -105,7 +105,7 @@ def _local_devices(platform: str) -> list[jax.Device]:
     except RuntimeError as error:
         advice = "Choose 'cpu', or install JAX's plugin for it"
         if platform in _GPUS:
-            advice = "For an NVIDIA GPU, install the extra: pip install 'dispatchad[cuda]'"
+            advice = "For an NVIDIA GPU, run pip install '.[cuda]' in your clone of dispatchad"
         raise BackendError(f"JAX finds no {platform!r} device here. {advice}") from error
 
 

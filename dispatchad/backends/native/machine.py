@@ -32,6 +32,7 @@ from dispatchad.transforms.optimise.stencils import with_fused_stencils
 _MOST_SPECIALISED = 60
 # Each such array is checked against every other for overlap, which comes to outweigh a copy.
 _MOST_FILLED_DIRECTLY = 2000
+_WORTH_NOT_COPYING = 4096  # elements
 
 
 def _loops_in(item: Item) -> list[FusedLoop]:
@@ -85,14 +86,20 @@ def _polls(items: Sequence[Item]) -> bool:
     return sum(work_of(item) for item in items if type(item) is Repeat) > BETWEEN_POLLS
 
 
-def _can_fill_directly(items: Sequence[Item], blocks: list[View]) -> bool:
-    """Whether the blocks are written only once nothing can fail any more."""
-    buffers = {view.buffer for view in blocks}
-    if len(blocks) > _MOST_FILLED_DIRECTLY:
+def _can_be_outside(items: Sequence[Item], blocks: list[View]) -> bool:
+    """Whether the blocks can lie outside the workspace, to which NumPy's calls are bound."""
+    if not 0 < len(blocks) <= _MOST_FILLED_DIRECTLY:
         return False
     # A block of one element may be part of a larger buffer.
-    if not blocks or any(math.prod(view.shape) <= 1 or view.dtype not in TYPES for view in blocks):
+    if any(math.prod(view.shape) <= 1 or view.dtype not in TYPES for view in blocks):
         return False
+    on_host = {x for step in flattened(items) if type(step) is Step for x in buffers_of(step)}
+    return on_host.isdisjoint(view.buffer for view in blocks)
+
+
+def _writes_last(items: Sequence[Item], blocks: list[View]) -> bool:
+    """Whether the blocks are written only once nothing can fail any more."""
+    buffers = {view.buffer for view in blocks}
     # A signal can strike within any long loop, and a ufunc's error is seen only at the end.
     if _polls(items) or any(type(x) is RoutineCall and x.may_raise for x in flattened(items)):
         return False
@@ -122,7 +129,11 @@ class Machine:
 
     def _plan(self, items: Sequence[Item], needs_fallback: View) -> set[Buffer]:
         """Place the buffers that last for the whole run, and return them."""
-        self.results = self.outputs[1:] if _can_fill_directly(items, self.outputs[1:]) else []
+        blocks = self.outputs[1:]
+        self.writes_last = _writes_last(items, blocks)
+        is_large = sum(math.prod(view.shape) for view in blocks) >= _WORTH_NOT_COPYING
+        is_direct = (self.writes_last or is_large) and _can_be_outside(items, blocks)
+        self.results = blocks if is_direct else []
         on_host = [item for item in flattened(items) if type(item) is Step]
         self.header = Header(len(self.inputs) + len(self.results), len(on_host))
         self.planner = Planner(self.header.size)

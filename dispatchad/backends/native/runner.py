@@ -30,7 +30,7 @@ class NativeRunner(Runner):
         workspace[header.host_slot(0) : header.size].view(np.uintp)[:] = list(map(id, calls))
         self.outputs = [view.array(workspace) for view in machine.outputs]
         self._copies = [(view.buffer.input, view.array(workspace)) for view in machine.copied]
-        self.on_host = [step.primitive.name for step in machine.on_host]
+        self._on_host = machine.on_host
         self._inputs, self._fits = machine.inputs, fits
         self._dtypes = [np.dtype(view.dtype.char) for view in machine.inputs]
         self._enter = cpython.builtin(machine.code.addresses["entry"], workspace, (machine, calls))
@@ -38,7 +38,8 @@ class NativeRunner(Runner):
             allowed = workspace[THREADS_SLOT:][:8].view(np.int64)
             self._enter = functools.partial(_with_threads, self._enter, allowed)
         self._fallback = functools.cache(lambda: NativeRunner(fallback(), fallback, fits))
-        self.run_into = self._enter if machine.results and not self._copies else None
+        self.run_into_new = self._enter if machine.results and not self._copies else None
+        self.run_into = self.run_into_new if machine.writes_last else None
 
     def run(self, *inputs: Array) -> bool:
         status = NotImplemented if self._copies else self._enter(*inputs)
@@ -50,6 +51,9 @@ class NativeRunner(Runner):
             status = self._enter(*self._prepared(inputs))
         assert status is not NotImplemented, "the entry refuses inputs that fit"
         return self._fall_back(inputs) if status is None else bool(status)
+
+    def host_calls(self) -> list[str]:
+        return [step.primitive.name for step in self._on_host]
 
     def _prepared(self, inputs: Sequence[Array]) -> list[Array]:
         """Each as the entry takes it. Those that NumPy's calls read go into the workspace too."""

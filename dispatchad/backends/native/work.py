@@ -21,6 +21,7 @@ _COSTS = {
     "sqrt": 8,
     PRODUCT: 1 / 2,
     **dict.fromkeys(["exp", "log", "log1p", "tanh", "near_sin", "near_cos", "power"], 16),
+    **{"expit": 20, "logaddexp": 32},
 }
 # Code that may run this often in one call is optimised, however long the rest is.
 _HOT_REPEATS = 16

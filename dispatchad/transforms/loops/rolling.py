@@ -9,6 +9,7 @@ from dispatchad.ir.loop import Loop
 from dispatchad.primitives import indexing
 from dispatchad.transforms.loops import repeats
 from dispatchad.transforms.loops.body import LoopBody
+from dispatchad.transforms.loops.emitting import by_emitting
 from dispatchad.transforms.loops.encoding import CONSTANT, Encoding
 from dispatchad.transforms.loops.saving import (
     repeat_with_checkpoints,
@@ -58,6 +59,11 @@ def _applied(tape: Tape, entry: Instruction, operands: list[Value]) -> Any:
 
 
 def _results(tape: Tape, loop: Loop, operands: Sequence[Value]) -> Sequence[Value]:
+    record = functools.partial(_recorded, tape)
+    return record(loop, operands) if loop.stops else by_emitting(loop, operands, record)
+
+
+def _recorded(tape: Tape, loop: Loop, operands: Sequence[Value]) -> Sequence[Value]:
     initial, invariants = operands[: loop.size], operands[loop.size :]
 
     def iteration(inner: Tape, counter: Value, state: Sequence[Value]) -> list[Value]:

@@ -21,6 +21,8 @@ from dispatchad.transforms.batching import Batch, NotBatchableError, as_range
 
 # In elements. A larger value fills the vector lanes as it is, and a larger stack leaves the cache.
 LARGEST_VALUE, _LARGEST_STACK = 64, 1 << 20
+_MOST_GROWTH = 4
+_VIEWS = (layout.reshape, layout.transpose, layout.broadcast, indexing.read)
 
 
 def vectorised(loop: Loop, operands: Sequence[Value]) -> list[Value] | None:
@@ -53,8 +55,7 @@ class _Vectoriser:
         _need(not any(entry.primitive.graphs for entry in self.entries))
         chains = list(map(self._chain, loop.state, loop.updated))
         _need(sum(map(len, chains)) + len(chains) == len(self.stateful))
-        largest = max(math.prod(x.shape) for x in self.moving)
-        _need(largest <= LARGEST_VALUE and largest * self.count <= _LARGEST_STACK)
+        _need(self._is_worthwhile())
         guards = [entry for entry in self.entries if entry.primitive is require]
         steps = [x for x in self.entries if x not in self.stateful and x.primitive is not require]
         evaluate(steps, self.values, self.batch.apply)
@@ -63,6 +64,14 @@ class _Vectoriser:
             holds = ufuncs.equal(self.values[guard.source], guard.params["expected"])
             require(every(holds), expected=True, line=guard.params["line"])
         return finals + list(map(self._for_each, loop.emitted))
+
+    def _is_worthwhile(self) -> bool:
+        """Stacks are small, or else hardly larger than what the loop emits anyway."""
+        sizes = [math.prod(x.shape) for x in self.moving if x.primitive not in _VIEWS]
+        largest = max(math.prod(x.shape) for x in self.moving)
+        is_small = largest <= LARGEST_VALUE and largest * self.count <= _LARGEST_STACK
+        emitted = sum(math.prod(x.shape) for x in self.loop.emitted)
+        return is_small or (not self.loop.size and sum(sizes) <= _MOST_GROWTH * emitted)
 
     def _is_in(self, group: set[Instruction], x: Value) -> bool:
         return type(x) is Instruction and x in group

@@ -1,4 +1,6 @@
-"""Each primitive in JAX. One without a form runs on the host, and docs/jax.md lists those."""
+"""Each primitive in JAX. One without a form runs on the host, as docs/jax.md describes."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +9,7 @@ import numpy as np
 from dispatchad.backends.jax.forms import elementwise, indexing, layout, linalg, signals, special
 from dispatchad.backends.jax.forms.host import on_host
 from dispatchad.backends.jax.forms.table import Checked, Form
-from dispatchad.ir import Instruction, Params, Primitive
+from dispatchad.ir import Instruction, Params, Primitive, dtype_of, require, result, shape_of
 from dispatchad.primitives.elementwise import Elementwise
 
 FORMS: dict[str, Form] = {
@@ -39,11 +41,24 @@ def _params(entry: Instruction) -> Params:
     return entry.params
 
 
+def _by_form(entry: Instruction, operands: list[jax.Array]) -> jax.Array | Checked | None:
+    form = form_of(entry.primitive)
+    return None if form is None else form(*_promoted(entry, operands), **_params(entry))
+
+
+def runs_on_host(entry: Instruction) -> bool:
+    """A form may decline some operands, so it is asked with stand-ins for them."""
+    if entry.primitive.graphs or entry.primitive in (require, result) or 0 in entry.shape:
+        return False
+    with jax.enable_x64(True):
+        stand_ins = [jax.ShapeDtypeStruct(shape_of(x), dtype_of(x)) for x in entry.operands]
+        return jax.eval_shape(functools.partial(_by_form, entry), stand_ins) is None
+
+
 def _compute(entry: Instruction, operands: list[jax.Array]) -> Checked:
     if 0 in entry.shape:
         return Checked(jnp.zeros(entry.shape, entry.dtype), True)
-    form = form_of(entry.primitive)
-    found = None if form is None else form(*_promoted(entry, operands), **_params(entry))
+    found = _by_form(entry, operands)
     if found is None:
         return Checked(*on_host(entry, operands))
     return found if isinstance(found, Checked) else Checked(found, True)
@@ -57,5 +72,5 @@ def apply(entry: Instruction, operands: list[jax.Array]) -> tuple[jax.Array, jax
     operands = [jnp.asarray(x) for x in operands]
     if entry.primitive.name == "guard":
         return operands[0], operands[0] == entry.params["expected"]
-    result, succeeded = _compute(entry, operands)
-    return result.astype(entry.dtype), jnp.asarray(succeeded) if entry.primitive.can_fail else None
+    found, succeeded = _compute(entry, operands)
+    return found.astype(entry.dtype), jnp.asarray(succeeded) if entry.primitive.can_fail else None
