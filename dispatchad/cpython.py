@@ -9,7 +9,7 @@ import gc
 import itertools
 import sys
 from collections.abc import Callable, Sequence
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
@@ -23,6 +23,20 @@ Line: TypeAlias = tuple[str, int]  # a file and a number
 UNKNOWN_LINE: Line = ("<unknown>", 0)
 # Whether a parameter may share its caller's reference, so that it adds nothing to the count.
 BORROWS_PARAMETERS = sys.version_info >= (3, 14)
+
+
+def copy_of_function(function: FunctionType, **changes: Any) -> FunctionType:
+    """With another `code`, `globals`, `name` or `closure`. Its `__dict__` is not copied."""
+    parts: dict[str, Any] = {
+        "code": function.__code__,
+        "globals": function.__globals__,
+        "name": function.__name__,
+        "argdefs": function.__defaults__,
+        "closure": function.__closure__,
+    }
+    copy = FunctionType(**(parts | changes))
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 def _count(box: Sequence[object], index: int) -> int:

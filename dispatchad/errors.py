@@ -7,13 +7,14 @@ from types import FrameType
 from typing import Any
 
 from dispatchad.cpython import UNKNOWN_LINE, Line, innermost_frame, module_of
+from dispatchad.packages import is_installed_file
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _LIBRARIES = frozenset({"numpy", "scipy", "pandas", "plum", "jax"})
 
 
-def is_users(frame: FrameType) -> bool:
+def is_users_frame(frame: FrameType) -> bool:
     path = frame.f_code.co_filename
     if path.startswith(_PACKAGE):
         return False
@@ -24,20 +25,16 @@ def is_users(frame: FrameType) -> bool:
 
 def user_line() -> Line:
     """The file and line of the innermost running frame that is the user's own."""
-    frame = innermost_frame(is_users)
+    frame = innermost_frame(is_users_frame)
     return UNKNOWN_LINE if frame is None else (frame.f_code.co_filename, frame.f_lineno)
-
-
-def is_installed_file(path: str) -> bool:
-    return "site-packages" in path or "dist-packages" in path
 
 
 def is_users_own(frame: FrameType) -> bool:
     """Whether its code is the user's to change, unlike an installed library's."""
     if module_of(frame) == "__main__":
-        return is_users(frame)
+        return is_users_frame(frame)
     path = str(frame.f_globals.get("__file__", frame.f_code.co_filename))
-    return is_users(frame) and not is_installed_file(path)
+    return is_users_frame(frame) and not is_installed_file(path)
 
 
 def own_line() -> Line:

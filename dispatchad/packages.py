@@ -47,11 +47,15 @@ def is_untouched(package: str) -> bool:
     return package in _UNTOUCHED and (is_standard or package not in sys.stdlib_module_names)
 
 
+def is_installed_file(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path
+
+
 @functools.cache
 def is_installed(package: str) -> bool:
     """Whether it is part of Python or of an installed library, and so is not being worked on."""
     path = str(getattr(sys.modules.get(package), "__file__", ""))
-    is_library = package != "__main__" and ("site-packages" in path or "dist-packages" in path)
+    is_library = package != "__main__" and is_installed_file(path)
     return is_library or is_untouched(package) or package in _OPENED
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dispatchad.cpython import other_references
 from dispatchad.ir.constants import Constants
-from dispatchad.ir.instruction import Instruction, Value, concrete
+from dispatchad.ir.instruction import Instruction, concrete
 from dispatchad.ir.walks import compute, evaluate
 
 # In bytes: how much a recording holds before it first forgets, and then between times.
@@ -19,7 +19,6 @@ MOST_HELD, _BETWEEN_TIMES = 256 << 20, 64 << 20
 SHORTEST = 200
 # How many instructions may lie between a root and its square, which reads what is under the root.
 LOOK_BACK = 5
-_WORTH_SHARING = 64  # elements
 # Arrays up to this size count towards the limit while held, so that an endless loop meets it.
 LARGEST_COUNTED = 10_000
 # In bytes: the objects around an array, which outweigh a few elements.
@@ -79,13 +78,8 @@ class Forgetter:
         self._uses.update(id(x) for entry in new for x in entry.operands if type(x) is Instruction)
         for entry in new:
             if np.ndarray in map(type, entry.operands):
-                entry.operands = tuple(map(self._shared, entry.operands))
-
-    def _shared(self, x: Value) -> Value:
-        """Each iteration may bring its own copy of an array of zeros, or of indices."""
-        if type(x) is np.ndarray and x.size >= _WORTH_SHARING and 0 not in x.strides:
-            return self._constants.shared(x, copy=False)[0]
-        return x
+                # Each iteration may bring its own copy of an array of zeros, or of indices.
+                entry.operands = tuple(map(self._constants.deduplicated, entry.operands))
 
 
 def recompute(inputs: list[Instruction], instructions: list[Instruction]) -> None:

@@ -4,7 +4,7 @@ import linecache
 import os
 
 from dispatchad.cpython import Line, LineFinder
-from dispatchad.errors import is_users
+from dispatchad.errors import is_users_frame
 from dispatchad.ir.instruction import Instruction
 
 
@@ -21,7 +21,7 @@ class Lines:
 
     def __init__(self) -> None:
         self.found: list[Line] = []
-        self._running = LineFinder(is_users).running
+        self._running = LineFinder(is_users_frame).running
 
     def observe(self, entry: Instruction) -> None:
         self.found.append(self._running())

@@ -16,7 +16,15 @@ from numpy.typing import DTypeLike
 
 from dispatchad.ir import Array, DType, Instruction, Shape, Value
 from dispatchad.primitives import ufuncs
-from dispatchad.primitives.arithmetic import cast, conj, imag, real, where, with_slope_of
+from dispatchad.primitives.arithmetic import (
+    cast,
+    complex_dtype,
+    conj,
+    imag,
+    real,
+    where,
+    with_slope_of,
+)
 from dispatchad.primitives.indexing import concatenate, part_along
 from dispatchad.primitives.layout import reduce_sum, reshape_to, swap_last
 from dispatchad.primitives.linalg import adjoint, matmul, solve, solve_triangular
@@ -210,10 +218,6 @@ def eigh_factors(a: Value, lower: bool) -> tuple[Value, Vectors]:
     return _eigh_parts(eigh(a, lower=lower))
 
 
-def _complex_dtype(a: Value) -> DType:
-    return np.result_type(a.dtype, np.complex64)
-
-
 def _eig_parts(packed: Value) -> tuple[Value, Value]:
     values, vectors = _unpack_eigen(packed)
     return values, Vectors(vectors, _repeated(values)).marked()
@@ -232,8 +236,8 @@ def _push_eig(tangent: Value, y: Value, a: Value) -> Value:
 
 eig = Operation(
     "eig",
-    lambda a: np.asarray(_pack_eigen(*np.linalg.eig(a)), _complex_dtype(a)),
-    lambda a: (_eigen_shape(a), _complex_dtype(a)),
+    lambda a: np.asarray(_pack_eigen(*np.linalg.eig(a)), complex_dtype(a.dtype)),
+    lambda a: (_eigen_shape(a), complex_dtype(a.dtype)),
     [Pushforward(_push_eig)],
     lambda: [*matrix_samples(3, 3), sample(np.array([[0.3, -2.0], [1.0, 0.1]]))],
     can_fail=True,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.ir import Array, DType, Value
-from dispatchad.primitives.arithmetic import conj, real_dtype
+from dispatchad.primitives.arithmetic import complex_dtype, conj, real_dtype
 from dispatchad.primitives.operation import (
     Operation,
     Transpose,
@@ -43,7 +43,7 @@ fft: Operation = Operation(
 rfft = Operation(
     "rfft",
     np.fft.rfft,
-    lambda x: ((*x.shape[:-1], x.shape[-1] // 2 + 1), np.result_type(x.dtype, np.complex64)),
+    lambda x: ((*x.shape[:-1], x.shape[-1] // 2 + 1), complex_dtype(x.dtype)),
     [Transpose(_pull_rfft)],
     lambda: [sample(draw(2, 4)), sample(draw(5))],
     linear=True,

@@ -1,4 +1,4 @@
-"""Which lines only keep books: they print, log, count or note a result.
+"""Which lines are only bookkeeping: they print, log, count or note a result.
 
 A counter that only such lines read can change at each call and the tape still be replayed. Whether
 what a line stores is later read by other code is seen while the function runs, by its name.
@@ -7,7 +7,7 @@ what a line stores is later read by other code is seen while the function runs, 
 import ast
 from collections.abc import Iterator
 
-from dispatchad.rewriting.escape_analysis import local_names
+from dispatchad.rewriting.escape_analysis import last_name, local_names
 from dispatchad.watching.reads import ANY_NAME, ASSERTION, CONTAINER, Statement
 
 _SHOWING = frozenset(
@@ -25,15 +25,11 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
-def _called(call: ast.Call) -> str:
-    return getattr(call.func, "attr", getattr(call.func, "id", ""))
-
-
 def _keeps_to_itself(call: ast.Call) -> bool:
     root = call.func
     while isinstance(root, ast.Attribute):
         root = root.value
-    return _called(call) in _PURE | _STORING or getattr(root, "id", "") in _LIBRARIES
+    return last_name(call) in _PURE | _STORING or getattr(root, "id", "") in _LIBRARIES
 
 
 def _names(node: ast.AST) -> set[str]:
@@ -86,7 +82,7 @@ class _Function:
                 return set()
             case ast.Expr(ast.Call(ast.Attribute(owner, name))) if name in _STORING:
                 return self._target(ast.Subscript(owner, ast.Constant(0), ast.Store()))
-            case ast.Expr(ast.Call() as call) if _called(call) in _SHOWING:
+            case ast.Expr(ast.Call() as call) if last_name(call) in _SHOWING:
                 return set()
             case ast.Assign(targets):
                 return _union([self._target(target) for target in targets])

@@ -32,7 +32,8 @@ def local_names(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
     return names - outside
 
 
-def _called(call: ast.Call) -> str:
+def last_name(call: ast.Call) -> str:
+    """That of the function or method which is called."""
     return getattr(call.func, "attr", getattr(call.func, "id", ""))
 
 
@@ -48,7 +49,7 @@ def _roots(node: ast.AST) -> Iterator[str]:
         case ast.Tuple(parts) | ast.List(parts):
             for part in parts:
                 yield from _roots(part)
-        case ast.Call(function, args) if _called(node) in _VIEWING_FUNCTIONS:
+        case ast.Call(function, args) if last_name(node) in _VIEWING_FUNCTIONS:
             owner = [function.value] if isinstance(function, ast.Attribute) else []
             yield from _roots(ast.Tuple([*owner, *args]))
 
@@ -70,7 +71,7 @@ def _filled(node: ast.AST) -> set[str]:
         case ast.Expr(ast.Call(ast.Attribute(owner, name))) if name in _FILLING_METHODS:
             assert isinstance(node.value, ast.Call)
             return {*_roots(owner), *_arguments(node.value)}
-        case ast.Expr(ast.Call() as call) if _called(call) not in _KEEPING | _READING:
+        case ast.Expr(ast.Call() as call) if last_name(call) not in _KEEPING | _READING:
             return _arguments(call)
         case ast.Assign([target], ast.Call(function) as call) if _is_helper(function):
             return set(_roots(target)) & _arguments(call)  # as in `K = add_jitter(K, noise)`

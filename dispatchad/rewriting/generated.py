@@ -15,6 +15,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from dispatchad.cpython import copy_of_function
 from dispatchad.rewriting.source import HOOKS, nested_code
 
 Path: TypeAlias = tuple[str, ...]  # a variable, then attributes
@@ -131,8 +132,7 @@ def with_calls_seen(function: types.FunctionType) -> Callable[..., Any]:
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     namespace = function.__globals__ if uses.assigns_globals else _Globals(function, uses)
     closure = tuple(_cell(name, cell, uses) for name, cell in cells)
-    copy = types.FunctionType(code, namespace, None, function.__defaults__, closure)
-    copy.__kwdefaults__ = function.__kwdefaults__
+    copy = copy_of_function(function, code=code, globals=namespace, closure=closure)
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     if not any(uses.can_replace((name,)) for name in parameters):
         return copy

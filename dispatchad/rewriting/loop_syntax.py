@@ -135,7 +135,7 @@ class LoopRewriter(Rewriter):
 
     def _can_offer(self, node: ast.For | ast.While) -> bool:
         awaits = any(isinstance(one, _AWAITING) for one in in_own_scope([node]))
-        return self._offers and not awaits and not has_break(node.orelse)
+        return self._offers and not awaits and not has_break_or_continue(node.orelse)
 
     def visit_For(self, node: ast.For) -> Any:
         if not self._can_offer(node):
@@ -166,7 +166,7 @@ def _runs_straight(node: ast.expr) -> bool:
     return not (is_async or any(isinstance(x, (*_SUSPENDING, ast.NamedExpr)) for x in inside))
 
 
-def has_break(block: list[ast.stmt]) -> bool:
+def has_break_or_continue(block: list[ast.stmt]) -> bool:
     return any(isinstance(one, ast.Break | ast.Continue) for one in in_own_scope(block))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import copy_of_function
 from dispatchad.primitives.arithmetic import cast
 from dispatchad.rewriting.rewritten_code import code_for, use_code
 from dispatchad.rewriting.source import HOOKS
@@ -88,13 +89,6 @@ def with_machine_integers(function: Any) -> Any:
     code = code_for(function)
     if code is function.__code__:
         return function
-    copy = types.FunctionType(
-        function.__code__.replace(),
-        function.__globals__,
-        function.__name__,
-        function.__defaults__,
-        function.__closure__,
-    )
-    copy.__kwdefaults__ = function.__kwdefaults__
+    copy = copy_of_function(function, code=function.__code__.replace())
     use_code(copy.__code__, _with_own_hooks(code))
     return copy

@@ -5,6 +5,7 @@ import types
 import weakref
 from typing import Any
 
+from dispatchad.cpython import copy_of_function
 from dispatchad.packages import NUMERICAL, package_of
 from dispatchad.rewriting.source import nested_code, rewritten_code
 from dispatchad.tracking import calls
@@ -51,15 +52,7 @@ def rewritten(function: Any) -> Any:
         read_function(watcher, function, new_code)
     if new_code is function.__code__:
         return function
-    copy = types.FunctionType(
-        new_code,
-        function.__globals__,
-        function.__name__,
-        function.__defaults__,
-        function.__closure__,
-    )
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
+    return copy_of_function(function, code=new_code)
 
 
 def as_written(function: Any) -> Any:
@@ -70,9 +63,7 @@ def as_written(function: Any) -> Any:
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     code = table.as_written(function.__code__)
     closure = tuple(cells[name] for name in code.co_freevars)
-    copy = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
+    return copy_of_function(function, code=code, closure=closure)
 
 
 calls.RECORD_THROUGH.append(rewritten)

@@ -14,7 +14,7 @@ from dispatchad.rewriting.callables import forget_stand_in
 from dispatchad.rules.calls import RoutineCall
 from dispatchad.rules.differences import DifferencedCall
 from dispatchad.rules.ruled import RuledCall
-from dispatchad.rules.state import foresee_routine, read_rules
+from dispatchad.rules.state import read_before_routine, read_rules
 from dispatchad.rules.stopping import with_leaves_stopped
 from dispatchad.rules.table import PULLBACK, PUSHFORWARD, Rules
 from dispatchad.tracking import overload, plain, replaces
@@ -52,7 +52,7 @@ def _call_with_rules(rules: Rules, /, *args: Any, **kwargs: Any) -> Any:
         )
         if call.is_on_tape:
             call.refuse_active_keywords(kwargs)
-            foresee_routine(function, (args, kwargs))
+            read_before_routine(function, (args, kwargs))
             value = call.record_value()
             read_rules(rules, (args, kwargs))
             for name, one in attributes(value).items() if is_initialiser else ():
@@ -168,7 +168,7 @@ class _Wrapped:
         recording = current_recording()
         if recording is None:
             return _call_plainly(self._function, args, kwargs)
-        foresee_routine(self._function, (args, kwargs))
+        read_before_routine(self._function, (args, kwargs))
         if self._is_differenced:
             call: RoutineCall = DifferencedCall(self._function, args, kwargs)
         else:

@@ -69,7 +69,7 @@ def _objects(arguments: Any) -> tuple[object, ...]:
     return tuple(x for x in (*args, *kwargs.values()) if not isinstance(x, np.ndarray))
 
 
-def foresee_routine(function: object, arguments: object) -> None:
+def read_before_routine(function: object, arguments: object) -> None:
     """Before a call that each replay makes again."""
     if (watcher := current_watcher()) is not None:
         watcher.at(ROUTINE_ARGUMENTS, read_whole, watcher, arguments)

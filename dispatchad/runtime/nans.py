@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from dispatchad.cpython import Line, innermost_frame, module_of
-from dispatchad.errors import NotANumberError, is_users
+from dispatchad.errors import NotANumberError, is_users_frame
 from dispatchad.ir import Array, Instruction, Operand, Value, refuse
 from dispatchad.ir.instruction import concrete
 from dispatchad.ir.lines import Lines
@@ -61,7 +61,7 @@ def _has_made_nan(entry: Instruction) -> bool:
 
 def _is_users_own() -> bool:
     frame = innermost_frame(lambda frame: not module_of(frame).startswith(_PASSING_ON))
-    return frame is not None and is_users(frame)
+    return frame is not None and is_users_frame(frame)
 
 
 def _operands_at_nan(entry: Instruction) -> str:

@@ -29,7 +29,7 @@ from dispatchad.ir.nesting import outlived, suspended
 from dispatchad.ir.primitive import Type
 from dispatchad.ir.walks import at_every_depth
 from dispatchad.solvers.building import Function, applied, graph_from, type_of
-from dispatchad.solvers.hosting import Compiled, Evaluator, OnNumbers, on_host, or_else
+from dispatchad.solvers.hosting import Compiled, Evaluator, OnNumbers, in_python, or_else
 from dispatchad.solvers.sweeps import Backward, Forward, Sweeps, swept
 from dispatchad.tracking.conditions import is_speculating
 from dispatchad.transforms.autodiff.forward_mode import push_compound
@@ -122,7 +122,7 @@ class Solver(Compound):
             left = iter(inputs)
             given = [next(left) if type(x) is Instruction else x for x in operands]
             if is_shared and inputs and not self.is_trivial:
-                return on_host(self.whole, given, self._types[1])
+                return in_python(self.whole, given, self._types[1])
             return self.build(*given)
 
         return graph_from(build, [type_of(x) for x in operands if type(x) is Instruction])
@@ -208,7 +208,7 @@ class Search(Solver):
     def build(self, *operands: Value) -> Sequence[Value]:
         wanted = list(self.fields)[1:]
         if not (self.method.provides("succeeded") and all(map(self.method.provides, wanted))):
-            return on_host(self.compute, operands, self._types[1])
+            return in_python(self.compute, operands, self._types[1])
         own, *data = self._split(operands)
         functions = list(map(Function, self.graphs, data))
         succeeded, found = self.method.on_tape(functions, self.fields, *own)

@@ -90,7 +90,7 @@ class Evaluator(Compiled):
         return lambda *variables: self(*variables, *data)[0][()]
 
 
-class _OnHost(Problem):
+class _InPython(Problem):
     def __init__(self, function: OnNumbers, types: Sequence[Type]) -> None:
         self._function, self._size = function, sum(int(np.prod(shape)) for shape, _ in types)
 
@@ -110,9 +110,9 @@ class _OnHost(Problem):
         raise AssertionError("solvers are expanded after every derivative has been taken")
 
 
-def on_host(function: OnNumbers, operands: Sequence[Value], types: Sequence[Type]) -> list[Value]:
+def in_python(function: OnNumbers, operands: Sequence[Value], types: Sequence[Type]) -> list[Value]:
     """What a Python function gives for the operands. If it raises, the run fails as at a guard."""
-    return unpacked(_OnHost(function, types)(*operands), types)
+    return unpacked(_InPython(function, types)(*operands), types)
 
 
 def or_else(
@@ -121,4 +121,4 @@ def or_else(
     """The results of an algorithm, or if it has given up, those of a Python function."""
     types = list(map(type_of, results))
     has_failed = ufuncs.logical_not(succeeded)
-    return when(has_failed, lambda *given: on_host(fallback, given, types), operands, results)
+    return when(has_failed, lambda *given: in_python(fallback, given, types), operands, results)

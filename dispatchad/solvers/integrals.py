@@ -30,7 +30,7 @@ from dispatchad.solvers.building import (
     unpacked,
 )
 from dispatchad.solvers.compounds import Solution
-from dispatchad.solvers.hosting import Evaluator, on_host, or_else
+from dispatchad.solvers.hosting import Evaluator, in_python, or_else
 from dispatchad.solvers.ode.sliding import advanced, delayed, onto_one_of
 from dispatchad.solvers.quadrature import Estimate, Interval, Quadrature, RunningSums
 from dispatchad.solvers.surfaces import Surfaces, differ, first_of, jittered, nudged
@@ -93,7 +93,7 @@ class Integral(Solution):
         if surfaces.move_with([1 + i - _DATA for i in moved]):
             found = self._with_jumps(jittered(operands, moved), surfaces)
         elif self.options.keys() & {"weight", "points"}:
-            (found,) = on_host(self._by_scipy, operands, [((self._size,), FLOAT)])
+            (found,) = in_python(self._by_scipy, operands, [((self._size,), FLOAT)])
         else:
             found, _ = self._summed(operands, self._quadrature(operands), _MOST_PIECES)
         return unpacked(found, self._types[1])

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from dispatchad.cpython import copy_of_function
 from dispatchad.ir import INDEX, Instruction, current_recording
 from dispatchad.overloads.numpy.vectorize import call_vectorized
 from dispatchad.packages import is_installed, is_users, package_of
@@ -244,8 +245,7 @@ def _run_function(frame: Frame) -> Any:
 
 
 def _frame_for(function: types.FunctionType, code: types.CodeType, args: Any, kwargs: Any) -> Frame:
-    bare = types.FunctionType(code, {}, None, function.__defaults__, function.__closure__)
-    bare.__kwdefaults__ = function.__kwdefaults__
+    bare = copy_of_function(function, code=code)
     bound = inspect.signature(bare).bind(*args, **kwargs)
     bound.apply_defaults()
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))

@@ -74,7 +74,7 @@ def bisect(is_right: bool, items: Any, x: object, /) -> Any:
 
 
 def _update(entries: Any, other: Any = None, /, **more: object) -> None:
-    for key, value in ({} if other is None else spread(other) | more).items() or more.items():
+    for key, value in (more if other is None else spread(other) | more).items():
         access.set_item(entries, key, value)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from dispatchad.cpython import Line
-from dispatchad.errors import is_installed_file
 from dispatchad.ir.lines import quoted
+from dispatchad.packages import is_installed_file
 
 
 class Refusal(NamedTuple):

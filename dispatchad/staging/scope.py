@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from dispatchad.staging.attempt import Attempt
 
 _LONGEST = 20_000  # instructions
-_WORTH_SHARING = 64  # elements
 _DECIDES = "it calls a function that takes another path for other values"
 _REDIRECTED = ("record", "record_pair", "append_compound")
 
@@ -151,7 +150,8 @@ class Scope(Recording):
             raise UnstagedError("it calls a function with a rule of its own")
         if primitive is require and params["line"] and self.attempt.is_in_library:
             self.attempt.guarded_arms.setdefault(self.attempt.line, _DECIDES)
-        params, operands = without_hints(params), tuple(map(self._shared, operands))
+        # Each read of plain data brings a copy of its own.
+        params, operands = without_hints(params), tuple(map(self.constants.deduplicated, operands))
         try:
             value = _example(primitive, operands, params)
         except Exception:
@@ -161,12 +161,6 @@ class Scope(Recording):
 
     def record_pair(self, primitive: Primitive, a: Operand, b: Operand) -> Value:
         return self.record(primitive, (a, b), {})
-
-    def _shared(self, x: Operand) -> Operand:
-        """Each read of plain data brings a copy of its own."""
-        if type(x) is np.ndarray and x.size >= _WORTH_SHARING and 0 not in x.strides:
-            return self.constants.shared(x, copy=False)[0]
-        return x
 
     def _add(
         self,

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import sys
-import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dispatchad import trees
-from dispatchad.cpython import is_unshared
+from dispatchad.cpython import copy_of_function, is_unshared
 from dispatchad.forks import import_whole
 from dispatchad.ir import BOOL, Array
 from dispatchad.packages import package_of
@@ -103,10 +102,7 @@ def _named(function: Any, name: str) -> Any:
     """Libraries tell methods apart by their names, as pint does to find a result's unit."""
     if not inspect.isfunction(function) or function.__name__ == name:
         return function
-    code, namespace = function.__code__, function.__globals__
-    copy = types.FunctionType(code, namespace, name, function.__defaults__, function.__closure__)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
+    return copy_of_function(function, name=name)
 
 
 def method(*names: str) -> Callable[[Function], Function]:

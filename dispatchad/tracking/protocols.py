@@ -70,7 +70,7 @@ def _binary(name: str, ufunc: np.ufunc, swap: bool) -> Callable[[Any, Any], Any]
     primitive = on_operands(ufunc)
     opposite = f"__{MIRRORED.get(name, name if swap else f'r{name}')}__"
 
-    def with_stranger(self: Tracked, other: object) -> Any:
+    def with_other_kind(self: Tracked, other: object) -> Any:
         """The result where it is `other` that decides it, and else None."""
         if is_duck(other):
             is_asked_first = type(self) is TrackedArray and not swap
@@ -88,7 +88,7 @@ def _binary(name: str, ufunc: np.ufunc, swap: bool) -> Callable[[Any, Any], Any]
 
     def general(self: Tracked, other: object) -> Any:
         inputs = (other, self) if swap else (self, other)
-        if type(other) not in _SIMPLE and (result := with_stranger(self, other)) is not None:
+        if type(other) not in _SIMPLE and (result := with_other_kind(self, other)) is not None:
             return result
         if type(self) is TrackedNumber and is_number(other):
             return python_arithmetic(python_operator, ufunc, *inputs)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dispatchad.cpython import UNKNOWN_LINE, Line, calling_frame, module_of
-from dispatchad.errors import is_users
+from dispatchad.errors import is_users_frame
 from dispatchad.ir import Array, Instruction, Primitive, Recording, Value
 from dispatchad.ir.devices import Resident
 from dispatchad.ir.instruction import concrete
@@ -124,8 +124,8 @@ def _is_ours(frame: FrameType) -> bool:
 
 def _user_frame(stops_at: Callable[[FrameType], bool]) -> FrameType | None:
     """The user's innermost frame, unless one that `stops_at` comes first."""
-    frame = next((one for one in _callers() if is_users(one) or stops_at(one)), None)
-    return frame if frame is not None and is_users(frame) else None
+    frame = next((one for one in _callers() if is_users_frame(one) or stops_at(one)), None)
+    return frame if frame is not None and is_users_frame(frame) else None
 
 
 def _is_formula(frame: FrameType) -> bool:
@@ -269,7 +269,7 @@ def note_decision(x: Value, is_count: bool = False) -> None:
     found = x.tape.states.get(Suspects)
     if found is not None and found.follows_a_tie(x):
         asker = next((frame for frame in _callers() if not _is_ours(frame)), None)
-        site = Site(_line(next(filter(is_users, _callers()), None)), _line(asker), is_count)
+        site = Site(_line(next(filter(is_users_frame, _callers()), None)), _line(asker), is_count)
         found.decisions.setdefault(id(x), site)
 
 
@@ -288,7 +288,7 @@ def stays_tracked(x: Instruction) -> bool:
         return False
     if x.shape or _user_frame(_is_formula) is None:
         return True
-    frame = next(filter(is_users, _callers()))
+    frame = next(filter(is_users_frame, _callers()))
     if _selects(frame.f_code):
         return True
     note_decision(x, is_count=x.dtype.kind != "b")

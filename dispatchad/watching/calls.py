@@ -128,7 +128,7 @@ def _opaque(watcher: Watcher, function: Any, stand_in: Any, /, *args: Any, **kwa
         kwargs = {name: _handed_over(watcher, x) for name, x in kwargs.items()}
     if not callbacks:
         return stand_in(*args, **kwargs)
-    _foresee(watcher, callbacks, kwargs.get("args"))
+    _read_beforehand(watcher, callbacks, kwargs.get("args"))
     try:
         return stand_in(*args, **kwargs)
     finally:
@@ -141,7 +141,7 @@ def _is_ours(function: object) -> bool:
     return hasattr(type(getattr(function, "__self__", function)), "wrapped_parts")
 
 
-def _foresee(watcher: Watcher, callbacks: list[object], args: object) -> None:
+def _read_beforehand(watcher: Watcher, callbacks: list[object], args: object) -> None:
     """Learn the state before the call, in case the callbacks turn out to run as they are."""
     new = [one for one in callbacks if id(one) not in watcher.callbacks]
     watcher.at(ROUTINE_BODY, read_whole, watcher, (new, args))

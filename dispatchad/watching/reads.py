@@ -36,7 +36,7 @@ ANY_NAME, ASSERTION = "<any name>", "<assertion>"
 CONTAINER = "[]"
 # A routine's arguments are on the tape, but what it changes in them it also changes at a replay.
 ROUTINE_ARGUMENTS = Statement(line=-1)
-# What a routine captures, it reads afresh at each replay. Such a read is only foreseen: it is made
+# What a routine captures, it reads afresh at each replay. Such a read is provisional: it is made
 # to learn the state before the routine ran, in case other code should read it too.
 ROUTINE_BODY = Statement(line=-2)
 

@@ -205,7 +205,7 @@ class Watcher:
     def note_write(self, holder: object, key: Hashable) -> None:
         read = self.reads.setdefault((id(holder), key), None)
         if read is not None and read.sites == {ROUTINE_BODY}:
-            self.reads[id(holder), key] = None  # it had only been foreseen
+            self.reads[id(holder), key] = None  # the read was provisional
         elif read is not None and read.sites:
             read.sites.discard(self.site())  # what is only written back goes nowhere else
 

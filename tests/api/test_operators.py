@@ -198,6 +198,28 @@ def test_nested_derivatives_do_not_mix():
     assert d(lambda x: ad.value_and_gradient(lambda y: (y, x * y), x, has_aux=True)[0][1], 2.0) == 4
 
 
+@pytest.mark.parametrize("writes", [False, True])
+def test_nested_derivative_of_large_arrays(writes):
+    """The outer recording takes over the inner one's large values, unless it overwrote some."""
+    t = np.linspace(0, 1, 5000)
+
+    def inner(y, a):
+        u = np.sin(a * t * y)
+        if writes:
+            u[::2] *= 1.0
+        return np.sum(u * u)
+
+    def outer(a):
+        return ad.gradient(inner, a, args=(a,))[0]
+
+    def expected(a):
+        return np.sum(t * np.sin(2 * a * a * t) + 4 * (a * t) ** 2 * np.cos(2 * a * a * t))
+
+    for g in forms(ad.GradientTape, outer, np.array([0.7])):
+        for a in (0.7, 1.3):
+            assert_close(ad.gradient(g, np.array([a])), [expected(a)])
+
+
 def test_nested_in_a_tape():
     inner = ad.compile(ad.GradientTape(cubic, X))
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dispatchad.backends.lowering.buffers import Buffer, View, constant_view, temporary, whole
-from dispatchad.backends.lowering.layouts import is_better_rolled, is_rolled, one_of
+from dispatchad.backends.lowering.layouts import is_better_turned, is_turned, one_of
 from dispatchad.backends.lowering.steps import COPY, Repeat, Step, StepOperand
 from dispatchad.ir import Array, Compound, Instruction, Value, result
 from dispatchad.ir.loop import Loop
@@ -107,11 +107,11 @@ class Lowering:
             self.views[entry] = self._compute(entry, time)
 
     def fresh(
-        self, entry: Instruction, like: tuple[Value, ...] = (), may_roll: bool = True
+        self, entry: Instruction, like: tuple[Value, ...] = (), may_turn: bool = True
     ) -> View:
         peers = (self.views[x] for x in like if type(x) is Instruction)
-        rolled = self.for_vectors and may_roll and is_better_rolled(entry.shape, peers)
-        view = whole(Buffer(math.prod(entry.shape), entry.dtype), entry.shape, rolled)
+        turned = self.for_vectors and may_turn and is_better_turned(entry.shape, peers)
+        view = whole(Buffer(math.prod(entry.shape), entry.dtype), entry.shape, turned)
         self.holder[view.buffer] = entry
         return view
 
@@ -135,23 +135,23 @@ class Lowering:
         view = self.view_of(x)
         return view if view.is_flat else self.copy(temporary(view.shape, view.dtype), view)
 
-    def operand(self, x: Value, rolled: bool = False, repeats: bool = True) -> StepOperand:
+    def operand(self, x: Value, turned: bool = False, repeats: bool = True) -> StepOperand:
         if type(x) is Instruction:
             return self.views[x]
         if type(x) is not np.ndarray or not x.shape:
             return np.asarray(x)[()]  # type: ignore[return-value]  # the stubs say it is an array
         if not repeats:
             return constant_view(x) if 0 in x.strides else self._constant(x, x, False)
-        return self._constant(x, None, rolled)
+        return self._constant(x, None, turned)
 
-    def _constant(self, x: Array, stored: Array | None, rolled: bool) -> View:
-        key = (id(x), rolled if stored is None else None)
+    def _constant(self, x: Array, stored: Array | None, turned: bool) -> View:
+        key = (id(x), turned if stored is None else None)
         if key not in self.constants:
             stored = np.asarray(compact(x)) if stored is None else stored
-            rolled = rolled and stored.ndim > 1
+            turned = turned and stored.ndim > 1
             if stored.ndim == 2 and stored.flags.fnc:
-                rolled = True  # the transpose of a stored matrix needs no copy
-            self.constants[key] = constant_view(stored, rolled).stretched(x.shape)
+                turned = True  # the transpose of a stored matrix needs no copy
+            self.constants[key] = constant_view(stored, turned).stretched(x.shape)
         return self.constants[key]
 
     def copy(self, out: View, source: StepOperand) -> View:
@@ -165,7 +165,7 @@ class Lowering:
         # A table that is indexed along several axes at once must be stored in full.
         repeats = maps and entry.params.get("span", 1) == 1
         operands = [
-            self.operand(x, is_rolled(out) and np.ndim(x) == entry.ndim, repeats)
+            self.operand(x, is_turned(out) and np.ndim(x) == entry.ndim, repeats)
             if type(x) is not Instruction
             else self.views[x]
             for x in entry.operands
@@ -190,7 +190,7 @@ class Lowering:
 
     def _read_window(self, entry: Instruction) -> View:
         x, shift = entry.operands
-        out, at = self.fresh(entry, may_roll=False), entry.params["at"]
+        out, at = self.fresh(entry, may_turn=False), entry.params["at"]
         self.steps.append(
             Step(
                 indexing.take,
@@ -233,9 +233,9 @@ class Lowering:
             or not self.is_spare(entry, 0, time)
             or (is_window and not out.is_flat)
         ):
-            out = self.copy(self.fresh(entry, entry.operands, may_roll=not is_window), out)
+            out = self.copy(self.fresh(entry, entry.operands, may_turn=not is_window), out)
         self.holder[out.buffer] = entry
-        operands = [self.operand(x, is_rolled(out)) for x in others]
+        operands = [self.operand(x, is_turned(out)) for x in others]
         if entry.primitive is indexing.update:
             self.copy(out.part(entry.params["at"]), operands[0])
         elif entry.primitive is indexing.accumulate:
@@ -250,8 +250,8 @@ class Lowering:
 
     def _join(self, entry: Instruction) -> View:
         is_output = self.last_needed.get(entry) == len(self.entries)
-        out = self.fresh(entry, entry.operands, may_roll=not is_output)
+        out = self.fresh(entry, entry.operands, may_turn=not is_output)
         for piece, part in zip(entry.operands, entry.params["parts"], strict=True):
             at = along(entry.shape, entry.params["axis"], part)
-            self.copy(out.part(at), self.operand(piece, is_rolled(out)))
+            self.copy(out.part(at), self.operand(piece, is_turned(out)))
         return out

@@ -1,4 +1,4 @@
-"""Which axis of an array goes innermost. A rolled array has its first axis there."""
+"""Which axis of an array goes innermost. A turned array has its first axis there."""
 
 import math
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ _SHORT_AXIS = 8
 _WORTH_REORDERING = 64
 
 
-def is_rolled(view: View) -> bool:
+def is_turned(view: View) -> bool:
     """Whether the first of several long axes is the innermost."""
     return (
         len(view.shape) > 1
@@ -21,14 +21,14 @@ def is_rolled(view: View) -> bool:
     )
 
 
-def is_better_rolled(shape: Shape, peers: Iterable[View]) -> bool:
+def is_better_turned(shape: Shape, peers: Iterable[View]) -> bool:
     """For a new array that is computed from `peers`."""
     if len(shape) < 2 or shape[0] < 4 or math.prod(shape) < _WORTH_REORDERING:
         return False
     last_length = next((length for length in reversed(shape[1:]) if length > 1), shape[0])
     if last_length < min(_SHORT_AXIS, shape[0]):
         return True
-    return any(is_rolled(peer) for peer in peers if peer.shape[:1] == shape[:1])
+    return any(is_turned(peer) for peer in peers if peer.shape[:1] == shape[:1])
 
 
 def one_of(shape: Shape) -> dict[str, int]:

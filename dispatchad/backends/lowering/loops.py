@@ -26,7 +26,7 @@ def _(loop: Loop, outer: Lowering, time: int) -> list[View]:
         for i, final in enumerate(results[: loop.size])
         if not _is_branch(loop) or final.shape or outer.is_used(final)
     }
-    stacks = [outer.fresh(stack, may_roll=False) for stack in results[loop.size :]]
+    stacks = [outer.fresh(stack, may_turn=False) for stack in results[loop.size :]]
     invariants = {
         i: _invariant(outer, x, loop, loop.parameters[i])
         for i, x in enumerate(entry.operands)
@@ -46,7 +46,7 @@ def _state(outer: Lowering, time: int, position: int, final: Instruction) -> Vie
     entry = outer.entries[time]
     view, is_spare = outer.operand(entry.operands[position]), outer.is_spare(entry, position, time)
     if type(view) is not View or not is_spare or view != whole(view.buffer, final.shape):
-        return outer.copy(outer.fresh(final, may_roll=False), view)
+        return outer.copy(outer.fresh(final, may_turn=False), view)
     outer.holder[view.buffer] = final
     return view
 

@@ -13,7 +13,7 @@ from dispatchad.backends.native.ir import TYPES, Function, address, literal
 from dispatchad.backends.native.kernel import Kernel
 from dispatchad.backends.native.parts import Part
 from dispatchad.backends.native.registers import Registers, is_computed
-from dispatchad.backends.native.routines import RoutineCall
+from dispatchad.backends.native.routines import KernelCall
 from dispatchad.backends.native.statements import UNROLLED, Access, BlasCall, Guard, Statement
 from dispatchad.backends.native.threads import Task
 from dispatchad.backends.native.work import BETWEEN_POLLS, is_hot, is_metered, own_work
@@ -263,7 +263,7 @@ class Driver:
             self._leave_unless(self.holds, str(FAILED))
             self.holds = "1"
 
-    def _call(self, item: Step | BlasCall | RoutineCall | FusedLoop | Tiled) -> None:
+    def _call(self, item: Step | BlasCall | KernelCall | FusedLoop | Tiled) -> None:
         reads, writes = uses(item)
         for buffer in (*reads, *writes):
             self.registers.save(buffer)
@@ -288,7 +288,7 @@ class Driver:
         self,
         f: Function,
         pointer: Callable[[Buffer, int], str],
-        item: BlasCall | RoutineCall | FusedLoop,
+        item: BlasCall | KernelCall | FusedLoop,
         further: Sequence[str] = (),
     ) -> None:
         where, kernel = self.calls[id(item)]

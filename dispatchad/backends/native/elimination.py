@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from dispatchad.backends.native.ir import Function, literal
 from dispatchad.backends.native.routines import Block
-from dispatchad.backends.native.rows import Rows
+from dispatchad.backends.native.rows import RowVectors
 
 _ZERO, _ONE = literal(0.0), literal(1.0)
 # A pivot that is a smaller share of its column than this may be nothing but rounding error.
@@ -46,7 +46,7 @@ def _are_moderate(f: Function, sizes: Sequence[str]) -> list[str]:
     return [_apply(f, test, x, bound) for x in sizes for test, bound in bounds]
 
 
-def _copy_rows(rows: Rows, target: Block, source: Block) -> list[str]:
+def _copy_rows(rows: RowVectors, target: Block, source: Block) -> list[str]:
     """Gives the largest size in each column."""
     f, kind, largest = rows.f, rows.kind, "zeroinitializer"
     for i in range(rows.length):
@@ -71,7 +71,7 @@ def _pivot_row(f: Function, lu: Block, k: int, n: int) -> str:
     return best
 
 
-def _exchange(rows: Rows, lu: Block, order: Block, k: int, other: str) -> None:
+def _exchange(rows: RowVectors, lu: Block, order: Block, k: int, other: str) -> None:
     first, second = rows.load(lu.at(k)), rows.load(lu.at(other))
     rows.store(first, lu.at(other))
     rows.store(second, lu.at(k))
@@ -80,7 +80,7 @@ def _exchange(rows: Rows, lu: Block, order: Block, k: int, other: str) -> None:
     order.store(second, k)
 
 
-def _eliminate(rows: Rows, lu: Block, k: int) -> str:
+def _eliminate(rows: RowVectors, lu: Block, k: int) -> str:
     """Clear column `k` below its pivot, which is returned, and leave the multipliers there."""
     f, top = rows.f, rows.load(lu.at(k))
     pivot = rows.get(top, k)
@@ -96,7 +96,7 @@ def factorise(
     f: Function, lu: Block, order: Block, det: Block, flag: Block, a: Block, n: int
 ) -> None:
     """`a[order] = L U` by partial pivoting. `lu` holds both, without the ones of L."""
-    rows = Rows(f, "double", n)
+    rows = RowVectors(f, "double", n)
     scales, sizes, product = _copy_rows(rows, lu, a), [], _ONE
     for k in range(n):
         order.store(k, k)

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias, final
 from dispatchad.backends.lowering.buffers import Buffer
 from dispatchad.backends.lowering.steps import Repeat, buffers_of
 from dispatchad.backends.native import vector_math
-from dispatchad.backends.native.routines import RoutineCall
+from dispatchad.backends.native.routines import KernelCall
 from dispatchad.backends.native.statements import (
     PRODUCT,
     UNROLLED,
@@ -152,7 +152,7 @@ def uses(item: Item) -> tuple[list[Buffer], list[Buffer]]:
         return [item.flag.buffer] if type(item.flag) is Access else [], []
     if type(item) is BlasCall:
         return [item.a.buffer, item.b.buffer], [item.out.buffer]
-    if type(item) is RoutineCall:
+    if type(item) is KernelCall:
         return [x.buffer for x in item.operands], [x.buffer for x in item.outs]
     if type(item) is Repeat:
         return buffers_of(item), item.changing

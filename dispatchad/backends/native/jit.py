@@ -28,7 +28,7 @@ _lock = lock_against_forks()
 _retired: list[tuple[llvm.ExecutionEngine, llvm.ContextRef]] = []
 
 
-def _undisturbed(work: Callable[[], Result]) -> Result:
+def _off_main_thread(work: Callable[[], Result]) -> Result:
     """Do `work` under the lock, and off the main thread, which is where Ctrl-C strikes.
 
     Interrupted between two of its steps, llvmlite keeps its own lock or frees an object twice.
@@ -76,7 +76,7 @@ def _processor() -> tuple[str, str, str]:
 
 @functools.cache
 def has_fused_multiply_add() -> bool:
-    triple, _, features = _undisturbed(_processor)
+    triple, _, features = _off_main_thread(_processor)
     return "+fma" in features.split(",") or triple.startswith(("aarch64", "arm64"))
 
 
@@ -87,7 +87,7 @@ class VectorUnit(NamedTuple):
 
 @functools.cache
 def vector_unit() -> VectorUnit:
-    triple, _, features = _undisturbed(_processor)
+    triple, _, features = _off_main_thread(_processor)
     if "+avx512vl" in features.split(","):
         return VectorUnit(8, 32)
     if "+avx" in features.split(","):
@@ -135,7 +135,7 @@ class Code:
     """One compiled module. Its functions stay callable while this object lives."""
 
     def __init__(self, text: str, effort: int, optimise: bool = False) -> None:
-        self.addresses = _undisturbed(functools.partial(self._compile, text, effort, optimise))
+        self.addresses = _off_main_thread(functools.partial(self._compile, text, effort, optimise))
 
     def _compile(self, text: str, effort: int, optimise: bool) -> dict[str, int]:
         _free_retired()

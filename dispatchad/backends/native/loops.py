@@ -57,7 +57,7 @@ def _width(loop: FusedLoop, axis: Axis) -> int:
     return min(width, axis.shortest)
 
 
-class _Writer:
+class _LoopWriter:
     def __init__(self, loop: FusedLoop, nest: Nest) -> None:
         self._statements, self._nest, self._f = loop.statements, nest, nest.f
         *self._outer, self._inner = _ordered(loop, nest.axes)
@@ -207,5 +207,5 @@ def kernel_for(
 ) -> Kernel:
     """See `Nest`."""
     nest = Nest(loop, private, general, declarations)
-    _Writer(loop, nest).write()
+    _LoopWriter(loop, nest).write()
     return nest.kernel()

@@ -20,7 +20,7 @@ from dispatchad.backends.native.loops import kernel_for
 from dispatchad.backends.native.parts import compiled
 from dispatchad.backends.native.products import kernel_for_blocks
 from dispatchad.backends.native.recomputation import with_recomputation
-from dispatchad.backends.native.routines import RoutineCall
+from dispatchad.backends.native.routines import KernelCall
 from dispatchad.backends.native.shortcuts import with_shortcuts
 from dispatchad.backends.native.statements import PRODUCT, BlasCall, Guard, translated
 from dispatchad.backends.native.tiles import in_tiles
@@ -54,7 +54,7 @@ def _kernels(items: Sequence[Item], kept: set[Buffer], declarations: set[str]) -
     """The kernel for each loop, product and routine, by its id."""
     products = {id(item): kernel_for_product(item) for item in items if type(item) is BlasCall}
     for item in items:
-        if type(item) is RoutineCall:
+        if type(item) is KernelCall:
             products[id(item)] = item.kernel
             declarations.update(item.declarations)
     loops = [loop for item in items for loop in _loops_in(item)]
@@ -101,7 +101,7 @@ def _writes_last(items: Sequence[Item], blocks: list[View]) -> bool:
     """Whether the blocks are written only once nothing can fail any more."""
     buffers = {view.buffer for view in blocks}
     # A signal can strike within any long loop, and a ufunc's error is seen only at the end.
-    if _polls(items) or any(type(x) is RoutineCall and x.may_raise for x in flattened(items)):
+    if _polls(items) or any(type(x) is KernelCall and x.may_raise for x in flattened(items)):
         return False
     risky = [i for i, x in enumerate(items) if {Guard, Step} & set(map(type, flattened([x])))]
     return not any(buffers.intersection(uses(x)[1]) for x in items[: max(risky, default=-1) + 1])

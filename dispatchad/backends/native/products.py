@@ -35,7 +35,7 @@ def _width(axis: Axis, most: int, fewest: int) -> int:
     return min(most, axis.shortest)
 
 
-class _Writer:
+class _ProductWriter:
     def __init__(self, loop: FusedLoop, nest: Nest) -> None:
         (statement,) = loop.statements
         self._nest, self._kind = nest, TYPES[statement.out.buffer.dtype]
@@ -116,5 +116,5 @@ class _Writer:
 
 def kernel_for_blocks(loop: FusedLoop, declarations: set[str]) -> Kernel:
     nest = Nest(loop, (), False, declarations)
-    _Writer(loop, nest).write()
+    _ProductWriter(loop, nest).write()
     return nest.kernel()

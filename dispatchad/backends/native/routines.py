@@ -32,7 +32,7 @@ class Argument(NamedTuple):
 
 
 @final
-class RoutineCall(NamedTuple):
+class KernelCall(NamedTuple):
     outs: list[View]
     operands: list[View]
     kernel: Kernel
@@ -134,7 +134,7 @@ def routine_call(
     operands: Sequence[Argument],
     *options: Hashable,
     integers: Sequence[int] = (),
-) -> RoutineCall:
+) -> KernelCall:
     """`write(f, *outs, *operands, *integers, *options)` writes the code for one problem.
 
     It gets a `Block` for each argument, and a parameter for each integer. The first out has the
@@ -153,4 +153,4 @@ def routine_call(
         layouts.append((TYPES[view.dtype], pattern))
     text, declarations = _text(write, options, len(axes), tuple(layouts), len(integers))
     kernel = Kernel(text, [(x.buffer, x.offset) for x in views], [f"i64 {n}" for n in numbers])
-    return RoutineCall(views[: len(outs)], views[len(outs) :], kernel, declarations)
+    return KernelCall(views[: len(outs)], views[len(outs) :], kernel, declarations)

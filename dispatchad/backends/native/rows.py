@@ -8,7 +8,7 @@ from dispatchad.backends.native.routines import Block
 _BITS = {"double": 64, "float": 32}
 
 
-class Rows(NamedTuple):
+class RowVectors(NamedTuple):
     """Instructions on rows of one length."""
 
     f: Function

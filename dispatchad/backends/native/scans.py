@@ -9,7 +9,7 @@ from dispatchad.backends.native.operations import OPERATIONS
 from dispatchad.backends.native.routines import (
     Argument,
     Block,
-    RoutineCall,
+    KernelCall,
     as_view,
     repeating,
     routine_call,
@@ -78,7 +78,7 @@ def _bisect(
     out.store(low.get())
 
 
-def running_total(step: Step, operation: str) -> list[RoutineCall] | None:
+def running_total(step: Step, operation: str) -> list[KernelCall] | None:
     (x,) = step.operands
     if type(x) is not View or 0 in x.shape:
         return None
@@ -86,7 +86,7 @@ def running_total(step: Step, operation: str) -> list[RoutineCall] | None:
     return [routine_call(_running_total, [out], [operand], operation, integers=x.shape[-1:])]
 
 
-def first_extreme(step: Step, comparison: str) -> list[RoutineCall] | None:
+def first_extreme(step: Step, comparison: str) -> list[KernelCall] | None:
     """An element wins if `comparison(best so far, element)` holds, or if it is the first NaN."""
     (x,) = step.operands
     if type(x) is not View or not 0 < math.prod(x.shape) <= _LONGEST_SEARCH:
@@ -95,7 +95,7 @@ def first_extreme(step: Step, comparison: str) -> list[RoutineCall] | None:
     return [routine_call(_first_extreme, outs, operands, comparison, integers=x.shape[-1:])]
 
 
-def sorted_position(step: Step) -> list[RoutineCall] | None:
+def sorted_position(step: Step) -> list[KernelCall] | None:
     out, side, (table, x) = step.out, step.params["side"], map(as_view, step.operands)
     length = table.shape[0]
     if (

@@ -11,7 +11,7 @@ from dispatchad.backends.lowering.buffers import Buffer, View, temporary
 from dispatchad.backends.lowering.steps import Repeat, flattened
 from dispatchad.backends.native.fusion import Item, is_unrolled, uses
 from dispatchad.backends.native.jit import has_fused_multiply_add
-from dispatchad.backends.native.routines import RoutineCall
+from dispatchad.backends.native.routines import KernelCall
 from dispatchad.backends.native.small_systems import with_small_systems
 from dispatchad.backends.native.statements import (
     PRODUCT,
@@ -84,7 +84,7 @@ def _near_angles(items: Sequence[Item], needs_fallback: View, garbage: set[Buffe
 
 def _keeps_nan(item: Item) -> bool:
     if type(item) is not Statement:
-        return type(item) is BlasCall or (type(item) is RoutineCall and item.keeps_nan)
+        return type(item) is BlasCall or (type(item) is KernelCall and item.keeps_nan)
     is_sum = item.operation == "convert" and item.combine == "accumulate"
     return is_sum or item.operation in _KEEP_NAN or item.operation == PRODUCT
 

@@ -4,8 +4,8 @@ import math
 
 from dispatchad.backends.lowering.buffers import View
 from dispatchad.backends.native.ir import Function
-from dispatchad.backends.native.routines import Argument, Block, RoutineCall, routine_call
-from dispatchad.backends.native.rows import Rows
+from dispatchad.backends.native.routines import Argument, Block, KernelCall, routine_call
+from dispatchad.backends.native.rows import RowVectors
 
 LARGEST_SIDE = 8
 _MOST_STAGES, _WIDEST_ROW = 16, 64
@@ -28,14 +28,14 @@ def with_unit_axis(x: View, position: int) -> View:
 def _row_times_matrix(
     f: Function, out: Block, row: Block, matrix: Block, inner: int, columns: int
 ) -> None:
-    rows = Rows(f, out.kind, columns)
+    rows = RowVectors(f, out.kind, columns)
     total = "zeroinitializer"
     for k in range(inner):
         total = rows.plus_multiple(total, row.load(k), rows.load(matrix.at(k)))
     rows.store(total, out)
 
 
-def small_product(out: View, a: View, b: View) -> RoutineCall | None:
+def small_product(out: View, a: View, b: View) -> KernelCall | None:
     """None unless the result has short contiguous rows or columns, of few terms each."""
     if out.shape[-1] == 1 or out.strides[-1] != 1:
         out, a, b = transposed(out), transposed(b), transposed(a)

@@ -41,7 +41,7 @@ def _columns(x: View) -> Argument:
     return Argument(transposed(x), 1, any_strides=True)
 
 
-class _Writer:
+class _SystemWriter:
     """Rewrites one run of items. Steps on one matrix, or on its transpose, share its factors."""
 
     def __init__(self, needs_fallback: View) -> None:
@@ -136,14 +136,14 @@ class _Writer:
 
 
 _WRITERS: dict[Primitive, Callable[..., None]] = {
-    linalg.solve: _Writer.solve,
-    linalg.solve_triangular: _Writer.solve_triangular,
-    linalg.cholesky: _Writer.cholesky,
-    inverses.inverse: _Writer.inverse,
-    inverses.inverse_or_nan: _Writer.inverse,
-    inverses.det: _Writer.det,
-    inverses.slogdet: _Writer.slogdet,
-    inverses.cofactors: _Writer.cofactors,
+    linalg.solve: _SystemWriter.solve,
+    linalg.solve_triangular: _SystemWriter.solve_triangular,
+    linalg.cholesky: _SystemWriter.cholesky,
+    inverses.inverse: _SystemWriter.inverse,
+    inverses.inverse_or_nan: _SystemWriter.inverse,
+    inverses.det: _SystemWriter.det,
+    inverses.slogdet: _SystemWriter.slogdet,
+    inverses.cofactors: _SystemWriter.cofactors,
 }
 
 
@@ -158,7 +158,7 @@ def _is_small(step: Step) -> bool:
 
 
 def with_small_systems(items: Sequence[Item], needs_fallback: View) -> list[Item]:
-    writer = _Writer(needs_fallback)
+    writer = _SystemWriter(needs_fallback)
     for item in items:
         if type(item) is Repeat:
             body = with_small_systems(item.body, needs_fallback)

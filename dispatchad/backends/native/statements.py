@@ -12,7 +12,7 @@ from dispatchad.backends.lowering.steps import COPY, Repeat, Step, StepOperand
 from dispatchad.backends.native import scans
 from dispatchad.backends.native.ir import TYPES
 from dispatchad.backends.native.operations import OPERATIONS
-from dispatchad.backends.native.routines import RoutineCall
+from dispatchad.backends.native.routines import KernelCall
 from dispatchad.backends.native.small_products import small_product, transposed
 from dispatchad.ir import DType, Primitive, Shape, require
 from dispatchad.primitives import arithmetic, indexing, layout, linalg, ordering, reductions
@@ -98,7 +98,7 @@ class Guard(NamedTuple):
 
 
 # What a step becomes. One that stays a step is left to NumPy.
-Translated: TypeAlias = Statement | BlasCall | RoutineCall | Guard | Step
+Translated: TypeAlias = Statement | BlasCall | KernelCall | Guard | Step
 
 
 def dtype_in(operand: Source) -> DType:

@@ -177,8 +177,8 @@ class _Body:
         own = own_shape(x, shape)
         if (x, own) not in self._copies:
             buffer = Buffer(math.prod(own[1:]) * self._room, x.buffer.dtype)
-            rolled = whole(buffer, (self._room, *own[1:]), first_axis_innermost=True)
-            strides = tuple([s if n > 1 else 0 for n, s in zip(own, rolled.strides, strict=True)])
+            turned = whole(buffer, (self._room, *own[1:]), first_axis_innermost=True)
+            strides = tuple([s if n > 1 else 0 for n, s in zip(own, turned.strides, strict=True)])
             self._copies[x, own] = Access(buffer, 0, strides)
             self.local.add(buffer)
             copy = Statement("copy", self._copies[x, own], (x,), own)

@@ -18,7 +18,7 @@ from dispatchad.backends.native.ir import TYPES, Function
 from dispatchad.backends.native.routines import (
     Argument,
     Block,
-    RoutineCall,
+    KernelCall,
     as_view,
     merged_axes,
     routine_call,
@@ -75,7 +75,7 @@ def _with_longest_axis_last(views: list[View]) -> list[View]:
     ]
 
 
-def _as_call(step: Step) -> RoutineCall | None:
+def _as_call(step: Step) -> KernelCall | None:
     dtypes = tuple([x.dtype for x in (*step.operands, step.out)])
     if step.params or 0 in step.out.shape or any(dtype not in TYPES for dtype in dtypes):
         return None

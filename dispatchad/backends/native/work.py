@@ -4,7 +4,7 @@ import math
 
 from dispatchad.backends.lowering.steps import Repeat, Step
 from dispatchad.backends.native.fusion import FusedLoop, Item, Tiled, Work
-from dispatchad.backends.native.routines import RoutineCall
+from dispatchad.backends.native.routines import KernelCall
 from dispatchad.backends.native.statements import PRODUCT, BlasCall, Guard, Statement
 
 # From this much on, other threads may run meanwhile.
@@ -31,7 +31,7 @@ def work_of(item: Item) -> int:
     """At most, since a loop may stop early. NumPy's calls hold the GIL, and see Ctrl-C anyway."""
     if type(item) is Repeat:
         return item.times * sum(map(work_of, item.body))
-    if type(item) is RoutineCall:
+    if type(item) is KernelCall:
         return item.work
     if type(item) is Statement:
         return int(item.size * _COSTS.get(item.operation, 1))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dispatchad.primitives import arithmetic
+from dispatchad.primitives.arithmetic import complex_dtype
 from dispatchad.rewriting import see
 from dispatchad.tracking import as_tracked_array, strong_operand, wrap
 
@@ -29,7 +30,7 @@ def from_scipy(module: str, name: str) -> Any:
 
 
 def _as_complex(x: Any) -> Any:
-    return x.astype(np.result_type(x.dtype, np.complex64))
+    return x.astype(complex_dtype(x.dtype))
 
 
 @_instead_of("numpy.where")

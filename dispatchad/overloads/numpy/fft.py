@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from dispatchad.ir import Value
 from dispatchad.overloads.numpy.support import as_array, inexact
 from dispatchad.primitives import fourier
-from dispatchad.primitives.arithmetic import cast, conj
+from dispatchad.primitives.arithmetic import cast, complex_dtype, conj
 from dispatchad.primitives.indexing import concatenate, part_along
 from dispatchad.primitives.layout import inverse_order, permute, zeros
 from dispatchad.tracking import overload, plain, wrap
@@ -48,7 +48,7 @@ def _scaled(y: Value, n: int, norm: Any, inverse: bool) -> Value:
 
 
 def _as_complex(x: Value) -> Value:
-    return cast(x, np.result_type(x.dtype, np.complex64))
+    return cast(x, complex_dtype(x.dtype))
 
 
 def _complex_to_complex(x: Value, n: Any, norm: Any, *, inverse: bool) -> Value:

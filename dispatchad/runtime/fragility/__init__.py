@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dispatchad.cpython import Line
-from dispatchad.errors import is_installed_file, own_line, warn_fragile
+from dispatchad.errors import own_line, warn_fragile
 from dispatchad.ir import Array, Instruction, Value
 from dispatchad.ir.devices import is_within_reach
 from dispatchad.ir.instruction import concrete, held
 from dispatchad.ir.nesting import suspended
+from dispatchad.packages import is_installed_file
 from dispatchad.runtime.fragility.branches import is_branch
 from dispatchad.runtime.fragility.defects import Defect, moving_poles
 from dispatchad.runtime.fragility.neighbourhood import Neighbourhood

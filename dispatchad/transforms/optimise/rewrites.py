@@ -65,7 +65,7 @@ def _add_negative(a: Value, b: Value) -> Value | None:
 
 @rewrites(scale)
 def _ordinary_product(a: Value, b: Value) -> Value | None:
-    """Zero has nothing to win over if a factor is a finite constant without zeros."""
+    """With a finite constant factor that has no zeros, `0 * inf` cannot arise."""
     for factor in (a, b):
         if _is(factor, 0):
             return factor

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dispatchad.backends.jax.forms import elementwise, indexing, layout, linalg, signals, special
-from dispatchad.backends.jax.forms.host import on_host
+from dispatchad.backends.jax.forms.host import host_callback
 from dispatchad.backends.jax.forms.table import Checked, Form
 from dispatchad.ir import Instruction, Params, Primitive, dtype_of, require, result, shape_of
 from dispatchad.primitives.elementwise import Elementwise
@@ -60,7 +60,7 @@ def _compute(entry: Instruction, operands: list[jax.Array]) -> Checked:
         return Checked(jnp.zeros(entry.shape, entry.dtype), True)
     found = _by_form(entry, operands)
     if found is None:
-        return Checked(*on_host(entry, operands))
+        return Checked(*host_callback(entry, operands))
     return found if isinstance(found, Checked) else Checked(found, True)
 
 

@@ -25,7 +25,7 @@ def _evaluate(entry: Instruction, arrays: list[Array]) -> tuple[Array, np.bool_]
     return np.asarray(result, entry.dtype), np.True_
 
 
-def on_host(entry: Instruction, operands: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
+def host_callback(entry: Instruction, operands: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
     """The result, and whether NumPy gave it without raising."""
     if not any(isinstance(x, jax.core.Tracer) or not x.is_fully_addressable for x in operands):
         result, succeeded = _evaluate(entry, [np.array(x) for x in jax.device_get(operands)])

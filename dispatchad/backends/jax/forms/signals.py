@@ -10,6 +10,7 @@ from jax import lax
 
 from dispatchad.backends.jax.forms.table import Form, Unchecked
 from dispatchad.ir import Array, Shape
+from dispatchad.primitives.arithmetic import complex_dtype
 from dispatchad.primitives.layout import leading
 
 # A kernel of up to this many entries is applied as a sum of shifted copies, which XLA fuses.
@@ -35,7 +36,7 @@ def _trigonometric(x: jax.Array, sine: bool, type: int) -> jax.Array:
     n, whole = x.shape[-1], float(sine)
     m = n if type > 1 else n + 1 if sine else n - 1
     a, b = (0.5 if type > 2 else whole), (0.5 if type % 2 == 0 else whole)
-    j, dtype = np.arange(n), np.result_type(x.dtype, np.complex64)
+    j, dtype = np.arange(n), complex_dtype(x.dtype)
 
     def weights(offset: float, angles: Array) -> Array:
         sizes = np.where((j + offset) % m == 0, math.sqrt(0.5), 1) * (2 / m) ** 0.25

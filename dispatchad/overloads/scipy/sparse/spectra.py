@@ -27,7 +27,7 @@ from dispatchad.overloads.scipy.sparse.searches import (
     SingularSearch,
     seed_in,
 )
-from dispatchad.primitives.arithmetic import cast
+from dispatchad.primitives.arithmetic import cast, complex_dtype
 from dispatchad.primitives.sparse_spectra import Pencil, sparse_eigenvalues, sparse_eigenvectors
 from dispatchad.rewriting import see
 from dispatchad.rewriting.callables import call_numerical
@@ -78,7 +78,7 @@ def _pairs(
     if isinstance(seed_in(arguments), GENERATORS):
         use_once()  # each call draws from it
     dtype, is_hermitian = _dtype_for(*matrices), kind is not GeneralSearch
-    dtype = dtype if is_hermitian else np.result_type(dtype, np.complex64)
+    dtype = dtype if is_hermitian else complex_dtype(dtype)
     pencil = Pencil(
         pattern_of(matrices[0]),
         pattern_of(matrices[1]),
