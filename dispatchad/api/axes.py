@@ -7,10 +7,13 @@ import numpy as np
 
 from dispatchad import trees
 from dispatchad.errors import InputError
+from dispatchad.ir import current_recording
+from dispatchad.ir.devices import is_device_array
 from dispatchad.rewriting import see
 from dispatchad.staging import rows
 from dispatchad.structures import is_structure
 from dispatchad.structures.containers import is_numeric
+from dispatchad.tracking.tracked import is_subclassed
 from dispatchad.watching.uses import consumed
 
 # An axis, None, or a container of these that goes with a structure.
@@ -152,17 +155,24 @@ def batch_size(arguments: Iterable[Argument]) -> int:
     return first.length
 
 
-def stacked(results: Sequence[object]) -> Any:
+def _kept(leaf: object) -> object:
+    """The function may return the same work array for each row."""
+    return see(np.copy)(leaf) if isinstance(leaf, np.ndarray) and not is_subclassed(leaf) else leaf
+
+
+def stacked(results: Iterable[object]) -> Any:
     """The results of all the rows as one, with a new first axis on each leaf."""
-    found = [by_path(consumed(result)) for result in results]
+    found = []
+    for result in results:
+        found.append({path: _kept(leaf) for path, leaf in by_path(consumed(result)).items()})
     for index, leaves in enumerate(found):
         if leaves.keys() != found[0].keys():
             raise InputError(
                 f"vmap cannot stack the results of rows 0 and {index}, as their structures "
                 "differ. Have the function return the same parts on every path"
             )
-    columns = [_stack([leaves[path] for leaves in found], path) for path in found[0]]
-    return with_leaves(results[0], columns)
+    columns = {path: _stack([leaves[path] for leaves in found], path) for path in found[0]}
+    return with_leaves(result, [columns[path] for path in found[-1]])
 
 
 def _stack(column: list[Any], path: Path) -> object:
@@ -175,6 +185,8 @@ def _stack(column: list[Any], path: Path) -> object:
                 f"vmap cannot stack {_name('the result', path)}, which has shape "
                 f"{arrays[0].shape} in row 0 and {one.shape} in row {index}. Pad it to one shape"
             )
+    if all(map(is_device_array, arrays)) and current_recording() is None:
+        return arrays[0].__array_namespace__().stack(arrays)
     return see(np.stack)(arrays)
 
 

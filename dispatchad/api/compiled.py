@@ -97,8 +97,9 @@ class CompiledTape(Replayable):
             if filled is not MISSED:
                 version.uncompiled[request.operator] += time.perf_counter() - started
             return filled
-        is_sure = version.executables or not version.graph.can_fail
-        if not (is_sure or _is_on_path(version, call, drawn)):
+        # Trying the path before compiling it would make each skipped call twice.
+        runs_at_once = version.executables or not (version.graph.can_fail and version.is_pure)
+        if not (runs_at_once or _is_on_path(version, call, drawn)):
             return MISSED
         while (filled := self._run(version, request, call, drawn, keyword)) is MISSED:
             if not (is_cramped(version.graph, version.room) and _is_on_path(version, call, drawn)):
@@ -129,7 +130,7 @@ class CompiledTape(Replayable):
         """A staged loop has to be compiled for this call, so that is done for the next ones too."""
         if version.is_staged and version.reusable and version.is_pure and version.noise is None:
             try:
-                suited = self._suited(version, request.operator, call.backend)
+                suited = self._suited(version, request.operator, call)
                 filled = self._run(suited, request, call, NOTHING, None, is_first=True)
             except BaseException:
                 run.tape.release()
@@ -314,11 +315,9 @@ def compile(
     is_kept = tape._latest().reusable
     compiled._versions.inherit(tape._versions, frozen)
     if is_kept:
-        request, chosen_backend = (
-            Request(subject.operator, NEW, subject.x),
-            backend_for(compiled.backend),
-        )
-        version = compiled._suited(compiled._versions.kept[0], subject.operator, chosen_backend)
+        request = Request(subject.operator, NEW, subject.x)
+        call = CallInputs(subject.x, compiled._arguments(None, None), backend_for(compiled.backend))
+        version = compiled._suited(compiled._versions.kept[0], subject.operator, call)
         seedings = whole_derivative(request, version, [x for x in version.graph.inputs if x.active])
-        executable_for(version, seedings, (), chosen_backend)
+        executable_for(version, seedings, (), call.backend)
     return compiled

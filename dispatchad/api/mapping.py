@@ -33,6 +33,7 @@ class MappedFunction:
     """What `vmap` returns."""
 
     wrapped_parts = ("_f",)
+    maps_rows = True
 
     def __init__(self, f: Callable[..., Any], in_axes: Axes, out_axes: Axes) -> None:
         functools.update_wrapper(self, f, updated=())
@@ -43,7 +44,11 @@ class MappedFunction:
         self._label = repr(self._prepared[1:]) if self._prepared else ""
 
     def __get__(self, instance: object, owner: object = None) -> Callable[..., Any]:
-        return self if instance is None else functools.partial(self, instance)
+        if instance is None:
+            return self
+        if isinstance(self._in_axes, tuple | list):  # its first entry is for the instance
+            return functools.partial(self, instance)
+        return MappedFunction(types.MethodType(self._f, instance), self._in_axes, self._out_axes)
 
     @reads_exactly
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
@@ -62,7 +67,7 @@ class MappedFunction:
             return axes.with_leaves(stacks.example, stacks.arrays)
         if self._must_stage:
             raise BatchNotStagedError
-        return axes.stacked([rows.result_of(index) for index in range(rows.count)])
+        return axes.stacked(map(rows.result_of, range(rows.count)))
 
     def _rows(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Rows:
         given = axes.positional(args, self._in_axes)

@@ -94,6 +94,7 @@ class PreparedFunction:
         self._by_count: dict[int, CompiledTape] = {}
         self._unstaged: dict[Form, int] = {}  # the most rows for which a batch was not staged
         self._bound: dict[int, PreparedFunction] = {}  # for a method: its state, by instance
+        self._is_mapped = hasattr(type(f), "maps_rows")  # its rows may be indices or seeds
         self._selection = Selection(f, options["wrt"])
         self.__signature__ = self._selection.signature
 
@@ -144,6 +145,9 @@ class PreparedFunction:
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         if current_recording() is not None:
             return see(self._f)(*args, **kwargs)
+        if self._is_mapped and self._selection.selects_integers(args, kwargs):
+            form = Form(len(args), tuple(kwargs), ())
+            return self._ask(VALUE, form, 0.0, (*args, *kwargs.values()))
         return self._answer(VALUE, args, kwargs)
 
     def value_and_gradient(self, /, *args: object, **kwargs: object) -> Any:
@@ -204,6 +208,8 @@ class PreparedFunction:
 
     def _unflattened(self, /, *args: object, **kwargs: object) -> Any:
         """The value for one row of a batch, which keeps its structure as the batch's does."""
+        if self._selection.selects_integers(args, kwargs):
+            return self._f(*args, **kwargs)  # a tape would be recorded again for each integer
         form, x, others = self._selection.arrange(args, kwargs)
         return self._ask(VALUE, form._replace(is_row=True), x, others)
 
@@ -216,6 +222,8 @@ class PreparedFunction:
     ) -> Any:
         """What `mapping` makes of a method, for `count` rows, from one tape. MISSED if none can."""
         if count <= 2 * self._unstaged.get(form, 0) or self._options["sparse"]:
+            return MISSED
+        if self._options["check"]:  # which compares each row's call with the function
             return MISSED
         tape = self._tapes.get(form)
         if tape is None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from dispatchad import trees
 from dispatchad.backends import owner_of
 from dispatchad.errors import InputError
 from dispatchad.ir.devices import is_device_array
@@ -50,6 +51,8 @@ class Rearranged:
     def __call__(self, *given: Any) -> object:
         form, rest = self._form, list(given)
         variables = list(rest.pop(0)) if form.as_vector else [rest.pop(0) for _ in form.variables]
+        if not form.variables:
+            del rest[0]  # a tape must have an `x`, though the function takes none
         weights = rest.pop(0) if form.weighted else None
         for place, variable in sorted(
             zip(form.variables, variables, strict=True), key=lambda p: p[0]
@@ -74,6 +77,10 @@ def _make_a_vector(variables: list[Any]) -> bool:
         isinstance(x, float | int | complex) or getattr(x, "shape", None) == () for x in variables
     )
     return are_scalars and len(set(map(np.iscomplexobj, variables))) == 1
+
+
+def _is_integral(x: Any) -> bool:
+    return isinstance(x, int | range) or getattr(getattr(x, "dtype", None), "kind", "f") in "biu"
 
 
 def _stacked(scalars: list[Any]) -> object:
@@ -115,8 +122,18 @@ class Selection:
             return form._replace(as_vector=True), _stacked(variables), others
         return form, tuple(list(x) if type(x) is tuple else x for x in variables), others
 
+    def selects_integers(self, args: tuple[object, ...], kwargs: dict[str, Any]) -> bool:
+        """Whether a variable of this call has integers or booleans, which `x` turns to floats."""
+        if args and self._wrt == 0 and type(args[0]) is np.ndarray:
+            return args[0].dtype.kind in "biu"
+        return any(map(_is_integral, trees.leaves(self.arrange(args, kwargs, False)[1])))
+
     def _names(self) -> list[str]:
         return [p.name for p in self._declared or () if p.kind in _POSITIONAL]
+
+    def _most_positional(self) -> float:
+        is_open = self._declared is None or any(p.kind is p.VAR_POSITIONAL for p in self._declared)
+        return np.inf if is_open else len(self._names())
 
     def _wanted(self, count: int) -> list[int | str]:
         """The positions and names that `wrt` selects, given `count` positional arguments."""
@@ -165,13 +182,15 @@ class Selection:
 
     def with_variables(self, x: Any, others: tuple[Any, ...]) -> tuple[Any, ...]:
         """The function's positional arguments, given `x` apart from the others."""
-        variables = [x] if isinstance(self._wrt, int | str) else list(x)
+        variables = [x] if isinstance(self._wrt, int | str) else list(x) if np.iterable(x) else []
         count = len(variables) + len(others)
         found = [self._place(wanted, count, ()) for wanted in self._wanted(count)]
         places = [place for place in found if isinstance(place, int)]
-        if len(places) != len(variables):
+        if not places or len(places) != len(variables) or count > self._most_positional():
             raise InputError(
-                "x must hold each argument that `wrt` selects, and those be positional"
+                f"a product takes (x, v, *others), in that order. With wrt={self._wrt!r}, x is the "
+                "selected argument, or a tuple of them if there are several, and v is shaped like "
+                "it. The other arguments follow by position, up to the last selected one"
             )
         args = list(others)
         for place, variable in sorted(

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dispatchad.ir import Value
-from dispatchad.primitives.arithmetic import POSITIVE, cast, conj, divide, scale, where
+from dispatchad.ir import Value, dtype_of
+from dispatchad.primitives.arithmetic import POSITIVE, cast, conj, divide, real, scale, where
 from dispatchad.primitives.elementwise import Elementwise, elementwise
 from dispatchad.primitives.operation import Sample, complex_draw, draw, sample
 
@@ -85,12 +85,28 @@ logaddexp2: Elementwise = elementwise(
     lambda y, a, b: exp2(-logaddexp2(0, _gap(b, a))),
 )
 
+
+def _on_branch_of(root: Value, function: Elementwise, y: Value) -> Value:
+    """A square root, with the sign of `function(y)`, a less accurate formula for it.
+
+    On a branch cut the sign of a zero picks the side, and arithmetic under the root loses that.
+    """
+    if dtype_of(root).kind != "c":
+        return root
+    return where(less(real(root * conj(function(y))), 0), -root, root)
+
+
+def _other_side(x: Value, function: Elementwise, y: Value) -> Value:
+    """Of a right triangle with the side `x` and a hypotenuse of 1."""
+    return _on_branch_of(sqrt((1 - x) * (1 + x)), function, y)
+
+
 # Circular and hyperbolic functions.
 sin = elementwise(np.sin, lambda y, x: cos(x))
 cos: Elementwise = elementwise(np.cos, lambda y, x: -sin(x))
 tan = elementwise(np.tan, lambda y, x: 1 + y * y, domain=UNIT)
-arcsin = elementwise(np.arcsin, lambda y, x: divide(1, sqrt((1 - x) * (1 + x))), domain=UNIT)
-arccos = elementwise(np.arccos, lambda y, x: divide(-1, sqrt((1 - x) * (1 + x))), domain=UNIT)
+arcsin = elementwise(np.arcsin, lambda y, x: divide(1, _other_side(x, cos, y)), domain=UNIT)
+arccos = elementwise(np.arccos, lambda y, x: divide(-1, _other_side(x, sin, y)), domain=UNIT)
 arctan = elementwise(np.arctan, lambda y, x: divide(1, 1 + x * x))
 arctan2 = elementwise(
     np.arctan2,
@@ -102,7 +118,9 @@ cosh: Elementwise = elementwise(np.cosh, lambda y, x: sinh(x))
 tanh = elementwise(np.tanh, lambda y, x: 1 - y * y)
 arcsinh = elementwise(np.arcsinh, lambda y, x: divide(1, cosh(y)))
 arccosh = elementwise(
-    np.arccosh, lambda y, x: divide(1, sqrt(x - 1) * sqrt(x + 1)), domain=(1.3, 3.0)
+    np.arccosh,
+    lambda y, x: divide(1, _on_branch_of(sqrt(x - 1) * sqrt(x + 1), sinh, y)),
+    domain=(1.3, 3.0),
 )
 arctanh = elementwise(np.arctanh, lambda y, x: divide(1, (1 - x) * (1 + x)), domain=UNIT)
 deg2rad = elementwise(np.deg2rad, math.pi / 180)

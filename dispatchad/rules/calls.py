@@ -12,8 +12,10 @@ from dispatchad.ir.instruction import concrete
 from dispatchad.ir.nesting import suspended
 from dispatchad.primitives.foreign import foreign
 from dispatchad.rules.bundles import Bundle, carrier_dtype, packed, size_of, unpacked
+from dispatchad.staging.failures import HAS_ROUTINE, UnstagedError
 from dispatchad.tracking import strong_operand, wrap
 from dispatchad.tracking.calls import name_of
+from dispatchad.tracking.conditions import is_speculating
 from dispatchad.tracking.exits import ACTIVE, CONSTANT, status
 
 
@@ -64,6 +66,8 @@ class RoutineCall(abc.ABC):
 
     def record(self, anchor: Sequence[Value] = ()) -> list[Any]:
         """Put the call on the tape, and return a tracked value for each leaf of its result."""
+        if is_speculating():  # the function must not be run on a staged body's made-up numbers
+            raise UnstagedError(HAS_ROUTINE)
         values, self._values = self._values, []
         vector = strong_operand(
             packed(self.only_active(values), self.active_leaves, self.vector_dtype)

@@ -9,11 +9,12 @@ import numpy as np
 
 from dispatchad.errors import NoRuleError
 from dispatchad.ir import Array, Shape, Value, refuse
+from dispatchad.primitives.arithmetic import imag, real
 from dispatchad.primitives.foreign import Routine, foreign
+from dispatchad.primitives.indexing import concatenate
 from dispatchad.primitives.layout import reshape_to
 from dispatchad.primitives.linalg import matmul
 from dispatchad.rules.calls import RoutineCall
-from dispatchad.tracking.exits import no_rule
 
 # An entry is stepped in proportion to its size. One below `_ORDINARY` may be small only by
 # accident, so that its step is lost in rounding. Then the `_SCALES` above it are tried in turn.
@@ -141,6 +142,24 @@ class _Differences:
         return times_jacobian(again, tangent, *operands)
 
 
+def _in_parts(vector: Value) -> Value:
+    return concatenate([real(vector), imag(vector)], -1)
+
+
+class _InParts:
+    """A routine of a complex vector, given its real and then its imaginary parts."""
+
+    def __init__(self, of: Routine) -> None:
+        self._of, self.shape, self.dtype = of, of.shape, of.dtype
+
+    def run(self, vector: Array, *others: Array) -> Array:
+        re, im = np.split(vector, 2)
+        return self._of.run(re + 1j * im, *others)
+
+    def push(self, tangent: Value, y: Value, *operands: Value) -> Value:
+        raise AssertionError("only its differences are recorded")
+
+
 class DifferencedCall(RoutineCall):
     def record(self, anchor: Sequence[Value] = ()) -> list[Any]:
         values = super().record(anchor)
@@ -155,11 +174,10 @@ class DifferencedCall(RoutineCall):
         return values
 
     def push(self, tangent: Value, y: Value, vector: Value, *others: Value) -> Value:
-        if self.vector_dtype.kind == "c":
-            raise no_rule(
-                f"finite_difference({self.name}) with complex arguments (pass it their real "
-                "and imaginary parts)"
-            )
         floats = [leaf.dtype for leaf in self.active_leaves + self.result.leaves if leaf.is_float]
         noise = max(float(np.finfo(dtype).eps) for dtype in floats)
-        return times_jacobian(_Differences(self, vector.shape[0], noise), tangent, vector, *others)
+        routine: Routine = self
+        if self.vector_dtype.kind == "c":
+            routine, tangent, vector = _InParts(self), _in_parts(tangent), _in_parts(vector)
+        jacobian = _Differences(routine, vector.shape[0], noise)
+        return times_jacobian(jacobian, tangent, vector, *others)

@@ -199,18 +199,18 @@ class Replayable:
             if broken is not None and broken.forbids_tapes:
                 return self._afresh(request, call)
             if broken is None and (drawn := version.draw(call)) is not None:
-                version = self._suited(version, request.operator, call.backend)
+                version = self._suited(version, request.operator, call)
                 if (filled := self._replay(version, request, call, drawn, keyword)) is not MISSED:
                     version.fragility.warn(request.operator, call.point)
                     return filled
                 drawn.undo()
         return self._record_again(request, call)
 
-    def _suited(self, version: Version, operator: Operator, backend: Backend) -> Version:
+    def _suited(self, version: Version, operator: Operator, call: CallInputs) -> Version:
         """The form of `version` for this operator and back end."""
-        if not version.captured or not (operator.sparse or backend.has_device):
-            return version
-        other = version.with_constants(() if operator.sparse else self._versions.volatile)
+        other = version.with_fixed_indices(call) if operator.sparse else version
+        if version.captured and (operator.sparse or call.backend.has_device):
+            other = other.with_constants(() if operator.sparse else self._versions.volatile)
         if other is version:
             return version
         return self._versions.replace(
@@ -233,6 +233,11 @@ class Replayable:
         """A compiled tape may be asked to."""
 
     def _first_answer(self, run: Run, version: Version, request: Request, call: CallInputs) -> Any:
+        if request.operator.sparse and version.reusable:
+            fixed = version.with_fixed_indices(call)
+            if fixed is not version and (again := fixed.rerun(call.point, call.free, call.backend)):
+                run.tape.release()
+                run = again
         return self._finish(run, request, backend_for("numpy"))
 
     def _afresh(self, request: Request, call: CallInputs) -> Any:

@@ -28,6 +28,7 @@ from dispatchad.runtime.workspaces import read_workspaces
 from dispatchad.staging.report import Report
 from dispatchad.tracking.assumptions import (
     Assumption,
+    SameIndices,
     SeparateArguments,
     assumed,
 )
@@ -35,6 +36,7 @@ from dispatchad.tracking.draws import Log
 from dispatchad.tracking.values import Captured, Listed
 from dispatchad.tracking.workspaces import owner_of
 from dispatchad.transforms.replay import replayed
+from dispatchad.transforms.sparsity.indices import index_inputs
 from dispatchad.watching.arrays import snapshot_of
 from dispatchad.watching.outcome import Outcome, SameReads, names_of
 from dispatchad.watching.reads import Origin
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
     from dispatchad.runtime.plan import Executable
 
 _SECONDS_PER_ELEMENT = 3e-9
+_FEWEST_INDICES = 32  # fewer make a dense block that is too small to matter
 
 
 def _signature_after(inputs: CallInputs, needs_same_objects: bool) -> tuple[Any, ...]:
@@ -109,6 +112,7 @@ class Version:
         self.forget_compilations()
         self.compiling = new_lock()
         self.unrepeatable_at = tape.unrepeatable_at
+        self._has_fixed_indices = False
 
     def forget_compilations(self) -> None:
         self.executables: dict[Hashable, Executable] = {}
@@ -143,6 +147,34 @@ class Version:
         other.graph = copied(
             inputs, self.graph.instructions, self.graph.outputs, None, constants
         ).graph
+        return other
+
+    def with_fixed_indices(self, inputs: CallInputs) -> "Version":
+        """The same, with the arrays of indices in `args` as constants, as they are in this call.
+
+        A sparsity pattern that had to hold for any indices would be dense.
+        """
+        is_repeatable = self.noise is None and self.is_pure
+        if self._has_fixed_indices or not is_repeatable or inputs.signature != self.signature:
+            return self
+        places = {x: i for i, x in enumerate(self.graph.inputs[len(inputs.point) :])}
+        given = {places[x]: x for x in index_inputs(self.graph, _FEWEST_INDICES) if x in places}
+        arrays = {
+            i: x.copy() for i, x in enumerate(inputs.free) if i in given and type(x) is np.ndarray
+        }
+        self._has_fixed_indices = not arrays
+        if not arrays or (run := self.rerun(inputs.point, inputs.free, inputs.backend)) is None:
+            return self
+        run.tape.release()
+        other = self._with_reads(self.reads)
+        other.assumptions.append(SameIndices(arrays))
+        constants = {given[i]: x for i, x in arrays.items()}
+        # Each keeps its place among the inputs, though nothing reads it any more.
+        kept = [copy.copy(x) if x in constants else x for x in self.graph.inputs]
+        other.graph = copied(
+            kept, self.graph.instructions, self.graph.outputs, None, constants
+        ).graph
+        other._has_fixed_indices = True
         return other
 
     @functools.cached_property

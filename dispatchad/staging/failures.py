@@ -2,6 +2,8 @@
 
 from dispatchad.tracking.conditions import NeedsNumberError
 
+HAS_ROUTINE = "it calls a function with a rule of its own"
+
 
 class UnstagedError(BaseException):
     """This code cannot be staged. If it is in an arm, a guard keeps that arm from being taken."""

@@ -27,7 +27,7 @@ from dispatchad.ir.instruction import concrete, without_hints
 from dispatchad.ir.loop import Loop
 from dispatchad.ir.nesting import as_current
 from dispatchad.primitives.windows import WINDOWS
-from dispatchad.staging.failures import AbandonedError, UnstagedError
+from dispatchad.staging.failures import HAS_ROUTINE, AbandonedError, UnstagedError
 from dispatchad.staging.places import Place
 from dispatchad.tracking.conditions import Varying
 from dispatchad.tracking.storage import Storage, tick
@@ -147,7 +147,7 @@ class Scope(Recording):
 
     def record(self, primitive: Primitive, operands: tuple[Operand, ...], params: Params) -> Value:
         if "routine" in params or "problem" in params:
-            raise UnstagedError("it calls a function with a rule of its own")
+            raise UnstagedError(HAS_ROUTINE)
         if primitive is require and params["line"] and self.attempt.is_in_library:
             self.attempt.guarded_arms.setdefault(self.attempt.line, _DECIDES)
         # Each read of plain data brings a copy of its own.

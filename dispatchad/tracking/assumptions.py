@@ -6,13 +6,14 @@ version then makes each from the inputs that it was recorded with, and checks it
 
 import abc
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from dispatchad.ir import Tape, current_recording
 from dispatchad.ir.devices import is_device_array
+from dispatchad.ir.instruction import Array
 
 # Either the inputs that `x` stands for, or the numbers and arrays in `args`.
 Inputs: TypeAlias = Sequence[object]
@@ -84,6 +85,19 @@ class SeparateArguments(Assumption):
 
     def explain(self) -> str:
         return "arrays in args overlap, and the function writes into one of them"
+
+
+class SameIndices(Assumption):
+    """Arrays in `args`, by their place, from whose numbers a sparsity pattern was read."""
+
+    def __init__(self, arrays: Mapping[int, Array]) -> None:
+        self._arrays = arrays
+
+    def holds(self, point: Inputs, free: Inputs) -> bool:
+        return all(np.array_equal(np.asarray(free[i]), x) for i, x in self._arrays.items())
+
+    def explain(self) -> str:
+        return "an array of indices in args changed, and with it the sparsity pattern"
 
 
 class _Assumed(set[type[AboutInputs]]):

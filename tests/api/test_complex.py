@@ -374,3 +374,51 @@ def test_a_shortcut_for_real_values_is_fragile():
 
     with pytest.warns(ad.FragileDerivativeWarning):
         ad.gradient(f, 1 + 0j)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "f", [np.arcsin, np.arccos, np.arccosh, np.arctanh, np.sqrt, np.log, lambda z: z**0.3]
+)
+def test_slopes_along_a_branch_cut_are_those_of_the_side_that_the_value_is_on(f, backend):
+    def both_sides(t):
+        return np.concatenate([f(t + 0j), f(np.conj(t + 0j))])
+
+    t = np.array([-3.0, -0.4, 0.6, 2.0])
+    model, step = ad.prepare(both_sides, backend=backend), 1e-4
+    ends = [both_sides(t + k * step) for k in (-1, 0, 1)]
+    for _ in range(2):
+        assert_close(model(t), ends[1], 1e-12)
+        assert_close(model.jvp(t, np.ones(4)), (ends[2] - ends[0]) / (2 * step), 1e-6)
+    second = ad.derivative(lambda s: ad.derivative(lambda r: both_sides(t + r), s), 0.0)
+    assert_close(second, (ends[0] - 2 * ends[1] + ends[2]) / step**2, 1e-5)
+
+
+def test_complex_digamma():
+    z = np.array([1 + 1j, 0.3 - 2j, -4.4 + 0.1j, -2 - 300j, 40 + 0j, -0.5 + 0j])
+    psi, step = scipy.special.psi, 1e-5
+    expected = (psi(z + step) - psi(z - step)) / (2 * step)
+    assert_close(ad.jvp(psi, z, np.ones(6, complex))[1], expected, 1e-7)
+    assert_close(ad.jvp(psi, 1 + 0j, 1 + 0j)[1], np.pi**2 / 6, 1e-14)
+    ad.check_derivatives(scipy.special.gamma, z[:3])
+
+
+def test_finite_difference_of_complex_arguments():
+    box = ad.finite_difference(lambda z, t: t * z * abs(z))
+    z, v = np.array([1 + 2j, -0.5j]), np.array([0.3 - 1j, 2 + 1j])
+
+    def along(z, v):
+        return 1.5 * (v * abs(z) + z * (z.conj() * v).real / abs(z))
+
+    assert_close(ad.jvp(lambda z: box(z, 1.5), z, v)[1], along(z, v), 1e-7)
+    in_z, in_t = ad.gradient(lambda z, t: np.sum(abs(box(z, t)) ** 2), (z, 1.5))
+    assert_close(in_z, 9 * z * abs(z) ** 2, 1e-7)
+    assert_close(in_t, 3 * np.sum(abs(z) ** 4), 1e-7)
+
+
+def test_products_name_their_order_of_arguments():
+    t, y = np.array([5.0, 11]), np.array([2.0, 3])
+    model = ad.prepare(lambda t, y: t * y**3, wrt=(0, 1))
+    assert_close(model.jvp((t, y), (0 * t, y)), 3 * t * y**3)
+    with pytest.raises(ad.InputError, match=r"takes \(x, v, \*others\)"):
+        model.jvp(t, y, (t, y))

@@ -452,3 +452,80 @@ def test_a_result_is_the_callers_own():
     mapped(OTHER)
     gc.collect()
     assert_close(kept[0](), kept[1])
+
+
+TABLE = np.arange(5.0) ** 2
+
+
+@pytest.mark.parametrize(
+    ("f", "rows"),
+    [
+        (lambda b: b[0] + b[1], np.ones((2, 2), bool)),
+        (lambda b: ~b, np.array([True, False])),
+        (lambda x: x + x, np.array([[200], [3]], "u1")),
+        (lambda i: i % 10, np.array([2**53 + 1, 3])),
+        (lambda i: TABLE[i], np.arange(300) % 5),
+        (lambda i: TABLE[i], [4, 2]),
+        (lambda seed: np.random.default_rng(seed).normal(), np.arange(3)),
+    ],
+)
+def test_integer_rows_stay_integers(f, rows):
+    for mapped in (ad.prepare(ad.vmap(f)), ad.vmap(ad.prepare(f))):
+        for given in (rows, rows[::-1], rows):
+            expected, found = loop(f, given), mapped(given)
+            assert found.dtype == expected.dtype and np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize("count", [0, 3, 110])
+def test_a_skipped_call_is_made_once_for_each_row(count):
+    seen = []
+    note = ad.skip(lambda x: seen.append(float(x)) or 1.0)
+    model = ad.prepare(ad.vmap(lambda x: x * note(x)), backend="native")
+    rows = np.arange(float(count))
+    for _ in range(3):
+        model(rows)
+    assert seen == 3 * rows.tolist()
+
+
+def test_rows_that_return_one_work_array():
+    work = np.zeros(2)
+
+    def f(x):
+        work[:] = 2 * x
+        return work
+
+    rows = np.arange(6.0).reshape(3, 2)
+    for mapped in (ad.vmap(f), ad.prepare(ad.vmap(f)), ad.vmap(ad.prepare(f))):
+        assert_close(mapped(rows), 2 * rows)
+
+
+def test_checked_rows():
+    model, rows = ad.prepare(lambda x: np.sum(x**2), check=True), np.arange(600.0).reshape(-1, 2)
+    assert_close(ad.vmap(model.gradient)(rows), 2 * rows)
+
+
+def test_a_mapped_method_shares_its_instance():
+    @dataclasses.dataclass
+    class Model:
+        weights: np.ndarray
+
+        @ad.vmap
+        def scores(self, x):
+            return self.weights @ x
+
+        @functools.partial(ad.vmap, in_axes=(None, 1))
+        def by_column(self, x):
+            return self.weights @ x
+
+    model, rows = Model(np.array([1.0, 2])), np.array([[1.0, 2], [3, 4]])
+    assert_close(model.scores(rows), [5, 11])
+    assert_close(model.by_column(rows), [7, 10])
+    assert_close(ad.gradient(lambda w: Model(w).scores(rows).sum(), model.weights), [4, 6])
+
+
+def test_jax_rows_give_a_jax_array():
+    jnp = pytest.importorskip("jax.numpy")
+    rows = jnp.arange(8.0).reshape(4, 2)
+    found = ad.vmap(ad.prepare(lambda x: x @ x).gradient)(rows)
+    assert type(found) is type(rows)
+    assert_close(np.asarray(found), 2 * np.asarray(rows))

@@ -25,6 +25,12 @@ def scattered(x):
     return y
 
 
+def without_row_maxima(x):
+    u = x.reshape(-1, 4) ** 2
+    u[np.arange(len(u)), u.argmax(1)] = 0
+    return u
+
+
 # Each with the number of entries that its pattern should have.
 FUNCTIONS = [
     (lambda x: x[2:] - 2 * x[1:-1] ** 2 + x[:-2], 3 * (N - 2)),
@@ -37,6 +43,12 @@ FUNCTIONS = [
     (lambda x: np.where(np.arange(N) < 5, x**2, x[::-1]), N),
     (lambda x: np.where(x > 1, x**2, x[::-1]), 2 * N),
     (lambda x: x[:4] * x[8:12][np.argmax(x[8:12])], 20),
+    (lambda x: np.sort(x.reshape(-1, 3), 1) ** 2, 3 * N),
+    (lambda x: np.median(x.reshape(4, -1), 0) ** 2, N),
+    (lambda x: (u := x.reshape(-1, 4))[np.arange(len(u)), u.argmin(1)] ** 2, N),
+    (lambda x: np.take_along_axis(u := x.reshape(4, -1), u.argmax(0)[None], 0) ** 2, N),
+    (lambda x: x[(k := x.reshape(-1, 2).argmax(1))[1:] - 2 * k[:-1] + 2] ** 2, (N // 2 - 1) * N),
+    (without_row_maxima, N),
     (lambda x: np.linalg.solve(np.diag(x[:2]), x[2:4]), 8),
     (lambda x: np.ones(3), 0),
     (loop, 3 * N - 2),
@@ -114,3 +126,50 @@ def test_regular_rows_are_written_straight_into_a_csr_array(rounds):
     result.data[:7] = 0
     result.eliminate_zeros()
     np.testing.assert_allclose(ad.jacobian_(result, tape, x).toarray(), expected, 1e-5, 1e-6)
+
+
+def on_edges(x, ends):
+    return np.bincount(ends, x**2, N) + x[ends] * x
+
+
+def on_edges_in_a_loop(x, ends):
+    y = np.zeros(N)
+    for i in range(N):
+        y[i] = x[ends[i]] * x[i]
+    return y
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("f", [on_edges, on_edges_in_a_loop])
+def test_indices_in_args_keep_the_pattern_sparse(f, backend):
+    rng = np.random.default_rng(1)
+    ends, model = rng.permutation(N), ad.prepare(f, sparse=True, backend=backend)
+    tape = ad.JacobianTape(f, X, args=(ends,), sparse=True)
+    compiled = ad.compile(tape, backend=backend)
+    model(X, ends)
+    for step in range(6):
+        x = rng.uniform(0.5, 2, N)
+        if step % 2:
+            rng.shuffle(ends)
+        expected = finite_differences(lambda x: f(x, ends), x)
+        others = [ad.jacobian(one, x, args=(ends,)) for one in (tape, compiled)]
+        for found in (model.jacobian(x, ends), *others):
+            assert found.nnz <= 3 * N
+            assert_close(found.toarray(), expected, 1e-6)
+    assert "indices in args changed" in compiled.reasons[-1]
+
+
+def test_indices_in_args_that_are_out_of_range_raise_and_leave_the_tape_usable():
+    ends, model = np.arange(N)[::-1].copy(), ad.prepare(lambda x, i: x[i] * x, sparse=True)
+    model(X, ends)
+    with pytest.raises(IndexError):
+        model.jacobian(X, ends + 1)
+    assert model.jacobian(X, ends).nnz == 2 * N
+
+
+def test_indices_into_data_stay_free():
+    model = ad.prepare(lambda x, rows: np.sum(BAND[rows] ** 2, 0) * x, sparse=True)
+    for shift in range(3):
+        rows = (np.arange(40) + shift) % N
+        assert_close(model.jacobian(X, rows).diagonal(), np.sum(BAND[rows] ** 2, 0))
+    assert model.recordings == 1

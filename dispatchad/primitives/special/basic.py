@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from dispatchad.errors import NoRuleError
 from dispatchad.ir import Array, Value, dtype_of
-from dispatchad.primitives.arithmetic import POSITIVE, divide, imag, log, scale, where
+from dispatchad.primitives.arithmetic import POSITIVE, divide, imag, log, real, scale, where
 from dispatchad.primitives.elementwise import Elementwise
 from dispatchad.primitives.special.base import computed, scipy_function, special
 from dispatchad.primitives.special.bessel import i0 as i0
-from dispatchad.primitives.ufuncs import UNIT, cos, exp, greater, log1p, sin
+from dispatchad.primitives.ufuncs import UNIT, cos, exp, expm1, greater, log1p, sin
 
 ROOT_PI, ROOT_2, ROOT_2PI = math.sqrt(math.pi), math.sqrt(2), math.sqrt(2 * math.pi)
 PROBABILITY = (0.15, 0.85)
@@ -18,12 +17,22 @@ PROBABILITY = (0.15, 0.85)
 
 # The gamma function and its kin.
 def _trigamma(y: Value, x: Value) -> Value:
-    if dtype_of(x).kind == "c":
-        raise NoRuleError(
-            "digamma of a complex number has no derivative rule. Give it real arguments, or wrap "
-            "it in ad.finite_difference"
-        )
-    return zeta(2.0, x)
+    if dtype_of(x).kind != "c":
+        return zeta(2.0, x)
+    is_right = greater(real(x), 0.5)
+    right = _trigamma_on_the_right(where(is_right, x, 1 - x))
+    # By reflection. This form of `π² / sin²(πx)` does not overflow far from the real axis.
+    turn = where(greater(imag(x), 0), x, -x) * (2j * math.pi)
+    return where(is_right, right, -4 * math.pi**2 * exp(turn) / expm1(turn) ** 2 - right)
+
+
+def _trigamma_on_the_right(z: Value) -> Value:
+    """Twelve steps of the recurrence, then the asymptotic series."""
+    w = divide(1, z + 12)
+    series: Value = 0 * w
+    for bernoulli in scipy_function("bernoulli")(14)[:1:-2].tolist():
+        series = (series + bernoulli) * w * w
+    return sum([divide(1, z + k) ** 2 for k in range(12)], w * (1 + w / 2 + series))
 
 
 def _rgamma_slope(y: Value, x: Value) -> Value:

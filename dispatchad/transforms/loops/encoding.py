@@ -84,6 +84,8 @@ def _shared_elements(entries: Sequence[Instruction]) -> set[Instruction]:
     """
     read = indexing.read
     elements = [entry for entry in entries if entry.primitive is read and not entry.shape]
+    # An input may have been replaced by its numbers.
+    elements = [entry for entry in elements if type(entry.operands[0]) is Instruction]
     written = {id(entry.operands[0]) for entry in entries if entry.primitive.writes}
     arrays = {
         x

@@ -14,6 +14,7 @@ from dispatchad.ir import Array, Graph, Instruction, Shape, Value, shape_of
 from dispatchad.ir.walks import last_uses
 from dispatchad.primitives import arithmetic, indexing, layout, linalg, reductions
 from dispatchad.transforms.autodiff import needed
+from dispatchad.transforms.sparsity.indices import BY_INDEX, possible_values
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -25,7 +26,6 @@ _MOVES = frozenset(
     {indexing.read, indexing.join, indexing.update, indexing.take, indexing.scatter}
     | {layout.reshape, layout.transpose, layout.broadcast, layout.copy}
 )
-_BY_INDEX = frozenset({indexing.take, indexing.scatter, indexing.scatter_add})
 _EMPTY = 0
 _FEW, _MANY = 8, 1000
 # Sets are copied out of the table if it has this many members for each of them.
@@ -147,8 +147,8 @@ def _numbered(shape: Shape) -> Array:
 
 
 class _Labeller:
-    def __init__(self, sets: _Sets) -> None:
-        self.sets = sets
+    def __init__(self, sets: _Sets, graph: Graph) -> None:
+        self.sets, self._graph = sets, graph
         self.labels: dict[Instruction, Array] = {}
 
     def of(self, x: Value) -> Array:
@@ -166,8 +166,9 @@ class _Labeller:
             return self._product(entry)
         if primitive in (layout.reduce_sum, reductions.reduce_max, reductions.reduce_min):
             return self.sets.across(self.of(operands[0]), entry.params["axes"]).reshape(entry.shape)
-        if primitive in _BY_INDEX and type(operands[-1]) is Instruction:
-            return self._computed_index(entry)
+        if primitive in BY_INDEX and type(operands[-1]) is Instruction:
+            values = possible_values(operands[-1], self._graph)
+            return self._by_one_of(entry, values) if values else self._computed_index(entry)
         if primitive in (indexing.accumulate, indexing.scatter_add):
             return self._added(entry, owns_base)
         if primitive in _MOVES:
@@ -209,12 +210,30 @@ class _Labeller:
             part = total[entry.params["at"].key]
             part[...] = self.sets.either([part, self.of(new)], part.shape)
             return total
+        return self._scattered(total, entry, indices[0])
+
+    def _scattered(self, total: Array, entry: Instruction, index: Value) -> Array:
+        """Add the sets of what `entry` writes to those in `total`, in place."""
         axes = {key: entry.params[key] for key in ("span", "after")}
-        places = np.ravel(indexing.take.evaluate(_numbered(total.shape), *indices, **axes))
+        places = np.ravel(indexing.take.evaluate(_numbered(total.shape), index, **axes))
         touched, groups = np.unique(places, return_inverse=True)
         groups = np.concatenate([groups, np.arange(len(touched))])
-        labels = np.concatenate([self.of(new).ravel(), total.flat[touched]])
+        labels = np.concatenate([self.of(entry.operands[1]).ravel(), total.flat[touched]])
         total.flat[touched] = self.sets.union(groups, labels, len(touched))
+        return total
+
+    def _by_one_of(self, entry: Instruction, values: list[Array]) -> Array:
+        """For an index that has one of a few values. A guard rules out any that is too large."""
+        axes = {key: entry.params[key] for key in ("span", "after")}
+        base = self.of(entry.operands[0])
+        last = math.prod(indexing.split_shape(base.shape, **axes)[1]) - 1
+        values = [np.clip(one, 0, last) for one in values]
+        if entry.primitive is indexing.take:
+            taken = [np.asarray(indexing.take.evaluate(base, one, **axes)) for one in values]
+            return self.sets.either(taken, entry.shape)
+        total = np.array(base, order="C")
+        for one in values:
+            self._scattered(total, entry, one)
         return total
 
     def _computed_index(self, entry: Instruction) -> Array:
@@ -264,7 +283,7 @@ def _constant_mask(entry: Instruction, position: int) -> Array | None:
 def jacobian_pattern(graph: Graph, position: int, budget: float = math.inf) -> Pattern:
     """A boolean CSR array, true wherever the output's derivative in one input can be nonzero."""
     x, (y,) = graph.inputs[position], graph.outputs
-    labeller = _Labeller(_Sets(math.prod(x.shape), budget))
+    labeller = _Labeller(_Sets(math.prod(x.shape), budget), graph)
     labeller.labels[x] = _numbered(x.shape) + 1
     entries = needed(graph.instructions, [y])
     last_use = last_uses(entries)
