@@ -145,9 +145,10 @@ class Replayable:
     def _record(self, request: Request, call: CallInputs) -> tuple[Run, Version]:
         earlier, started = self.recordings, time.perf_counter()
         volatile = None if request.operator.sparse else self._versions.volatile
-        run, writes_args = record(
-            self._function(request.x), call, volatile, self._versions.flipping
-        )
+        # A single path has the narrowest pattern, so staging waits until there is a second one.
+        stages = not request.operator.sparse or self._versions.has_flipped
+        flipping = self._versions.flipping if stages else None
+        run, writes_args = record(self._function(request.x), call, volatile, flipping)
         try:
             request.check_output(run.output)
             version = Version(run, call, writes_args)

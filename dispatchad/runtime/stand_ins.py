@@ -32,12 +32,13 @@ def record(
     f: Callable[..., object],
     inputs: CallInputs,
     volatile: Collection[int] | None,
-    flipping: Collection[Line],
+    flipping: Collection[Line] | None,
 ) -> tuple[Run, bool]:
     """Run `f` with the free parts of `args` as further inputs, and tell if it wrote into several.
 
     `volatile` has the ids of the captured arrays that are known to change, or is None if captured
-    arrays are all to be constants.
+    arrays are all to be constants. `flipping` has the branches to stage outside loops, or is None
+    if nothing is to be staged.
 
     SciPy passes now a float and now a float64. Python's float is the stricter, so a version
     recorded with it serves both, unless the difference came to matter.
@@ -61,11 +62,11 @@ def record(
 
 
 def _watched_run(
-    inputs: CallInputs, volatile: Collection[int] | None, flipping: Collection[Line]
+    inputs: CallInputs, volatile: Collection[int] | None, flipping: Collection[Line] | None
 ) -> Run:
     run = start(inputs.point, True, inputs.backend, inputs.free)
     run.tape.watcher = Watcher(None if run.is_on_device else volatile)
-    if volatile is not None:  # a sparsity pattern needs the path that was taken
+    if flipping is not None:
         run.tape.allow_staging()
         run.tape.flipping = flipping
     return run

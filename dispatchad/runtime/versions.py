@@ -151,6 +151,11 @@ class Versions:
         return difference(nearest, version, inputs)
 
     @property
+    def has_flipped(self) -> bool:
+        """Whether two recordings have taken different paths."""
+        return bool(self._flips)
+
+    @property
     def has_passing_paths(self) -> bool:
         """Whether paths or shapes come and go, so that a new one must prove itself."""
         return len(self._flips) > 1 or len(self.kept) > _FEW_VERSIONS

@@ -360,7 +360,7 @@ def test_jax_backend_goes_wherever_a_name_does(device, put, on_device):
 
 
 def test_missing_or_malformed_devices():
-    with pytest.raises(ad.BackendError, match=r"dispatchad\[cuda\]|only"):
+    with pytest.raises(ad.BackendError, match=r"\.\[cuda\]|only"):
         ad.JaxBackend("cuda:99")
     with pytest.raises(ad.BackendError, match="only"):
         ad.JaxBackend("cpu:99")

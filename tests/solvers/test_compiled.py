@@ -87,7 +87,7 @@ def test_in_a_staged_loop(name, monkeypatch):
     tape = replays(f, [1.3, 0.7], values=1e-8, tolerance=1e-5)
     assert "is recorded once" in tape.explain()
     if name not in BY_SCIPY | {"quad_singular"}:
-        monkeypatch.setattr("dispatchad.solvers.hosting._OnHost.solve", None)
+        monkeypatch.setattr("dispatchad.solvers.hosting._InPython.solve", None)
         ad.gradient(tape, np.array([1.2, 0.8]))
         assert tape.recordings == 1
 

@@ -173,3 +173,18 @@ def test_indices_into_data_stay_free():
         rows = (np.arange(40) + shift) % N
         assert_close(model.jacobian(X, rows).diagonal(), np.sum(BAND[rows] ** 2, 0))
     assert model.recordings == 1
+
+
+def test_a_loop_whose_branches_keep_changing_gets_one_pattern():
+    def f(x):
+        y = np.zeros(N)
+        for i in range(1, N):
+            y[i] = x[i] ** 2 if x[i] > x[i - 1] else x[i - 1] * x[i]
+        return y
+
+    model, rng = ad.prepare(f, sparse=True), np.random.default_rng(2)
+    for _ in range(8):
+        x = rng.uniform(0.5, 2, N)
+        found = model.jacobian(x)
+        assert_close(found.toarray(), finite_differences(f, x), 1e-6)
+    assert model.recordings == 3 and found.nnz == 2 * (N - 1)
