@@ -16,9 +16,9 @@ class MalformedGraphError(BaseException):
     """A fault in one of our passes. It is no Exception, which a replay takes for a failed guard."""
 
 
-def _expect(condition: bool, entry: Instruction, fault: str) -> None:
+def _expect(condition: bool, entry: Instruction, fault: str, *details: object) -> None:
     if not condition:
-        raise MalformedGraphError(f"`{entry.primitive}` {fault}")
+        raise MalformedGraphError(f"`{entry.primitive}` {fault.format(*details)}")
 
 
 def verify(graph: "Graph") -> None:
@@ -46,7 +46,7 @@ def _check_defined(operands: Iterable[Operand], defined: set[Instruction]) -> No
 def _check_type(entry: Instruction) -> None:
     inferred = entry.primitive.infer(*entry.operands, **without_hints(entry.params))
     own = (entry.shape, entry.dtype)
-    _expect(inferred == own, entry, f"has the type {own}, but its operands give {inferred}")
+    _expect(inferred == own, entry, "has the type {}, but its operands give {}", own, inferred)
     reads_tuple = any(type(x) is Instruction and x.primitive.graphs for x in entry.operands)
     _expect(entry.primitive is result or not reads_tuple, entry, "reads a whole compound")
 
@@ -59,7 +59,8 @@ def _check_compound(entry: Instruction, results: list[Instruction]) -> None:
     _expect(found == expected, entry, "is not followed by just its results, in order")
     if isinstance(primitive, Compound):
         given = [(shape_of(x), dtype_of(x)) for x in entry.operands]
-        _expect(given == operand_types, entry, f"takes {operand_types}, but is given {given}")
+        _expect(given == operand_types, entry, "takes {}, but is given {}", operand_types, given)
         _expect(primitive.is_well_typed(), entry, "has graphs that do not fit it")
         for graph in primitive.graphs:
-            verify(graph)
+            if not graph.is_verifying:  # or else it was verified when it was made
+                verify(graph)

@@ -4,6 +4,7 @@ import __future__
 
 import ast
 import copy
+import dataclasses
 import functools
 import linecache
 import re
@@ -20,6 +21,7 @@ from dispatchad.rewriting.loop_syntax import LoopRewriter
 from dispatchad.rewriting.nodes import PLACEHOLDER
 from dispatchad.rewriting.syntax import Rewriter
 from dispatchad.watching.functions import is_capture
+from dispatchad.watching.reads import Statement
 from dispatchad.watching.watcher import Bookkeeping
 
 # What rewritten code calls. It is one of the code's constants, so the user's globals stay clean.
@@ -69,15 +71,55 @@ def _statements_at(body: list[ast.stmt], line: int) -> list[ast.stmt]:
     return found
 
 
-def _unchanged_compilations(
-    live: types.CodeType, source: str, namespace: Mapping[str, Any]
-) -> Iterator[types.CodeType]:
-    """The file compiled in each way that could have produced `live`."""
-    filename, flags = live.co_filename, live.co_flags & _FUTURE_FLAGS
-    # As IPython does. It differs from the next only where the file imports a name that it calls.
-    yield _compile(
-        _statements_at(_parse(source, filename).body, live.co_firstlineno), filename, flags
+def _places(statements: list[ast.stmt]) -> tuple[object, ...]:
+    return tuple(
+        (x.lineno, x.col_offset, isinstance(x, ast.ClassDef) and _places(x.body))
+        for x in statements
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Excerpt:
+    """The statements of a file that hold a function. A table of lambdas holds many."""
+
+    source: str
+    filename: str
+    flags: int
+    places: tuple[object, ...]
+    statements: list[ast.stmt] = dataclasses.field(compare=False)
+
+    @functools.cached_property
+    def as_written(self) -> types.CodeType:
+        return _compile(self.statements, self.filename, self.flags)
+
+    @functools.cached_property
+    def rewritten(self) -> types.CodeType:
+        tree = LoopRewriter().visit(ast.Module(copy.deepcopy(self.statements), []))
+        return _compile(ast.fix_missing_locations(tree).body, self.filename, self.flags)
+
+    @functools.cached_property
+    def bookkeeping(self) -> dict[int, Statement]:
+        return bookkeeping_lines(self.statements)
+
+
+@functools.lru_cache(maxsize=32)
+def _first_equal_to(excerpt: _Excerpt) -> _Excerpt:
+    return excerpt
+
+
+def _excerpt_for(live: types.CodeType, source: str) -> _Excerpt:
+    filename, flags = live.co_filename, live.co_flags & _FUTURE_FLAGS
+    statements = _statements_at(_parse(source, filename).body, live.co_firstlineno)
+    return _first_equal_to(_Excerpt(source, filename, flags, _places(statements), statements))
+
+
+def _unchanged_compilations(
+    excerpt: _Excerpt, namespace: Mapping[str, Any]
+) -> Iterator[types.CodeType]:
+    """The file compiled in each way that could have produced a function in the excerpt."""
+    source, filename, flags = excerpt.source, excerpt.filename, excerpt.flags
+    # As IPython does. It differs from the next only where the file imports a name that it calls.
+    yield excerpt.as_written
     yield _compile_file(source, filename, flags)
     tree = ast.parse(source, filename)
     if rewrite_asserts(tree, source, namespace):
@@ -108,21 +150,16 @@ def _as_written(
 
 
 def _pair(live: types.CodeType, source: str, namespace: Mapping[str, Any]) -> types.CodeType | None:
-    compilations = _unchanged_compilations(live, source, namespace)
+    excerpt = _excerpt_for(live, source)
+    compilations = _unchanged_compilations(excerpt, namespace)
     originals = next((found for m in compilations if live in (found := _namesakes(m, live))), None)
     if originals is None:
         return None
-    statements = _statements_at(_parse(source, live.co_filename).body, live.co_firstlineno)
-    tree = ast.fix_missing_locations(
-        LoopRewriter().visit(ast.Module(copy.deepcopy(statements), []))
-    )
-    rewrites = _namesakes(
-        _compile(tree.body, live.co_filename, live.co_flags & _FUTURE_FLAGS), live
-    )
+    rewrites = _namesakes(excerpt.rewritten, live)
     if len(rewrites) != len(originals):
         return None
     rewritten = rewrites[originals.index(live)]
-    table = Bookkeeping(functools.partial(bookkeeping_lines, statements), statements)
+    table = Bookkeeping(lambda: excerpt.bookkeeping, excerpt.statements)
     table.as_written = functools.partial(_as_written, rewritten, originals[originals.index(live)])
     return with_hooks(rewritten, table) if rewritten.co_freevars == live.co_freevars else None
 

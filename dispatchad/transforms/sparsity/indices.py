@@ -18,6 +18,8 @@ _POSITIONS = frozenset(
 )
 _MOVES = frozenset({layout.reshape, layout.transpose, layout.broadcast, layout.copy, indexing.read})
 _MOST_CASES = 256
+_LARGEST = 1 << 24  # elements in all the cases
+_DEEPEST = 12  # instructions between the positions and the index
 
 
 class _Cases(NamedTuple):
@@ -27,43 +29,44 @@ class _Cases(NamedTuple):
     values: list[Array]
 
 
-def _cases(x: Instruction, known: dict[Instruction, _Cases]) -> _Cases | None:
+def _cases(x: Instruction, depth: int, known: dict[Instruction, _Cases]) -> _Cases | None:
     if x.primitive in _POSITIONS:
         count = x.source.shape[-1]
-        values = [np.broadcast_to(np.intp(k), x.shape) for k in range(min(count, _MOST_CASES))]
-        return _Cases(x, values) if count <= _MOST_CASES else None
-    given = [known.get(one) for one in x.operands if type(one) is Instruction]
-    origins = {None if one is None else one.origin for one in given}
+        if count > _MOST_CASES or count * math.prod(x.shape) > _LARGEST:
+            return None
+        return _Cases(x, [np.broadcast_to(np.intp(k), x.shape) for k in range(count)])
     is_move = x.primitive in _MOVES
-    if None in origins or len(origins) != 1 or not (is_move or x.primitive.slopes):
+    if not (depth and (is_move or x.primitive.slopes)):
         return None
-    (origin,) = origins
-    assert origin is not None
+    given = [u for u in x.operands if type(u) is Instruction]
+    for u in given:
+        if (found := known.get(u) or _cases(u, depth - 1, known)) is None:
+            return None
+        known[u] = found
+    if len(origins := {known[u].origin for u in given}) != 1:
+        return None
 
     def case(k: int) -> Array:
         operands: Any = [known[u].values[k] if type(u) is Instruction else u for u in x.operands]
         return np.asarray(x.primitive.evaluate(*operands, **x.params))
 
     # After a move, elements of the origin no longer lie where they did.
-    return _Cases(x if is_move else origin, list(map(case, range(len(known[origin].values)))))
+    origin = x if is_move else origins.pop()
+    return _Cases(origin, list(map(case, range(len(known[given[0]].values)))))
 
 
 def _discrete_operands(entry: Instruction) -> list[Instruction]:
     return [x for x in entry.operands if type(x) is Instruction and x.dtype.kind in "biuO"]
 
 
-def possible_values(index: Instruction, graph: Graph) -> list[Array] | None:
+def possible_values(index: Instruction) -> list[Array] | None:
     """Arrays that hold, between them, each value that an element of `index` may have.
 
     That tells the rows apart in `x[rows, x.argmin(1)]`, and in a sort along a short axis.
     """
-    known: dict[Instruction, _Cases] = {}
     with np.errstate(all="ignore"):
-        for x in backward_slice(graph.instructions, [index], (), _discrete_operands).instructions:
-            if (found := _cases(x, known)) is None:
-                return None
-            known[x] = found
-    return known[index].values if index in known else None
+        found = _cases(index, _DEEPEST, {})
+    return None if found is None else found.values
 
 
 def index_inputs(graph: Graph, smallest: int) -> list[Instruction]:

@@ -147,8 +147,8 @@ def _numbered(shape: Shape) -> Array:
 
 
 class _Labeller:
-    def __init__(self, sets: _Sets, graph: Graph) -> None:
-        self.sets, self._graph = sets, graph
+    def __init__(self, sets: _Sets) -> None:
+        self.sets = sets
         self.labels: dict[Instruction, Array] = {}
 
     def of(self, x: Value) -> Array:
@@ -167,7 +167,7 @@ class _Labeller:
         if primitive in (layout.reduce_sum, reductions.reduce_max, reductions.reduce_min):
             return self.sets.across(self.of(operands[0]), entry.params["axes"]).reshape(entry.shape)
         if primitive in BY_INDEX and type(operands[-1]) is Instruction:
-            values = possible_values(operands[-1], self._graph)
+            values = possible_values(operands[-1])
             return self._by_one_of(entry, values) if values else self._computed_index(entry)
         if primitive in (indexing.accumulate, indexing.scatter_add):
             return self._added(entry, owns_base)
@@ -283,7 +283,7 @@ def _constant_mask(entry: Instruction, position: int) -> Array | None:
 def jacobian_pattern(graph: Graph, position: int, budget: float = math.inf) -> Pattern:
     """A boolean CSR array, true wherever the output's derivative in one input can be nonzero."""
     x, (y,) = graph.inputs[position], graph.outputs
-    labeller = _Labeller(_Sets(math.prod(x.shape), budget), graph)
+    labeller = _Labeller(_Sets(math.prod(x.shape), budget))
     labeller.labels[x] = _numbered(x.shape) + 1
     entries = needed(graph.instructions, [y])
     last_use = last_uses(entries)
