@@ -125,7 +125,10 @@ class Lanes(Function):
             x = self._shuffled(vector, x, wanted, "zeroinitializer")
         return self.pure(f"icmp ne i8 {x}, 0") if kind == "i1" else x
 
-    def store(self, kind: str, value: str, pointer: str, stride: int = 1) -> None:
+    def store(
+        self, kind: str, value: str, pointer: str, stride: int = 1, is_blend: bool = False
+    ) -> None:
+        """A blend keeps some of the lanes that are there."""
         if stride != 1:
             for i, element in enumerate(self.elements(kind, value)):
                 self.f.store(kind, element, moved(self.f, kind, pointer, i * stride))
@@ -135,7 +138,9 @@ class Lanes(Function):
         value = value if value.startswith("%") else f"splat ({kind} {value})"
         if self.width != self._all:
             value = self._shuffled(self.vector(kind), value, range(self.width))
-        self.f.lines.append(f"store <{self.width} x {kind}> {value}, ptr {pointer}, align 1")
+        # Unless it is volatile, LLVM makes a masked store of a blend, which AMD runs slowly.
+        store = "store volatile" if is_blend else "store"
+        self.f.lines.append(f"{store} <{self.width} x {kind}> {value}, ptr {pointer}, align 1")
 
     def variable(self, kind: str, first: str) -> str:
         """The place of a vector that a loop changes. LLVM moves it into registers."""

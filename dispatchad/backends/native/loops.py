@@ -188,10 +188,13 @@ class _LoopWriter:
 
     def _store(self, out: Access, only_fresh: bool) -> None:
         kind, value = TYPES[out.buffer.dtype], self._values[out]
-        if only_fresh and self._is_fresh:
+        is_blend = bool(only_fresh and self._is_fresh)
+        if is_blend:
             value = self._if_fresh(kind, value, self._load(out))
         if not self._is_lane_by_lane(out):
-            self._lanes.store(kind, value, self._indexed(out, 0), self._inner.strides[out])
+            self._lanes.store(
+                kind, value, self._indexed(out, 0), self._inner.strides[out], is_blend
+            )
             return
         for lane, element in enumerate(self._lanes.elements(kind, value)):
             self._f.store(kind, element, self._indexed(out, lane))
