@@ -133,7 +133,7 @@ def measure(case):
     best, their_best = best_of_turns(calls)
     loop = min(timed(lambda: in_python(case))[1] for _ in range(3))
     return [
-        f"{1e3 * loop:.3g} ms",
+        f"{1e3 * loop:,.1f} ms",
         f"{1e3 * best:.3g} ms ({first:.2f} s)",
         f"{1e3 * their_best:.3g} ms ({their_first:.2f} s)",
         f"{their_best / best:.2f}x",

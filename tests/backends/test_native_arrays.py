@@ -127,3 +127,18 @@ def test_a_log_determinant_takes_an_inverse(factor, backend):
     assert_close(result.gradient, slopes.sum(axis=1))
     assert_close(result.hessian, -slopes @ slopes.T)
     assert backend != "native" or "inverse_from_factor" in tape.explain()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("columns", [19, 20, 21, 22, 47, 65])
+def test_short_rows_that_are_updated_in_place_end_exactly(columns, dtype):
+    def f(x):
+        u = x * 1
+        for _ in range(3):
+            u[1:-1, 1:-1] += 0.1 * (u[2:, 1:-1] - u[1:-1, :-2]) * x[0, 1:-1] * x[1:-1, :1]
+        return np.sum(u**3)
+
+    first, x = np.random.default_rng(0).random((2, 40, columns), dtype)
+    tape = ad.GradientTape(f, first)
+    found, expected = (ad.gradient(ad.compile(tape, name), x) for name in ("native", "numpy"))
+    assert_close(found, expected, 100 * np.finfo(dtype).eps)

@@ -16,6 +16,7 @@ from dispatchad.backends.native.statements import Access, Source, Statement, dty
 # A short body takes several vectors at once, to hide the latency of its sums. In a small loop that
 # would not repay the time to compile it.
 _WORTH_INTERLEAVING, _LONGEST_INTERLEAVED, _MOST_INTERLEAVED = 2048, 16, 4
+_LONGEST_EXACT, _MANY_ROWS = 1024, 16
 
 
 def compute(f: Function, statement: Statement, values: Sequence[str]) -> str:
@@ -100,9 +101,30 @@ class _LoopWriter:
         for x in (x for s in self._statements for x in s.operands):
             if type(x) is not Access or (x not in written and self._is_uniform(x)):
                 self._read(x)
-        with self._nest.along(self._inner, self._lanes.width) as overlap:
+        rest = self._inner.length % self._lanes.width if self._wants_exact_end() else 0
+        whole = self._inner.length - rest
+        axis = self._inner._replace(length=whole, last_length=whole) if rest else self._inner
+        with self._nest.along(axis, self._lanes.width) as overlap:
             self._is_fresh = overlap and self._lanes.from_lane(overlap)
             self._body()
+        if rest:
+            self._lanes, self._values = Lanes(self._f, rest), {}
+            with self._nest.beyond(axis):
+                self._body()
+
+    def _wants_exact_end(self) -> bool:
+        """Whether short rows are updated in place, so that a second copy of the body pays.
+
+        A last step that goes back would wait for the stores of the one before, in every row.
+        """
+        inner, statements = self._inner, self._statements
+        rows = math.prod(axis.length for axis in self._outer)
+        is_short = inner.length == inner.last_length <= _LONGEST_EXACT and rows >= _MANY_ROWS
+        read = {x for s in statements for x in s.reads}
+        is_in_place = any(
+            s.out in inner.strides and (s.combine or s.out in read) for s in statements
+        )
+        return is_short and is_in_place and not self._totals
 
     def _is_uniform(self, x: Access) -> bool:
         return self._inner.strides.get(x) == 0 and (x.by is None or self._is_uniform(x.by))

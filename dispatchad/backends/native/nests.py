@@ -116,6 +116,17 @@ class Nest:
             yield overlap
         self.pointers = before
 
+    @contextlib.contextmanager
+    def beyond(self, axis: Axis) -> Iterator[None]:
+        """Move `pointers` to the first element after the end of an axis."""
+        before = self.pointers
+        self.pointers = {
+            x: moved(self.f, TYPES[x.buffer.dtype], before[x], s and self.integer(s * axis.length))
+            for x, s in axis.strides.items()
+        }
+        yield
+        self.pointers = before
+
     def kernel(self) -> Kernel:
         self.f.lines.append("ret void")
         parameters = [f"ptr noalias {name}" for name, _ in self._bases.values()] + self._parameters
