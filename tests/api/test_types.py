@@ -4,12 +4,14 @@ import ast
 import runpy
 from pathlib import Path
 
+import pytest
 from mypy import api
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = Path(__file__).with_name("typed_script.py")
 
 
+@pytest.mark.slow
 def test_mypy_accepts_a_users_script(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     options = ["--strict", "--follow-imports=silent", "--config-file=", f"--cache-dir={tmp_path}"]

@@ -208,6 +208,7 @@ def test_first_derivatives(program, size, backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("second", [BY_ROWS, BY_COLUMNS], ids=["rows", "columns"])
 @pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.slow
 def test_hessians(program, second, backend):
     size = 18 if second is BY_COLUMNS else 5
     assert_as_reference(graph_for(program, size, GRADIENT, second), size, backend)

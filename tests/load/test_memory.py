@@ -41,6 +41,7 @@ def test_replays_leave_nothing_behind(backend):
 
 @pytest.mark.parametrize("loop", endurance.LOOPS)
 @pytest.mark.parametrize(("size", "way"), [(3, "tape"), (100, "tape"), (1000, "eager")])
+@pytest.mark.slow
 def test_an_endless_loop_stops_within_its_share_of_memory(loop, size, way, monkeypatch):
     scale = 500
     monkeypatch.setattr(recording, "_DEFAULT_LIMIT", recording._DEFAULT_LIMIT // scale)

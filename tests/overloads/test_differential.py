@@ -1,7 +1,7 @@
 """Every overload against the library's own function: special values, and each keyword."""
 
 import collections
-import importlib
+import importlib.util
 import operator
 import re
 
@@ -106,6 +106,7 @@ def differences(name):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.slow
 def test_values_are_the_library_s(name):
     if name.startswith("scipy.") and IS_OLD_SCIPY:
         pytest.skip("earlier releases of SciPy treat special values in other ways")
@@ -133,7 +134,7 @@ def _reached_by(function):
 
 
 def unsampled():
-    for package in list(DEFERRED):
+    for package in [x for x in DEFERRED if importlib.util.find_spec(x.partition(".")[0])]:
         importlib.import_module(package)
     load_deferred()
     reached = {id(x) for function in FUNCTIONS.values() for x in _reached_by(function)}

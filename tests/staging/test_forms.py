@@ -16,7 +16,9 @@ def differences(f, x, step=1e-6):
     return np.array([(f(x + h) - f(x - h)) / (2 * step) for h in step * np.eye(len(x))]).T
 
 
-@pytest.mark.parametrize("backend", ["native", "numpy", "jax"])
+@pytest.mark.parametrize(
+    "backend", ["native", "numpy", pytest.param("jax", marks=pytest.mark.slow)]
+)
 @each_form
 def test_it_is_recorded_once(f, backend):
     prepared = ad.prepare(f, backend=backend)
