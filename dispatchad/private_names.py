@@ -24,6 +24,9 @@ error_state_token: Callable[[], object] = importlib.import_module(
 # The default of NumPy's `keepdims`, `initial` and their kin.
 NO_VALUE: object = vars(np)["_NoValue"]
 
+# The method by which `np.matrix` reshapes itself in newer NumPy, where assigning to `shape` warns.
+SET_SHAPE = "_set_shape"
+
 
 def python_implementation(function: object) -> Callable[..., Any] | None:
     """The function behind NumPy's `__array_function__` dispatcher, or None."""

@@ -142,3 +142,10 @@ def test_a_parameter_is_set_for_its_constraints_too():
     private_names.set_parameter_value(parameters, "a", 3.0)
     assert (parameters["a"].value, parameters["b"].value) == (3, 6)
     assert private_names.constraint_interpreter(parameters).symtable["a"] == 3
+
+
+@pytest.mark.skipif(not hasattr(np.ndarray, private_names.SET_SHAPE), reason="an older NumPy")
+def test_set_shape():
+    array = np.zeros(4)
+    getattr(array, private_names.SET_SHAPE)((2, 2))
+    assert array.shape == (2, 2)

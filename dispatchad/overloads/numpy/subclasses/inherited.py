@@ -10,9 +10,10 @@ import numpy as np
 
 from dispatchad.overloads.numpy.subclasses.calls import call_with_classes
 from dispatchad.overloads.numpy.subclasses.making import array_wrap, instance_like, new_instance
+from dispatchad.private_names import SET_SHAPE
 from dispatchad.rewriting import see
 from dispatchad.rewriting.hooks import attribute, item
-from dispatchad.rewriting.stores import store_directly
+from dispatchad.rewriting.stores import ATTRIBUTE_SETTERS, store_directly
 from dispatchad.tracking.calls import call_ufunc
 from dispatchad.tracking.deferral import ducks_in, overriding
 from dispatchad.tracking.elementwise import COMPARISONS
@@ -162,6 +163,7 @@ def _of_numbers(function: Callable[..., Any], x: Any, /, *args: Any, **kwargs: A
 
 _METHODS: dict[str, Callable[..., Any]] = {
     "view": _view,
+    SET_SHAPE: lambda x, shape: ATTRIBUTE_SETTERS["shape"](stripped(x), shape),
     "mean": _mean,
     "var": _var,
     "std": lambda *args, **kwargs: see(np.sqrt)(_var(*args, **kwargs)),
