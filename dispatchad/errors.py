@@ -1,16 +1,14 @@
 """The package's exceptions. Each names the line of the user's code that led to it."""
 
 import os
-import sysconfig
 import warnings
 from types import FrameType
 from typing import Any
 
 from dispatchad.cpython import UNKNOWN_LINE, Line, innermost_frame, module_of
-from dispatchad.packages import is_installed_file
+from dispatchad.packages import is_installed_file, is_standard_file
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _LIBRARIES = frozenset({"numpy", "scipy", "pandas", "plum", "jax"})
 
 
@@ -18,7 +16,7 @@ def is_users_frame(frame: FrameType) -> bool:
     path = frame.f_code.co_filename
     if path.startswith(_PACKAGE):
         return False
-    if path.startswith(_STANDARD_LIBRARY) and "site-packages" not in path:
+    if is_standard_file(path):
         return False
     return module_of(frame).partition(".")[0] not in _LIBRARIES
 

@@ -1,11 +1,14 @@
 """Whose code a callable is, which decides whether it is rewritten."""
 
 import functools
+import os
 import sys
+import sysconfig
 import types
 from collections.abc import Callable
 from typing import Any
 
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 # Recorded through only when a derivative reaches them. Otherwise they run as they are.
 NUMERICAL = frozenset({"numpy", "scipy"})
 # Never rewritten: they take plain values only.
@@ -45,6 +48,10 @@ def is_untouched(package: str) -> bool:
         path.startswith((sys.base_prefix, sys.base_exec_prefix)) and "site-packages" not in path
     )
     return package in _UNTOUCHED and (is_standard or package not in sys.stdlib_module_names)
+
+
+def is_standard_file(path: str) -> bool:
+    return path.startswith(_STANDARD_LIBRARY) and "site-packages" not in path
 
 
 def is_installed_file(path: str) -> bool:

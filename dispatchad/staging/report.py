@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dispatchad.cpython import Line
 from dispatchad.ir.lines import quoted
-from dispatchad.packages import is_installed_file
+from dispatchad.packages import is_installed_file, is_standard_file
 
 
 class Refusal(NamedTuple):
@@ -33,7 +33,8 @@ class Report:
     def refusal_around(self, line: Line) -> tuple[Line, Refusal] | None:
         """The outermost loop that could not be staged, of those that may have led to `line`."""
         for loop, refusal in self.loops.items():
-            if refusal is None or refusal.is_needless or is_installed_file(loop[0]):
+            is_a_librarys = is_installed_file(loop[0]) or is_standard_file(loop[0])
+            if refusal is None or refusal.is_needless or is_a_librarys:
                 continue
             if loop[0] != line[0] or not any(line[1] in part for part in refusal.beside):
                 return loop, refusal

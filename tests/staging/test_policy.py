@@ -1,5 +1,6 @@
 """When loops are staged, what limits them, and what happens to those that are not."""
 
+import dataclasses
 import functools
 import subprocess
 import sys
@@ -360,3 +361,15 @@ def test_a_forward_sweep_runs_a_while_once_and_keeps_its_guards(operator, size):
     assert str(executable.derivative.graph).count("while[") == 1
     for x in (np.full(size, 1.3), np.full(size, 0.05)):
         assert_close(np.atleast_2d(differentiate(fast, x)), finite_differences(f, x, 1e-7), 1e-6)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_loop_in_the_standard_library_is_not_blamed_for_new_paths():
+    record = dataclasses.make_dataclass("Record", ["a", "rate", "b", "c"])
+
+    def f(x, given):
+        return int(dataclasses.replace(given, rate=1.0).a) * np.sum(x**2)
+
+    model = ad.prepare(f)
+    for a in (3.0, 4.0, 5.0, 6.0):
+        assert_close(model.gradient(np.ones(2), record(a, 0.0, 0.0, 0.0)), [2 * a, 2 * a])
