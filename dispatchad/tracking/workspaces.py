@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dispatchad.errors import UntrackedError
-from dispatchad.ir import Array, Instruction, Recording, Value, current_recording
+from dispatchad.ir import Array, Recording, Value, current_recording
 from dispatchad.ir.instruction import concrete
 from dispatchad.primitives import layout
 from dispatchad.tracking.conditions import NeedsNumberError
@@ -72,7 +72,7 @@ class Workspace:
         recording.states.of(Workspaces).append(self)
         recording.endings.append(functools.partial(self._restore, recording))
         WORKSPACES[id(owner)] = self
-        self.memory[...] = _POISON
+        self.memory[...] = complex(_POISON, _POISON) if owner.dtype.kind == "c" else _POISON
 
     def _restore(self, recording: Recording) -> None:
         """Leave in the plain array what the plain function would have."""
@@ -87,6 +87,7 @@ class Workspace:
 
 def check_for_unseen_reads(y: Value) -> None:
     """Raise if the function's output was computed from the plain memory of a workspace."""
-    numbers = np.asarray(concrete(y) if type(y) is Instruction else y, float)
+    output = np.asarray(concrete(y))
+    numbers = np.array([output.real, output.imag], float)
     if (np.abs(numbers).view(np.uint64) == _PAYLOAD).any():
         raise UntrackedError(_UNSEEN.format("read"))

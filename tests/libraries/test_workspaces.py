@@ -332,3 +332,28 @@ def test_a_part_of_a_complex_array():
         return abs(work.sum())
 
     agrees(f)
+
+
+@pytest.mark.filterwarnings("error")
+def test_complex_work_arrays_and_outputs_are_checked_in_both_parts():
+    x, reals, numbers = np.array([1.0, 2.0]), np.zeros(2), np.zeros(2, complex)
+    kept_reals, kept_parts = memoryview(reals), memoryview(numbers.view(float))
+
+    def seen(x):
+        reals[:] = x * x
+        return 1j * reals
+
+    def into_imaginary_part(x):
+        reals[:] = x * x
+        y = x + 0j
+        y.imag = kept_reals[0]
+        return y
+
+    def from_imaginary_part(x):
+        numbers[:] = 1j * x * x
+        return x * kept_parts[1]
+
+    assert np.allclose(ad.jvp(seen, x, np.ones(2))[1], 2j * x)
+    for f in (into_imaginary_part, from_imaginary_part):
+        with pytest.raises(ad.UntrackedError, match="was read by code"):
+            ad.jvp(f, x, np.ones(2))
